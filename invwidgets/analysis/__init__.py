@@ -1,0 +1,1 @@
+"""The one pipeline behind `analyze` and the explorer."""

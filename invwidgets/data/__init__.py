@@ -1,0 +1,1 @@
+"""Any source of images, as arrays with labels, a fixed order and a fixed split."""

@@ -1,0 +1,97 @@
+"""Which images an analysis takes, in what order, and which of them it holds out.
+
+Order and split depend on the labels, the groups and the seed alone. So a smaller sample is always
+the start of a larger one, and each start is stratified by class.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from invwidgets.checks import Array, whole
+from invwidgets.data.labels import Labels, encode
+
+MIN_IMAGES = 10
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The images of one analysis. Every array has shape (n,), in the order of analysis."""
+
+    indices: Array  # positions in the user's data
+    codes: Array  # classes
+    groups: Array  # images with the same number are not independent
+    held_out: Array  # True: scored, never fitted on
+    second_half: Array  # another split, into halves, for the sampling variability
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def head(self, count: int) -> "Sample":
+        """The first `count` images."""
+        return Sample(*(array[:count] for array in vars(self).values()))
+
+
+def arrange(labels: Labels, groups: Any, holdout: float, seed: int) -> Sample:
+    """Put all images in order, and split them."""
+    random = np.random.default_rng(seed)
+    rank, sizes = _ranks(labels.codes, random.permutation(len(labels)))
+    position = np.where(rank == 0, 0, (rank + 0.5) / sizes)
+    indices = np.lexsort((labels.codes, position))
+    codes = labels.codes[indices]
+
+    units = np.arange(len(labels)) if groups is None else encode("groups", groups, len(labels))[1]
+    units = units[indices]
+    # A group counts under the class of its first image, and goes to one side whole.
+    firsts = np.unique(units, return_index=True)[1]
+    unit_codes = codes[firsts]
+    unit_rank, _ = _ranks(unit_codes, np.argsort(firsts))
+    # Classes start at different phases, so that small ones do not all round the same way. No
+    # phase holds out a class's first image, so every class is fitted on.
+    phase = (unit_codes + 1) * _GOLDEN % 1 * (1 - holdout)
+    held_out = np.floor((unit_rank + 1) * holdout + phase) > np.floor(unit_rank * holdout + phase)
+    second_half = (unit_rank + unit_codes) % 2 == 1
+    return Sample(indices, codes, units, held_out[units], second_half[units])
+
+
+def default_count(labels: Labels, pixels: int) -> int:
+    """How many images to take when the user does not say: fewer if they are large."""
+    usual = 2000 if pixels <= 96 * 96 else 500
+    return min(len(labels), max(usual, 20 * len(labels.classes)))
+
+
+def fewest_images(labels: Labels) -> int:
+    """The smallest sample that can be analyzed."""
+    return max(MIN_IMAGES, 2 * len(labels.classes))
+
+
+def take(everything: Sample, labels: Labels, count: int, holdout: float) -> Sample:
+    """The first `count` images, if they are enough."""
+    if whole("samples", count, 0) > len(everything):
+        raise ValueError(
+            f"samples={count}, but there are only {len(everything)} images. Lower samples."
+        )
+    if count < fewest_images(labels):
+        raise ValueError(
+            f"Too few images: {count}. With {len(labels.classes)} classes, give at least "
+            f"{fewest_images(labels)} samples; some hundreds make the numbers reliable."
+        )
+    sample = everything.head(count)
+    if holdout > 0 and not sample.held_out.any():
+        raise ValueError(
+            f"Too few images to hold out {holdout:.0%}: there are {count}, in "
+            f"{len(np.unique(sample.groups))} groups. Give more images or groups, or raise holdout."
+        )
+    return sample
+
+
+def _ranks(codes: Array, order: Array) -> tuple[Array, Array]:
+    """Each item's place within its class when taken in `order`, and the size of its class."""
+    by_class = order[np.argsort(codes[order], kind="stable")]
+    sizes = np.bincount(codes)
+    rank = np.empty(len(codes), np.int64)
+    rank[by_class] = np.arange(len(codes)) - (np.cumsum(sizes) - sizes)[codes[by_class]]
+    return rank, sizes[codes]

@@ -1,0 +1,1 @@
+"""From a model to features and predictions; the built-in CNNs and their training."""

@@ -1,0 +1,112 @@
+"""Finds the layers of a module, and listens to them during a forward pass."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from invwidgets.checks import suggest
+from invwidgets.models.outputs import main_tensor
+
+# Gets a module's name, which of its calls this is (from 1), its arguments and its output.
+Listener: TypeAlias = Callable[[str, int, tuple[Any, ...], Any], None]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One call of one submodule."""
+
+    name: str  # what `layer=` takes: the module's name, with "@call" if it is called repeatedly
+    module: str
+    call: int
+    shape: tuple[int, ...]  # of its output, for one image
+    linear: bool
+
+
+def submodules(model: object) -> dict[str, nn.Module]:
+    """The submodules that can be listened to, by name. TorchScript takes no hooks."""
+    if not isinstance(model, nn.Module):
+        return {}
+    named = model.named_modules()
+    return {name: part for name, part in named if not isinstance(part, torch.jit.ScriptModule)}
+
+
+@contextmanager
+def listening(modules: dict[str, nn.Module], listener: Listener) -> Iterator[None]:
+    """Call `listener` after each of `modules`, for one forward pass."""
+    calls: Counter[str] = Counter()
+
+    def hook_for(name: str) -> Callable[[nn.Module, tuple[Any, ...], dict[str, Any], Any], None]:
+        def hook(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
+            calls[name] += 1
+            listener(name, calls[name], (*args, *kwargs.values()), output)
+
+        return hook
+
+    with ExitStack() as hooks:
+        for name, module in modules.items():
+            hooks.enter_context(module.register_forward_hook(hook_for(name), with_kwargs=True))
+        yield
+
+
+def trace(model: Callable[[Tensor], Any], inputs: Tensor) -> tuple[list[Layer], Any]:
+    """Run `model`. Returns the layers that gave a row for each image, in order, and its output."""
+    modules = submodules(model)
+    seen: list[tuple[str, int, tuple[int, ...]]] = []
+    totals: dict[str, int] = {}
+
+    def record(name: str, call: int, _: tuple[Any, ...], output: Any) -> None:
+        totals[name] = call
+        with suppress(TypeError, ValueError):
+            shape = tuple(main_tensor(output)[0].shape)
+            if shape[:1] == (len(inputs),):
+                seen.append((name, call, shape[1:]))
+
+    with listening(modules, record):
+        output = model(inputs)
+    layers = [
+        Layer(
+            name if totals[name] == 1 else f"{name}@{call}",
+            name,
+            call,
+            shape,
+            isinstance(modules[name], nn.Linear),
+        )
+        for name, call, shape in seen
+    ]
+    return layers, output
+
+
+def check_layer_name(name: object, model: object) -> None:
+    """Refuse a name that no forward pass could make right."""
+    if not isinstance(name, str):
+        raise TypeError(f"layer must be a name from model.named_modules(), not {name!r}.")
+    modules = submodules(model)
+    if not modules:
+        raise ValueError(
+            f"layer={name!r} needs a torch module, but a function or TorchScript has no layers to "
+            "tap. Leave layer out, and have the model return the features."
+        )
+    if name.partition("@")[0] not in modules:
+        raise ValueError(f"Unknown layer {name!r}. {suggest(name, filter(None, modules))}")
+
+
+def find_layer(name: str, layers: Iterable[Layer]) -> Layer:
+    """The layer called `name`, among those that ran."""
+    calls = [layer for layer in layers if layer.module == name.partition("@")[0]]
+    for layer in calls:
+        if layer.name == name:
+            return layer
+    if calls:
+        raise ValueError(
+            f"The layer {name!r} does not name one call of that module in the forward pass. "
+            f"Choose from: {', '.join(layer.name for layer in calls)}."
+        )
+    raise ValueError(
+        f"The layer {name!r} was never called in the forward pass, or gave no tensor with a row "
+        "for each image. Choose the module that contains it, or another one."
+    )

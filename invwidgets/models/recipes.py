@@ -1,0 +1,49 @@
+"""The built-in models: their names, and how each was trained."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train one small CNN. Each range is sampled uniformly, anew for every image."""
+
+    summary: str
+    rotation: tuple[float, float] = (0, 0)
+    brightness: tuple[float, float] = (1, 1)
+    scaling: tuple[float, float] = (1, 1)
+    epochs: int = 6
+    batch_size: int = 128
+    learning_rate: float = 4e-3
+    seed: int = 0
+
+
+RAW_PIXELS = "raw-pixels"
+
+RECIPES = {
+    "no-augmentation": Recipe("CNN trained without augmentation"),
+    "slight-rotation": Recipe("CNN trained on rotations of ±5°", rotation=(-5, 5)),
+    "one-sided-rotation": Recipe("CNN trained on rotations of 0° to 20°", rotation=(0, 20)),
+    "full-rotation": Recipe("CNN trained on rotations of ±20°", rotation=(-20, 20)),
+    "brightness-scale": Recipe(
+        "CNN trained on brightness and scale of 0.65× to 1.35×",
+        brightness=(0.65, 1.35),
+        scaling=(0.65, 1.35),
+    ),
+    "all-three": Recipe(
+        "CNN trained on rotations of ±20°, brightness and scale of 0.65× to 1.35×",
+        rotation=(-20, 20),
+        brightness=(0.65, 1.35),
+        scaling=(0.65, 1.35),
+    ),
+    "untrained": Recipe("Baseline: the CNN with its random initial weights", epochs=0),
+}
+
+
+def builtin_models() -> list[str]:
+    """The names that `model` accepts without a download."""
+    return [*RECIPES, RAW_PIXELS]
+
+
+def summary(name: str) -> str:
+    """One line on what a built-in model is."""
+    return "Baseline: the pixels themselves" if name == RAW_PIXELS else RECIPES[name].summary

@@ -1,0 +1,1 @@
+"""Sweeps, and the image operations behind the built-in ones."""

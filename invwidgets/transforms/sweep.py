@@ -1,0 +1,161 @@
+"""A sweep: one transform at an ordered list of values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from invwidgets.checks import Array, finite, known_keywords, read_only, real, whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Sweep:
+    """A transform and the values at which to apply it.
+
+    Args:
+        fn: `fn(images, value) -> images`. Images are float32 tensors in [0, 1], of shape
+            (n, channels, height, width). It is called on batches and must be deterministic.
+        values: (τ,) rising or falling numbers. Integers reach `fn` as integers.
+        name: The axis label; by default the name of `fn`.
+        unit: Written after each value, such as "°".
+        identity: The value at which `fn` leaves images as they are, if there is one.
+    """
+
+    fn: Callable[[Tensor, Any], Tensor]
+    values: Array
+    name: str
+    unit: str
+    identity: float | None
+
+    def __init__(
+        self,
+        fn: Callable[[Tensor, Any], Tensor],
+        values: Any,
+        name: str | None = None,
+        unit: str = "",
+        identity: float | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function (images, value) -> images, not {fn!r}.")
+        if identity is not None:
+            real("identity", identity)
+        if name is None:
+            name = getattr(fn, "__name__", "").replace("<lambda>", "") or "transform"
+        vars(self).update(
+            fn=fn, values=check_values(values), name=str(name), unit=str(unit), identity=identity
+        )
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        low, high = (f"{value:g}{self.unit}" for value in self.values[[0, -1]])
+        return f"<Sweep: {self.name} from {low} to {high} in {len(self)} steps>"
+
+
+def check_values(values: Any) -> Array:
+    """A private copy of a sweep's values, which must be at least two, in order."""
+    array = finite("values of the sweep", values)
+    if array.ndim != 1 or len(array) < 2:
+        raise ValueError(
+            f"A sweep needs a flat list of at least 2 values, but got shape {array.shape}."
+        )
+    array = array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
+    gaps = np.diff(array)
+    if not ((gaps > 0).all() or (gaps < 0).all()):
+        raise ValueError("The values of a sweep must rise or fall. Sort them and drop repeats.")
+    return read_only(array)
+
+
+def spaced(low: float, high: float, steps: int) -> Array:
+    """`steps` evenly spaced values from `low` to `high`."""
+    low, high = real("The low end of the range", low), real("The high end of the range", high)
+    if low > high:
+        raise ValueError(f"The range {low:g} to {high:g} is reversed. Use {high:g} to {low:g}.")
+    if low == high:
+        raise ValueError(f"The range {low:g} to {high:g} is empty. Give a low end below the high.")
+    # Rounding makes a value that two ranges share the same float, so its features are reused.
+    digits = 11 - int(np.floor(np.log10(high - low)))
+    values = np.linspace(low, high, whole("steps", steps, 2))
+    return np.array([round(value, digits) + 0.0 for value in values.tolist()])
+
+
+def resample(sweep: Sweep, low: float, high: float, steps: int) -> Sweep:
+    """The same transform over another range.
+
+    A transform given at integer or unevenly spaced values may not accept others, so it keeps to
+    at most `steps` of its own.
+    """
+    values = spaced(low, high, steps)
+    if sweep.fn in _BUILTIN:
+        return _BUILTIN[sweep.fn](low, high, steps)
+    own = sweep.values
+    if (low, high, steps) == (own.min(), own.max(), len(own)):
+        return sweep
+    if own.dtype.kind != "f" or not np.allclose(np.diff(own), own[1] - own[0], atol=0):
+        inside = own[(own >= low) & (own <= high)]
+        if len(inside) < 2:
+            raise ValueError(
+                f"Fewer than 2 values of {sweep.name} lie from {low:g} to {high:g}. "
+                "Widen the range."
+            )
+        values = inside[np.unique(np.linspace(0, len(inside) - 1, steps).round().astype(int))]
+    elif own[0] > own[-1]:
+        values = values[::-1]
+    return Sweep(sweep.fn, values, sweep.name, sweep.unit, sweep.identity)
+
+
+@known_keywords
+def rotation(low: float = -15, high: float = 15, steps: int = 31) -> Sweep:
+    """Turn images about their center by `low` to `high` degrees; positive is counter-clockwise."""
+    return Sweep(_rotate, spaced(low, high, steps), "rotation", "°", 0.0)
+
+
+@known_keywords
+def brightness(low: float = 0.7, high: float = 1.3, steps: int = 31) -> Sweep:
+    """Multiply pixels by `low` to `high`, clipping at white."""
+    values = spaced(low, high, steps)
+    if low < 0:
+        raise ValueError(f"Brightness is a factor, so the range cannot start at {low:g}. Try 0.7.")
+    return Sweep(_brighten, values, "brightness", "×", 1.0)
+
+
+@known_keywords
+def scaling(low: float = 0.7, high: float = 1.3, steps: int = 31) -> Sweep:
+    """Magnify images about their center by `low` to `high`, keeping the frame."""
+    values = spaced(low, high, steps)
+    if low <= 0:
+        raise ValueError(f"Scaling is a factor above 0, so it cannot start at {low:g}. Try 0.7.")
+    return Sweep(_scale, values, "scaling", "×", 1.0)
+
+
+# These three import torch when first applied, so that the explorer can show its controls before.
+def _rotate(images: Tensor, degrees: float) -> Tensor:
+    from invwidgets.transforms.operations import rotate
+
+    return rotate(images, degrees)
+
+
+def _brighten(images: Tensor, factor: float) -> Tensor:
+    from invwidgets.transforms.operations import brighten
+
+    return brighten(images, factor)
+
+
+def _scale(images: Tensor, factor: float) -> Tensor:
+    from invwidgets.transforms.operations import scale
+
+    return scale(images, factor)
+
+
+_BUILTIN: dict[object, Callable[[float, float, int], Sweep]] = {
+    _rotate: rotation,
+    _brighten: brightness,
+    _scale: scaling,
+}

@@ -1,0 +1,1 @@
+"""The explorer: its state, controls, views and background worker."""
