@@ -1,0 +1,1 @@
+"""Moments and exact elastic-net paths, on the CPU and on CUDA."""

@@ -1,0 +1,193 @@
+"""The CPU solver: an active-set method on the Gram matrix, compiled by numba.
+
+For each class and λ it minimizes ½ wᵀGw − cᵀw + l1·‖w‖₁ + ½ l2·‖w‖². Coordinate sweeps over the
+features that could matter guess the support and its signs. Given those, the problem is a linear
+system, whose solution is exact. The optimality conditions, checked on all features, end the loop.
+"""
+
+import numpy as np
+from numba import njit
+
+from invwidgets.checks import Array
+
+# Reordering sums lets the loops vectorize; NaN and infinity keep their meaning.
+kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+MAX_ROUNDS = 200
+
+_SWEEPS = 4
+
+
+@kernel
+def solve(
+    gram: Array,
+    cross: Array,
+    l1: Array,
+    l2: Array,
+    tolerance: Array,
+    start: Array,
+    rounds: int,
+) -> tuple[Array, Array]:
+    """Weights (classes, k, d) and whether each converged (classes, k), from `start` (classes, d).
+
+    `l1` and `l2` have shape (k,). `tolerance` (d,) bounds each optimality condition's violation.
+    """
+    classes, width = cross.shape
+    weights = np.zeros((classes, len(l1), width))
+    converged = np.zeros((classes, len(l1)), np.bool_)
+    slope = np.empty(width)
+    working = np.empty(width, np.int64)
+    for label in range(classes):
+        w = start[label].copy()
+        _negative_gradient(gram, cross[label], w, slope)
+        for row in range(len(l1)):
+            for attempt in range(rounds + 1):
+                size, optimal = _working_set(w, slope, l1[row], l2[row], tolerance, working)
+                if optimal or attempt == rounds:
+                    converged[label, row] = optimal
+                    break
+                _improve(gram, w, slope, working[:size], l1[row], l2[row])
+                _negative_gradient(gram, cross[label], w, slope)
+            for j in range(width):
+                weights[label, row, j] = w[j]
+    return weights, converged
+
+
+@kernel
+def _negative_gradient(gram: Array, cross: Array, w: Array, slope: Array) -> None:
+    """slope = c − Gw, from scratch, so that rounding errors do not pile up."""
+    for j in range(len(w)):
+        slope[j] = cross[j]
+    for j in range(len(w)):
+        if w[j] != 0:
+            _subtract(slope, w[j], gram[j])
+
+
+@kernel
+def _working_set(
+    w: Array, slope: Array, l1: float, l2: float, tolerance: Array, working: Array
+) -> tuple[int, bool]:
+    """List the features in use and those that want in; say whether `w` is already optimal."""
+    size, optimal = 0, True
+    for j in range(len(w)):
+        if w[j] == 0:
+            violation = abs(slope[j]) - l1
+        else:
+            violation = abs(slope[j] - l2 * w[j] - np.sign(w[j]) * l1)
+        violated = not violation <= tolerance[j]
+        optimal = optimal and not violated
+        if violated or w[j] != 0:
+            working[size] = j
+            size += 1
+    return size, optimal
+
+
+@kernel
+def _improve(gram: Array, w: Array, slope: Array, working: Array, l1: float, l2: float) -> None:
+    """Lower the objective, changing only the weights of the working set."""
+    size = len(working)
+    hessian, x, residual = np.empty((size, size)), np.empty(size), np.empty(size)
+    for a in range(size):
+        source = gram[working[a]]
+        for b in range(size):
+            hessian[a, b] = source[working[b]]
+        hessian[a, a] += l2
+        x[a] = w[working[a]]
+        residual[a] = slope[working[a]] - l2 * x[a]
+    for _ in range(_SWEEPS):
+        for a in range(size):
+            pull = residual[a] + hessian[a, a] * x[a]
+            new = np.sign(pull) * (abs(pull) - l1) / hessian[a, a] if abs(pull) > l1 else 0.0
+            if new != x[a]:
+                _subtract(residual, new - x[a], hessian[a])
+                x[a] = new
+    _finish(hessian, x, residual, l1)
+    for a in range(size):
+        w[working[a]] = x[a]
+
+
+@kernel
+def _finish(hessian: Array, x: Array, residual: Array, l1: float) -> None:
+    """Move `x` to the optimum for its signs, dropping each weight that reaches zero on the way."""
+    support = np.flatnonzero(x)
+    size = len(support)
+    factor = _cholesky(hessian, support)
+    error, step = np.empty(size), np.empty(size)
+    for a in range(size):
+        error[a] = residual[support[a]] - np.sign(x[support[a]]) * l1
+    while size:
+        _substitute(factor, error, step, size)
+        length, blocking = 1.0, -1
+        for a in range(size):
+            value = x[support[a]]
+            if value * step[a] < 0 and -value / step[a] < length:
+                length, blocking = -value / step[a], a
+        for a in range(size):
+            x[support[a]] += length * step[a]
+            error[a] *= 1 - length
+        if blocking < 0:
+            return
+        x[support[blocking]] = 0.0
+        _drop(factor, blocking, size)
+        size -= 1
+        for a in range(blocking, size):
+            support[a], error[a] = support[a + 1], error[a + 1]
+
+
+@kernel
+def _cholesky(hessian: Array, support: Array) -> Array:
+    """The lower factor of `hessian` on `support`.
+
+    With l1_ratio=1, copies of a feature make it singular. A floor on the pivots turns that into a
+    long step along the flat direction, which ends where one of the copies reaches zero.
+    """
+    factor = np.zeros((len(support), len(support)))
+    for a in range(len(support)):
+        source, row = hessian[support[a]], factor[a]
+        for b in range(a):
+            row[b] = (source[support[b]] - _dot(row, factor[b], b)) / factor[b, b]
+        diagonal = source[support[a]]
+        row[a] = np.sqrt(max(diagonal - _dot(row, row, a), 1e-12 * diagonal))
+    return factor
+
+
+@kernel
+def _substitute(factor: Array, right: Array, out: Array, size: int) -> None:
+    """Solve factor · factorᵀ · out = right."""
+    for a in range(size):
+        out[a] = (right[a] - _dot(factor[a], out, a)) / factor[a, a]
+    for a in range(size - 1, -1, -1):
+        out[a] /= factor[a, a]
+        _subtract(out[:a], out[a], factor[a])
+
+
+@kernel
+def _drop(factor: Array, gone: int, size: int) -> None:
+    """Remove one variable from a Cholesky factor: rows move up, and rotations retriangulate."""
+    cos, sin = np.empty(size), np.empty(size)
+    for a in range(gone, size - 1):
+        row = factor[a]
+        for b in range(a + 2):
+            row[b] = factor[a + 1, b]
+        for b in range(gone, a):
+            row[b], row[b + 1] = (
+                cos[b] * row[b] + sin[b] * row[b + 1],
+                cos[b] * row[b + 1] - sin[b] * row[b],
+            )
+        norm = np.hypot(row[a], row[a + 1])
+        cos[a], sin[a] = row[a] / norm, row[a + 1] / norm
+        row[a] = norm
+
+
+@kernel
+def _dot(left: Array, right: Array, count: int) -> float:
+    total = 0.0
+    for index in range(count):
+        total += left[index] * right[index]
+    return total
+
+
+@kernel
+def _subtract(target: Array, times: float, vector: Array) -> None:
+    for index in range(len(target)):
+        target[index] -= times * vector[index]
