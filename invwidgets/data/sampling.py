@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from invwidgets.checks import Array, whole
+from invwidgets.data.images import ImageSet
 from invwidgets.data.labels import Labels, encode
 
 MIN_IMAGES = 10
@@ -26,13 +27,16 @@ class Sample:
     groups: Array  # images with the same number are not independent
     held_out: Array  # True: scored, never fitted on
     second_half: Array  # another split, into halves, for the sampling variability
+    available: int  # how many images there were to choose from
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def head(self, count: int) -> "Sample":
         """The first `count` images."""
-        return Sample(*(array[:count] for array in vars(self).values()))
+        arrays = (self.indices, self.codes, self.groups, self.held_out, self.second_half)
+        indices, codes, groups, held_out, second_half = (array[:count] for array in arrays)
+        return Sample(indices, codes, groups, held_out, second_half, self.available)
 
 
 def arrange(labels: Labels, groups: Any, holdout: float, seed: int) -> Sample:
@@ -54,13 +58,13 @@ def arrange(labels: Labels, groups: Any, holdout: float, seed: int) -> Sample:
     phase = (unit_codes + 1) * _GOLDEN % 1 * (1 - holdout)
     held_out = np.floor((unit_rank + 1) * holdout + phase) > np.floor(unit_rank * holdout + phase)
     second_half = (unit_rank + unit_codes) % 2 == 1
-    return Sample(indices, codes, units, held_out[units], second_half[units])
+    return Sample(indices, codes, units, held_out[units], second_half[units], len(labels))
 
 
-def default_count(labels: Labels, pixels: int) -> int:
+def default_count(data: ImageSet) -> int:
     """How many images to take when the user does not say: fewer if they are large."""
-    usual = 2000 if pixels <= 96 * 96 else 500
-    return min(len(labels), max(usual, 20 * len(labels.classes)))
+    usual = 2000 if data.images[0, 0].size <= 96 * 96 else 500
+    return min(len(data), max(usual, 20 * len(data.labels.classes)))
 
 
 def fewest_images(labels: Labels) -> int:

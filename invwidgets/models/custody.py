@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from invwidgets.models.builtin import load_builtin
 
 Model: TypeAlias = str | Callable[[Tensor], Any]
+M = TypeVar("M")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ def hold(model: Model, device: torch.device) -> HeldModel:
     return HeldModel(private.to(device))
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
+def unwrapped(module: M) -> M:
     """The module inside `torch.compile`, whose compiled form would skip our hooks."""
     return getattr(module, "_orig_mod", module)
 

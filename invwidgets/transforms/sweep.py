@@ -59,6 +59,16 @@ class Sweep:
         return f"<Sweep: {self.name} from {low} to {high} in {len(self)} steps>"
 
 
+def check_sweep(sweep: object) -> Sweep:
+    """Refuse anything but a Sweep."""
+    if not isinstance(sweep, Sweep):
+        raise TypeError(
+            f"sweep must be a Sweep, not {sweep!r}. Make one with rotation(-15, 15), "
+            "brightness(), scaling() or Sweep(fn, values)."
+        )
+    return sweep
+
+
 def check_values(values: Any) -> Array:
     """A private copy of a sweep's values, which must be at least two, in order."""
     array = finite("values of the sweep", values)

@@ -1,0 +1,56 @@
+"""The settings of an analysis, checked once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from invwidgets.checks import Array, one_of, real, whole
+from invwidgets.sparse.penalty import check_l1_ratio, check_lambdas
+
+
+@dataclass(frozen=True, eq=False)
+class Fitting:
+    """How sparse layers are fitted; `analyze` explains each field."""
+
+    l1_ratio: float
+    lambdas: int | Array
+    scale: str
+    holdout: float
+    seed: int
+
+    @classmethod
+    def checked(cls, l1_ratio: Any, lambdas: Any, scale: Any, holdout: Any, seed: Any) -> "Fitting":
+        """Refuse what makes no sense."""
+        if not 0 <= real("holdout", holdout) < 1:
+            raise ValueError(
+                f"holdout is the share of images kept for scoring, from 0 to below 1, but it is "
+                f"{holdout:g}. Try 0.25."
+            )
+        return cls(
+            check_l1_ratio(l1_ratio),
+            check_lambdas(lambdas),
+            one_of("scale", scale, ("global", "feature")),
+            float(holdout),
+            whole("seed", seed, 0),
+        )
+
+    @property
+    def rows(self) -> int:
+        """k, the number of layers on a path."""
+        return self.lambdas if isinstance(self.lambdas, int) else len(self.lambdas)
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Where features are taken, and how; `analyze` explains each field."""
+
+    layer: str | None
+    pool: str
+    preprocess: Callable[[Any], Any] | None
+
+    def __post_init__(self) -> None:
+        one_of("pool", self.pool, ("auto", "mean", "cls", "none"))
+        if self.preprocess is not None and not callable(self.preprocess):
+            raise TypeError(
+                f"preprocess must be a function of a batch of images, not {self.preprocess!r}."
+            )

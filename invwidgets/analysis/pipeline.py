@@ -1,0 +1,217 @@
+"""Runs an analysis one transform at a time, and takes snapshots of it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from invwidgets.analysis.alignments import Alignments
+from invwidgets.analysis.findings import Findings, Predictions
+from invwidgets.analysis.head import Head
+from invwidgets.analysis.options import Fitting
+from invwidgets.analysis.scaling import Scaler
+from invwidgets.analysis.schedule import Pause, carry_on, coarse_to_fine
+from invwidgets.analysis.sources import Source
+from invwidgets.checks import Array
+from invwidgets.measures.associativity import associativity
+from invwidgets.measures.behavior import Behavior, beats_chance, behavior
+from invwidgets.measures.divergences import compare
+from invwidgets.measures.hsic import Centered
+from invwidgets.measures.names import DIVERGENCES
+from invwidgets.measures.transfer import predict
+from invwidgets.measures.verdict import Evidence, judge
+from invwidgets.models.extractor import Block
+from invwidgets.sparse.fit import NOT_CONVERGED, fit_path
+from invwidgets.sparse.grid import lambda_grid
+from invwidgets.sparse.moments import Moments, check_width
+from invwidgets.sparse.path import SparsePath
+from invwidgets.sparse.threads import map_on_cores
+
+_STAND_IN = "the last sparse layer of the reference path, on held-out images"
+_NOISY = 0.25
+
+
+class Analysis:
+    """One run. Creating it reads the reference, which fixes the feature scale and the λ grid.
+
+    Iterate over `steps()` to do the work, and take a `snapshot()` after any step.
+    """
+
+    def __init__(
+        self, source: Source, fitting: Fitting, device: torch.device, pause: Pause = carry_on
+    ) -> None:
+        self._source, self._fitting, self._device, self._pause = source, fitting, device, pause
+        self._subject, self._sample = subject, sample = source.subject, source.sample
+        check_width(subject.width)
+        self._steps, slots = len(subject.values), subject.slots
+        self._fitted = ~sample.held_out
+
+        self._reference_blocks = blocks = source.read(subject.reference, pause)
+        features = self._joined(blocks)
+        self._scaler = Scaler(features[self._fitted], fitting.scale)
+        scaled = self._scaler(features)
+        moments = self._moments(scaled, self._fitted)
+        self._covariance = moments.gram
+        self._lambdas = lambda_grid(moments, fitting.l1_ratio, fitting.lambdas)
+        sides = [side for side in (~sample.second_half, sample.second_half) if side.any()]
+        self._halves = tuple(self._fit(self._moments(scaled, side)) for side in sides)
+        apart = compare(self._halves, self._covariance)
+        self._variability = {
+            name: float(apart.whole(name)[0, 1]) if len(sides) == 2 else np.nan
+            for name in DIVERGENCES
+        }
+
+        chosen = _chosen(blocks)
+        self._head = None if chosen is None else source.head(chosen)
+        # A model's own head has seen none of the images here, but a stand-in was fitted on some.
+        self._scored = np.ones(len(sample), bool) if self._head else sample.held_out
+        self._chosen = np.full((slots, self._scored.sum()), -1, np.int32)
+        self._paths: dict[int, SparsePath] = {}
+        self._held_out: dict[int, Array] = {}  # scaled features, (d, images)
+        self._transfer = np.full((len(self._lambdas), slots, slots), np.nan)
+        self._alignments = Alignments(slots, len(sample), subject.width)
+        self._pooled: Moments | None = None
+
+    def steps(self) -> Iterator[int]:
+        """Work through the sweep from coarse to fine, yielding how many transforms are done."""
+        reference, done = self._subject.reference, 0
+        for slot in coarse_to_fine(self._steps, reference):
+            known = slot == reference
+            self._add(slot, self._reference_blocks if known else self._source.read(slot, self._pause))
+            if slot < self._steps:
+                done += 1
+                yield done
+
+    def snapshot(self) -> Findings:
+        """All that is known so far."""
+        assert self._pooled is not None, "snapshot() comes after a step"
+        subject, slots = self._subject, sorted(self._paths)
+        self._alignments.update(self._pause)
+        comparison = compare([self._paths[slot] for slot in slots], self._covariance)
+        divergences = {name: np.full((subject.slots,) * 2, np.nan) for name in DIVERGENCES}
+        for name, matrix in divergences.items():
+            matrix[np.ix_(slots, slots)] = comparison.whole(name)
+        swept = [self._paths[slot] for slot in slots if slot < self._steps]
+        merging = associativity(swept, self._fit(self._pooled), self._covariance)
+        fits = (*self._paths.values(), *self._halves, merging.combined)
+        converged = all(path.converged.all() for path in fits)
+        debiased = self._alignments.matrix(debiased=True)
+        predictions, conduct = self._behavior()
+
+        verdict = None
+        if len(swept) == self._steps:
+            row = (subject.reference, slice(self._steps))
+            evidence = Evidence(
+                places=subject.places,
+                response=divergences["response"][row],
+                cka=debiased[row],
+                transfer=self._transfer[-1][row],
+                reference_accuracy=self._transfer[-1, subject.reference, subject.reference],
+                associativity=merging.score("cosine", "magnitude"),
+                held_out=int(self._sample.held_out.sum()),
+                converged=converged,
+                layers_beat_chance=self._layers_beat_chance(),
+                head_at_chance=self._head_at_chance(),
+            )
+            verdict = judge(evidence, conduct if self._head else None)
+        return Findings(
+            subject=subject,
+            indices=self._sample.indices,
+            held_out=self._sample.held_out,
+            paths=tuple(self._paths.get(slot) for slot in range(subject.slots)),
+            divergences=divergences,
+            halves=self._halves,
+            variability=self._variability,
+            associativity=merging,
+            cka_done=self._alignments.done.copy(),
+            cka_plain=self._alignments.matrix(debiased=False),
+            cka_debiased=debiased,
+            transfer=self._transfer.copy(),
+            predictions=predictions,
+            behavior=conduct,
+            verdict=verdict,
+            converged=converged,
+            notes=tuple(self._notes(converged)),
+        )
+
+    def _add(self, slot: int, blocks: list[Block]) -> None:
+        scaled = self._scaler(self._joined(blocks))
+        moments = self._moments(scaled, self._fitted)
+        self._paths[slot] = self._fit(moments)
+        if slot < self._steps:
+            self._pooled = moments if self._pooled is None else self._pooled + moments
+        self._alignments.add(slot, Centered([block.features for block in blocks], self._device))
+
+        held_out = self._sample.held_out
+        self._held_out[slot] = scaled[held_out].float().T.contiguous().cpu().numpy()
+        if held_out.any():
+            pairs = {pair for other in self._paths for pair in ((slot, other), (other, slot))}
+            map_on_cores(self._score, sorted(pairs))
+        if self._head:
+            self._chosen[slot] = self._head.codes[_chosen(blocks)]
+        else:
+            reference = self._paths[self._subject.reference]
+            self._chosen[slot] = predict(reference, self._held_out[slot])[-1]
+
+    def _score(self, pair: tuple[int, int]) -> None:
+        fitted, tested = pair
+        truth = self._sample.codes[self._sample.held_out]
+        chosen = predict(self._paths[fitted], self._held_out[tested])
+        self._transfer[:, fitted, tested] = np.count_nonzero(chosen == truth, 1) / len(truth)
+
+    def _joined(self, blocks: list[Block]) -> Tensor:
+        return torch.cat([block.features for block in blocks]).to(self._device)
+
+    def _moments(self, scaled: Tensor, rows: Array) -> Moments:
+        codes = torch.from_numpy(self._sample.codes[rows]).to(self._device)
+        return Moments.of(scaled[rows], codes, len(self._subject.class_names))
+
+    def _fit(self, moments: Moments) -> SparsePath:
+        self._pause()
+        return fit_path(moments, self._lambdas, self._fitting.l1_ratio)
+
+    def _behavior(self) -> tuple[Predictions, Behavior]:
+        names, sample, scored = self._subject.class_names, self._sample, self._scored
+        head = self._head or Head(_STAND_IN, np.arange(len(names)), names)
+        chosen, truth = self._chosen[: self._steps].copy(), sample.codes[scored]
+        return Predictions(sample.indices[scored], truth, chosen, head.names, head.comparable), behavior(
+            head.source,
+            chosen,
+            self._chosen[self._subject.reference],
+            truth if head.comparable else None,
+            sample.groups[scored],
+        )
+
+    def _layers_beat_chance(self) -> bool:
+        path = self._paths[self._subject.reference]
+        # On centered features the bias is the class's share, which lets a large class always win.
+        chosen = predict(path, self._held_out[self._subject.reference], np.zeros_like(path.bias))
+        return beats_chance(chosen[-1], self._sample.codes[self._sample.held_out])
+
+    def _head_at_chance(self) -> bool:
+        if self._head is None or not self._head.comparable:
+            return False
+        return not beats_chance(self._chosen[self._subject.reference], self._sample.codes)
+
+    def _notes(self, converged: bool) -> Iterator[str]:
+        count, held_out = len(self._sample), int(self._sample.held_out.sum())
+        yield (
+            f"The analysis took {count:,} of {self._sample.available:,} images: "
+            f"{count - held_out:,} to fit the layers and {held_out:,} held out."
+        )
+        yield from self._source.notes
+        if self._head and self._head.note:
+            yield self._head.note
+        if self._variability["cosine"] > _NOISY:
+            yield (
+                f"Layers fitted on two halves of the images lie {self._variability['cosine']:.2f} "
+                "apart by cosine, so single weights mean little. More images would steady them."
+            )
+        if not converged:
+            yield NOT_CONVERGED
+
+
+def _chosen(blocks: list[Block]) -> Array | None:
+    parts = [block.predictions for block in blocks if block.predictions is not None]
+    return torch.cat(parts).numpy() if parts else None
