@@ -78,7 +78,9 @@ class Analysis:
         reference, done = self._subject.reference, 0
         for slot in coarse_to_fine(self._steps, reference):
             known = slot == reference
-            self._add(slot, self._reference_blocks if known else self._source.read(slot, self._pause))
+            self._add(
+                slot, self._reference_blocks if known else self._source.read(slot, self._pause)
+            )
             if slot < self._steps:
                 done += 1
                 yield done
@@ -175,7 +177,9 @@ class Analysis:
         names, sample, scored = self._subject.class_names, self._sample, self._scored
         head = self._head or Head(_STAND_IN, np.arange(len(names)), names)
         chosen, truth = self._chosen[: self._steps].copy(), sample.codes[scored]
-        return Predictions(sample.indices[scored], truth, chosen, head.names, head.comparable), behavior(
+        return Predictions(
+            sample.indices[scored], truth, chosen, head.names, head.comparable
+        ), behavior(
             head.source,
             chosen,
             self._chosen[self._subject.reference],

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable
+from itertools import pairwise
 from typing import TypeAlias
 
 # Called between pieces of work. It cancels the analysis by raising.
@@ -16,7 +17,7 @@ def coarse_to_fine(count: int, first: int) -> list[int]:
     """`first`, the two ends of `range(count)`, and then the middle of the widest gap each time."""
     order = list(dict.fromkeys([first, 0, count - 1]))
     marks = sorted(index for index in order if index < count)
-    gaps = [(low - high, low, high) for low, high in zip(marks, marks[1:], strict=False)]
+    gaps = [(low - high, low, high) for low, high in pairwise(marks)]
     heapq.heapify(gaps)
     while gaps:
         _, low, high = heapq.heappop(gaps)

@@ -103,7 +103,9 @@ class ModelSource:
             images = transformed(self._data.images[batch], self._sweep, value, self._device)
             parts.append(self._extractor(images))
         features = torch.cat([part.features for part in parts])
-        place = "no transform" if value is None else f"{self._sweep.name} {value:g}{self._sweep.unit}"
+        place = (
+            "no transform" if value is None else f"{self._sweep.name} {value:g}{self._sweep.unit}"
+        )
         if features.shape[1] != self.subject.width:
             raise ValueError(
                 f"There are {features.shape[1]} features at {place}, but {self.subject.width} for "
@@ -157,7 +159,9 @@ class ArraySource:
     def read(self, slot: int, pause: Pause) -> list[Block]:
         pause()
         indices = self.sample.indices
-        features = torch.from_numpy(np.ascontiguousarray(self._features[slot][indices], self._dtype))
+        features = torch.from_numpy(
+            np.ascontiguousarray(self._features[slot][indices], self._dtype)
+        )
         _check_finite(features, indices, f"the transform with index {slot}")
         chosen = torch.from_numpy(self._chosen[slot][indices]) if self._chosen else None
         spans = [slice(start, start + CHUNK) for start in range(0, len(indices), CHUNK)]

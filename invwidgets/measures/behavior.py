@@ -92,7 +92,7 @@ def beats_chance(predictions: Array, truth: Array) -> bool:
         return False
     size = max(predictions.max(), truth.max()) + 1
     said, true = (np.bincount(codes, minlength=size) / len(truth) for codes in (predictions, truth))
-    chance = said @ true
-    variance = max(0, chance + chance**2 - (said * true) @ (said + true)) / len(truth)
+    chance = float(said @ true)
+    variance = max(0, chance + chance**2 - float((said * true) @ (said + true))) / len(truth)
     margin = max(3 * np.sqrt(variance), (1 - chance) / 20)
     return bool(np.mean(predictions == truth) > chance + margin)

@@ -86,14 +86,18 @@ def _signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
         ),
         "associativity": (
             evidence.associativity,
-            f"the merged layers lie {evidence.associativity:.2f} from the combined ones, by cosine.",
+            f"merged by magnitude, the layers lie {evidence.associativity:.2f} from the combined "
+            "ones, by cosine.",
         ),
         "transfer": (
             loss,
             f"the layer fitted on untransformed images scores {before:.1%} on those, and "
             f"{evidence.transfer[index]:.1%} at worst, at {loss_at}.",
         ),
-        "cka": (unlike, f"CKA with the untransformed images is {1 - unlike:.2f} at worst, at {unlike_at}."),
+        "cka": (
+            unlike,
+            f"CKA with the untransformed images is {1 - unlike:.2f} at worst, at {unlike_at}.",
+        ),
     }
     return {name: signal for name, signal in signals.items() if np.isfinite(signal[0])}
 
@@ -108,7 +112,10 @@ def _weigh(states: dict[str, str]) -> tuple[str, str]:
     changed = {name for name, state in states.items() if state == "changed"}
     # Weights can move while nothing else does, so they never decide alone.
     if len(changed) >= 2 and changed & {"transfer", "cka"}:
-        return "variant", f"The features move with the transform: {len(changed)} of 4 signals changed."
+        return (
+            "variant",
+            f"The features move with the transform: {len(changed)} of 4 signals changed.",
+        )
     if len(steady) >= 3 and "transfer" in steady and not changed:
         return "invariant", f"The features hold still: {len(steady)} of 4 signals are steady."
     return (
@@ -122,7 +129,7 @@ def _undefined(evidence: Evidence) -> str:
         (evidence.cka, "the features are constant"),
         (evidence.response, "the sparse layers are empty"),
     ):
-        missing = [evidence.places[index] for index in np.flatnonzero(np.isnan(values))]
+        missing = [evidence.places[index] for index in np.flatnonzero(np.isnan(values)).tolist()]
         if missing:
             where = "" if len(missing) == len(values) else f" at {', '.join(missing[:5])}"
             more = " and more" if where and len(missing) > 5 else ""

@@ -103,4 +103,6 @@ def _newton_step(
     step = torch.where(failed[:, None] == 0, step, 0)
     reach = torch.where(x * step < 0, -x / step, torch.inf)
     length = reach.amin(1, keepdim=True).clamp(max=1)
-    return w.scatter(1, support, torch.where(reach <= length, 0, x + length * step)), length[:, 0] < 1
+    return w.scatter(1, support, torch.where(reach <= length, 0, x + length * step)), length[
+        :, 0
+    ] < 1

@@ -35,7 +35,7 @@ def _end(moments: Moments, l1_ratio: float, largest: float) -> float:
     def fits(value: float) -> bool:
         nonlocal weights
         weights = solve(moments, np.array([value]), l1_ratio, start=weights)[0][:, 0]
-        return np.count_nonzero(weights) <= budget
+        return int(np.count_nonzero(weights)) <= budget
 
     within = largest * _EARLIEST
     for beyond in np.geomspace(within, largest * _LATEST, _COARSE_STEPS).tolist():

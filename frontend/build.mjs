@@ -1,0 +1,22 @@
+// Builds the bundle that the Python package ships. With --check, fails if that one is stale.
+import { readFileSync, writeFileSync } from "node:fs";
+import { build } from "esbuild";
+
+const { outputFiles } = await build({
+  entryPoints: { views: "src/index.ts" },
+  outdir: "../invwidgets/widgets/static",
+  bundle: true,
+  minify: true,
+  format: "esm",
+  target: ["chrome110", "firefox121", "safari16.4"],
+  write: false,
+});
+
+for (const { path, text } of outputFiles) {
+  if (!process.argv.includes("--check")) {
+    writeFileSync(path, text);
+  } else if (readFileSync(path, "utf8") !== text) {
+    console.error(`${path} is stale. Run "npm run build" in frontend/, and commit the result.`);
+    process.exitCode = 1;
+  }
+}

@@ -1,0 +1,41 @@
+/** An element. Strings become text nodes, so users' names are never read as markup. */
+export function el<Tag extends keyof HTMLElementTagNameMap>(
+  tag: Tag,
+  className = "",
+  ...children: (Node | string)[]
+): HTMLElementTagNameMap[Tag] {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children);
+  return node;
+}
+
+export function svg(tag: string, attributes: Record<string, string>): SVGElement {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+export function button(text: string, title: string, action: () => void): HTMLButtonElement {
+  const node = el("button", "iw-button", text);
+  node.type = "button";
+  node.title = title;
+  node.setAttribute("aria-label", title);
+  node.addEventListener("click", action);
+  return node;
+}
+
+/** Left, top, width and height, as fractions of the parent. */
+export type Box = [number, number, number, number];
+
+export function place(node: HTMLElement, box: Box | null): void {
+  node.hidden = box === null;
+  for (const [index, side] of ["left", "top", "width", "height"].entries()) {
+    node.style.setProperty(side, `${100 * (box?.[index] ?? 0)}%`);
+  }
+}
+
+export const range = (count: number): number[] => Array.from({ length: count }, (_, i) => i);
+
+export const clamp = (value: number, low: number, high: number): number =>
+  Math.min(high, Math.max(low, value));

@@ -1,0 +1,171 @@
+"""The explorer's pictures in matplotlib. It never touches pyplot, so any thread may draw."""
+
+import io
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import FuncNorm
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from invwidgets.analysis.findings import Findings
+from invwidgets.checks import Array
+from invwidgets.measures.names import MERGES, Divergence, divergence_name
+from invwidgets.plots import scales, summary
+from invwidgets.plots.layers import default_cell, layer_picture
+
+_BLUE, _ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
+
+
+class InlineFigure(Figure):
+    """A Figure that a notebook shows without pyplot's backend."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=100)
+        return buffer.getvalue()
+
+
+def draw(
+    findings: Findings,
+    divergence: Divergence,
+    *,
+    cell: tuple[int, int] | None = None,
+    brief: bool = False,
+) -> InlineFigure:
+    """The whole figure, or with `brief` its first row: the matrix, the layers and CKA."""
+    cell = cell or default_cell(findings)
+    figure = InlineFigure(figsize=(13, 4.2 if brief else 9.8), layout="constrained")
+    rows = figure.subfigures(
+        1 if brief else 3, squeeze=False, height_ratios=[4.2, 3.9, 1.7][: 1 if brief else 3]
+    )
+    left, middle, right = rows[0, 0].subfigures(1, 3, width_ratios=(1, 1.15, 1))
+    matrix, name = findings.matrix(divergence), divergence_name(divergence)
+    scale = scales.divergence_scale(divergence, [matrix])
+    _matrix(
+        left.subplots(), findings, matrix, scale, "Invariance matrix", f"{name} divergence", cell
+    )
+    _layers(middle, findings, cell)
+    cka = findings.over_sweep(findings.cka_debiased)
+    _matrix(right.subplots(), findings, cka, scales.CKA, "CKA", "debiased linear CKA", cell)
+    if brief:
+        return figure
+
+    figure.suptitle(_plain(summary.headline(findings)), fontsize=14, fontweight="bold")
+    left, middle, right = rows[1, 0].subfigures(1, 3, width_ratios=(1, 1.15, 1))
+    axes, transfer = left.subplots(), findings.over_sweep(findings.transfer[-1])
+    _matrix(axes, findings, transfer, scales.TRANSFER, "Transfer", "held-out accuracy", cell)
+    axes.set(xlabel=f"tested at {axes.get_xlabel()}", ylabel=f"fitted at {axes.get_ylabel()}")
+    _behavior(middle.subplots(), findings)
+    _associativity(
+        right.subplots(), findings, divergence if isinstance(divergence, str) else "cosine"
+    )
+    reasons = findings.verdict.reasons if findings.verdict else ()
+    for x, lines in ((0.02, reasons), (0.58, summary.facts(findings))):
+        width = 112 if lines is reasons else 78
+        text = "\n".join(
+            textwrap.fill(f"• {line}", width, subsequent_indent="   ") for line in lines
+        )
+        rows[2, 0].text(x, 0.92, _plain(text), va="top", fontsize=9, linespacing=1.5)
+    return figure
+
+
+def _plain(text: str) -> str:
+    """Users' names are not TeX."""
+    return text.replace("$", r"\$")
+
+
+def _sweep_axis(findings: Findings) -> tuple[list[int], list[str], str]:
+    subject = findings.subject
+    ticks = scales.tick_indices(findings.steps)
+    numbers = [subject.places[tick].removesuffix(subject.unit) for tick in ticks]
+    return ticks, numbers, _plain(subject.axis_label)
+
+
+def _matrix(
+    axes: Axes,
+    findings: Findings,
+    values: Array,
+    scale: scales.Scale,
+    title: str,
+    quantity: str,
+    cell: tuple[int, int],
+) -> None:
+    image = axes.imshow(values, scale.colors, origin="lower", vmin=scale.low, vmax=scale.high)
+    ticks, numbers, label = _sweep_axis(findings)
+    axes.set(title=title, xlabel=label, ylabel=label, facecolor=_UNDEFINED)
+    axes.set_xticks(ticks, numbers)
+    axes.set_yticks(ticks, numbers)
+    corner = (cell[1] - 0.5, cell[0] - 0.5)
+    axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="white", linewidth=1.5))
+    if np.isnan(values).all():
+        axes.text(0.5, 0.5, "undefined", ha="center", va="center", transform=axes.transAxes)
+    beyond = (bool((values < scale.low).any()), bool((values > scale.high).any()))
+    extend = {(True, True): "both", (True, False): "min", (False, True): "max"}.get(
+        beyond, "neither"
+    )
+    bar = axes.inset_axes((1.04, 0, 0.05, 1))
+    axes.figure.colorbar(image, cax=bar, label=_plain(quantity), extend=extend)
+
+
+def _layers(panel: SubFigure, findings: Findings, cell: tuple[int, int]) -> None:
+    picture, scale = layer_picture(findings, cell), scales.WEIGHTS
+    root: Any = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
+    norm = FuncNorm(root, scale.low, scale.high)
+    k, places = len(findings.lambdas), findings.subject.places
+    titles = ("Sparse layers: combined augmentation", *(f"at {places[index]}" for index in cell))
+    strips = panel.subplots(3, 1, sharex=True)
+    for axes, weights, title in zip(strips, picture.weights, titles, strict=True):
+        extent = (0, picture.edges[-1], k - 0.5, -0.5)
+        image = axes.imshow(
+            weights, scale.colors, norm, aspect="auto", interpolation="nearest", extent=extent
+        )
+        axes.set_title(_plain(title), fontsize=10)
+        axes.set_ylabel("λ")
+        axes.set_yticks([0, k - 1], [f"{value:.2g}" for value in findings.lambdas[[0, -1]]])
+    strips[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    strips[-1].set_xlabel(
+        f"features by entry ({picture.used:,} of {findings.subject.width:,} used)"
+    )
+    ticks = scale.high * np.array([-1, -0.25, 0, 0.25, 1])
+    panel.colorbar(
+        image, ax=strips, label="strongest weight", ticks=ticks, extend="both", aspect=30
+    )
+
+
+def _behavior(axes: Axes, findings: Findings) -> None:
+    behavior, steps = findings.behavior, np.arange(findings.steps)
+    for name, rates, interval, color, style in (
+        ("accuracy", behavior.accuracy, behavior.accuracy_interval, _BLUE, "-"),
+        ("flip rate", behavior.flip_rate, behavior.flip_interval, _ORANGE, "--"),
+    ):
+        axes.plot(steps, rates, style, color=color, label=name)
+        axes.fill_between(steps, *interval.T, color=color, alpha=0.2, linewidth=0)
+    ticks, numbers, label = _sweep_axis(findings)
+    axes.set_xticks(ticks, numbers)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(title="Behavior, with 95 % intervals", xlabel=label, ylabel="share of images")
+    _finish_curves(axes)
+
+
+def _associativity(axes: Axes, findings: Findings, divergence: str) -> None:
+    merging = findings.associativity
+    for merge, color, style in zip(MERGES, (_ORANGE, _BLUE), ("--", "-"), strict=True):
+        label = f"merged by {merge}: {merging.score(divergence, merge):.2f}"
+        axes.plot(
+            findings.lambdas, merging.by_row(divergence, merge), style, color=color, label=label
+        )
+    axes.set(title="Associativity", xlabel="λ", ylabel=f"{divergence} divergence", xscale="log")
+    axes.invert_xaxis()
+    _finish_curves(axes)
+
+
+def _finish_curves(axes: Axes) -> None:
+    axes.set_ylim(0, 1.02)
+    axes.margins(x=0)
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)

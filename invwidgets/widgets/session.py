@@ -1,0 +1,181 @@
+"""Runs the explorer's requests, and keeps its views up to date with them."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from invwidgets.analysis.findings import Findings
+from invwidgets.models.recipes import summary as builtin_summary
+from invwidgets.plots.figure import draw
+from invwidgets.plots.summary import headline
+from invwidgets.result import Result
+from invwidgets.widgets.controls import Controls
+from invwidgets.widgets.engine import Engine, Run
+from invwidgets.widgets.snapshot import Shown, Viewpoint, snapshot
+from invwidgets.widgets.still import Still
+from invwidgets.widgets.worker import Worker
+from invwidgets.widgets.workspace import Request, Workspace
+
+# Drawing the still picture would slow the next move of a slider, so it waits for a lull.
+_LULL_SECONDS = 1.5
+
+
+class Session:
+    """The latest request wins. Every method may be called from any thread.
+
+    `publish(snapshot, status)` sends to the boards; the snapshot is None if it has not changed.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        controls: Controls,
+        still: Still,
+        publish: Callable[[dict[str, Any] | None, dict[str, Any]], None],
+        background: bool,
+    ) -> None:
+        self._workspace, self._controls, self._still = workspace, controls, still
+        self._publish, self._background = publish, background
+        self._engine, self._worker = Engine(workspace), Worker(at_exit=self._abandon)
+        self._lock = threading.RLock()
+        self._run, self._requests = Run([]), list[Request]()
+        self._view: Viewpoint | None = None
+        self._drawn: tuple[object, ...] = ()
+        self._drawing_error: Exception | None = None
+        self._complaint = ""
+        self._still_of: tuple[object, ...] = ()
+
+    def update(self, choices: Callable[[], tuple[list[Request], Viewpoint]], again: bool) -> None:
+        """Show the present `choices`, and start the work that they need; `again` even if old."""
+        with self._lock:
+            requests, self._view = choices()
+            self._complaint = ""
+            if requests == self._requests and not again:
+                self._show(self._run)
+                return
+            if again and self._run.complete:
+                self._engine.forget()
+            self._abandon()
+            self._requests, self._run = requests, self._engine.plan(requests)
+            run = self._run
+            if run.state != "working":
+                self._settle(run)
+                return
+            self._show(run)
+            if self._background and not any(job.model and job.model.borrowed for job in run.jobs):
+                self._worker.submit(partial(self._execute, run))
+                return
+        self._execute(run)
+
+    def complain(self, message: str) -> None:
+        """Show why a control's value was refused."""
+        with self._lock:
+            self._complaint = message
+            self._show(self._run)
+
+    def cancel(self) -> None:
+        """Stop the work, and keep showing what is done."""
+        self._abandon()
+        self._settle(self._run)
+
+    def wait(self, timeout: float | None) -> Result:
+        """The result of the latest request, once it has ended."""
+        started = monotonic()
+        try:
+            while not ((run := self._run).settled.wait(0.02) and run is self._run):
+                if timeout is not None and monotonic() - started > timeout:
+                    raise TimeoutError(f"The analysis is still running after {timeout:g} s.")
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+        if error := run.error or self._drawing_error:
+            raise error
+        findings = run.jobs[0].findings
+        if findings is None or findings.verdict is None:
+            raise CancelledError("The analysis was cancelled. Call refresh() to resume it.")
+        return Result(findings)
+
+    def displayed(self) -> None:
+        """Note that the still picture has a place to go."""
+        with self._lock:
+            self._show(self._run)
+
+    def close(self) -> None:
+        """Stop the work, and free the caches."""
+        with self._lock:
+            self._abandon()
+            self._worker.close()
+            self._engine.forget()
+            self._view = None
+            self._run.settled.set()
+
+    def _abandon(self) -> None:
+        self._run.cancelled.set()
+
+    def _execute(self, run: Run) -> None:
+        try:
+            self._engine.execute(run, partial(self._show, run))
+        finally:
+            self._settle(run)
+
+    def _settle(self, run: Run) -> None:
+        try:
+            self._show(run)
+        finally:
+            run.settled.set()
+
+    def _show(self, run: Run) -> None:
+        with self._lock:
+            if run is not self._run or self._view is None:
+                return
+            found = [job.findings for job in run.jobs]
+            stale = not found or found[0] is None
+            fresh = None
+            if not stale and self._drawn != (*found, self._view):
+                self._drawn, self._drawing_error = (*found, self._view), None
+                try:
+                    fresh = self._snapshot(run, self._view)
+                except Exception as error:  # From the user's divergence or transform.
+                    self._drawing_error = error
+            failure = run.error or (None if stale else self._drawing_error)
+            message = f"{type(failure).__name__}: {failure}" if failure else self._complaint
+            self._publish(
+                fresh, {"state": run.state, "stale": stale or bool(failure), "message": message}
+            )
+            done, total = sum(job.done for job in run.jobs), sum(len(job.sweep) for job in run.jobs)
+            self._controls.show_progress(run.state, done, total)
+            if found and found[0]:
+                layers = [(layer.name, layer.shape) for layer in found[0].subject.layers]
+                self._controls.show_layers(layers, run.jobs[0].request.layer)
+                if run.complete and not failure:
+                    self._plan_still(found[0], self._view)
+
+    def _snapshot(self, run: Run, view: Viewpoint) -> dict[str, Any]:
+        shown: list[Shown] = []
+        for index, job in enumerate(run.jobs):
+            if job.findings:
+                model = self._workspace.models[job.request.model]
+                about = builtin_summary(model) if isinstance(model, str) else ""
+                if job.request.layer is not None or not about:
+                    about = f"{about}{'; ' if about else 'Features: '}{job.findings.subject.layer}"
+                shown.insert(0, Shown(job.findings, about, pinned=index > 0))
+        return snapshot(shown, view, self._workspace.data.images, run.jobs[0].sweep)
+
+    def _plan_still(self, findings: Findings, view: Viewpoint) -> None:
+        # Without a thread the picture is drawn at once, so only a new result is worth the wait.
+        subject = (findings, view.divergence, view.cell) if self._background else (findings,)
+        if not self._still.displayed or subject == self._still_of:
+            return
+
+        def redraw() -> None:
+            figure = draw(findings, view.divergence, cell=view.cell)
+            self._still.update(headline(findings), figure._repr_png_())
+            self._still_of = subject
+
+        if self._background:
+            self._worker.submit(redraw, _LULL_SECONDS)
+        else:
+            redraw()
