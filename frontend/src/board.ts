@@ -1,5 +1,5 @@
 import { Colors, isDark } from "./colors";
-import { el } from "./dom";
+import { el, fill } from "./dom";
 import type { Cell, Snapshot, Status } from "./snapshot";
 import { Card, type Context, type Hover, type View } from "./view";
 import { associativity, behavior } from "./views/curves";
@@ -64,7 +64,7 @@ export class Board {
       about.title = model.summary;
       return el("div", "", badge(model), el("b", "iw-name", model.name), about);
     });
-    this.headline.replaceChildren(...lines);
+    fill(this.headline, ...lines);
     for (const card of this.cards) card.draw(snapshot);
     this.pointAt(snapshot);
   }
@@ -73,7 +73,7 @@ export class Board {
     this.root.dataset.state = status.state;
     this.root.classList.toggle("iw-stale", status.stale);
     this.root.setAttribute("aria-busy", String(status.state === "working"));
-    if (this.alert.textContent !== status.message) this.alert.textContent = status.message;
+    fill(this.alert, status.message);
   }
 
   point(hover: Hover): void {

@@ -1,33 +1,33 @@
 import { clamp, el, range } from "./dom";
 import type { Scale } from "./snapshot";
 
-export type Rgb = [number, number, number];
-
 /** Maps numbers to colors. A diverging scale goes by signed square root. */
 export class Colors {
-  private readonly table: Rgb[];
+  private readonly table: string[];
 
   constructor(
     private readonly scale: Scale,
     hex: string,
     private readonly diverging = false,
   ) {
-    const channel = (index: number) => Number.parseInt(hex.slice(2 * index, 2 * index + 2), 16);
-    this.table = range(256).map((i) => [channel(3 * i), channel(3 * i + 1), channel(3 * i + 2)]);
+    this.table = range(256).map((index) => hex.slice(6 * index, 6 * index + 6));
   }
 
-  of(value: number): Rgb {
+  /** The color as 0xRRGGBBAA. */
+  of(value: number, opacity = 255): number {
     const { low, high } = this.scale;
     const share = this.diverging
       ? 0.5 + (Math.sign(value) * Math.sqrt(Math.abs(value) / high)) / 2
       : (value - low) / (high - low);
-    return this.table[clamp(Math.floor(share * 256), 0, 255)] ?? [0, 0, 0];
+    const hex = this.table[clamp(Math.floor(share * 256), 0, 255)] ?? "0";
+    return 256 * Number.parseInt(hex, 16) + opacity;
   }
 
-  /** A color bar. An end that `values` pass is marked with ≤ or ≥. */
-  bar(title: string, format: (value: number) => string, values: number[]): HTMLElement {
+  /** A color bar. An end that `arrays` pass is marked with ≤ or ≥. */
+  bar(title: string, format: (value: number) => string, arrays: ArrayLike<number>[]): HTMLElement {
+    const values = arrays.flatMap((array) => Array.from(array));
     const { low, high } = this.scale;
-    const stops = range(33).map((i) => `rgb(${this.table[Math.min(255, 8 * i)]})`);
+    const stops = range(33).map((i) => `#${this.table[Math.min(255, 8 * i)]}`);
     const strip = el("div", "iw-bar-strip");
     strip.style.background = `linear-gradient(to right, ${stops})`;
     const marks = this.diverging
@@ -46,19 +46,19 @@ export class Colors {
   }
 }
 
-/** Fills a canvas with one pixel for each cell; `color` gives RGBA, with y counted from the top. */
+/** Fills a canvas with one pixel for each cell; `color` gives 0xRRGGBBAA, with y counted from the top. */
 export function paint(
   canvas: HTMLCanvasElement,
   width: number,
   height: number,
-  color: (x: number, y: number) => number[],
+  color: (x: number, y: number) => number,
 ): void {
   const image = new ImageData(width, height);
+  const pixels = new DataView(image.data.buffer);
   for (let y = 0; y < height; y++) {
-    for (let x = 0; x < width; x++) image.data.set(color(x, y), 4 * (y * width + x));
+    for (let x = 0; x < width; x++) pixels.setUint32(4 * (y * width + x), color(x, y));
   }
-  canvas.width = width;
-  canvas.height = height;
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
 }
 

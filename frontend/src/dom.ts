@@ -16,6 +16,17 @@ export function svg(tag: string, attributes: Record<string, string>): SVGElement
   return node;
 }
 
+/** Sets the children, unless they would look the same: the page then has nothing to lay out. */
+export function fill(parent: Element, ...children: (Node | string)[]): void {
+  const nodes = children
+    .filter((child) => child !== "")
+    .map((child) => (typeof child === "string" ? new Text(child) : child));
+  const old = parent.childNodes;
+  if (nodes.length !== old.length || nodes.some((node, i) => !node.isEqualNode(old.item(i)))) {
+    parent.replaceChildren(...nodes);
+  }
+}
+
 export function button(text: string, title: string, action: () => void): HTMLButtonElement {
   const node = el("button", "iw-button", text);
   node.type = "button";

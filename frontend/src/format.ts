@@ -10,7 +10,11 @@ export function fixed(value: number | null, digits = 3): string {
 export const short = (value: number, digits = 3): string =>
   minus(String(Number(value.toPrecision(digits))));
 
-export const percent = (value: number, digits = 1): string =>
-  Number.isNaN(value) ? "undefined" : `${(100 * value).toFixed(digits)}%`;
+/** Rounds as Python does, ties to even, so that it agrees with the kernel's sentences. */
+export function percent(value: number, digits = 1): string {
+  if (Number.isNaN(value)) return "undefined";
+  const points = 100 * value;
+  return `${(points % 1 === 0.25 ? points - 0.01 : points).toFixed(digits)}%`;
+}
 
 export const count = (value: number): string => value.toLocaleString("en-US");

@@ -1,4 +1,4 @@
-import { clamp, el } from "./dom";
+import { clamp, el, fill } from "./dom";
 
 /** A label, at a fraction of the axis from the left or from the top. */
 export type Tick = [position: number, text: string];
@@ -44,15 +44,15 @@ export class Frame {
         label.style[side] = `${100 * position}%`;
         return label;
       });
-    this.xLabel.textContent = xLabel;
-    this.yLabel.textContent = yLabel;
-    this.xTicks.replaceChildren(...labels(xTicks, "left"));
+    fill(this.xLabel, xLabel);
+    fill(this.yLabel, yLabel);
+    fill(this.xTicks, ...labels(xTicks, "left"));
     this.xTicks.classList.toggle("iw-can-thin", xTicks.length > 3 && xTicks.length % 2 === 1);
-    this.yTicks.replaceChildren(...labels(yTicks, "top"));
+    fill(this.yTicks, ...labels(yTicks, "top"));
   }
 
   say(...parts: (Node | string)[]): void {
-    this.readout.replaceChildren(...parts);
+    fill(this.readout, ...parts);
   }
 
   /** A box over the plot, to be moved with `place`. */

@@ -1,7 +1,9 @@
 // What the kernel sends. invwidgets/widgets/snapshot.py is the other side.
 
+const ARRAYS = { float32: Float32Array, float64: Float64Array, uint16: Uint16Array };
+
 export interface Packed {
-  dtype: "float32" | "uint16";
+  dtype: keyof typeof ARRAYS;
   shape: number[];
   data: string;
 }
@@ -44,7 +46,6 @@ export interface Model {
     width: number;
   };
   associativity: {
-    divergence: string;
     scores: [number | null, number | null];
     curves: [Packed, Packed];
   };
@@ -78,20 +79,23 @@ export interface Status {
   message: string;
 }
 
-/** Reads one element by its indices; NaN outside the array. */
-export type Table = (...indices: number[]) => number;
+const decoded = new WeakMap<Packed, ArrayLike<number>>();
 
-const unpacked = new WeakMap<Packed, Table>();
+/** All elements, flat. */
+export function flat(packed: Packed): ArrayLike<number> {
+  let values = decoded.get(packed);
+  if (!values) {
+    const text = atob(packed.data);
+    const bytes = new Uint8Array(text.length);
+    for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+    values = new ARRAYS[packed.dtype](bytes.buffer);
+    decoded.set(packed, values);
+  }
+  return values;
+}
 
-export function unpack(packed: Packed): Table {
-  const known = unpacked.get(packed);
-  if (known) return known;
-  const text = atob(packed.data);
-  const bytes = new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
-  const values = new (packed.dtype === "float32" ? Float32Array : Uint16Array)(bytes.buffer);
-  const table: Table = (...indices) =>
-    values[indices.reduce((flat, index, axis) => flat * (packed.shape[axis] ?? 0) + index, 0)] ??
-    Number.NaN;
-  unpacked.set(packed, table);
-  return table;
+/** A reader of elements by their two or three indices; NaN past the end. */
+export function unpack(packed: Packed): (i: number, j: number, k?: number) => number {
+  const [values, [, columns = 1, depth = 1]] = [flat(packed), packed.shape];
+  return (i, j, k = 0) => values[(i * columns + j) * depth + k] ?? Number.NaN;
 }

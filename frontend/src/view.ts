@@ -1,5 +1,5 @@
 import type { Colors } from "./colors";
-import { button, el } from "./dom";
+import { button, el, fill } from "./dom";
 import type { Tick } from "./frame";
 import type { Cell, Model, Snapshot } from "./snapshot";
 
@@ -63,16 +63,16 @@ export class Card {
 
   draw(snapshot: Snapshot): void {
     const { view, plots } = this;
-    this.subtitle.textContent = view.subtitle(snapshot);
-    this.subtitle.title = this.subtitle.textContent;
-    this.help.replaceChildren(el("b", "", "How to read this. "), view.help(snapshot));
+    fill(this.subtitle, view.subtitle(snapshot));
+    this.subtitle.title = view.subtitle(snapshot);
+    fill(this.help, el("b", "", "How to read this. "), view.help(snapshot));
     for (const { holder } of plots.splice(snapshot.models.length)) holder.remove();
     for (const [index, model] of snapshot.models.entries()) {
       const { plot, name } = plots[index] ?? this.addPlot(index);
-      name.textContent = model.pinned ? `${model.name} (pinned)` : model.name;
+      fill(name, model.pinned ? `${model.name} (pinned)` : model.name);
       plot.draw(snapshot, model);
     }
-    this.legend.replaceChildren(view.legend?.(snapshot, this.context) ?? "");
+    fill(this.legend, view.legend?.(snapshot, this.context) ?? "");
   }
 
   point(snapshot: Snapshot, hover: Hover): void {

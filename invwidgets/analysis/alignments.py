@@ -36,7 +36,7 @@ class Alignments:
         old = [slot for slot in self._features if self.done[slot]]
         new = [slot for slot in self._features if not self.done[slot]]
         present, slots = len(self._features), len(self.done)
-        worth_it = _GROWTH * len(old) <= present <= slots / _GROWTH or present == slots
+        worth_it = _GROWTH * len(old) <= present <= max(3, slots / _GROWTH) or present == slots
         if not new or (self._wide and not worth_it):
             return
         if self._wide:

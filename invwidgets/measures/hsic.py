@@ -9,7 +9,7 @@ from torch import Tensor
 
 from invwidgets.checks import Array
 
-_TILE_ELEMENTS = 2**22
+_TILE_ELEMENTS = 2**21
 
 
 class Centered:
@@ -49,8 +49,8 @@ class Centered:
 
 
 def prefers_gram_form(count: int, width: int, sets: int) -> bool:
-    """Whether n × n kernels are cheaper than d × d cross-products, for all pairs of `sets`."""
-    return count < (sets + 1) * width
+    """Whether n × n kernels cost under half of d × d cross-products, for all pairs of `sets`."""
+    return 2 * count * (width + 4 * sets) < (sets + 1) * width**2
 
 
 def feature_form(
@@ -74,14 +74,16 @@ def feature_form(
 def gram_form(sets: Sequence[Centered], pause: Callable[[], Any]) -> Array:
     """The same numbers for all pairs of `sets`, from one block of each n × n kernel at a time."""
     products = torch.zeros(len(sets), len(sets), dtype=torch.float64, device=sets[0].device)
-    blocks = len(sets[0].blocks)
-    for a in range(blocks):
+    sizes = [len(block) for block in sets[0].blocks]
+    buffer = products.new_empty(len(sets) * sizes[0] ** 2)
+    for a, height in enumerate(sizes):
         rows = [x.block(a) for x in sets]
-        for b in range(a, blocks):
+        for b, width in enumerate(sizes[a:], a):
             pause()
-            kernels = [row @ x.block(b).T for row, x in zip(rows, sets, strict=True)]
-            flat = torch.stack(kernels).flatten(1).double()
-            products.addmm_(flat, flat.T, alpha=1 if a == b else 2)
+            kernels = buffer[: len(sets) * height * width].view(len(sets), -1)
+            for kernel, row, x in zip(kernels, rows, sets, strict=True):
+                kernel.copy_((row @ (row if a == b else x.block(b)).T).flatten())
+            products.addmm_(kernels, kernels.T, alpha=1 if a == b else 2)
     return ((products + products.T) / 2).cpu().numpy()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import FuncNorm
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -38,39 +38,41 @@ def draw(
 ) -> InlineFigure:
     """The whole figure, or with `brief` its first row: the matrix, the layers and CKA."""
     cell = cell or default_cell(findings)
-    figure = InlineFigure(figsize=(13, 4.2 if brief else 9.8), layout="constrained")
-    rows = figure.subfigures(
-        1 if brief else 3, squeeze=False, height_ratios=[4.2, 3.9, 1.7][: 1 if brief else 3]
-    )
-    left, middle, right = rows[0, 0].subfigures(1, 3, width_ratios=(1, 1.15, 1))
-    matrix, name = findings.matrix(divergence), divergence_name(divergence)
+    figure = InlineFigure(figsize=(14, 4.2 if brief else 9.8))
+    figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.06)
+    mosaic: Any = [["matrix", f"strip {index}", "cka"] for index in range(3)]
+    if brief:
+        axes = figure.subplot_mosaic(mosaic)
+    else:
+        top, text = figure.subfigures(2, height_ratios=(5, 1))
+        mosaic.append(["behavior", "associativity", "transfer"])
+        axes = top.subplot_mosaic(mosaic, height_ratios=(1, 1, 1, 3.8))
+
+    matrix, quantity = findings.matrix(divergence), f"{divergence_name(divergence)} divergence"
     scale = scales.divergence_scale(divergence, [matrix])
-    _matrix(
-        left.subplots(), findings, matrix, scale, "Invariance matrix", f"{name} divergence", cell
-    )
-    _layers(middle, findings, cell)
+    _matrix(axes["matrix"], findings, matrix, scale, "Invariance matrix", quantity, cell)
+    _layers([axes[f"strip {index}"] for index in range(3)], findings, cell)
     cka = findings.over_sweep(findings.cka_debiased)
-    _matrix(right.subplots(), findings, cka, scales.CKA, "CKA", "debiased linear CKA", cell)
+    _matrix(axes["cka"], findings, cka, scales.CKA, "CKA", "debiased linear CKA", cell)
     if brief:
         return figure
 
-    figure.suptitle(_plain(summary.headline(findings)), fontsize=14, fontweight="bold")
-    left, middle, right = rows[1, 0].subfigures(1, 3, width_ratios=(1, 1.15, 1))
-    axes, transfer = left.subplots(), findings.over_sweep(findings.transfer[-1])
-    _matrix(axes, findings, transfer, scales.TRANSFER, "Transfer", "held-out accuracy", cell)
-    axes.set(xlabel=f"tested at {axes.get_xlabel()}", ylabel=f"fitted at {axes.get_ylabel()}")
-    _behavior(middle.subplots(), findings)
-    _associativity(
-        right.subplots(), findings, divergence if isinstance(divergence, str) else "cosine"
-    )
+    add_title(figure, findings)
+    _behavior(axes["behavior"], findings)
+    _associativity(axes["associativity"], findings)
+    panel, transfer = axes["transfer"], findings.over_sweep(findings.transfer[-1])
+    _matrix(panel, findings, transfer, scales.TRANSFER, "Transfer", "held-out accuracy", cell)
+    panel.set(xlabel=f"tested at {panel.get_xlabel()}", ylabel=f"fitted at {panel.get_ylabel()}")
     reasons = findings.verdict.reasons if findings.verdict else ()
-    for x, lines in ((0.02, reasons), (0.58, summary.facts(findings))):
-        width = 112 if lines is reasons else 78
-        text = "\n".join(
-            textwrap.fill(f"• {line}", width, subsequent_indent="   ") for line in lines
-        )
-        rows[2, 0].text(x, 0.92, _plain(text), va="top", fontsize=9, linespacing=1.5)
+    for x, width, lines in ((0.02, 112, reasons), (0.57, 88, summary.facts(findings))):
+        items = (textwrap.fill(f"• {line}", width, subsequent_indent="   ") for line in lines)
+        text.text(x, 0.92, _plain("\n".join(items)), va="top", fontsize=9, linespacing=1.5)
     return figure
+
+
+def add_title(figure: Figure, findings: Findings) -> None:
+    """Say what was tested, and the verdict."""
+    figure.suptitle(_plain(summary.headline(findings)), fontsize=14, fontweight="bold")
 
 
 def _plain(text: str) -> str:
@@ -111,29 +113,27 @@ def _matrix(
     axes.figure.colorbar(image, cax=bar, label=_plain(quantity), extend=extend)
 
 
-def _layers(panel: SubFigure, findings: Findings, cell: tuple[int, int]) -> None:
+def _layers(strips: list[Axes], findings: Findings, cell: tuple[int, int]) -> None:
     picture, scale = layer_picture(findings, cell), scales.WEIGHTS
     root: Any = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
     norm = FuncNorm(root, scale.low, scale.high)
     k, places = len(findings.lambdas), findings.subject.places
     titles = ("Sparse layers: combined augmentation", *(f"at {places[index]}" for index in cell))
-    strips = panel.subplots(3, 1, sharex=True)
     for axes, weights, title in zip(strips, picture.weights, titles, strict=True):
         extent = (0, picture.edges[-1], k - 0.5, -0.5)
         image = axes.imshow(
             weights, scale.colors, norm, aspect="auto", interpolation="nearest", extent=extent
         )
         axes.set_title(_plain(title), fontsize=10)
-        axes.set_ylabel("λ")
+        axes.set_ylabel("λ", rotation=0, labelpad=-12, va="center")
+        axes.tick_params(bottom=axes is strips[-1], labelbottom=axes is strips[-1])
         axes.set_yticks([0, k - 1], [f"{value:.2g}" for value in findings.lambdas[[0, -1]]])
     strips[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     strips[-1].set_xlabel(
         f"features by entry ({picture.used:,} of {findings.subject.width:,} used)"
     )
     ticks = scale.high * np.array([-1, -0.25, 0, 0.25, 1])
-    panel.colorbar(
-        image, ax=strips, label="strongest weight", ticks=ticks, extend="both", aspect=30
-    )
+    strips[0].figure.colorbar(image, ax=strips, label="strongest weight", ticks=ticks, aspect=30)
 
 
 def _behavior(axes: Axes, findings: Findings) -> None:
@@ -151,8 +151,8 @@ def _behavior(axes: Axes, findings: Findings) -> None:
     _finish_curves(axes)
 
 
-def _associativity(axes: Axes, findings: Findings, divergence: str) -> None:
-    merging = findings.associativity
+def _associativity(axes: Axes, findings: Findings) -> None:
+    merging, divergence = findings.associativity, "cosine"
     for merge, color, style in zip(MERGES, (_ORANGE, _BLUE), ("--", "-"), strict=True):
         label = f"merged by {merge}: {merging.score(divergence, merge):.2f}"
         axes.plot(

@@ -15,7 +15,7 @@ kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_mo
 
 MAX_ROUNDS = 200
 
-_SWEEPS = 4
+_SWEEPS = 8
 
 
 @kernel
@@ -141,13 +141,27 @@ def _cholesky(hessian: Array, support: Array) -> Array:
     With l1_ratio=1, copies of a feature make it singular. A floor on the pivots turns that into a
     long step along the flat direction, which ends where one of the copies reaches zero.
     """
-    factor = np.zeros((len(support), len(support)))
-    for a in range(len(support)):
-        source, row = hessian[support[a]], factor[a]
-        for b in range(a):
-            row[b] = (source[support[b]] - _dot(row, factor[b], b)) / factor[b, b]
-        diagonal = source[support[a]]
-        row[a] = np.sqrt(max(diagonal - _dot(row, row, a), 1e-12 * diagonal))
+    size = len(support)
+    factor = np.zeros((size + 3, size))
+    # Four rows at a time, because short dot products wait on their own sums; spare rows stay zero.
+    for a in range(0, size, 4):
+        for row in range(a, min(a + 4, size)):
+            for b in range(row + 1):
+                factor[row, b] = hessian[support[row], support[b]]
+        for b in range(min(a + 4, size)):
+            s0 = s1 = s2 = s3 = 0.0
+            for c in range(b):
+                known = factor[b, c]
+                s0 += factor[a, c] * known
+                s1 += factor[a + 1, c] * known
+                s2 += factor[a + 2, c] * known
+                s3 += factor[a + 3, c] * known
+            sums = (s0, s1, s2, s3)
+            if b >= a:
+                factor[b, b] = np.sqrt(max(factor[b, b] - sums[b - a], 1e-12 * factor[b, b]))
+            inverse = 1 / factor[b, b]
+            for row in range(max(a, b + 1), a + 4):
+                factor[row, b] = (factor[row, b] - sums[row - a]) * inverse
     return factor
 
 

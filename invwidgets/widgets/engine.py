@@ -1,5 +1,7 @@
 """Answers the explorer's requests with the pipeline, and remembers what it has computed."""
 
+import ctypes
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -16,11 +18,14 @@ from invwidgets.models.extractor import Block
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.widgets.workspace import Request, Workspace
 
-FEATURE_BYTES = 200 * 2**20
+FEATURE_BYTES = 128 * 2**20
 FINDINGS_BYTES = 48 * 2**20
 
 # Snapshots come at least this many seconds apart, and take at most this share of the time.
-_SNAPSHOT_GAP, _SNAPSHOT_SHARE = 0.25, 0.12
+_SNAPSHOT_GAP, _SNAPSHOT_SHARE = 0.4, 0.12
+_PROGRESS_GAP = 0.2
+# Wider features free so much on the way that it is worth handing back before the end.
+_WIDE = 512
 
 
 @dataclass(eq=False)
@@ -134,17 +139,27 @@ class Engine:
         )
         fitting = replace(workspace.fitting, l1_ratio=request.l1_ratio)
         analysis = Analysis(source, fitting, self._device, run.pause)
-        due = 0.0
+        due = reported = 0.0
         for job.done in analysis.steps():
             started = time.monotonic()
             # The first picture waits for the reference and both ends.
             if job.done < 3 or job.done == len(job.sweep) or started < due:
-                yield
+                if started > reported + _PROGRESS_GAP:
+                    reported = started
+                    yield
                 continue
             job.findings = analysis.snapshot()
             yield
+            if job.findings.subject.width > _WIDE:
+                release_memory()
             due = started + max(_SNAPSHOT_GAP, (time.monotonic() - started) / _SNAPSHOT_SHARE)
         findings = analysis.snapshot()
         self._findings.put((request, job.content), findings, findings.nbytes)
         job.findings, job.model = findings, None
         yield
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system. glibc would keep hundreds of MB between our blocks."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

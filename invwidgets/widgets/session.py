@@ -9,18 +9,18 @@ from typing import Any
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.models.recipes import summary as builtin_summary
-from invwidgets.plots.figure import draw
+from invwidgets.plots.figure import add_title, draw
 from invwidgets.plots.summary import headline
 from invwidgets.result import Result
 from invwidgets.widgets.controls import Controls
-from invwidgets.widgets.engine import Engine, Run
+from invwidgets.widgets.engine import Engine, Run, release_memory
 from invwidgets.widgets.snapshot import Shown, Viewpoint, snapshot
 from invwidgets.widgets.still import Still
 from invwidgets.widgets.worker import Worker
 from invwidgets.widgets.workspace import Request, Workspace
 
 # Drawing the still picture would slow the next move of a slider, so it waits for a lull.
-_LULL_SECONDS = 1.5
+_LULL_SECONDS = 3
 
 
 class Session:
@@ -111,6 +111,7 @@ class Session:
             self._engine.forget()
             self._view = None
             self._run.settled.set()
+        release_memory()
 
     def _abandon(self) -> None:
         self._run.cancelled.set()
@@ -120,6 +121,7 @@ class Session:
             self._engine.execute(run, partial(self._show, run))
         finally:
             self._settle(run)
+            release_memory()
 
     def _settle(self, run: Run) -> None:
         try:
@@ -171,7 +173,8 @@ class Session:
             return
 
         def redraw() -> None:
-            figure = draw(findings, view.divergence, cell=view.cell)
+            figure = draw(findings, view.divergence, cell=view.cell, brief=True)
+            add_title(figure, findings)
             self._still.update(headline(findings), figure._repr_png_())
             self._still_of = subject
 

@@ -15,7 +15,7 @@ from invwidgets.sparse.path import features_used
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.widgets.examples import examples
 
-_EXAMPLES = 8
+_EXAMPLES = 9
 _STRIP_CELLS = 20 * MAX_COLUMNS
 
 
@@ -85,7 +85,7 @@ def snapshot(models: list[Shown], view: Viewpoint, images: Array, sweep: Sweep) 
                 **{key: pack(values[index]) for key, values in arrays.items()},
                 "variability": _number(model.findings.sampling_variability(view.divergence)),
                 "layers": _layers(model.findings, pictures[index]),
-                "associativity": _associativity(model.findings, named or "cosine"),
+                "associativity": _associativity(model.findings),
                 "examples": examples(
                     model.findings, images, sweep, cell, view.label, _EXAMPLES // len(models)
                 ),
@@ -95,14 +95,10 @@ def snapshot(models: list[Shown], view: Viewpoint, images: Array, sweep: Sweep) 
     }
 
 
-def pack(array: Array) -> dict[str, Any]:
+def pack(array: Array, dtype: str = "float32") -> dict[str, Any]:
     """An array as text, which survives in a saved notebook where binary buffers may not."""
-    if array.dtype.kind == "f":
-        dtype, code = "float32", "<f4"
-    else:
-        dtype, code = "uint16", "<u2"
-    data = base64.b64encode(array.astype(code).tobytes()).decode()
-    return {"dtype": dtype, "shape": list(array.shape), "data": data}
+    data = array.astype(np.dtype(dtype).newbyteorder("<")).tobytes()
+    return {"dtype": dtype, "shape": list(array.shape), "data": base64.b64encode(data).decode()}
 
 
 def _about(model: Shown) -> dict[str, Any]:
@@ -118,30 +114,34 @@ def _about(model: Shown) -> dict[str, Any]:
         "behavior": {
             "source": behavior.source,
             "count": behavior.count,
-            "accuracy": pack(np.column_stack([behavior.accuracy, behavior.accuracy_interval])),
-            "flips": pack(np.column_stack([behavior.flip_rate, behavior.flip_interval])),
+            "accuracy": _rates(behavior.accuracy, behavior.accuracy_interval),
+            "flips": _rates(behavior.flip_rate, behavior.flip_interval),
         },
     }
+
+
+def _rates(rates: Array, intervals: Array) -> dict[str, Any]:
+    # In full, so that a rate such as 38.95 % rounds as it does in the verdict's text.
+    return pack(np.column_stack([rates, intervals]), "float64")
 
 
 def _layers(findings: Findings, picture: LayerPicture) -> dict[str, Any]:
     return {
         "lambdas": findings.lambdas.tolist(),
         "perClass": features_used(findings.associativity.combined).tolist(),
-        "features": pack(picture.features),
-        "classes": pack(picture.classes),
+        "features": pack(picture.features, "uint16"),
+        "classes": pack(picture.classes, "uint16"),
         "edges": picture.edges.tolist(),
         "used": picture.used,
         "width": findings.subject.width,
     }
 
 
-def _associativity(findings: Findings, divergence: str) -> dict[str, Any]:
+def _associativity(findings: Findings) -> dict[str, Any]:
     merging = findings.associativity
     return {
-        "divergence": divergence,
-        "scores": [_number(merging.score(divergence, merge)) for merge in MERGES],
-        "curves": [pack(merging.by_row(divergence, merge)[:, None]) for merge in MERGES],
+        "scores": [_number(merging.score("cosine", merge)) for merge in MERGES],
+        "curves": [pack(merging.by_row("cosine", merge)[:, None]) for merge in MERGES],
     }
 
 

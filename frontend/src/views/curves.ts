@@ -1,5 +1,5 @@
 // The two line charts: behavior along the sweep, and associativity along the path.
-import { el, place, range, svg } from "../dom";
+import { el, fill, place, range, svg } from "../dom";
 import { count, fixed, percent, short } from "../format";
 import { Frame, type Grid, type Tick } from "../frame";
 import { type Cell, type Packed, unpack } from "../snapshot";
@@ -17,7 +17,7 @@ class Chart extends Frame {
 
   trace(solid: Packed, dashed: Packed): void {
     const rules = svg("path", { class: "iw-rule", d: "M0 .25H1M0 .5H1M0 .75H1" });
-    this.canvas.replaceChildren(rules, curve(dashed, "iw-dashed"), curve(solid, "iw-solid"));
+    fill(this.canvas, rules, curve(dashed, "iw-dashed"), curve(solid, "iw-solid"));
   }
 }
 
@@ -42,7 +42,7 @@ const key = (solid: string, dashed: string): HTMLElement =>
 
 function rate(packed: Packed, step: number): (Node | string)[] {
   const [value = Number.NaN, low = 0, high = 0] = range(3).map((i) => unpack(packed)(step, i));
-  const interval = Number.isNaN(value) ? "" : ` (${(100 * low).toFixed(1)}–${percent(high)})`;
+  const interval = Number.isNaN(value) ? "" : ` (${percent(low).slice(0, -1)}–${percent(high)})`;
   return [el("b", "iw-value", percent(value)), interval];
 }
 
@@ -95,7 +95,7 @@ export const behavior: View = {
 
 export const associativity: View = {
   title: "Associativity",
-  subtitle: () => "Merged layers against the combined ones",
+  subtitle: () => "Merged against combined layers",
   help: () =>
     "Merge the layers of all transforms, keeping each weight's greatest magnitude or greatest " +
     "value. For an invariant model, that equals the layers fitted on all transforms at once. The " +
@@ -113,13 +113,13 @@ export const associativity: View = {
     const line = chart.mark("iw-line");
     return {
       root: chart.root,
-      draw(_, { associativity: { curves, divergence }, layers: { lambdas } }) {
+      draw(_, { associativity: { curves }, layers: { lambdas } }) {
         chart.trace(curves[1], curves[0]);
         const shown = new Set(range(5).map((i) => Math.round((i * (rows() - 1)) / 4)));
         const ticks = [...shown].map(
           (row): Tick => [(row + 0.5) / rows(), short(lambdas[row] ?? 0, 2)],
         );
-        chart.axes("λ (sparse to dense)", ticks, `${divergence} divergence`, valueTicks(short));
+        chart.axes("λ (sparse to dense)", ticks, "cosine divergence", valueTicks(short));
       },
       point(snapshot, { associativity: { curves, scores }, layers }, hover) {
         const row = hover.row ?? snapshot.row;

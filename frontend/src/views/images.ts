@@ -1,4 +1,4 @@
-import { el } from "../dom";
+import { el, fill } from "../dom";
 import { count, percent } from "../format";
 import type { Example } from "../snapshot";
 import type { View } from "../view";
@@ -34,13 +34,13 @@ export const images: View = {
       root: el("div", "", readout, grid),
       draw({ axis, cell }, { examples }) {
         const places = cell.map((step) => axis.places[step] ?? "");
-        grid.replaceChildren(...(examples?.items ?? []).map((example) => pair(example, places)));
+        fill(grid, ...(examples?.items ?? []).map((example) => pair(example, places)));
         if (!examples?.total) {
-          return readout.replaceChildren(examples ? "No images are scored." : "not computed yet");
+          return fill(readout, examples ? "No images are scored." : "not computed yet");
         }
         const { flips, total } = examples;
         const share = ` of ${count(total)} predictions differ (${percent(flips / total)})`;
-        readout.replaceChildren(el("b", "iw-value", count(flips)), share);
+        fill(readout, el("b", "iw-value", count(flips)), share);
       },
     };
   },

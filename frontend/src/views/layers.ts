@@ -3,7 +3,7 @@ import { paint } from "../colors";
 import { button, clamp, el, place, range } from "../dom";
 import { count, fixed, short } from "../format";
 import { Frame, type Tick } from "../frame";
-import { type Model, type Snapshot, unpack } from "../snapshot";
+import { flat, type Model, type Snapshot, unpack } from "../snapshot";
 import type { Context, Hover, Plot, View } from "../view";
 
 const FEWEST_SHOWN = 12;
@@ -23,7 +23,7 @@ function rankTicks(edges: number[]): Tick[] {
 }
 
 function describe(snapshot: Snapshot, model: Model, strip: number, row: number, column: number) {
-  const at = [strip, row, column];
+  const at = [strip, row, column] as const;
   const weight = unpack(model.weights)(...at);
   if (Number.isNaN(weight)) return ["not computed yet"];
   if (weight === 0) return [el("b", "iw-value", "0")];
@@ -63,7 +63,7 @@ function plot(context: Context, index: number): Plot {
     for (const [strip, part] of strips.entries()) {
       paint(part.canvas, columns, rows, (x, y) => {
         const weight = weights(strip, y, x);
-        return weight ? [...colors.of(weight), 255] : [0, 0, 0, 0];
+        return weight ? colors.of(weight) : 0;
       });
       const last = strip === strips.length - 1;
       part.frame.axes(last ? label : "", last ? rankTicks(edges) : [], "λ", lambdaTicks);
@@ -78,6 +78,7 @@ function plot(context: Context, index: number): Plot {
     const column = hover.column?.model === index ? hover.column.index : null;
     for (const [strip, part] of strips.entries()) {
       place(part.row, [0, row / rows, 1, 1 / rows]);
+      part.row.classList.toggle("iw-hovered", hover.row !== undefined);
       place(part.down, column === null ? null : [column / columns, 0, 1 / columns, 1]);
       const { lambdas, perClass } = model.layers;
       const idle = `λ = ${short(lambdas[row] ?? 0)}: ${short(perClass[row] ?? 0, 2)} features a class`;
@@ -117,10 +118,7 @@ export const layers: View = {
     "model shows the same pattern three times. Where features are pooled, a column shows the " +
     "strongest weight among neighbors; zoom in to separate them.",
   legend(snapshot, context) {
-    const values = snapshot.models.flatMap((model) => {
-      const [weights, [columns, rows]] = [unpack(model.weights), sizeOf(model)];
-      return range(3 * rows * columns).map((flat) => weights(flat));
-    });
+    const values = snapshot.models.map((model) => flat(model.weights));
     return context.colors("weights").bar("weight (square-root scale)", (v) => short(v, 2), values);
   },
   tools,

@@ -3,7 +3,7 @@ import { paint } from "../colors";
 import { el, place, range } from "../dom";
 import { fixed, percent, short } from "../format";
 import { Frame, type Tick } from "../frame";
-import { type Cell, type Model, type Snapshot, unpack } from "../snapshot";
+import { type Cell, flat, type Model, type Snapshot, unpack } from "../snapshot";
 import { sweepTicks, type View } from "../view";
 
 interface Matrix extends Pick<View, "title" | "subtitle" | "help"> {
@@ -30,11 +30,7 @@ function matrixView(spec: Matrix): View {
   return {
     ...spec,
     legend(snapshot, context) {
-      const steps = range(snapshot.axis.places.length);
-      const values = snapshot.models.flatMap((model) => {
-        const table = unpack(model[spec.key]);
-        return steps.flatMap((i) => steps.map((j) => table(i, j)));
-      });
+      const values = snapshot.models.map((model) => flat(model[spec.key]));
       return context.colors(spec.key).bar(spec.quantity(snapshot), spec.mark, values);
     },
     plot(context) {
@@ -64,8 +60,8 @@ function matrixView(spec: Matrix): View {
           paint(canvas, steps(), steps(), (x, y) => {
             const [i, j] = cellAt(x, y);
             const value = table(source[i] ?? i, source[j] ?? j);
-            if (Number.isNaN(value)) return [0, 0, 0, 0];
-            return [...colors.of(value), done[i] && done[j] ? 255 : FADED];
+            if (Number.isNaN(value)) return 0;
+            return colors.of(value, done[i] && done[j] ? 255 : FADED);
           });
           frame.area.classList.toggle("iw-hatched", done.every(Boolean));
           const ticks = sweepTicks(snapshot);

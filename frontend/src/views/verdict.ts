@@ -1,4 +1,4 @@
-import { el } from "../dom";
+import { el, fill } from "../dom";
 import type { Model } from "../snapshot";
 import type { View } from "../view";
 
@@ -31,7 +31,8 @@ export const verdict: View = {
       root,
       draw(_, model) {
         const [summary, ...reasons] = model.verdict?.reasons ?? [];
-        root.replaceChildren(
+        fill(
+          root,
           el("div", "iw-summary", badge(model), summary ?? "The verdict needs the whole sweep."),
           el("ul", "iw-reasons", ...reasons.map(reason)),
           el("p", "iw-facts", model.facts.join(" ")),
