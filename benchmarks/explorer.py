@@ -61,7 +61,9 @@ def waits(notebook: Notebook) -> None:
     laps, order = [], ["response", "cosine", "l2", "jaccard"]
     title = '[data-view="matrix"] .iw-bar .iw-axis-label'
     for key, names in [("ArrowRight", order[1:]), ("ArrowLeft", order[-2::-1])] * 5:
-        laps += [press(notebook, "divergence", key, title, f"{name} divergence")[1] for name in names]
+        laps += [
+            press(notebook, "divergence", key, title, f"{name} divergence")[1] for name in names
+        ]
     report("divergence", laps)
 
 
@@ -90,7 +92,9 @@ def memory(notebook: Notebook, changes: int) -> None:
         sizes.append(kernel.memory_info().rss / 1e6)
     quarter = max(1, changes // 4)
     medians = [statistics.median(sizes[at : at + quarter]) for at in range(0, changes, quarter)]
-    usage = notebook.value("(lambda r: r.getrusage(r.RUSAGE_SELF).ru_maxrss)(__import__('resource'))")
+    usage = notebook.value(
+        "(lambda r: r.getrusage(r.RUSAGE_SELF).ru_maxrss)(__import__('resource'))"
+    )
     peak = usage / 1e6 * (1 if platform.system() == "Darwin" else 1024)
     print(f"kernel memory, median of each {quarter} changes:", *(f"{m:.0f}" for m in medians), "MB")
     print(f"kernel memory, peak: {peak:.0f} MB")

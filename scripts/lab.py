@@ -110,7 +110,9 @@ class Lab:
         notebook = Notebook(page, path, [])
         page.on("pageerror", lambda error: notebook.errors.append(str(error)))
         try:
-            page.goto(f"{self.url}lab/workspaces/{uuid.uuid4().hex}/tree/{path.name}?token={self.token}")
+            page.goto(
+                f"{self.url}lab/workspaces/{uuid.uuid4().hex}/tree/{path.name}?token={self.token}"
+            )
             session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
             page.wait_for_function(f"{session}?.kernel?.status === 'idle'", timeout=PATIENCE)
             expect(page.locator("#jupyterlab-splash")).to_have_count(0, timeout=PATIENCE)
@@ -147,7 +149,9 @@ def running_lab(home: Path) -> Iterator[Lab]:
         executable = find_browser(playwright)
         if executable is None:
             raise OSError("There is no Chromium. Run: python -m scripts.browser")
-        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        server = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output
+        )
         try:
             info = _server_info(runtime, server, log)
             browser = playwright.chromium.launch(executable_path=executable)

@@ -50,7 +50,9 @@ def load_images(data: Any, *, private: bool = False) -> ImageSet:
 
 def _is_example(item: Any) -> bool:
     """Whether `item` is one (images, labels) pair of a list, as against the list of images."""
-    return isinstance(item, tuple | list) and len(item) == 2 and hasattr(item[0], "shape")
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        return False
+    return bool(np.ndim(item[0]) >= 2 > np.ndim(item[1]))
 
 
 def _is_indexed(data: Any) -> bool:

@@ -1,0 +1,82 @@
+"""Builds .venv if needed, then runs one task. It needs nothing but Python 3.11 or later.
+
+python3 dev.py lab [ARGS]     open the first notebook; ARGS go to JupyterLab
+python3 dev.py test [ARGS]    obtain a browser and run the tests; ARGS go to pytest
+python3 dev.py check          run the linters and type checkers; this one needs Node
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+FIRST_NOTEBOOK = "01-first-look.ipynb"
+
+# Compiles the solver into numba's cache, so that no kernel has to.
+WARM_UP = "import invwidgets; invwidgets.analyze('untrained', samples=100, progress=False)"
+
+
+def run(*command: object, cwd: Path = ROOT) -> None:
+    """Run a command, and end with its status if it fails."""
+    with subprocess.Popen([str(part) for part in command], cwd=cwd) as process:
+        while process.poll() is None:
+            try:
+                process.wait()
+            except KeyboardInterrupt:
+                continue  # The command got it too, and JupyterLab first asks to confirm.
+    if process.returncode:
+        sys.exit(process.returncode)
+
+
+def build(extra: str) -> None:
+    """Install the package with `extra`, unless that was done since the requirements changed."""
+    requirements = b"".join((ROOT / f).read_bytes() for f in ("pyproject.toml", "constraints.txt"))
+    stamp = VENV / f"built-{extra}-{hashlib.sha256(requirements).hexdigest()[:12]}"
+    if stamp.exists():
+        return
+    print(f"Building {VENV}. This takes a few minutes, once.", flush=True)
+    if not shutil.which("pip", path=BIN):
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    run(BIN / "python", "-m", "pip", "install", "-c", "constraints.txt", "-e", f".[{extra}]")
+    run(BIN / "python", "-c", WARM_UP)
+    stamp.touch()
+
+
+def lab(arguments: list[str]) -> None:
+    build("lab")
+    options = [f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.append("--allow-root")
+    run(BIN / "python", "-m", "jupyterlab", *options, *arguments, cwd=ROOT / "notebooks")
+
+
+def test(arguments: list[str]) -> None:
+    build("dev")
+    run(BIN / "python", "-m", "scripts.browser")
+    run(BIN / "python", "-m", "pytest", *arguments)
+
+
+def check(_: list[str]) -> None:
+    npm = shutil.which("npm") or sys.exit("The front end's checks need Node.js 20 or later.")
+    build("dev")
+    run(BIN / "ruff", "check", ".")
+    run(BIN / "ruff", "format", "--check", ".")
+    run(BIN / "mypy")
+    run(BIN / "lint-imports", "--no-cache")
+    run(npm, "ci", cwd=ROOT / "frontend")
+    run(npm, "run", "check", cwd=ROOT / "frontend")
+
+
+if __name__ == "__main__":
+    tasks = {"lab": lab, "test": test, "check": check}
+    if len(sys.argv) < 2 or sys.argv[1] not in tasks:
+        sys.exit(__doc__)
+    if sys.version_info < (3, 11):  # noqa: UP036 (this script runs before pip could say so)
+        sys.exit("invwidgets needs Python 3.11 or later.")
+    tasks[sys.argv[1]](sys.argv[2:])

@@ -1,0 +1,100 @@
+"""Work in the background, and what a notebook keeps."""
+
+import re
+
+import nbformat
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import invwidgets as iw
+from scripts.lab import PATIENCE
+from tests.browser.actions import assert_painted, drag, expect_number, pixels, spot
+
+pytestmark = pytest.mark.browser
+
+GATED = """
+import threading
+import numpy as np
+import invwidgets as iw
+
+gate = threading.Event()
+
+def turn(images, angle):
+    if angle == 8 and len(images) > 9:
+        gate.wait()
+    return iw.rotation().fn(images, angle)
+
+ex = iw.explore(sweep=iw.Sweep(turn, np.linspace(-16, 16, 9), unit="°", identity=0), samples=500)
+ex
+"""
+
+MARKUP = """
+import numpy as np
+import invwidgets as iw
+from invwidgets.data.fashion import read_sample
+
+def broken(images):
+    raise OSError("<img src=x onerror=alert(1)> is missing")
+
+images, labels = read_sample()
+names = np.array(["<b>upper</b>", "<i>lower</i>"])[labels % 2]
+models = {"<u>pixels</u>": lambda x: x[:, 0, ::3, ::3].flatten(1), "broken": broken}
+ex = iw.explore(models, (images, names), iw.rotation(steps=5), samples=250)
+ex
+"""
+
+
+def test_cells_fill_in_while_others_run_and_cancel_keeps_them(lab):
+    result = iw.analyze(
+        "no-augmentation", None, iw.rotation(-16, 16, 9), samples=500, progress=False
+    )
+    with lab.notebook(GATED, "print(6 * 7)") as notebook:
+        page = notebook.page
+        expect(page.locator(".iw-headline")).to_contain_text("provisional", timeout=PATIENCE)
+        expect(page.locator(".jp-OutputArea-output pre").last).to_contain_text("42")
+        expect(page.locator(".iw-status")).to_contain_text("of 9 transforms")
+        expect_number(notebook, "matrix", f"{result.matrix()[4, 8]:.3f}")
+        opacity = pixels(notebook, "matrix")[..., 3]
+        assert (opacity[np.ix_([0, 4, 8], [0, 4, 8])] == 255).all()
+        assert (opacity[6] < 255).all()
+        page.mouse.move(*spot(notebook, "matrix", 6, 0, steps=9))
+        expect_number(notebook, "matrix", "not computed yet")
+
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.locator(".iw-status")).to_have_text(re.compile(r"Cancelled at [34] of 9"))
+        notebook.run("gate.set()")
+        page.wait_for_timeout(1000)
+        expect(page.locator(".iw-whole")).to_have_attribute("data-state", "cancelled")
+        assert (pixels(notebook, "matrix")[6, :, 3] < 255).all()
+        page.get_by_role("button", name="Resume").click()
+        notebook.finished()
+        assert_painted(notebook, "matrix", result.matrix())
+
+
+def test_errors_and_names_are_shown_as_text(lab):
+    with lab.notebook(MARKUP, "ex.view('cka')") as notebook:
+        page = notebook.page
+        notebook.finished("<u>pixels</u>")
+        expect(notebook.view("images")).to_contain_text("<b>upper</b>")
+        page.mouse.move(*spot(notebook, "matrix", 0, 1, steps=5))
+        expect(page.locator(".iw-single .iw-readout")).to_contain_text("−15° against −7.5°")
+        drag(notebook, "model", 1)
+        alert = page.locator(".iw-whole").get_by_role("alert")
+        expect(alert).to_have_text("OSError: <img src=x onerror=alert(1)> is missing")
+        assert page.locator(".iw-explorer :is(u, img[src=x], .iw-pair b)").count() == 0
+        drag(notebook, "model", 0)
+        expect(page.locator(".iw-whole .iw-alert")).to_be_empty()
+        assert notebook.errors == []
+
+
+def test_a_saved_notebook_shows_a_picture_where_the_widget_was(lab):
+    with lab.notebook("import invwidgets as iw\niw.explore(samples=250)") as notebook:
+        notebook.finished()
+        still = notebook.page.locator(".jp-RenderedImage img")
+        expect(still).to_be_attached()
+        expect(still).to_be_hidden()
+        notebook.page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
+    assert "image/png" in nbformat.read(notebook.path, 4).cells[0].outputs[1].data
+    with lab.open(notebook.path) as reopened:
+        expect(reopened.page.locator(".jp-RenderedImage img")).to_be_visible()

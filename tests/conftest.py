@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+
+import invwidgets as iw
+from invwidgets.data.fashion import read_sample
+from invwidgets.sparse import solve
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(scope="session")
+def fashion():
+    """400 of the built-in images, (n, 28, 28) uint8, and their labels."""
+    images, labels = read_sample()
+    return images[:400], labels[:400].astype(np.int64)
+
+
+@pytest.fixture(params=["compiled", "batched"])
+def solver(request, monkeypatch):
+    """Runs the test with each solver, on the CPU."""
+    monkeypatch.setattr(solve, "is_batched", lambda _: request.param == "batched")
+    return request.param
+
+
+@pytest.fixture
+def explore():
+    """`iw.explore` on few images and steps, closed after the test."""
+    opened = []
+
+    def open_explorer(*args, **options):
+        options = {"sweep": iw.rotation(-15, 15, 7), "samples": 250} | options
+        opened.append(iw.explore(*args, **options))
+        return opened[-1]
+
+    yield open_explorer
+    for explorer in opened:
+        explorer.close()

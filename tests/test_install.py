@@ -1,0 +1,54 @@
+"""The package outside its checkout, and its notebooks without a browser."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[1]
+
+USE = """
+import sys
+import invwidgets as iw
+assert iw.__file__.startswith(sys.argv[1]), iw.__file__
+explorer = iw.explore(samples=100, sweep=iw.rotation(steps=3))
+for explorer.model in iw.builtin_models():
+    explorer.wait()
+assert "iw-board" in explorer.view("cka")._esm
+"""
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists() or os.name == "nt", reason="needs a clone")
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_works_elsewhere_without_node(tmp_path, source):
+    tools, site = tmp_path / "bin", tmp_path / "site"
+    tools.mkdir()
+    (tools / "git").symlink_to(shutil.which("git"))
+
+    def python(*arguments, **variables):
+        environment = os.environ | {"PATH": str(tools)} | variables
+        subprocess.run([sys.executable, *arguments], check=True, cwd=tmp_path, env=environment)
+
+    offline = ("-q", "--no-deps", "--no-index", "--no-build-isolation")
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        python("-m", "pip", "wheel", *offline, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    python("-m", "pip", "install", *offline, "--target", site, package)
+    python("-c", USE, site, PYTHONPATH=str(site))
+    assert list((site / "invwidgets" / "sparse" / "__pycache__").glob("*.nbi")), "no numba cache"
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_a_headless_notebook_ends_with_real_pictures(path, tmp_path):
+    notebook = nbformat.read(path, 4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    stills = [output.data for output in outputs if "image/png" in output.get("data", {})]
+    assert stills[0]["text/plain"].endswith(": variant")
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
