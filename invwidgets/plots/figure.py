@@ -44,7 +44,7 @@ def draw(
     if brief:
         axes = figure.subplot_mosaic(mosaic)
     else:
-        top, text = figure.subfigures(2, height_ratios=(5, 1))
+        top, text = figure.subfigures(2, squeeze=False, height_ratios=(5, 1))[:, 0]
         mosaic.append(["behavior", "associativity", "transfer"])
         axes = top.subplot_mosaic(mosaic, height_ratios=(1, 1, 1, 3.8))
 

@@ -29,14 +29,8 @@ def drag(notebook, slider, fraction, handle=0):
 
 def pixels(notebook, view, index=-1):
     """The RGBA pixels of a view's canvas, with row 0 at the bottom."""
-    width, data = (
-        notebook.view(view)
-        .locator("canvas")
-        .nth(index)
-        .evaluate(
-            "c => [c.width, Array.from(c.getContext('2d').getImageData(0, 0, c.width, c.height).data)]"
-        )
-    )
+    read = "c => [c.width, [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]]"
+    width, data = notebook.view(view).locator("canvas").nth(index).evaluate(read)
     return np.reshape(data, (-1, width, 4))[::-1]
 
 
