@@ -3,6 +3,9 @@
 python3 dev.py lab [ARGS]     open the first notebook; ARGS go to JupyterLab
 python3 dev.py test [ARGS]    obtain a browser and run the tests; ARGS go to pytest
 python3 dev.py check          run the linters and type checkers; this one needs Node
+
+With --backbones before lab or test, the environment is .venv-backbones. It adds timm, torchvision
+and transformers, and its tests are those that download pretrained models.
 """
 
 import hashlib
@@ -14,7 +17,10 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / ".venv"
+BACKBONES = sys.argv[1:2] == ["--backbones"]
+# torchvision needs the very torch that it was built with, so it has pins of its own.
+SUFFIX = "-backbones" if BACKBONES else ""
+VENV, CONSTRAINTS = ROOT / f".venv{SUFFIX}", f"constraints{SUFFIX}.txt"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 FIRST_NOTEBOOK = "01-first-look.ipynb"
 
@@ -36,14 +42,15 @@ def run(*command: object, cwd: Path = ROOT) -> None:
 
 def build(extra: str) -> None:
     """Install the package with `extra`, unless that was done since the requirements changed."""
-    requirements = b"".join((ROOT / f).read_bytes() for f in ("pyproject.toml", "constraints.txt"))
+    extra = "backbones" if BACKBONES else extra
+    requirements = b"".join((ROOT / f).read_bytes() for f in ("pyproject.toml", CONSTRAINTS))
     stamp = VENV / f"built-{extra}-{hashlib.sha256(requirements).hexdigest()[:12]}"
     if stamp.exists():
         return
     print(f"Building {VENV}. This takes a few minutes, once.", flush=True)
     if not shutil.which("pip", path=BIN):
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    run(BIN / "python", "-m", "pip", "install", "-c", "constraints.txt", "-e", f".[{extra}]")
+    run(BIN / "python", "-m", "pip", "install", "-c", CONSTRAINTS, "-e", f".[{extra}]")
     run(BIN / "python", "-c", WARM_UP)
     stamp.touch()
 
@@ -59,7 +66,7 @@ def lab(arguments: list[str]) -> None:
 def test(arguments: list[str]) -> None:
     build("dev")
     run(BIN / "python", "-m", "scripts.browser")
-    run(BIN / "python", "-m", "pytest", *arguments)
+    run(BIN / "python", "-m", "pytest", *["-m", "backbones"] * BACKBONES, *arguments)
 
 
 def check(_: list[str]) -> None:
@@ -75,8 +82,9 @@ def check(_: list[str]) -> None:
 
 if __name__ == "__main__":
     tasks = {"lab": lab, "test": test, "check": check}
-    if len(sys.argv) < 2 or sys.argv[1] not in tasks:
+    task, *rest = sys.argv[1 + BACKBONES :] or [""]
+    if task not in tasks:
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036 (this script runs before pip could say so)
         sys.exit("invwidgets needs Python 3.11 or later.")
-    tasks[sys.argv[1]](sys.argv[2:])
+    tasks[task](rest)

@@ -3,8 +3,8 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
 const { outputFiles } = await build({
-  entryPoints: { views: "src/index.ts" },
-  outdir: "../invwidgets/widgets/static",
+  entryPoints: { views: "src/index.ts", upload: "src/upload.ts", page: "src/page/index.ts" },
+  outdir: "../invwidgets/reports/static",
   bundle: true,
   minify: true,
   format: "esm",

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from invwidgets.analysis.options import Fitting, Tap
+from invwidgets.analysis.options import Fitting, Tap, usual_count
 from invwidgets.checks import known_keywords, numeric
-from invwidgets.data.images import load_images
+from invwidgets.data.frame import check_size
 from invwidgets.data.labels import encode_labels
-from invwidgets.data.sampling import arrange, default_count, take
+from invwidgets.data.loading import load_images
+from invwidgets.data.sampling import arrange, order_of, take
 from invwidgets.measures.names import Divergence
-from invwidgets.models.recipes import model_name
-from invwidgets.transforms.sweep import Sweep, check_sweep, rotation
+from invwidgets.models.names import model_name
+from invwidgets.transforms.catalog import rotation
+from invwidgets.transforms.sweep import Sweep, check_sweep
 
 if TYPE_CHECKING:
     import torch
 
-    from invwidgets.analysis.sources import Source
+    from invwidgets.analysis.findings import Findings
+    from invwidgets.analysis.source import Source
     from invwidgets.models.custody import Model
     from invwidgets.result import Result
     from invwidgets.widgets.explorer import Explorer
+    from invwidgets.widgets.viewer import Viewer
 
 
 @known_keywords
@@ -33,6 +39,10 @@ def analyze(
     layer: str | None = None,
     pool: str = "auto",
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    size: int | tuple[int, int] | None = None,
+    head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
+    layout: str | None = None,
+    skip_broken: bool = False,
     samples: int | None = None,
     groups: Any = None,
     l1_ratio: float = 0.1,
@@ -46,13 +56,23 @@ def analyze(
     """Test how invariant a model's features are under a sweep.
 
     Args:
-        model: A built-in name, a torch module, or a function from images to features.
-        data: `(images, labels)`, a dataset or a loader; None is the built-in sample.
+        model: A torch module, a function from images to features, a fitted scikit-learn
+            estimator, a built-in name, or "timm:NAME", "torchvision:NAME" or "hf:REPOSITORY".
+        data: `(images, labels)`, images alone, a dataset, a loader, or the path of a folder, ZIP
+            file or CSV table; None is the built-in sample.
         sweep: The transform and its values; None is `rotation()`.
         layer: A name from `named_modules()`, whose output is taken. By default the features are
             what enters the final linear layer, or the model's output if it has none.
         pool: How maps and tokens become vectors: "auto" or "mean", "cls", or "none" to flatten.
-        preprocess: Applied to each batch of transformed images, before the model.
+        preprocess: Applied to each batch of transformed images, before the model. It replaces
+            a library model's own recipe, and may be a transformers image processor or
+            torchvision's `weights.transforms()`.
+        size: The side, or (height, width), at which images are transformed. None follows the
+            model's recipe, or else keeps arrays as they are and brings photos to 224.
+        head_classes: The head's classes in the order of its outputs, or a dict from each label
+            to its outputs, by index or name. None matches them by name where it can.
+        layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open.
+        skip_broken: Whether to leave out images that cannot be read. The notes name them.
         samples: How many images to take. None takes 2,000, or 500 of large images.
         groups: (n,) ids. Images that share one stay on the same side of every split.
         l1_ratio: The elastic net's α, above 0 and at most 1.
@@ -63,19 +83,25 @@ def analyze(
         seed: Fixes which images are taken and held out.
         progress: Whether to show a progress bar.
     """
-    from invwidgets.analysis.sources import ModelSource
+    from invwidgets.analysis.feed import Feed
+    from invwidgets.analysis.gallery import with_gallery
+    from invwidgets.analysis.model_source import ModelSource
     from invwidgets.models.custody import hold
     from invwidgets.models.devices import resolve_device
+    from invwidgets.result import Result
 
-    name, tap = model_name(model), Tap(layer, pool, preprocess)
+    name = model_name(model)
+    tap = Tap(layer, pool, preprocess, check_size(size), head_classes, skip_broken)
     sweep = rotation() if sweep is None else check_sweep(sweep)
     fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
     where = resolve_device(device)
-    images = load_images(data)
-    count = default_count(images) if samples is None else samples
-    sample = take(arrange(images.labels, groups, holdout, seed), images.labels, count, holdout)
-    source = ModelSource(name, hold(model, where), tap, images, sample, sweep, where)
-    return _run(source, fitting, where, progress)
+    images = load_images(data, layout)
+    order = order_of(images, groups, holdout, seed)
+    count = usual_count(model, images, tap) if samples is None else samples
+    held = hold(model, where)
+    feed = Feed(images, held, tap, sweep, where)
+    source = ModelSource(name, held, tap, feed, order, count, fitting)
+    return Result(with_gallery(_run(source, fitting, where, progress), feed))
 
 
 @known_keywords
@@ -106,8 +132,9 @@ def analyze_features(
             value 0, or else 1.
         predictions: (τ, n), the labels that the model's head predicted.
     """
-    from invwidgets.analysis.sources import ArraySource
+    from invwidgets.analysis.array_source import ArraySource
     from invwidgets.models.devices import resolve_device
+    from invwidgets.result import Result
 
     fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
     where = resolve_device(device)
@@ -119,14 +146,14 @@ def analyze_features(
         )
     encoded = encode_labels(labels, array.shape[1])
     count = len(encoded) if samples is None else samples
-    sample = take(arrange(encoded, groups, holdout, seed), encoded, count, holdout)
+    sample = take(arrange(encoded, len(encoded), groups, holdout, seed), encoded, count, holdout)
     source = ArraySource(array, encoded, values, reference, predictions, sample)
-    return _run(source, fitting, where, progress)
+    return Result(_run(source, fitting, where, progress))
 
 
 @known_keywords
 def explore(
-    model: Model | Sequence[Model] | Mapping[str, Model] | None = None,
+    model: Model | Sequence[Model] | Mapping[str, Model] | Result | None = None,
     data: Any = None,
     sweep: Sweep | Sequence[Sweep] | None = None,
     *,
@@ -134,6 +161,10 @@ def explore(
     layer: str | None = None,
     pool: str = "auto",
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    size: int | tuple[int, int] | None = None,
+    head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
+    layout: str | None = None,
+    skip_broken: bool = False,
     samples: int | None = None,
     groups: Any = None,
     l1_ratio: float = 0.1,
@@ -143,13 +174,13 @@ def explore(
     device: str | torch.device = "auto",
     seed: int = 0,
     background: bool | None = None,
-) -> Explorer:
+) -> Explorer | Viewer:
     """Open the explorer. The other options are those of `analyze`.
 
     Args:
         model: One model, a list, or a dict from names to models; None offers the built-in ones.
-        sweep: The sweep to start with, or several. Rotation, brightness and scaling are always
-            on offer.
+            A `Result` opens in the same views, with no model to run.
+        sweep: The sweep to start with, or several. The built-in ones are always on offer.
         divergence: The one to start with. A function joins the four built-in ones.
         background: Whether to work in a thread. None does, except where nothing would show its
             updates: in a headless run, Colab and marimo.
@@ -157,31 +188,47 @@ def explore(
     from invwidgets.widgets.explorer import Explorer
     from invwidgets.widgets.workspace import Workspace
 
+    # Importing that module takes torch, and without it there can be no Result.
+    if isinstance(model, getattr(sys.modules.get("invwidgets.result"), "Result", ())):
+        from invwidgets.widgets.viewer import Viewer
+
+        if data is not None or sweep is not None:
+            raise ValueError("A result has its own images and sweep. Leave out data and sweep.")
+        return Viewer(cast("Result", model), divergence)
     fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
-    tap = Tap(layer, pool, preprocess)
-    workspace = Workspace(model, data, sweep, groups, tap, fitting, device)
+    tap = Tap(layer, pool, preprocess, check_size(size), head_classes, skip_broken)
+    workspace = Workspace(model, sweep, tap, fitting, device)
+    workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
     return Explorer(workspace, divergence, samples, background)
 
 
-def _run(source: Source, fitting: Fitting, device: torch.device, progress: bool) -> Result:
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read what `Result.save` wrote. `explore(result)` opens it in the explorer's views."""
+    from invwidgets.analysis.storage import load_findings
+    from invwidgets.result import Result
+
+    return Result(load_findings(path))
+
+
+def _run(source: Source, fitting: Fitting, device: torch.device, progress: bool) -> Findings:
     from tqdm.auto import tqdm
 
-    from invwidgets.analysis.pipeline import Analysis
-    from invwidgets.result import Result
+    from invwidgets.analysis.pipeline import Analysis, idle_warning
     from invwidgets.sparse.fit import NOT_CONVERGED
 
-    subject = source.subject
+    subject, quiet = source.subject, {"leave": False, "disable": not progress}
+    with tqdm(desc="reading", total=len(source.sample), unit=" images", delay=0.5, **quiet) as bar:
+        for _ in source.load():
+            bar.update()
     with tqdm(
-        desc=subject.transform,
-        total=len(subject.values),
-        unit=" transforms",
-        leave=False,
-        disable=not progress,
+        desc=subject.transform, total=len(subject.values), unit=" transforms", **quiet
     ) as bar:
         analysis = Analysis(source, fitting, device)
         for _ in analysis.steps():
             bar.update()
-        result = Result(analysis.snapshot())
-    if not result.converged:
+        findings = analysis.snapshot()
+    if not findings.converged:
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=4)
-    return result
+    if warning := idle_warning(subject, source.idle):
+        warnings.warn(warning, stacklevel=4)
+    return findings

@@ -57,6 +57,15 @@ def real(what: str, value: object) -> float:
     return float(value)
 
 
+def pair(what: str, value: Any) -> tuple[Any, Any]:
+    """Return the two items of `value`."""
+    try:
+        first, second = value
+    except (TypeError, ValueError):
+        raise TypeError(f"{what} must be a pair of numbers, not {value!r}.") from None
+    return first, second
+
+
 def as_array(what: str, value: Any) -> Array:
     """View a tensor, data frame, image or nested list as an array. It may share memory."""
     if hasattr(value, "detach"):

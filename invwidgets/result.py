@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.storage import save_findings
 from invwidgets.checks import Array, known_keywords, one_of, read_only, whole
 from invwidgets.measures.behavior import Behavior
 from invwidgets.measures.names import DIVERGENCES, MERGES, Divergence
+from invwidgets.measures.tolerance import Check, check_confidence, check_max_drop
 from invwidgets.measures.verdict import Verdict
 from invwidgets.plots import summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 class Result:
     """What `analyze` found, for τ transforms, k values of λ and d features.
 
-    It is plain data, and holds neither the model nor the images. A cell that is undefined holds
-    NaN, and `verdict.reasons` says why.
+    It is plain data: it holds no model, and only thumbnails of a few images. A cell that is
+    undefined holds NaN, and `verdict.reasons` says why.
     """
 
     def __init__(self, findings: Findings) -> None:
@@ -85,6 +90,19 @@ class Result:
         """What was chosen on the user's behalf, and what to beware of."""
         return self._findings.notes
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options, the seed and the library versions of the run."""
+        return copy.deepcopy(self._findings.settings)
+
+    @known_keywords
+    def check(self, max_drop: float = 0.01, *, confidence: float = 0.95) -> Check:
+        """Whether the head loses at most `max_drop` of accuracy at every value; 0.01 is one point.
+
+        If accuracy is unknown, every flip counts as a loss, which bounds the drop from above.
+        """
+        return self._findings.check(check_max_drop(max_drop), check_confidence(confidence))
+
     @known_keywords
     def matrix(self, divergence: Divergence = "response") -> Array:
         """The invariance matrix, (τ, τ), indexed like `values`.
@@ -132,6 +150,35 @@ class Result:
 
         return draw(self._findings, _checked(divergence))
 
+    @known_keywords
+    def table(self, name: str = "behavior") -> DataFrame:
+        """One table as a data frame.
+
+        "behavior" has a row for each value, "classes" for each class and value, "images" for each
+        image from the most fragile on, and "matrix" for each pair of values.
+        """
+        from invwidgets.reports.tables import table
+
+        return table(self._findings, name)
+
+    @known_keywords
+    def to_csv(self, path: str | os.PathLike[str], table: str = "behavior") -> None:
+        """Write a `table` for a spreadsheet. A name that would run as a formula gets a ' first."""
+        from invwidgets.reports.tables import write_csv
+
+        write_csv(self.table(table), path)
+
+    @known_keywords
+    def to_html(self, path: str | os.PathLike[str], *, max_drop: float = 0.01) -> None:
+        """Write the explorer's views as one page, which needs no kernel and no network."""
+        from invwidgets.reports.page import write_page
+
+        write_page(self._findings, path, check_max_drop(max_drop))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `invwidgets.load`. An older one is replaced only by a whole new one."""
+        save_findings(self._findings, path)
+
     def __repr__(self) -> str:
         return summary.as_text(self._findings)
 
@@ -140,6 +187,11 @@ class Result:
 
         picture = draw(self._findings, "response", brief=True)._repr_png_()
         return {"text/html": summary.as_html(self._findings, picture)}
+
+
+def findings_of(result: Result) -> Findings:
+    """For the package's own use."""
+    return result._findings
 
 
 def _checked(divergence: Divergence) -> Divergence:

@@ -1,15 +1,20 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import invwidgets as iw
-from invwidgets.data.fashion import read_sample
+from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.sparse import solve
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
+    if item.get_closest_marker("backbones") and not find_spec("timm"):
+        pytest.skip("run: python3 dev.py --backbones test")
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +22,17 @@ def fashion():
     """400 of the built-in images, (n, 28, 28) uint8, and their labels."""
     images, labels = read_sample()
     return images[:400], labels[:400].astype(np.int64)
+
+
+@pytest.fixture(scope="session")
+def folder(fashion, tmp_path_factory):
+    """The first 120 of those as PNG files, in folders named by class. Tests must not change it."""
+    root = tmp_path_factory.mktemp("images")
+    for index, (image, label) in enumerate(zip(fashion[0][:120], fashion[1], strict=False)):
+        path = root / CLASS_NAMES[label].replace("/", "-") / f"{index:03}.png"
+        path.parent.mkdir(exist_ok=True)
+        Image.fromarray(image).save(path)
+    return root
 
 
 @pytest.fixture(params=["compiled", "batched"])

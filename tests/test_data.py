@@ -4,8 +4,10 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from invwidgets.data.images import load_images
+import invwidgets as iw
+from invwidgets.data import memory
 from invwidgets.data.labels import encode_labels
+from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import arrange
 from tests.helpers import assert_same, coarse_pixels, quietly
 
@@ -69,15 +71,15 @@ def test_a_shuffling_loader_is_read_once_and_leaves_the_generator_alone(fashion)
 def test_every_prefix_is_stratified():
     shares = np.array([0.6, 0.3, 0.1])
     labels = encode_labels(np.repeat([0, 1, 2], [600, 300, 100]), 1000)
-    sample = arrange(labels, None, 0.25, 0)
+    sample = arrange(labels, 1000, None, 0.25, 0)
     assert sorted(sample.indices) == list(range(1000))
     for count in (10, 57, 400, 1000):
-        head = sample.head(count)
+        head = sample.part(slice(count))
         sizes = np.bincount(head.codes)
         assert np.abs(sizes - count * shares).max() <= 1.5
         assert np.abs(np.bincount(head.codes, head.held_out) - sizes / 4).max() < 1
         assert np.abs(np.bincount(head.codes, head.second_half) - sizes / 2).max() < 1
-    assert not np.array_equal(arrange(labels, None, 0.25, 1).indices, sample.indices)
+    assert not np.array_equal(arrange(labels, 1000, None, 0.25, 1).indices, sample.indices)
 
 
 def test_groups_stay_on_one_side(fashion):
@@ -94,3 +96,70 @@ def test_a_class_of_one_is_fitted_on(fashion):
     result = quietly(coarse_pixels, (fashion[0], labels), samples=100)
     assert 7 in result.indices[~result.held_out]
     assert result.classes[-1] == "99"
+
+
+def test_an_ambiguous_layout_is_settled_by_an_argument():
+    images, labels = np.random.default_rng(0).random((40, 3, 8, 3)), np.arange(40) % 2
+    with pytest.raises(ValueError, match=r'ambiguous.*layout="NCHW" or layout="NHWC"'):
+        quietly(coarse_pixels, (images, labels))
+    last = quietly(coarse_pixels, (images, labels), layout="NHWC")
+    assert_same(last, quietly(coarse_pixels, (images.transpose(0, 3, 1, 2), labels), layout="NCHW"))
+
+
+def test_normalized_tensors_are_noticed(fashion):
+    normalized = TensorDataset(
+        torch.tensor(fashion[0] / 255 - 0.3) / 0.35, torch.tensor(fashion[1])
+    )
+    with pytest.raises(ValueError, match=r"look normalized.*preprocess=lambda"):
+        quietly(coarse_pixels, DataLoader(normalized, 50))
+
+
+def test_a_randomly_augmenting_loader_is_read_once(fashion):
+    class Augmented(Pictures):
+        fetched = 0
+
+        def __getitem__(self, index):
+            self.fetched += 1
+            image = torch.tensor(self.images[index])[None] / 255
+            return image * torch.rand(()), self.labels[index]
+
+    dataset = Augmented(*fashion)
+    unchanged = iw.Sweep(lambda images, _: images, [0, 1, 2])
+    with pytest.warns(UserWarning, match="changes no pixels"):
+        result = quietly(coarse_pixels, DataLoader(dataset, 32, shuffle=True), unchanged)
+    assert dataset.fetched == 400
+    np.testing.assert_allclose(result.cka(), 1, atol=1e-6)
+
+
+def test_imbalanced_classes_both_have_held_out_images(fashion):
+    kept = np.r_[np.flatnonzero(fashion[1] != 1)[:190], np.flatnonzero(fashion[1] == 1)[:10]]
+    labels = np.where(fashion[1][kept] == 1, "trouser", "other")
+    result = quietly(coarse_pixels, (fashion[0][kept], labels))
+    assert set(labels[result.indices[result.held_out]]) == {"other", "trouser"}
+    assert np.isfinite(result.matrix()).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "stand_in"), [("no-augmentation", "own predictions"), (coarse_pixels, "clusters")]
+)
+def test_unlabelled_images_get_stand_ins_and_no_accuracy(fashion, model, stand_in):
+    result = quietly(model, fashion[0])
+    assert [note for note in result.notes if "unlabelled" in note and stand_in in note]
+    assert np.isfinite(result.matrix()).all()
+    assert np.isnan(result.behavior.accuracy).all()
+    assert result.behavior.flip_rate[0] > 0
+    assert "flips" in result.check().reason
+
+
+def test_predictions_as_stand_ins_give_the_flips_of_labelled_images(fashion):
+    alone, labelled = (quietly("no-augmentation", data) for data in (fashion[0], fashion))
+    np.testing.assert_array_equal(alone.behavior.flip_rate, labelled.behavior.flip_rate)
+    assert "Trouser" in alone.classes
+
+
+def test_too_much_for_memory_is_refused_before_any_work(fashion, monkeypatch):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 10**6)
+    seen = []
+    with pytest.raises(ValueError, match=r"400 images × 31 steps.*GB.*limit.*0\.001 GB.*samples="):
+        quietly(lambda x: seen.append(len(x)) or coarse_pixels(x), fashion, iw.rotation())
+    assert sum(seen) <= 4

@@ -1,6 +1,8 @@
 """The explorer from Python. tests/browser has it from the other side."""
 
+import base64
 import gc
+import io
 import json
 import signal
 import threading
@@ -12,8 +14,10 @@ import numpy as np
 import pytest
 import torch
 import traitlets
+from PIL import Image
 
 import invwidgets as iw
+from invwidgets.transforms.catalog import SWEEPS
 from tests.helpers import assert_same, board, coarse_pixels, quietly, seeded, small_net, unpack
 
 
@@ -25,7 +29,7 @@ class Spy:
         self.arrived, self.go = threading.Event(), threading.Event()
 
     def __call__(self, images, value):
-        if len(images) > 9:  # Fewer are a probe, or the examples.
+        if len(images) > 48:  # Fewer are a probe, or thumbnails.
             self.seen[value] = self.seen.get(value, 0) + len(images)
             if value == self.stop_at:
                 self.arrived.set()
@@ -269,6 +273,35 @@ def test_the_largest_snapshot_is_under_a_megabyte(explore):
     explorer.wait()
     assert shown(explorer, "weights", 0).shape == (3, 20, 160)
     assert len(json.dumps(board(explorer).snapshot, allow_nan=False)) < 1e6
+
+
+def test_every_built_in_transform_is_on_offer_with_borders_and_interpolation(explore, fashion):
+    explorer = explore("all-three", fashion, sweep=iw.shear(-10, 10, 3, axis="y", border="reflect"))
+    assert control(explorer, "border").value == "reflect"
+    control(explorer, "border").value, explorer.interpolation = "crop", "smooth"
+    sweep = iw.shear(-10, 10, 3, axis="y", border="crop", interpolation="smooth")
+    assert_same(explorer.wait(), quietly("all-three", fashion, sweep, samples=250))
+    for explorer.transform in SWEEPS:
+        assert explorer.wait().settings["transform"] == explorer.transform
+    assert control(explorer, "border").disabled
+
+
+def test_the_preview_is_what_enters_the_model(explore, folder):
+    model, entered = small_net(), []
+    model[0].register_forward_pre_hook(lambda _, inputs: entered.append(inputs[0][0, 0].clone()))
+    explorer = explore(model, folder, samples=None, sweep=iw.rotation(-30, 20, 6))
+    explorer.wait()
+    assert [shot["place"] for shot in board(explorer).preview] == ["−30°", "0°", "20°"]
+    for shot in board(explorer).preview:
+        picture = Image.open(io.BytesIO(base64.b64decode(shot["picture"].partition(",")[2])))
+        assert min(np.abs(255 * each.numpy() - picture).max() for each in entered) < 0.51
+
+
+def test_stand_in_classes_can_be_chosen(explore, fashion):
+    explorer = explore(coarse_pixels, fashion[0])
+    explorer.wait()
+    control(explorer, "class").value = "cluster 2"
+    assert board(explorer).snapshot["models"][0]["layerClass"] == "cluster 2"
 
 
 def test_a_long_list_of_models_gets_a_menu(explore):

@@ -20,6 +20,7 @@ explorer = iw.explore(samples=100, sweep=iw.rotation(steps=3))
 for explorer.model in iw.builtin_models():
     explorer.wait()
 assert "iw-board" in explorer.view("cka")._esm
+explorer.wait().to_html("report.html")
 """
 
 
@@ -41,6 +42,9 @@ def test_an_install_works_elsewhere_without_node(tmp_path, source):
         (package,) = tmp_path.glob("*.whl")
     python("-m", "pip", "install", *offline, "--target", site, package)
     python("-c", USE, site, PYTHONPATH=str(site))
+    python(site / "bin" / "invwidgets", "lab", "--show-config", PYTHONPATH=str(site))
+    copied = {path.name for path in tmp_path.glob("invwidgets-notebooks/*")}
+    assert copied == {path.name for path in ROOT.glob("notebooks/*.ipynb")}
     assert list((site / "invwidgets" / "sparse" / "__pycache__").glob("*.nbi")), "no numba cache"
 
 

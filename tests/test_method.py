@@ -75,7 +75,7 @@ def test_associativity(case, name):
 
 
 def test_sampling_variability(case):
-    sample = arrange(encode_labels(case.labels, 240), None, 0.25, 0)
+    sample = arrange(encode_labels(case.labels, 240), 240, None, 0.25, 0)
     halves = (sample.indices[side] for side in (sample.second_half, ~sample.second_half))
     a, b = (slow_path(case.scaled[2, h], case.labels[h], case.result.lambdas)[0] for h in halves)
     for name, function in case.divergences.items():

@@ -4,6 +4,9 @@ import threading
 import numpy as np
 import pytest
 import torch
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import invwidgets as iw
@@ -165,3 +168,72 @@ def test_the_model_the_data_and_global_state_stay_as_they_were(fashion, copyable
     assert torch.equal(torch.get_rng_state(), state[0])
     assert torch.get_num_threads() == state[1]
     assert torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, lambda net: nn.Sequential(torch.compile(net))])
+def test_a_wrapped_model(fashion, wrap):
+    assert_same(quietly(wrap(small_net()), fashion), quietly(small_net(), fashion))
+
+
+def test_unclear_outputs_and_misspelled_layers_list_the_choices(fashion):
+    with pytest.raises(ValueError, match=r"\['left', 'right'\]"):
+        quietly(lambda x: {"left": coarse_pixels(x), "right": coarse_pixels(x)}, fashion)
+    for name in ("hiden", "hidden.0.weight"):
+        with pytest.raises(ValueError, match="Did you mean 'hidden"):
+            quietly("no-augmentation", fashion, layer=name)
+
+
+def test_a_borrowed_model_keeps_its_memory_format_and_precision(fashion):
+    model = small_net().double().to(memory_format=torch.channels_last)
+    model.lock = threading.Lock()
+    before = [(each.stride(), each.dtype, each.data_ptr()) for each in model.parameters()]
+    quietly(model, fashion)
+    assert [(each.stride(), each.dtype, each.data_ptr()) for each in model.parameters()] == before
+
+
+def test_a_half_precision_model_gets_images_transformed_in_float32(fashion):
+    seen = set()
+    sweep = iw.Sweep(lambda images, value: seen.add(images.dtype) or images * value, [0.5, 1.0])
+    quietly(small_net().half(), fashion, sweep)
+    assert seen == {torch.float32}
+
+
+def test_weights_changed_in_place_give_a_new_result(fashion):
+    model = small_net()
+    before = quietly(model, fashion)
+    model[4].weight.data[:12] = 0
+    after = quietly(model, fashion)
+    assert np.abs(after.cka() - before.cka()).max() > 1e-3
+    assert_same(after, quietly(copy.deepcopy(model), fashion))
+
+
+def test_features_that_are_not_finite_name_the_transform_and_the_image(fashion):
+    images = fashion[0] // 2
+    images[17, 14, 14] = 250
+    with pytest.raises(ValueError, match=r"image 17 are NaN or infinite at brightness 1\.2×"):
+        quietly(
+            lambda x: coarse_pixels(1 / (1 - x)), (images, fashion[1]), iw.brightness(1, 1.2, 2)
+        )
+
+
+def fitted(*steps, data):
+    return make_pipeline(*steps).fit(data[0].reshape(400, -1) / 255, data[1])
+
+
+def test_a_scikit_learn_pipeline_has_its_own_features_and_head(fashion):
+    data = fashion[0], np.array(list("jihgfedcba"))[fashion[1]]
+    pipeline = fitted(PCA(20, random_state=0), LogisticRegression(max_iter=500), data=data)
+    result = quietly(pipeline, data)
+    rows = by_hand(lambda images: images.flatten(1), fashion).double().numpy()
+    expected = [pipeline.score(each, data[1]) for each in rows]
+    np.testing.assert_allclose(result.behavior.accuracy, expected)
+    features = np.stack([pipeline[0].transform(each) for each in rows])
+    assert_same(result, of_features(features, data[1], result.values), 1e-5)
+    assert_same(quietly(pipeline[0], data), result, 1e-5)
+
+
+def test_an_estimator_that_is_unfitted_or_for_other_images_is_refused(fashion):
+    with pytest.raises(ValueError, match="not fitted"):
+        quietly(PCA(5), fashion)
+    with pytest.raises(ValueError, match=r"784 values.*size="):
+        quietly(fitted(PCA(5), data=fashion), fashion, size=20)

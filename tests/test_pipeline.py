@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import invwidgets as iw
+from invwidgets.analysis.array_source import ArraySource
 from invwidgets.analysis.options import Fitting
 from invwidgets.analysis.pipeline import Analysis
 from invwidgets.analysis.schedule import coarse_to_fine
-from invwidgets.analysis.sources import ArraySource
 from invwidgets.analysis.store import Store
 from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
@@ -28,7 +28,7 @@ def test_work_goes_from_coarse_to_fine():
 def test_snapshots_only_ever_add_cells(width):
     features, labels, values = drifting(steps=11, d=width)
     encoded = encode_labels(labels, len(labels))
-    source = ArraySource(features, encoded, values, 5, None, arrange(encoded, None, 0.25, 0))
+    source = ArraySource(features, encoded, values, 5, None, arrange(encoded, 240, None, 0.25, 0))
     analysis = Analysis(source, Fitting.checked(0.1, 20, "global", 0.25, 0), torch.device("cpu"))
     snapshots = [analysis.snapshot() for _ in analysis.steps()]
     final = Result(snapshots[-1])

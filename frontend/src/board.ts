@@ -1,14 +1,28 @@
 import { Colors, isDark } from "./colors";
 import { el, fill } from "./dom";
-import type { Cell, Snapshot, Status } from "./snapshot";
+import type { Cell, Shot, Snapshot, Status } from "./snapshot";
 import { Card, type Context, type Hover, type View } from "./view";
+import { classes } from "./views/classes";
 import { associativity, behavior } from "./views/curves";
-import { images } from "./views/images";
+import { fragile } from "./views/fragile";
+import { images, thumbnail } from "./views/images";
 import { layers } from "./views/layers";
 import { cka, matrix, transfer } from "./views/matrices";
-import { badge, verdict } from "./views/verdict";
+import { badge, check, checkBadge, verdict } from "./views/verdict";
 
-const VIEWS = { matrix, layers, cka, images, behavior, transfer, associativity, verdict };
+const VIEWS = {
+  matrix,
+  layers,
+  cka,
+  classes,
+  images,
+  fragile,
+  behavior,
+  associativity,
+  transfer,
+  check,
+  verdict,
+};
 
 export type ViewName = keyof typeof VIEWS;
 
@@ -17,6 +31,7 @@ export class Board {
   readonly root = el("div", "iw-board iw-empty");
   private readonly alert = el("div", "iw-alert");
   private readonly headline = el("div", "iw-headline");
+  private readonly shots = el("div", "iw-preview");
   private readonly cards: Card[];
   private snapshot: Snapshot | null = null;
   private hover: Hover = {};
@@ -48,7 +63,7 @@ export class Board {
     this.cards = names.map((name) => new Card(name, VIEWS[name] satisfies View, context));
     this.alert.setAttribute("role", "alert");
     const grid = el("div", "iw-grid", ...this.cards.map((card) => card.root));
-    this.root.append(this.alert, el("div", "iw-content", this.headline, grid));
+    this.root.append(this.alert, el("div", "iw-top", this.headline, this.shots), grid);
     this.root.classList.add(names.length > 1 ? "iw-whole" : "iw-single");
   }
 
@@ -62,11 +77,22 @@ export class Board {
     const lines = snapshot.models.map((model) => {
       const about = el("span", "iw-about", model.summary);
       about.title = model.summary;
-      return el("div", "", badge(model), el("b", "iw-name", model.name), about);
+      const badges = el("div", "", badge(model), model.check ? checkBadge(model.check) : "");
+      return el("div", "", el("div", "", el("b", "iw-name", model.name), about), badges);
     });
     fill(this.headline, ...lines);
     for (const card of this.cards) card.draw(snapshot);
     this.pointAt(snapshot);
+  }
+
+  preview(shots: Shot[]): void {
+    const figures = shots.map(({ place, picture }) => {
+      const figure = el("figure", "", thumbnail(picture, `What the model sees at ${place}`));
+      figure.append(el("figcaption", "", place));
+      figure.tabIndex = 0;
+      return figure;
+    });
+    fill(this.shots, ...(shots.length ? [el("span", "", "The model sees"), ...figures] : []));
   }
 
   show(status: Status): void {

@@ -17,4 +17,7 @@ export function percent(value: number, digits = 1): string {
   return `${(points % 1 === 0.25 ? points - 0.01 : points).toFixed(digits)}%`;
 }
 
+/** A share of accuracy, in points. */
+export const points = (share: number): string => `${short(100 * share)} pt`;
+
 export const count = (value: number): string => value.toLocaleString("en-US");

@@ -1,9 +1,10 @@
 // The anywidget entry point.
 import "./board.css";
 import "./plots.css";
+import "./texts.css";
 import "./controls.css";
 import { Board, type ViewName } from "./board";
-import type { Snapshot, Status } from "./snapshot";
+import type { Shot, Snapshot, Status } from "./snapshot";
 import type { Hover } from "./view";
 
 interface Traits {
@@ -11,6 +12,7 @@ interface Traits {
   link: string;
   palettes: Record<string, string>;
   snapshot: Snapshot | Record<string, never>;
+  preview: Shot[];
   status: Status;
 }
 
@@ -44,6 +46,7 @@ function render({ model, el }: { model: WidgetModel; el: HTMLElement }): () => v
 
   const onHover = (event: Event) => board.point((event as CustomEvent<Hover>).detail);
   const onStatus = () => board.show(model.get("status"));
+  const onPreview = () => board.preview(model.get("preview"));
   const onSnapshot = () => {
     const snapshot = model.get("snapshot");
     board.draw("models" in snapshot ? (snapshot as Snapshot) : null);
@@ -63,6 +66,8 @@ function render({ model, el }: { model: WidgetModel; el: HTMLElement }): () => v
   window.addEventListener(channel, onHover);
   model.on("change:snapshot", onSnapshot);
   model.on("change:status", onStatus);
+  model.on("change:preview", onPreview);
+  onPreview();
   onSnapshot();
   onStatus();
 
@@ -72,6 +77,7 @@ function render({ model, el }: { model: WidgetModel; el: HTMLElement }): () => v
     window.removeEventListener(channel, onHover);
     model.off("change:snapshot", onSnapshot);
     model.off("change:status", onStatus);
+    model.off("change:preview", onPreview);
     board.root.remove();
   };
 }

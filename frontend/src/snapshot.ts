@@ -1,11 +1,17 @@
-// What the kernel sends. invwidgets/widgets/snapshot.py is the other side.
+// What the kernel sends. invwidgets/reports/snapshot.py is the other side.
 
-const ARRAYS = { float32: Float32Array, float64: Float64Array, uint16: Uint16Array };
+const ARRAYS = {
+  float32: Float32Array,
+  float64: Float64Array,
+  uint16: Uint16Array,
+  int32: Int32Array,
+};
 
 export interface Packed {
   dtype: keyof typeof ARRAYS;
   shape: number[];
-  data: string;
+  /** In base 64, unless the page itself made it. */
+  data: string | number[];
 }
 
 export interface Scale {
@@ -16,10 +22,40 @@ export interface Scale {
 
 export interface Example {
   index: number;
+  file: string;
   truth: string;
   flipped: boolean;
-  predicted: [string, string];
-  pictures: [string, string];
+  predicted: string[];
+  wrong: boolean[];
+  pictures: (string | null)[];
+}
+
+export interface ClassRow {
+  name: string;
+  images: number;
+  accuracy: (number | null)[];
+  flips: number;
+}
+
+export interface FragileImage {
+  file: string;
+  flips: number;
+  step: number;
+  before: string;
+  after: string;
+  picture: string | null;
+}
+
+export interface Check {
+  label: "within" | "outside" | "inconclusive";
+  reason: string;
+  maxDrop: number;
+}
+
+/** What the model sees at one value. */
+export interface Shot {
+  place: string;
+  picture: string;
 }
 
 export interface Model {
@@ -29,7 +65,10 @@ export interface Model {
   done: boolean[];
   ckaDone: boolean[];
   verdict: { label: "invariant" | "variant" | "inconclusive"; reasons: string[] } | null;
+  check: Check | null;
   facts: string[];
+  classNames: string[];
+  layerClass: string | null;
   matrix: Packed;
   cka: Packed;
   transfer: Packed;
@@ -50,6 +89,8 @@ export interface Model {
     curves: [Packed, Packed];
   };
   examples: { flips: number; total: number; items: Example[] } | null;
+  classes: ClassRow[] | null;
+  fragile: { flipping: number; total: number; items: FragileImage[] };
 }
 
 export type Cell = [row: number, column: number];
@@ -65,8 +106,7 @@ export interface Snapshot {
   cell: Cell;
   row: number;
   window: [number, number];
-  classes: string[];
-  label: number | null;
+  className: string | null;
   divergence: string;
   meaning: string;
   scales: Record<"matrix" | "cka" | "transfer" | "weights", Scale>;
@@ -83,6 +123,7 @@ const decoded = new WeakMap<Packed, ArrayLike<number>>();
 
 /** All elements, flat. */
 export function flat(packed: Packed): ArrayLike<number> {
+  if (typeof packed.data !== "string") return packed.data;
   let values = decoded.get(packed);
   if (!values) {
     const text = atob(packed.data);

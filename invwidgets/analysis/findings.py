@@ -1,4 +1,4 @@
-"""What an analysis found, as plain data: no model and no images.
+"""What an analysis found, as plain data: no model, and thumbnails of a few images.
 
 Arrays over transforms are indexed by *slot*. The first τ slots are the sweep's values. If the
 untransformed images, the reference, are not among them, they take one more slot at the end.
@@ -6,15 +6,18 @@ untransformed images, the reference, are not among them, they take one more slot
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from invwidgets.analysis.predictions import Predictions
 from invwidgets.checks import Array
 from invwidgets.measures.associativity import Associativity
 from invwidgets.measures.behavior import Behavior
 from invwidgets.measures.divergences import custom_matrix, custom_value
 from invwidgets.measures.names import Divergence
-from invwidgets.measures.verdict import Verdict
+from invwidgets.measures.tolerance import Check, Outcomes, check
+from invwidgets.measures.verdict import IDLE, MIN_HELD_OUT, Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.sparse.path import SparsePath, rows_of
 
@@ -31,6 +34,7 @@ class Subject:
     values: Array  # (τ,)
     reference: int  # the reference's slot
     class_names: tuple[str, ...]
+    identity: float | None  # the value that changes nothing, whether or not it is swept
     layers: tuple[Layer, ...] = ()  # the model's other layers that could be analyzed
 
     @property
@@ -54,14 +58,11 @@ class Subject:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictions:
-    """The predictions behind the behavior, for m of the images."""
+class Gallery:
+    """Thumbnails of a few of the scored images."""
 
-    images: Array  # (m,) positions in the user's data
-    truth: Array  # (m,) indices into the class names
-    chosen: Array  # (τ, m) indices into `names`; −1 where not yet computed
-    names: tuple[str, ...]  # the class names, then the head's other outputs
-    comparable: bool  # whether `chosen` can be held against `truth`
+    positions: Array  # (g,) among the scored images
+    pictures: Array  # (τ, g, 1 or 3, height, width), uint8
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +82,17 @@ class Findings:
     cka_debiased: Array
     transfer: Array  # (k, slots, slots)
     predictions: Predictions
-    behavior: Behavior
     verdict: Verdict | None  # None until the analysis is complete
     converged: bool
+    idle: Array  # (τ,): where the transform changes no pixel, the identity aside
     notes: tuple[str, ...]
+    settings: dict[str, Any]
+    gallery: Gallery | None = None
+
+    @property
+    def behavior(self) -> Behavior:
+        """The head's accuracy and flips."""
+        return self.predictions.behavior
 
     @property
     def steps(self) -> int:
@@ -125,3 +133,41 @@ class Findings:
             return self.variability[divergence]
         halves = [half.weights for half in self.halves]
         return custom_value(divergence, *halves) if len(halves) == 2 else np.nan
+
+    @cached_property
+    def by_fragility(self) -> tuple[Array, Array]:
+        """See `Predictions.by_fragility`. With no identity, the mildest values flip the fewest."""
+        values, identity = self.subject.values, self.subject.identity
+        flips = self.predictions.flipped.sum(1)
+        return self.predictions.by_fragility(flips if identity is None else abs(values - identity))
+
+    def check(self, max_drop: float, confidence: float) -> Check:
+        """See `Result.check`."""
+        if (max_drop, confidence) not in self._checks:
+            self._checks[max_drop, confidence] = self._check(max_drop, confidence)
+        return self._checks[max_drop, confidence]
+
+    @cached_property
+    def _checks(self) -> dict[tuple[float, float], Check]:
+        return {}
+
+    def _check(self, max_drop: float, confidence: float) -> Check:
+        predictions, subject = self.predictions, self.subject
+        if len(predictions.images) == 0:
+            nothing = np.full((self.steps, 2), np.nan)
+            reason = "There is no head, and no image is held out. Raise holdout."
+            return Check("inconclusive", reason, None, None, nothing[:, 0], nothing)
+        changes, measure = predictions.flipped, f"the flips of {predictions.source} reach"
+        if predictions.comparable:
+            right = np.vstack([predictions.reference, predictions.chosen]) == predictions.truth
+            changes = right[:1].astype(np.int8) - right[1:]
+            measure = f"the accuracy of {predictions.source} drops"
+        tested, obstacle = np.arange(self.steps) != subject.reference, ""
+        if self.idle[tested].all():
+            obstacle = IDLE
+        elif len(np.unique(np.vstack([predictions.reference, predictions.chosen]))) == 1:
+            obstacle = f"All predictions of {predictions.source} are the same, so none can change."
+        elif predictions.at_chance and len(predictions.images) >= MIN_HELD_OUT:
+            obstacle = f"The accuracy of {predictions.source} is at chance, so it cannot drop."
+        about = (subject.values, subject.places, tested, subject.identity, measure, obstacle)
+        return check(Outcomes(changes, predictions.groups, *about), max_drop, confidence)

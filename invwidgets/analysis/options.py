@@ -1,10 +1,14 @@
 """The settings of an analysis, checked once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any
 
 from invwidgets.checks import Array, one_of, real, whole
+from invwidgets.data.images import DEFAULT_SIDE, ImageSet
+from invwidgets.data.sampling import default_count
+from invwidgets.models.names import library_of
+from invwidgets.models.recipes import RECIPES
 from invwidgets.sparse.penalty import check_l1_ratio, check_lambdas
 
 
@@ -42,11 +46,14 @@ class Fitting:
 
 @dataclass(frozen=True)
 class Tap:
-    """Where features are taken, and how; `analyze` explains each field."""
+    """How images reach a model, and where its features are taken; `analyze` explains each field."""
 
     layer: str | None
     pool: str
     preprocess: Callable[[Any], Any] | None
+    size: tuple[int, int] | None
+    head_classes: Any
+    skip_broken: bool
 
     def __post_init__(self) -> None:
         one_of("pool", self.pool, ("auto", "mean", "cls", "none"))
@@ -54,3 +61,18 @@ class Tap:
             raise TypeError(
                 f"preprocess must be a function of a batch of images, not {self.preprocess!r}."
             )
+        if isinstance(self.head_classes, str) or not isinstance(self.head_classes, Sized | None):
+            raise TypeError(
+                "head_classes must be a list of the head's classes in order, or a dict from each "
+                f"label to its output, not {self.head_classes!r}."
+            )
+
+
+def usual_count(model: object, data: ImageSet, tap: Tap) -> int:
+    """What `samples=None` takes."""
+    if tap.size is None and library_of(model):
+        return default_count(data, DEFAULT_SIDE**2)
+    if isinstance(model, str) and model in RECIPES:
+        return default_count(data, 28 * 28)
+    frame = data.natural_frame(tap.size, None)
+    return default_count(data, frame.height * frame.width)

@@ -1,21 +1,25 @@
 """Runs an analysis one transform at a time, and takes snapshots of it."""
 
+import json
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from invwidgets.analysis.alignments import Alignments
-from invwidgets.analysis.findings import Findings, Predictions
+from invwidgets.analysis.findings import Findings, Subject
 from invwidgets.analysis.head import Head
 from invwidgets.analysis.options import Fitting
+from invwidgets.analysis.predictions import Predictions
 from invwidgets.analysis.scaling import Scaler
 from invwidgets.analysis.schedule import Pause, carry_on, coarse_to_fine
-from invwidgets.analysis.sources import Source
+from invwidgets.analysis.source import Source, predictions_of
+from invwidgets.analysis.versions import versions
 from invwidgets.checks import Array
 from invwidgets.measures.associativity import associativity
-from invwidgets.measures.behavior import Behavior, beats_chance, behavior
+from invwidgets.measures.behavior import beats_chance
 from invwidgets.measures.divergences import compare
 from invwidgets.measures.hsic import Centered
 from invwidgets.measures.names import DIVERGENCES
@@ -24,11 +28,11 @@ from invwidgets.measures.verdict import Evidence, judge
 from invwidgets.models.extractor import Block
 from invwidgets.sparse.fit import NOT_CONVERGED, fit_path
 from invwidgets.sparse.grid import lambda_grid
-from invwidgets.sparse.moments import Moments, check_width
+from invwidgets.sparse.moments import Moments
 from invwidgets.sparse.path import SparsePath
 from invwidgets.sparse.threads import map_on_cores
 
-_STAND_IN = "the last sparse layer of the reference path, on held-out images"
+_STAND_IN = "a sparse layer standing in for the head (held-out images)"
 _NOISY = 0.25
 
 
@@ -42,12 +46,10 @@ class Analysis:
         self, source: Source, fitting: Fitting, device: torch.device, pause: Pause = carry_on
     ) -> None:
         self._source, self._fitting, self._device, self._pause = source, fitting, device, pause
+        self._reference_blocks = blocks = source.begin(pause)
         self._subject, self._sample = subject, sample = source.subject, source.sample
-        check_width(subject.width)
         self._steps, slots = len(subject.values), subject.slots
         self._fitted = ~sample.held_out
-
-        self._reference_blocks = blocks = source.read(subject.reference, pause)
         features = self._joined(blocks)
         self._scaler = Scaler(features[self._fitted], fitting.scale)
         scaled = self._scaler(features)
@@ -62,10 +64,10 @@ class Analysis:
             for name in DIVERGENCES
         }
 
-        chosen = _chosen(blocks)
-        self._head = None if chosen is None else source.head(chosen)
+        self._head = source.head
         # A model's own head has seen none of the images here, but a stand-in was fitted on some.
         self._scored = np.ones(len(sample), bool) if self._head else sample.held_out
+        self.scored_images = sample.indices[self._scored]
         self._chosen = np.full((slots, self._scored.sum()), -1, np.int32)
         self._paths: dict[int, SparsePath] = {}
         self._held_out: dict[int, Array] = {}  # scaled features, (d, images)
@@ -99,7 +101,8 @@ class Analysis:
         fits = (*self._paths.values(), *self._halves, merging.combined)
         converged = all(path.converged.all() for path in fits)
         debiased = self._alignments.matrix(debiased=True)
-        predictions, conduct = self._behavior()
+        predictions = self._predictions()
+        idle = np.isin(np.arange(self._steps), self._source.idle)
 
         verdict = None
         if len(swept) == self._steps:
@@ -114,9 +117,10 @@ class Analysis:
                 held_out=int(self._sample.held_out.sum()),
                 converged=converged,
                 layers_beat_chance=self._layers_beat_chance(),
-                head_at_chance=self._head_at_chance(),
+                head_at_chance=bool(self._head) and predictions.at_chance,
+                idle=idle.sum() == self._steps - (subject.reference < self._steps),
             )
-            verdict = judge(evidence, conduct if self._head else None)
+            verdict = judge(evidence, predictions.behavior if self._head else None)
         return Findings(
             subject=subject,
             indices=self._sample.indices,
@@ -131,10 +135,11 @@ class Analysis:
             cka_debiased=debiased,
             transfer=self._transfer.copy(),
             predictions=predictions,
-            behavior=conduct,
             verdict=verdict,
             converged=converged,
+            idle=idle,
             notes=tuple(self._notes(converged)),
+            settings=self._settings(),
         )
 
     def _add(self, slot: int, blocks: list[Block]) -> None:
@@ -151,7 +156,7 @@ class Analysis:
             pairs = {pair for other in self._paths for pair in ((slot, other), (other, slot))}
             map_on_cores(self._score, sorted(pairs))
         if self._head:
-            self._chosen[slot] = self._head.codes[_chosen(blocks)]
+            self._chosen[slot] = self._head.codes[predictions_of(blocks)]
         else:
             reference = self._paths[self._subject.reference]
             self._chosen[slot] = predict(reference, self._held_out[slot])[-1]
@@ -173,30 +178,32 @@ class Analysis:
         self._pause()
         return fit_path(moments, self._lambdas, self._fitting.l1_ratio)
 
-    def _behavior(self) -> tuple[Predictions, Behavior]:
-        names, sample, scored = self._subject.class_names, self._sample, self._scored
-        head = self._head or Head(_STAND_IN, np.arange(len(names)), names)
-        chosen, truth = self._chosen[: self._steps].copy(), sample.codes[scored]
+    def _predictions(self) -> Predictions:
+        names, scored = self._subject.class_names, self._sample.part(self._scored)
+        head = self._head or Head(_STAND_IN, np.arange(len(names)), names, self._source.labelled)
         return Predictions(
-            sample.indices[scored], truth, chosen, head.names, head.comparable
-        ), behavior(
-            head.source,
-            chosen,
-            self._chosen[self._subject.reference],
-            truth if head.comparable else None,
-            sample.groups[scored],
+            source=head.source,
+            images=scored.indices,
+            files=tuple(map(self._source.name, scored.indices.tolist())),
+            groups=scored.groups,
+            truth=scored.codes,
+            chosen=self._chosen[: self._steps].copy(),
+            reference=self._chosen[self._subject.reference].copy(),
+            names=head.names,
+            comparable=head.comparable,
         )
+
+    def _settings(self) -> dict[str, Any]:
+        fitting = vars(self._fitting) | {"lambdas": np.asarray(self._fitting.lambdas).tolist()}
+        run = {"samples": len(self._sample), "device": str(self._device), "versions": versions()}
+        about = {"model": self._subject.model, "transform": self._subject.transform}
+        return json.loads(json.dumps(about | self._source.settings | fitting | run, default=float))
 
     def _layers_beat_chance(self) -> bool:
         path = self._paths[self._subject.reference]
         # On centered features the bias is the class's share, which lets a large class always win.
         chosen = predict(path, self._held_out[self._subject.reference], np.zeros_like(path.bias))
         return beats_chance(chosen[-1], self._sample.codes[self._sample.held_out])
-
-    def _head_at_chance(self) -> bool:
-        if self._head is None or not self._head.comparable:
-            return False
-        return not beats_chance(self._chosen[self._subject.reference], self._sample.codes)
 
     def _notes(self, converged: bool) -> Iterator[str]:
         count, held_out = len(self._sample), int(self._sample.held_out.sum())
@@ -212,10 +219,18 @@ class Analysis:
                 f"Layers fitted on two halves of the images lie {self._variability['cosine']:.2f} "
                 "apart by cosine, so single weights mean little. More images would steady them."
             )
+        if warning := idle_warning(self._subject, self._source.idle):
+            yield warning
         if not converged:
             yield NOT_CONVERGED
 
 
-def _chosen(blocks: list[Block]) -> Array | None:
-    parts = [block.predictions for block in blocks if block.predictions is not None]
-    return torch.cat(parts).numpy() if parts else None
+def idle_warning(subject: Subject, slots: list[int]) -> str:
+    """Says where the transform does nothing. One such value is its identity, if it named none."""
+    if len(slots) <= (subject.identity is None):
+        return ""
+    places = ", ".join(subject.places[slot] for slot in sorted(slots)[:8])
+    return (
+        f"{subject.transform} changes no pixels at {places}{', …' * (len(slots) > 8)}, so those "
+        "cells say nothing about the model."
+    )

@@ -32,23 +32,22 @@ class Sample:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def head(self, count: int) -> "Sample":
-        """The first `count` images."""
+    def part(self, rows: slice | Array) -> "Sample":
+        """Some of the images."""
         arrays = (self.indices, self.codes, self.groups, self.held_out, self.second_half)
-        indices, codes, groups, held_out, second_half = (array[:count] for array in arrays)
+        indices, codes, groups, held_out, second_half = (array[rows] for array in arrays)
         return Sample(indices, codes, groups, held_out, second_half, self.available)
 
 
-def arrange(labels: Labels, groups: Any, holdout: float, seed: int) -> Sample:
-    """Put all images in order, and split them."""
-    random = np.random.default_rng(seed)
-    rank, sizes = _ranks(labels.codes, random.permutation(len(labels)))
+def arrange(labels: Labels | None, count: int, groups: Any, holdout: float, seed: int) -> Sample:
+    """Put all `count` images in order, and split them. Without `labels` they form one class."""
+    every = labels.codes if labels else np.zeros(count, np.int64)
+    rank, sizes = _ranks(every, np.random.default_rng(seed).permutation(count))
     position = np.where(rank == 0, 0, (rank + 0.5) / sizes)
-    indices = np.lexsort((labels.codes, position))
-    codes = labels.codes[indices]
+    indices = np.lexsort((every, position))
+    codes = every[indices]
 
-    units = np.arange(len(labels)) if groups is None else encode("groups", groups, len(labels))[1]
-    units = units[indices]
+    units = (np.arange(count) if groups is None else encode("groups", groups, count)[1])[indices]
     # A group counts under the class of its first image, and goes to one side whole.
     firsts = np.unique(units, return_index=True)[1]
     unit_codes = codes[firsts]
@@ -58,32 +57,38 @@ def arrange(labels: Labels, groups: Any, holdout: float, seed: int) -> Sample:
     phase = (unit_codes + 1) * _GOLDEN % 1 * (1 - holdout)
     held_out = np.floor((unit_rank + 1) * holdout + phase) > np.floor(unit_rank * holdout + phase)
     second_half = (unit_rank + unit_codes) % 2 == 1
-    return Sample(indices, codes, units, held_out[units], second_half[units], len(labels))
+    return Sample(indices, codes, units, held_out[units], second_half[units], count)
 
 
-def default_count(data: ImageSet) -> int:
-    """How many images to take when the user does not say: fewer if they are large."""
-    usual = 2000 if data.images[0, 0].size <= 96 * 96 else 500
-    return min(len(data), max(usual, 20 * len(data.labels.classes)))
+def order_of(data: ImageSet, groups: Any, holdout: float, seed: int) -> Sample:
+    """`arrange`, with the groups of the data's own table unless others are given."""
+    return arrange(data.labels, len(data), data.groups if groups is None else groups, holdout, seed)
 
 
-def fewest_images(labels: Labels) -> int:
+def default_count(data: ImageSet, pixels: int) -> int:
+    """How many images to take when the user does not say: fewer if each has many `pixels`."""
+    usual = 2000 if pixels <= 96 * 96 else 500
+    return min(len(data), max(usual, 10 * fewest_images(data.labels)))
+
+
+def fewest_images(labels: Labels | None) -> int:
     """The smallest sample that can be analyzed."""
-    return max(MIN_IMAGES, 2 * len(labels.classes))
+    return max(MIN_IMAGES, 2 * len(labels.classes) if labels else 0)
 
 
-def take(everything: Sample, labels: Labels, count: int, holdout: float) -> Sample:
+def take(everything: Sample, labels: Labels | None, count: int, holdout: float) -> Sample:
     """The first `count` images, if they are enough."""
     if whole("samples", count, 0) > len(everything):
         raise ValueError(
             f"samples={count}, but there are only {len(everything)} images. Lower samples."
         )
     if count < fewest_images(labels):
+        classes = f" for {len(labels.classes)} classes" if labels else ""
         raise ValueError(
-            f"Too few images: {count}. With {len(labels.classes)} classes, give at least "
-            f"{fewest_images(labels)} samples; some hundreds make the numbers reliable."
+            f"Too few images: {count}. Give at least {fewest_images(labels)} samples{classes}; "
+            "some hundreds make the numbers reliable."
         )
-    sample = everything.head(count)
+    sample = everything.part(slice(count))
     if holdout > 0 and not sample.held_out.any():
         raise ValueError(
             f"Too few images to hold out {holdout:.0%}: there are {count}, in "

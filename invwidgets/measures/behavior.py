@@ -67,20 +67,29 @@ def behavior(
 
 
 def rate(events: Array, groups: Array) -> tuple[float, float, float]:
-    """The share of true `events`, and the ends of its Wilson interval.
-
-    Images of one group tend to agree, so they count for less than independent images would.
-    """
-    share = float(events.mean())
-    sizes = np.bincount(groups)
-    count = float(np.count_nonzero(sizes))
-    if count < len(events) and 0 < share < 1:
-        variance = np.sum((np.bincount(groups, events) - share * sizes) ** 2) / len(events) ** 2
-        count = share * (1 - share) / max(variance, share * (1 - share) / len(events))
+    """The share of true `events`, and the ends of its Wilson interval."""
+    share, count = float(events.mean()), effective_count(events, groups)
     pull = Z_95**2 / count
     middle = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return share, min(share, max(0.0, middle - reach)), max(share, min(1.0, middle + reach))
+
+
+def effective_count(values: Array, groups: Array) -> float:
+    """How many independent images would pin down the mean of `values` as well as these do.
+
+    Images of one group tend to agree. Where nothing varies, or few groups show any event, the
+    variance cannot tell by how much, and the count leans toward that of the groups.
+    """
+    sizes = np.bincount(groups)
+    images, fewest = len(values), len(values) ** 2 / float(sizes @ sizes)
+    deviations = values - values.mean()
+    if fewest == images or not deviations.any():
+        return fewest
+    # One imagined group that changes as a whole keeps a lucky sample from looking independent.
+    size = images / fewest
+    between = float(np.sum(np.bincount(groups, deviations) ** 2)) + size**2
+    return images / min(size, max(1, between / (float(deviations @ deviations) + size)))
 
 
 def beats_chance(predictions: Array, truth: Array) -> bool:

@@ -17,6 +17,9 @@ DIVERGENCES = {
 
 MERGES = ("max", "magnitude")
 
+# The tolerances that the views offer.
+MAX_DROPS = (0.005, 0.01, 0.02, 0.05, 0.1)
+
 
 def divergence_name(divergence: Divergence) -> str:
     """What to call a divergence in a title."""

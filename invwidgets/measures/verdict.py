@@ -21,6 +21,8 @@ HEAD_TOLERANCE = 0.05
 
 MIN_HELD_OUT = 30
 
+IDLE = "The transform changes no pixels at any value, so nothing was tested."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -49,6 +51,7 @@ class Evidence:
     converged: bool
     layers_beat_chance: bool
     head_at_chance: bool
+    idle: bool  # whether no value changes any pixel
 
 
 def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
@@ -139,7 +142,7 @@ def _undefined(evidence: Evidence) -> str:
 
 def _obstacles(evidence: Evidence) -> list[str]:
     """Reasons not to judge at all."""
-    obstacles = []
+    obstacles = [IDLE] if evidence.idle else []
     if not evidence.converged:
         obstacles.append("Some sparse layers did not converge, so they cannot be compared.")
     if evidence.held_out < MIN_HELD_OUT:

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from invwidgets.checks import one_of
+from invwidgets.data.fashion import CLASS_NAMES
+from invwidgets.data.frame import Frame
+from invwidgets.models.intake import Intake, OutputNames
 from invwidgets.models.recipes import RAW_PIXELS, builtin_models
 
 WEIGHTS = Path(__file__).parent / "weights"
@@ -18,6 +21,9 @@ class SmallCNN(nn.Module):
 
     The weights start out unset, since initializing them would draw on the global generator.
     """
+
+    intake = Intake("the built-in CNNs' recipe", Frame(28, 28, channels=1))
+    output_names: OutputNames = tuple((name,) for name in CLASS_NAMES)
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,7 +38,7 @@ class SmallCNN(nn.Module):
         if images.shape[1:] != (1, 28, 28):
             raise ValueError(
                 f"The built-in CNNs take gray 28 × 28 images, but got {tuple(images.shape[1:])}. "
-                "Pass your own model, or a preprocess= function that converts the images."
+                "Leave out size= and preprocess=, and the images are converted."
             )
         maps = self.block3(self.block2(self.block1(images)))
         return self.head(self.hidden(self.flatten(maps)))

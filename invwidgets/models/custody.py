@@ -5,15 +5,20 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-from invwidgets.models.builtin import load_builtin
+from invwidgets.models import builtin
+from invwidgets.models.estimators import Estimator
+from invwidgets.models.intake import Intake, OutputNames
+from invwidgets.models.libraries import library, load_named
+from invwidgets.models.names import is_estimator, library_of
 
-Model: TypeAlias = str | Callable[[Tensor], Any]
-M = TypeVar("M")
+# A name, a torch module, a function or a scikit-learn estimator.
+Model: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +27,22 @@ class HeldModel:
 
     call: Callable[[Tensor], Any]
     borrowed: bool = False  # the user's own module, so it must not run in the background
+
+    @cached_property
+    def intake(self) -> Intake | None:
+        """The model's own preprocessing, if it brings one."""
+        if package := library_of(self.call):
+            return library(package).intake(self.call)
+        return self.call.intake if isinstance(self.call, builtin.SmallCNN) else None
+
+    @cached_property
+    def output_names(self) -> OutputNames | None:
+        """The classes of its head, if it knows them."""
+        if package := library_of(self.call):
+            return library(package).output_names(self.call)
+        return (
+            self.call.output_names if isinstance(self.call, builtin.SmallCNN | Estimator) else None
+        )
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -39,23 +60,31 @@ class HeldModel:
 
 
 def hold(model: Model, device: torch.device) -> HeldModel:
-    """Load a built-in model or copy a module onto `device`. A function is taken as it is."""
+    """Load a named model or copy a module onto `device`. A function is taken as it is."""
     if isinstance(model, str):
-        return HeldModel(load_builtin(model).to(device))
+        load = load_named if library_of(model) else builtin.load_builtin
+        return HeldModel(load(model).to(device))
     if not isinstance(model, nn.Module):
-        return HeldModel(model)
+        return HeldModel(Estimator(model) if is_estimator(model) else model)
     module = unwrapped(model)
     try:
-        private = copy.deepcopy(module)
+        with torch.no_grad():  # TorchScript's copies of its parameters would not be leaves.
+            private = copy.deepcopy(module)
     except Exception:  # Locks, open files and non-leaf tensors each fail in their own way.
         return HeldModel(module, borrowed=True)
+    for parent in list(private.modules()):
+        for name, child in parent.named_children():
+            if hasattr(child, "_orig_mod"):
+                setattr(parent, name, child._orig_mod)
     _set_eval(private)
     return HeldModel(private.to(device))
 
 
-def unwrapped(module: M) -> M:
-    """The module inside `torch.compile`, whose compiled form would skip our hooks."""
-    return getattr(module, "_orig_mod", module)
+def unwrapped(module: Model) -> Model:
+    """The module inside `torch.compile` or data parallelism, which would skip or repeat hooks."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    return unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module
 
 
 def fingerprint(model: Model) -> Hashable:
@@ -66,7 +95,14 @@ def fingerprint(model: Model) -> Hashable:
     if isinstance(model, str):
         return model
     if not isinstance(model, nn.Module):
-        return id(model)
+        if not is_estimator(model):
+            return id(model)
+        import joblib
+
+        try:
+            return id(model), joblib.hash(model)
+        except Exception:  # It holds a lambda, say. Then it is taken to be new each time.
+            return object()
     digest = hashlib.sha256(usedforsecurity=False)
     for name, module in model.named_modules():
         settings = {

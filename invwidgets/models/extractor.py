@@ -1,6 +1,5 @@
-"""Turns batches of images into features and the head's predictions."""
+"""Turns batches of preprocessed images into features and the head's predictions."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -38,9 +37,8 @@ class Extractor:
         probe: Tensor,
         layer: str | None,
         pool: str,
-        preprocess: Callable[[Tensor], Tensor] | None,
     ) -> None:
-        self._model, self._pool, self._preprocess = model, pool, preprocess
+        self._model, self._pool = model, pool
         self._device, self._dtype = probe.device, torch.float32
         if isinstance(model.call, nn.Module):
             for parameter in model.call.parameters():
@@ -48,7 +46,7 @@ class Extractor:
                     self._device, self._dtype = parameter.device, parameter.dtype
                     break
         if layer is not None:
-            check_layer_name(layer, model.call)
+            layer = check_layer_name(layer, model.call)
 
         layers, output = self._trace(probe)
         self.layers = [found for found in layers if found.name]
@@ -59,6 +57,8 @@ class Extractor:
         self.outputs = max(2, self._head.shape[0]) if self._head else 0
 
         block, remarks = self._run(probe)
+        # Whether the features are the output as it is, which may be scores from a hidden head.
+        self.bare = self._tap is None and not remarks[1]
         self.width = block.features.shape[1]
         self.description = ", ".join(filter(None, [self._place(), *remarks]))
 
@@ -70,26 +70,23 @@ class Extractor:
             return "the model's output"
         return f"the {'input' if self._tap_input else 'output'} of {self._tap.name!r}"
 
-    def _inputs(self, images: Tensor) -> Tensor:
-        inputs: object = self._preprocess(images) if self._preprocess else images
-        if not isinstance(inputs, Tensor):
-            raise TypeError(f"preprocess returned {type(inputs).__name__}. Return a tensor.")
+    def _inputs(self, inputs: Tensor) -> Tensor:
         return inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
 
     def _trace(self, probe: Tensor) -> tuple[list[Layer], Any]:
         try:
             with self._model.evaluating():
                 return trace(self._model.call, self._inputs(probe.clone()))
-        except (RuntimeError, TypeError) as error:
+        except (RuntimeError, TypeError, AssertionError) as error:
             if probe.is_cuda and not isinstance(self._model.call, nn.Module):
                 # A function cannot be moved, so it gets its images where it can use them.
                 self._device = torch.device("cpu")
                 return self._trace(probe.cpu())
-            if type(error) is not RuntimeError:
+            if type(error) not in (RuntimeError, AssertionError):
                 raise
             raise ForwardError(
                 f"The model failed on images of shape {tuple(probe.shape[1:])}: {error}\n"
-                "If it needs another size or number of channels, convert them with preprocess=."
+                "If it needs another size or other channels, set size= or pass preprocess=."
             ) from error
 
     def _run(self, images: Tensor) -> tuple[Block, list[str]]:

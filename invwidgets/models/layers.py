@@ -16,6 +16,10 @@ from invwidgets.models.outputs import main_tensor
 Listener: TypeAlias = Callable[[str, int, tuple[Any, ...], Any], None]
 
 
+class Decision(nn.Module):
+    """A head that is not a linear layer: it gives a score for each class."""
+
+
 @dataclass(frozen=True)
 class Layer:
     """One call of one submodule."""
@@ -24,7 +28,7 @@ class Layer:
     module: str
     call: int
     shape: tuple[int, ...]  # of its output, for one image
-    linear: bool
+    linear: bool  # whether it could be a head
 
 
 def submodules(model: object) -> dict[str, nn.Module]:
@@ -74,15 +78,15 @@ def trace(model: Callable[[Tensor], Any], inputs: Tensor) -> tuple[list[Layer], 
             name,
             call,
             shape,
-            isinstance(modules[name], nn.Linear),
+            isinstance(modules[name], nn.Linear | Decision),
         )
         for name, call, shape in seen
     ]
     return layers, output
 
 
-def check_layer_name(name: object, model: object) -> None:
-    """Refuse a name that no forward pass could make right."""
+def check_layer_name(name: object, model: object) -> str:
+    """The name without the wrappers' prefixes, unless no forward pass could make it right."""
     if not isinstance(name, str):
         raise TypeError(f"layer must be a name from model.named_modules(), not {name!r}.")
     modules = submodules(model)
@@ -91,8 +95,11 @@ def check_layer_name(name: object, model: object) -> None:
             f"layer={name!r} needs a torch module, but a function or TorchScript has no layers to "
             "tap. Leave layer out, and have the model return the features."
         )
-    if name.partition("@")[0] not in modules:
-        raise ValueError(f"Unknown layer {name!r}. {suggest(name, filter(None, modules))}")
+    plain = name.replace("_orig_mod.", "")
+    for candidate in (name, plain, plain.removeprefix("module.")):
+        if candidate.partition("@")[0] in modules:
+            return candidate
+    raise ValueError(f"Unknown layer {name!r}. {suggest(name, filter(None, modules))}")
 
 
 def find_layer(name: str, layers: Iterable[Layer]) -> Layer:

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from invwidgets.checks import one_of
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -47,19 +45,7 @@ def builtin_models() -> list[str]:
 
 
 def summary(name: str) -> str:
-    """One line on what a built-in model is."""
-    return "Baseline: the pixels themselves" if name == RAW_PIXELS else RECIPES[name].summary
-
-
-def model_name(model: object) -> str:
-    """What to call `model`, which must be a built-in name, a torch module or a function."""
-    if isinstance(model, str):
-        return one_of("model", model, builtin_models())
-    if isinstance(model, type):
-        raise TypeError(f"model is the class {model.__name__}. Pass an instance of it.")
-    if not callable(model):
-        raise TypeError(
-            f"model must be a built-in name, a torch module or a function, not a "
-            f"{type(model).__name__}. If it is a state dict, load it into its module first."
-        )
-    return getattr(model, "__name__", type(model).__name__).replace("<lambda>", "function")
+    """One line on what a built-in model is; empty for any other."""
+    if name == RAW_PIXELS:
+        return "Baseline: the pixels themselves"
+    return RECIPES[name].summary if name in RECIPES else ""

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from invwidgets.models.builtin import SmallCNN
 from invwidgets.models.recipes import Recipe
-from invwidgets.transforms.operations import brighten, warp
+from invwidgets.transforms.appearance import brightness
 
 
 def train(recipe: Recipe, images: Tensor, labels: Tensor) -> SmallCNN:
@@ -44,5 +44,14 @@ def _augmented(images: Tensor, recipe: Recipe, generator: torch.Generator) -> Te
         return torch.empty(len(images)).uniform_(*bounds, generator=generator)
 
     if recipe.rotation != (0, 0) or recipe.scaling != (1, 1):
-        images = warp(images, draw(recipe.rotation), draw(recipe.scaling))
-    return brighten(images, draw(recipe.brightness).view(-1, 1, 1, 1))
+        images = _warped(images, draw(recipe.rotation), draw(recipe.scaling))
+    return brightness(images, draw(recipe.brightness).view(-1, 1, 1, 1))
+
+
+def _warped(images: Tensor, degrees: Tensor, zoom: Tensor) -> Tensor:
+    """Square `images`, each turned and magnified by its own amount, as the sweeps would."""
+    angle = degrees.double() * (math.pi / 180)
+    cos, sin, zero = angle.cos() / zoom, angle.sin() / zoom, torch.zeros_like(angle)
+    theta = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3).float()
+    grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
+    return functional.grid_sample(images, grid, align_corners=False).clamp_(0, 1)

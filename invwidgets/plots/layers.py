@@ -45,35 +45,42 @@ def layer_picture(
     `window` is the part of the used features to show, as two fractions.
     """
     labels = range(len(findings.subject.class_names)) if label is None else range(label, label + 1)
-    order, used = _order(findings, labels)
+    order, used = feature_order(findings, labels)
     total = max(used, 1)
     start = min(int(window[0] * total), total - 1)
     stop = max(start + 1, int(np.ceil(window[1] * total)))
-    edges = np.linspace(start, stop, min(columns, stop - start) + 1).round().astype(int)
+    columns = min(columns, stop - start)
+    edges = start + np.arange(columns + 1) * (stop - start) // columns
     # Each column's features, padded by repeating its last one.
     ranks = np.minimum(edges[:-1, None] + np.arange(np.diff(edges).max()), edges[1:, None] - 1)
     members = order[ranks]
 
-    shape = (3, len(findings.lambdas), len(members))
-    weights, features, classes = np.zeros(shape), np.zeros(shape, int), np.full(shape, labels[0])
-    features[:] = members[:, 0]
     paths = (findings.associativity.combined, *(findings.paths[index] for index in cell))
-    for strip, path in enumerate(paths):
-        if path is None:
-            weights[strip] = np.nan
-            continue
-        for each in labels:
-            candidates = class_weights(path, each)[:, members]
-            best = np.abs(candidates).argmax(2)
-            strongest = np.take_along_axis(candidates, best[..., None], 2)[..., 0]
-            wins = np.abs(strongest) > np.abs(weights[strip])
-            weights[strip][wins] = strongest[wins]
-            features[strip][wins] = members[np.arange(len(members)), best][wins]
-            classes[strip][wins] = each
+    strips = [strongest(path, len(findings.lambdas), labels, members) for path in paths]
+    weights, features, classes = map(np.stack, zip(*strips, strict=True))
     return LayerPicture(weights, features, classes, edges, used)
 
 
-def _order(findings: Findings, labels: range) -> tuple[Array, int]:
+def strongest(
+    path: SparsePath | None, rows: int, labels: range, members: Array
+) -> tuple[Array, Array, Array]:
+    """Weights, features and classes, each (rows, columns), for features (columns, neighbors)."""
+    shape = (rows, len(members))
+    weights, classes = np.full(shape, 0.0 if path else np.nan), np.full(shape, labels[0])
+    features = np.tile(members[:, 0], (rows, 1))
+    for each in labels if path else ():
+        assert path is not None
+        candidates = class_weights(path, each)[:, members]
+        best = np.abs(candidates).argmax(2)
+        chosen = np.take_along_axis(candidates, best[..., None], 2)[..., 0]
+        wins = np.abs(chosen) > np.abs(weights)
+        weights[wins] = chosen[wins]
+        features[wins] = members[np.arange(len(members)), best][wins]
+        classes[wins] = each
+    return weights, features, classes
+
+
+def feature_order(findings: Findings, labels: range) -> tuple[Array, int]:
     """Features by when they enter the combined path, then any path; and how many ever do."""
     combined = _entry([findings.associativity.combined], labels)
     anywhere = _entry([path for path in findings.paths[: findings.steps] if path], labels)

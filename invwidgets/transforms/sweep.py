@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from invwidgets.checks import Array, finite, known_keywords, read_only, real, whole
+from invwidgets.checks import Array, finite, read_only, real, whole
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -94,78 +94,3 @@ def spaced(low: float, high: float, steps: int) -> Array:
     digits = 11 - int(np.floor(np.log10(high - low)))
     values = np.linspace(low, high, whole("steps", steps, 2))
     return np.array([round(value, digits) + 0.0 for value in values.tolist()])
-
-
-def resample(sweep: Sweep, low: float, high: float, steps: int) -> Sweep:
-    """The same transform over another range.
-
-    A transform given at integer or unevenly spaced values may not accept others, so it keeps to
-    at most `steps` of its own.
-    """
-    values = spaced(low, high, steps)
-    if sweep.fn in _BUILTIN:
-        return _BUILTIN[sweep.fn](low, high, steps)
-    own = sweep.values
-    if (low, high, steps) == (own.min(), own.max(), len(own)):
-        return sweep
-    if own.dtype.kind != "f" or not np.allclose(np.diff(own), own[1] - own[0], atol=0):
-        inside = own[(own >= low) & (own <= high)]
-        if len(inside) < 2:
-            raise ValueError(
-                f"Fewer than 2 values of {sweep.name} lie from {low:g} to {high:g}. "
-                "Widen the range."
-            )
-        values = inside[np.unique(np.linspace(0, len(inside) - 1, steps).round().astype(int))]
-    elif own[0] > own[-1]:
-        values = values[::-1]
-    return Sweep(sweep.fn, values, sweep.name, sweep.unit, sweep.identity)
-
-
-@known_keywords
-def rotation(low: float = -15, high: float = 15, steps: int = 31) -> Sweep:
-    """Turn images about their center by `low` to `high` degrees; positive is counter-clockwise."""
-    return Sweep(_rotate, spaced(low, high, steps), "rotation", "°", 0.0)
-
-
-@known_keywords
-def brightness(low: float = 0.7, high: float = 1.3, steps: int = 31) -> Sweep:
-    """Multiply pixels by `low` to `high`, clipping at white."""
-    values = spaced(low, high, steps)
-    if low < 0:
-        raise ValueError(f"Brightness is a factor, so the range cannot start at {low:g}. Try 0.7.")
-    return Sweep(_brighten, values, "brightness", "×", 1.0)
-
-
-@known_keywords
-def scaling(low: float = 0.7, high: float = 1.3, steps: int = 31) -> Sweep:
-    """Magnify images about their center by `low` to `high`, keeping the frame."""
-    values = spaced(low, high, steps)
-    if low <= 0:
-        raise ValueError(f"Scaling is a factor above 0, so it cannot start at {low:g}. Try 0.7.")
-    return Sweep(_scale, values, "scaling", "×", 1.0)
-
-
-# These three import torch when first applied, so that the explorer can show its controls before.
-def _rotate(images: Tensor, degrees: float) -> Tensor:
-    from invwidgets.transforms.operations import rotate
-
-    return rotate(images, degrees)
-
-
-def _brighten(images: Tensor, factor: float) -> Tensor:
-    from invwidgets.transforms.operations import brighten
-
-    return brighten(images, factor)
-
-
-def _scale(images: Tensor, factor: float) -> Tensor:
-    from invwidgets.transforms.operations import scale
-
-    return scale(images, factor)
-
-
-_BUILTIN: dict[object, Callable[[float, float, int], Sweep]] = {
-    _rotate: rotation,
-    _brighten: brightness,
-    _scale: scaling,
-}

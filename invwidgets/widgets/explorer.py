@@ -4,34 +4,32 @@ from __future__ import annotations
 
 import sys
 import threading
-import uuid
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import ipywidgets as ipw
-from IPython.display import display
-
-from invwidgets.checks import one_of
+from invwidgets.data.images import ImageSet
 from invwidgets.measures.names import Divergence
+from invwidgets.reports.assets import VIEWS
 from invwidgets.widgets import host
-from invwidgets.widgets.board import VIEWS, Board
 from invwidgets.widgets.controls import Controls
+from invwidgets.widgets.panel import Panel
 from invwidgets.widgets.state import State
-from invwidgets.widgets.still import Still
+from invwidgets.widgets.uploader import Uploader
 from invwidgets.widgets.workspace import Request, Workspace
 
 if TYPE_CHECKING:
+    from invwidgets.analysis.findings import Subject
+    from invwidgets.reports.snapshot import Viewpoint
     from invwidgets.result import Result
     from invwidgets.widgets.session import Session
-    from invwidgets.widgets.snapshot import Viewpoint
-
-_CHOICES_OF_VIEWS = {"cell": "cell", "row": "sparsity", "window": "_window"}
 
 
-class Explorer(ipw.VBox, State):
+class Explorer(Panel, State):
     """Controls and linked views. Make one with `explore`.
 
-    Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `transform`, `range`,
-    `steps`, `samples`, `l1_ratio`, `divergence`, `sparsity`, `class_name`, `cell`, `fixed_scale`.
+    Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `data`, `samples`,
+    `l1_ratio`, `transform`, `range`, `steps`, `border`, `interpolation`, `divergence`, `sparsity`,
+    `class_name`, `cell`, `max_drop` and `fixed_scale`.
     """
 
     def __init__(
@@ -42,8 +40,7 @@ class Explorer(ipw.VBox, State):
         background: bool | None,
     ) -> None:
         self._session: Session | None = None
-        self._boards: list[Board] = []
-        self._closed = False
+        self._stand_ins: Sequence[str] = ()
         self._lock = threading.RLock()
         super().__init__()
         try:
@@ -52,10 +49,9 @@ class Explorer(ipw.VBox, State):
             self.close()
             raise
         self._background = host.shows_background_work() if background is None else background
-        self._link, self._still = uuid.uuid4().hex, Still()
-        self._controls = Controls(workspace, self._choose, self.cancel, self.refresh)
-        self._controls.show(self, self._divergences)
-        self.add_class("iw-explorer")
+        uploader = Uploader(self._uploaded, self._complain)
+        self._controls = Controls(workspace, self._choose, self.cancel, self.refresh, uploader)
+        self._show_controls()
         self.children = [self._controls.box, self._board(VIEWS)]
         self._on_consistent = self._update
         if self._background and host.kernel() and "invwidgets.widgets.session" not in sys.modules:
@@ -87,87 +83,68 @@ class Explorer(ipw.VBox, State):
         """Resume after `cancel` or an error; after a finished run, compute everything anew."""
         self._update(again=True)
 
-    def view(self, name: str) -> ipw.DOMWidget:
-        """One view as a widget of its own, which follows this explorer.
-
-        `name` is "matrix", "layers", "cka", "images", "behavior", "transfer", "associativity" or
-        "verdict".
-        """
-        return self._board([one_of("view", name, VIEWS)])
-
     def close(self) -> None:
         """Stop the work, remove the widget, and free its models, images and caches."""
         session, self._session, self._closed = self._session, None, True
         if session:
             session.close()
-        parts = [*self.children, *self._boards, self.layout] if self.comm else []
         super().close()
-        while parts:
-            part = parts.pop()
-            inner = [getattr(part, name, None) for name in ("layout", "style")]
-            parts += [*getattr(part, "children", ()), *filter(None, inner)]
-            part.close()
-        self.children, self._boards = [], []
         for name in ("_workspace", "_controls"):
             self.__dict__.pop(name, None)
 
     def __repr__(self) -> str:
         return f"<invwidgets explorer: {self.model} under {self.transform}>"
 
-    def _ipython_display_(self) -> None:
-        if self._closed:
-            print("This explorer is closed.")
-            return
-        display(self._repr_mimebundle_(), raw=True)
-        if host.kernel():
-            self._still.display()
-            if self._session:
-                self._session.displayed()
+    def _class_names(self) -> Sequence[str]:
+        labels = self._workspace.datasets[self.data].images.labels
+        return labels.names if labels else self._stand_ins
 
-    def _board(self, views: Any) -> Board:
-        board = Board(views, self._link, lambda name, to: self._choose(_CHOICES_OF_VIEWS[name], to))
-        self._boards.append(board)
-        board.snapshot, board.status = self._boards[0].snapshot, self._boards[0].status
-        return board
-
-    def _publish(self, snapshot: dict[str, Any] | None, status: dict[str, Any]) -> None:
-        for board in self._boards:
-            with board.hold_sync():
-                board.status = status
-                if snapshot is not None:
-                    board.snapshot = snapshot
+    def _displayed(self) -> None:
+        if self._session:
+            self._session.displayed()
 
     def _choose(self, name: str, value: Any) -> None:
-        """Take a value from the browser, where an exception would go unseen."""
         try:
-            setattr(self, name, tuple(value) if isinstance(value, list) else value)
+            setattr(self, name, value)
         except (TypeError, ValueError) as error:
-            if self._session:
-                self._session.complain(str(error))
+            self._complain(str(error))
         else:
             self._update()
 
+    def _complain(self, message: str) -> None:
+        if self._session:
+            self._session.complain(message)
+
+    def _uploaded(self, images: ImageSet) -> None:
+        # An upload has no arguments, so broken images are left out, and the notes name them.
+        self.data = self._workspace.add_data(images, None, skip_broken=True)
+
     def _update(self, again: bool = False) -> None:
-        from invwidgets.widgets.session import Session
+        from invwidgets.widgets.session import Outlets, Session
 
         with self._lock:
             if self._closed:
                 return
             session = self._session = self._session or Session(
-                self._workspace, self._controls, self._still, self._publish, self._background
+                self._workspace,
+                Outlets(
+                    self._publish, self._controls.show_progress, self._show_subject, self._still
+                ),
+                self._background,
             )
         session.update(self._choices, again)
 
     def _choices(self) -> tuple[list[Request], Viewpoint]:
-        from invwidgets.widgets.snapshot import Viewpoint
+        self._show_controls()
+        return self._requests(), self._viewpoint()
 
-        self._controls.show(self, self._divergences)
-        names = self._workspace.data.labels.names
-        return self._requests(), Viewpoint(
-            self._divergences[self.divergence],
-            self.sparsity,
-            None if self.class_name is None else names.index(self.class_name),
-            self.cell,
-            self._window,
-            bool(self.fixed_scale),
-        )
+    def _show_controls(self) -> None:
+        self._controls.show(self)
+        self._controls.inputs.show_viewing(self, self._divergences, self._class_names())
+
+    def _show_subject(self, subject: Subject, layer: str | None) -> None:
+        """Offer what only a run can tell: the model's layers, and any stand-in classes."""
+        self._controls.show_layers([(each.name, each.shape) for each in subject.layers], layer)
+        if self._stand_ins != subject.class_names:
+            self._stand_ins = subject.class_names
+            self._controls.inputs.show_viewing(self, self._divergences, self._class_names())

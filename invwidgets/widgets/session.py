@@ -3,18 +3,17 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.findings import Findings, Subject
 from invwidgets.models.recipes import summary as builtin_summary
-from invwidgets.plots.figure import add_title, draw
-from invwidgets.plots.summary import headline
+from invwidgets.reports.snapshot import Shown, Viewpoint, snapshot
 from invwidgets.result import Result
-from invwidgets.widgets.controls import Controls
-from invwidgets.widgets.engine import Engine, Run, release_memory
-from invwidgets.widgets.snapshot import Shown, Viewpoint, snapshot
+from invwidgets.widgets.engine import Engine, release_memory
+from invwidgets.widgets.runs import Run
 from invwidgets.widgets.still import Still
 from invwidgets.widgets.worker import Worker
 from invwidgets.widgets.workspace import Request, Workspace
@@ -23,22 +22,21 @@ from invwidgets.widgets.workspace import Request, Workspace
 _LULL_SECONDS = 3
 
 
+@dataclass(frozen=True)
+class Outlets:
+    """Where a session shows things."""
+
+    boards: Callable[..., None]  # takes their traits by name; None leaves one as it is
+    progress: Callable[[str, int, int, str], None]
+    subject: Callable[[Subject, str | None], None]  # also takes the chosen layer
+    still: Still
+
+
 class Session:
-    """The latest request wins. Every method may be called from any thread.
+    """The latest request wins. Every method may be called from any thread."""
 
-    `publish(snapshot, status)` sends to the boards; the snapshot is None if it has not changed.
-    """
-
-    def __init__(
-        self,
-        workspace: Workspace,
-        controls: Controls,
-        still: Still,
-        publish: Callable[[dict[str, Any] | None, dict[str, Any]], None],
-        background: bool,
-    ) -> None:
-        self._workspace, self._controls, self._still = workspace, controls, still
-        self._publish, self._background = publish, background
+    def __init__(self, workspace: Workspace, outlets: Outlets, background: bool) -> None:
+        self._workspace, self._outlets, self._background = workspace, outlets, background
         self._engine, self._worker = Engine(workspace), Worker(at_exit=self._abandon)
         self._lock = threading.RLock()
         self._run, self._requests = Run([]), list[Request]()
@@ -93,10 +91,9 @@ class Session:
             raise
         if error := run.error or self._drawing_error:
             raise error
-        findings = run.jobs[0].findings
-        if findings is None or findings.verdict is None:
+        if not run.jobs[0].complete:
             raise CancelledError("The analysis was cancelled. Call refresh() to resume it.")
-        return Result(findings)
+        return Result(run.jobs[0].illustrated)
 
     def displayed(self) -> None:
         """Note that the still picture has a place to go."""
@@ -144,38 +141,34 @@ class Session:
                     self._drawing_error = error
             failure = run.error or (None if stale else self._drawing_error)
             message = f"{type(failure).__name__}: {failure}" if failure else self._complaint
-            self._publish(
-                fresh, {"state": run.state, "stale": stale or bool(failure), "message": message}
-            )
-            done, total = sum(job.done for job in run.jobs), sum(len(job.sweep) for job in run.jobs)
-            self._controls.show_progress(run.state, done, total)
+            status = {"state": run.state, "stale": stale or bool(failure), "message": message}
+            preview = run.jobs[0].preview if run.jobs else None
+            self._outlets.boards(status=status, snapshot=fresh, preview=preview)
+            self._outlets.progress(run.state, *run.progress)
             if found and found[0]:
-                layers = [(layer.name, layer.shape) for layer in found[0].subject.layers]
-                self._controls.show_layers(layers, run.jobs[0].request.layer)
+                self._outlets.subject(found[0].subject, run.jobs[0].request.layer)
                 if run.complete and not failure:
                     self._plan_still(found[0], self._view)
 
     def _snapshot(self, run: Run, view: Viewpoint) -> dict[str, Any]:
         shown: list[Shown] = []
         for index, job in enumerate(run.jobs):
-            if job.findings:
+            if job.findings and job.pictures:
                 model = self._workspace.models[job.request.model]
                 about = builtin_summary(model) if isinstance(model, str) else ""
                 if job.request.layer is not None or not about:
                     about = f"{about}{'; ' if about else 'Features: '}{job.findings.subject.layer}"
-                shown.insert(0, Shown(job.findings, about, pinned=index > 0))
-        return snapshot(shown, view, self._workspace.data.images, run.jobs[0].sweep)
+                shown.insert(0, Shown(job.findings, about, index > 0, job.pictures))
+        return snapshot(shown, view)
 
     def _plan_still(self, findings: Findings, view: Viewpoint) -> None:
         # Without a thread the picture is drawn at once, so only a new result is worth the wait.
         subject = (findings, view.divergence, view.cell) if self._background else (findings,)
-        if not self._still.displayed or subject == self._still_of:
+        if not self._outlets.still.displayed or subject == self._still_of:
             return
 
         def redraw() -> None:
-            figure = draw(findings, view.divergence, cell=view.cell, brief=True)
-            add_title(figure, findings)
-            self._still.update(headline(findings), figure._repr_png_())
+            self._outlets.still.draw(findings, view)
             self._still_of = subject
 
         if self._background:

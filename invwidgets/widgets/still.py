@@ -1,9 +1,15 @@
 """A picture beside the widget, for wherever the widget cannot run: GitHub, a reopened notebook."""
 
+from __future__ import annotations
+
 import base64
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.display import DisplayHandle
+
+if TYPE_CHECKING:
+    from invwidgets.analysis.findings import Findings
+    from invwidgets.reports.snapshot import Viewpoint
 
 # The live views hide the output that follows them, by a rule in frontend/src/controls.css.
 _WAITING = {"text/plain": "The invwidgets explorer. Run this cell to see it."}
@@ -22,7 +28,13 @@ class Still:
         self._handle.display(self._bundle, raw=True)
         self.displayed = True
 
-    def update(self, caption: str, png: bytes) -> None:
+    def draw(self, findings: Findings, view: Viewpoint) -> None:
         """Replace the picture in all those outputs."""
-        self._bundle = {"text/plain": caption, "image/png": base64.b64encode(png).decode()}
+        from invwidgets.plots.figure import add_title, draw
+        from invwidgets.plots.summary import headline
+
+        figure = draw(findings, view.divergence, cell=view.cell, brief=True)
+        add_title(figure, findings)
+        png = base64.b64encode(figure._repr_png_()).decode()
+        self._bundle = {"text/plain": headline(findings), "image/png": png}
         self._handle.update(self._bundle, raw=True)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from invwidgets.analysis.options import Fitting, Tap
+from invwidgets.analysis.options import Fitting, Tap, usual_count
 from invwidgets.checks import one_of
-from invwidgets.data.images import load_images
-from invwidgets.data.sampling import Sample, arrange, take
-from invwidgets.models.recipes import builtin_models, model_name
-from invwidgets.transforms.sweep import Sweep, brightness, check_sweep, resample, rotation, scaling
+from invwidgets.data.images import ImageSet
+from invwidgets.data.sampling import Sample, order_of, take
+from invwidgets.models.names import is_hub_name, model_name
+from invwidgets.models.recipes import builtin_models
+from invwidgets.transforms.catalog import SWEEPS
+from invwidgets.transforms.operation import geometry_of, resample
+from invwidgets.transforms.sweep import Sweep, check_sweep
 
 if TYPE_CHECKING:
     from invwidgets.models.custody import Model
@@ -26,11 +29,22 @@ class Request:
 
     model: str
     layer: str | None
+    data: str
+    samples: int
+    l1_ratio: float
     transform: str
     range: tuple[float, float]
     steps: int
-    samples: int
-    l1_ratio: float
+    sampling: tuple[str, str] | None  # the border and interpolation, where they apply
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images, in the order in which analyses take them."""
+
+    images: ImageSet
+    order: Sample
+    skip_broken: bool
 
 
 class Workspace:
@@ -39,9 +53,7 @@ class Workspace:
     def __init__(
         self,
         model: Any,
-        data: Any,
         sweep: Any,
-        groups: Any,
         tap: Tap,
         fitting: Fitting,
         device: object,
@@ -56,10 +68,29 @@ class Workspace:
         self.given_sweeps = {check_sweep(each).name: each for each in given}
         if len(self.given_sweeps) < len(given):
             raise ValueError("Two sweeps have the same name. Give each its own name=.")
-        usual = {each.name: each for each in (rotation(), brightness(), scaling())}
+        usual = {name: make() for name, make in SWEEPS.items()}
         self.sweeps: dict[str, Sweep] = self.given_sweeps | usual | self.given_sweeps
-        self.data = load_images(data, private=True)
-        self._order = arrange(self.data.labels, groups, fitting.holdout, fitting.seed)
+        self.datasets: dict[str, Dataset] = {}
+
+    def add_data(self, images: ImageSet, groups: Any, skip_broken: bool) -> str:
+        """Offer `images`, if they are enough. Returns their name."""
+        holdout, name = self.fitting.holdout, images.origin
+        order = order_of(images, groups, holdout, self.fitting.seed)
+        take(order, images.labels, len(order), holdout)
+        if name in self.datasets:
+            name = f"{name} ({len(self.datasets) + 1})"
+        self.datasets[name] = Dataset(images, order, skip_broken)
+        return name
+
+    def usual_count(self, data: str) -> int:
+        """How many images to start with, so that the slowest model can bear them."""
+        images = self.datasets[data].images
+        return min(usual_count(model, images, self.tap) for model in self.models.values())
+
+    def check_count(self, data: str, count: int) -> int:
+        """Refuse too few or too many images."""
+        dataset = self.datasets[data]
+        return len(take(dataset.order, dataset.images.labels, count, self.fitting.holdout))
 
     def sweep(self, transform: str, span: tuple[float, float], steps: int) -> Sweep:
         """The named transform over `span`."""
@@ -70,21 +101,31 @@ class Workspace:
             )
         return resample(self.sweeps[one_of("transform", transform, self.sweeps)], *span, steps)
 
-    def sample(self, count: int) -> Sample:
-        """The first `count` images."""
-        return take(self._order, self.data.labels, count, self.fitting.holdout)
+    def sweep_of(self, request: Request) -> Sweep:
+        """The same, with the border and interpolation of `request`."""
+        sweep = self.sweep(request.transform, request.range, request.steps)
+        moves = geometry_of(sweep)
+        if moves is None or request.sampling in (None, (moves.border, moves.interpolation)):
+            return sweep
+        assert request.sampling is not None
+        moves = replace(moves, border=request.sampling[0], interpolation=request.sampling[1])
+        fitted = moves.over(*request.range, request.steps).fn
+        return Sweep(fitted, sweep.values, sweep.name, sweep.unit, sweep.identity)
 
     def check_layer(self, model: str, layer: object) -> None:
-        """Refuse a layer that the named model does not have."""
-        if layer is not None:
-            from invwidgets.models.builtin import load_builtin
-            from invwidgets.models.custody import unwrapped
-            from invwidgets.models.layers import check_layer_name
+        """Refuse a layer that the named model does not have, if that takes no download."""
+        found = self.models[model]
+        if layer is None or (is_hub_name(found) and isinstance(layer, str)):
+            return
+        import torch
 
-            found = self.models[model]
-            check_layer_name(
-                layer, load_builtin(found) if isinstance(found, str) else unwrapped(found)
-            )
+        from invwidgets.models.custody import hold, unwrapped
+        from invwidgets.models.layers import check_layer_name
+
+        ready = isinstance(found, torch.nn.Module) or is_hub_name(found)
+        check_layer_name(
+            layer, unwrapped(found) if ready else hold(found, torch.device("cpu")).call
+        )
 
 
 def _named(model: Any) -> dict[str, Model]:

@@ -57,7 +57,7 @@ def test_dragging_the_model_slider(notebook):
     drag(notebook, "model", 3 / 7)
     notebook.finished("full-rotation")
     assert_painted(notebook, "matrix", analyzed("full-rotation").matrix())
-    expect(notebook.page.locator(".iw-headline .iw-label")).to_have_text("invariant")
+    expect(notebook.page.locator(".iw-headline .iw-badge .iw-label")).to_have_text("invariant")
 
 
 def test_dragging_the_range_divergence_and_sparsity(notebook):

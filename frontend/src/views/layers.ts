@@ -22,12 +22,12 @@ function rankTicks(edges: number[]): Tick[] {
   ]);
 }
 
-function describe(snapshot: Snapshot, model: Model, strip: number, row: number, column: number) {
+function describe(model: Model, strip: number, row: number, column: number) {
   const at = [strip, row, column] as const;
   const weight = unpack(model.weights)(...at);
   if (Number.isNaN(weight)) return ["not computed yet"];
   if (weight === 0) return [el("b", "iw-value", "0")];
-  const name = snapshot.classes[unpack(model.layers.classes)(...at)];
+  const name = model.classNames[unpack(model.layers.classes)(...at)];
   const feature = unpack(model.layers.features)(...at);
   return [el("b", "iw-value", fixed(weight)), ` feature ${feature} → ${name}`];
 }
@@ -82,8 +82,7 @@ function plot(context: Context, index: number): Plot {
       place(part.down, column === null ? null : [column / columns, 0, 1 / columns, 1]);
       const { lambdas, perClass } = model.layers;
       const idle = `λ = ${short(lambdas[row] ?? 0)}: ${short(perClass[row] ?? 0, 2)} features a class`;
-      const numbers =
-        column !== null ? describe(snapshot, model, strip, row, column) : strip ? [] : [idle];
+      const numbers = column !== null ? describe(model, strip, row, column) : strip ? [] : [idle];
       part.frame.say(el("span", "iw-strip-title", part.title), el("span", "", ...numbers));
     }
   }
@@ -109,8 +108,10 @@ function tools(context: Context): HTMLElement[] {
 
 export const layers: View = {
   title: "Sparse layers",
-  subtitle: ({ label, classes }) =>
-    label === null ? "The strongest weight of any class" : `The weights of ${classes[label]}`,
+  subtitle({ models }) {
+    const name = models.at(-1)?.layerClass ?? null;
+    return name === null ? "The strongest weight of any class" : `The weights of ${name}`;
+  },
   help: () =>
     "Each strip is one path of layers: a row for each λ, sparsest on top, and a column for each " +
     "feature, in the order in which they enter the combined path. The top strip is fitted on " +

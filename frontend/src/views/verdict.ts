@@ -1,16 +1,53 @@
 import { el, fill } from "../dom";
-import type { Model } from "../snapshot";
+import { points } from "../format";
+import type { Check, Model } from "../snapshot";
 import type { View } from "../view";
 
-const SIGNS = { invariant: "✓", variant: "✕", inconclusive: "?", provisional: "…" };
+const SIGNS = {
+  invariant: "✓",
+  within: "✓",
+  variant: "✕",
+  outside: "✕",
+  inconclusive: "?",
+  provisional: "…",
+};
 
-/** The verdict by word, sign and color. */
-export function badge({ verdict }: Model): HTMLElement {
-  const label = verdict?.label ?? "provisional";
+function pill(label: keyof typeof SIGNS, kind: string, text: string = label): HTMLElement {
   const sign = el("span", "", SIGNS[label]);
   sign.setAttribute("aria-hidden", "true");
-  return el("span", `iw-badge iw-${label}`, sign, el("span", "iw-label", label));
+  return el("span", `${kind} iw-${label}`, sign, el("span", "iw-label", text));
 }
+
+/** The verdict by word, sign and color. */
+export const badge = ({ verdict }: Model): HTMLElement =>
+  pill(verdict?.label ?? "provisional", "iw-badge");
+
+/** The same for the check. */
+export function checkBadge({ label, maxDrop }: Check): HTMLElement {
+  const words = label === "inconclusive" ? "inconclusive at" : label;
+  return pill(label, "iw-check", `${words} ${points(maxDrop)}`);
+}
+
+export const check: View = {
+  title: "Check",
+  subtitle: () => "Does the head keep its accuracy?",
+  help: () =>
+    "Each value's accuracy is compared with that of the same images untransformed. Within means " +
+    "that every value's 95 % interval stays under the allowed drop, in points. Outside means " +
+    "that one lies above it, even allowing for the number of values. Anything else needs more " +
+    "images. Where accuracy is unknown, every flip counts as a loss.",
+  plot() {
+    const root = el("div", "iw-checked");
+    return {
+      root,
+      draw(_, model) {
+        if (!model.check) return fill(root, el("p", "", "The check needs the whole sweep."));
+        const sentences = model.check.reason.split(/(?<=\.) (?=[A-Z])/);
+        fill(root, checkBadge(model.check), ...sentences.map((text) => el("p", "", text)));
+      },
+    };
+  },
+};
 
 function reason(text: string): HTMLElement {
   const [, state, rest = text] = text.match(/^(Steady|Unclear|Changed): (.*)$/s) ?? [];

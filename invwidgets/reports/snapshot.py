@@ -1,6 +1,5 @@
 """Turns findings into what the browser draws. frontend/src/snapshot.ts is the other side."""
 
-import base64
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,11 +10,12 @@ from invwidgets.checks import Array
 from invwidgets.measures.names import DIVERGENCES, MERGES, Divergence, divergence_name
 from invwidgets.plots import scales, summary
 from invwidgets.plots.layers import MAX_COLUMNS, LayerPicture, default_cell, layer_picture
+from invwidgets.reports.examples import classes, examples, fragile
+from invwidgets.reports.packing import json_number, pack
+from invwidgets.reports.pictures import Pictures
 from invwidgets.sparse.path import features_used
-from invwidgets.transforms.sweep import Sweep
-from invwidgets.widgets.examples import examples
 
-_EXAMPLES = 9
+EXAMPLES, CLASS_ROWS, FRAGILE_ROWS = 9, 12, 6
 _STRIP_CELLS = 20 * MAX_COLUMNS
 
 
@@ -25,10 +25,11 @@ class Viewpoint:
 
     divergence: Divergence
     row: int
-    label: int | None
+    class_name: str | None
     cell: tuple[int, int] | None
     window: tuple[float, float]
     fixed_scale: bool
+    max_drop: float
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,23 @@ class Shown:
     findings: Findings
     summary: str
     pinned: bool
+    pictures: Pictures
+
+    def label(self, view: Viewpoint) -> int | None:
+        """The chosen class. With stand-in labels, each model has classes of its own."""
+        names = self.findings.subject.class_names
+        return names.index(view.class_name) if view.class_name in names else None
 
 
-def snapshot(models: list[Shown], view: Viewpoint, images: Array, sweep: Sweep) -> dict[str, Any]:
-    """Everything that the views show for `models`, which share `sweep`."""
+def snapshot(models: list[Shown], view: Viewpoint) -> dict[str, Any]:
+    """Everything that the views show for `models`, which share one sweep."""
     first = models[0].findings
     cell, subject = view.cell or default_cell(first), first.subject
     columns = min(MAX_COLUMNS, max(1, _STRIP_CELLS // len(first.lambdas)))
     found = [model.findings for model in models]
-    pictures = [layer_picture(each, cell, view.label, view.window, columns) for each in found]
+    pictures = [
+        layer_picture(m.findings, cell, m.label(view), view.window, columns) for m in models
+    ]
     arrays = {
         "matrix": [each.matrix(view.divergence) for each in found],
         "cka": [each.over_sweep(each.cka_debiased) for each in found],
@@ -71,8 +80,7 @@ def snapshot(models: list[Shown], view: Viewpoint, images: Array, sweep: Sweep) 
         "cell": list(cell),
         "row": view.row,
         "window": list(view.window),
-        "classes": list(subject.class_names),
-        "label": view.label,
+        "className": view.class_name,
         "divergence": divergence_name(view.divergence),
         "meaning": DIVERGENCES[named] if named else "your own function of two paths' weights",
         "scales": {
@@ -83,22 +91,29 @@ def snapshot(models: list[Shown], view: Viewpoint, images: Array, sweep: Sweep) 
             {
                 **_about(model),
                 **{key: pack(values[index]) for key, values in arrays.items()},
-                "variability": _number(model.findings.sampling_variability(view.divergence)),
+                "variability": json_number(model.findings.sampling_variability(view.divergence)),
                 "layers": _layers(model.findings, pictures[index]),
                 "associativity": _associativity(model.findings),
+                "check": check_of(model.findings, view.max_drop),
+                "classNames": list(model.findings.subject.class_names),
+                "layerClass": None if model.label(view) is None else view.class_name,
                 "examples": examples(
-                    model.findings, images, sweep, cell, view.label, _EXAMPLES // len(models)
+                    model.findings, model.pictures, cell, model.label(view), EXAMPLES // len(models)
                 ),
+                "classes": classes(model.findings, cell, model.label(view), CLASS_ROWS),
+                "fragile": fragile(model.findings, model.pictures, model.label(view), FRAGILE_ROWS),
             }
             for index, model in enumerate(models)
         ],
     }
 
 
-def pack(array: Array, dtype: str = "float32") -> dict[str, Any]:
-    """An array as text, which survives in a saved notebook where binary buffers may not."""
-    data = array.astype(np.dtype(dtype).newbyteorder("<")).tobytes()
-    return {"dtype": dtype, "shape": list(array.shape), "data": base64.b64encode(data).decode()}
+def check_of(findings: Findings, max_drop: float) -> dict[str, Any] | None:
+    """The tolerance check, once the sweep is complete."""
+    if findings.verdict is None:
+        return None
+    check = findings.check(max_drop, 0.95)
+    return {"label": check.label, "reason": check.reason, "maxDrop": max_drop}
 
 
 def _about(model: Shown) -> dict[str, Any]:
@@ -140,11 +155,6 @@ def _layers(findings: Findings, picture: LayerPicture) -> dict[str, Any]:
 def _associativity(findings: Findings) -> dict[str, Any]:
     merging = findings.associativity
     return {
-        "scores": [_number(merging.score("cosine", merge)) for merge in MERGES],
+        "scores": [json_number(merging.score("cosine", merge)) for merge in MERGES],
         "curves": [pack(merging.by_row("cosine", merge)[:, None]) for merge in MERGES],
     }
-
-
-def _number(value: float) -> float | None:
-    """JSON has no NaN."""
-    return value if np.isfinite(value) else None

@@ -1,0 +1,86 @@
+// The upload button. invwidgets/widgets/uploader.py is the other side.
+import { el } from "./dom";
+
+// The server drops a connection that brings more than 10 MB at once.
+const PIECE = 4 * 2 ** 20;
+const LABEL = "Upload images";
+
+interface Reply {
+  upload: string;
+  ok: boolean;
+}
+
+interface WidgetModel {
+  on(event: "msg:custom", callback: (reply: Reply) => void): void;
+  off(event: "msg:custom", callback: (reply: Reply) => void): void;
+  send(content: object, callbacks?: undefined, buffers?: ArrayBuffer[]): void;
+}
+
+async function upload(
+  model: WidgetModel,
+  files: File[],
+  report: (share: number) => void,
+  stop: AbortSignal,
+) {
+  const id = Math.random().toString(36);
+  const ask = (content: object, buffers: ArrayBuffer[] = []) =>
+    new Promise<boolean>((resolve) => {
+      const end = (ok: boolean) => {
+        model.off("msg:custom", listen);
+        stop.removeEventListener("abort", abort);
+        resolve(ok);
+      };
+      const listen = (reply: Reply) => reply.upload === id && end(reply.ok);
+      const abort = () => end(false);
+      if (stop.aborted) return abort();
+      stop.addEventListener("abort", abort);
+      model.on("msg:custom", listen);
+      model.send({ upload: id, ...content }, undefined, buffers);
+    });
+
+  const size = files.reduce((sum, file) => sum + file.size, 0);
+  if (!(await ask({ kind: "begin", names: files.map(({ name }) => name), size }))) return;
+  let sent = 0;
+  for (const [index, file] of files.entries()) {
+    for (let start = 0; start === 0 || start < file.size; start += PIECE) {
+      // If the file has gone, the kernel misses its bytes and says so.
+      const piece = await file
+        .slice(start, start + PIECE)
+        .arrayBuffer()
+        .catch(() => new ArrayBuffer(0));
+      if (!(await ask({ kind: "piece", file: index }, [piece]))) return;
+      sent += piece.byteLength;
+      report(sent / Math.max(size, 1));
+    }
+  }
+  await ask({ kind: "end" });
+}
+
+function render({ model, el: home }: { model: WidgetModel; el: HTMLElement }): void {
+  const input = Object.assign(el("input"), { type: "file", multiple: true, hidden: true });
+  input.accept = ".zip,.csv,.heic,.heif,image/*";
+  const text = new Text(LABEL);
+  const button = el("button", "jupyter-button iw-upload", el("i", "fa fa-upload"), text);
+  button.title = "A ZIP file of class folders, or loose images with or without a labels.csv";
+  let running: AbortController | null = null;
+  button.addEventListener("click", () => (running ? running.abort() : input.click()));
+  input.addEventListener("change", async () => {
+    const files = [...(input.files ?? [])];
+    input.value = "";
+    if (!files.length || running) return;
+    const report = (share: number) => {
+      text.data = `Cancel upload (${Math.floor(100 * share)}%)`;
+    };
+    running = new AbortController();
+    report(0);
+    try {
+      await upload(model, files, report, running.signal);
+    } finally {
+      running = null;
+      text.data = LABEL;
+    }
+  });
+  home.append(button, input);
+}
+
+export default { render };

@@ -1,0 +1,7 @@
+"""`python -m invwidgets`."""
+
+import sys
+
+from invwidgets.cli import main
+
+sys.exit(main())

@@ -1,0 +1,147 @@
+"""From stored images to what the model gets: frame, transform, crop and preprocess."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from invwidgets.analysis.options import Tap
+from invwidgets.checks import Array
+from invwidgets.data.images import BrokenImageError, ImageSet
+from invwidgets.models.custody import HeldModel
+from invwidgets.models.estimators import Estimator
+from invwidgets.models.layers import submodules
+from invwidgets.models.libraries import intake_of_processor
+from invwidgets.models.names import library_of
+from invwidgets.transforms.appearance import as_bytes
+from invwidgets.transforms.apply import transformed
+from invwidgets.transforms.sweep import Sweep
+
+_NAMED = 5
+# Values in one batch of images. Small batches stay in a CPU's cache, and large ones fill a GPU.
+_BATCH_VALUES = {"cpu": 2**20, "cuda": 2**23}
+
+
+class Feed:
+    """The images of one analysis. It does not hold on to the model."""
+
+    def __init__(
+        self, data: ImageSet, model: HeldModel, tap: Tap, sweep: Sweep, device: torch.device
+    ) -> None:
+        self.data, self.sweep, self.device = data, sweep, device
+        self._intake = (
+            model.intake if tap.preprocess is None else intake_of_processor(tap.preprocess)
+        )
+        self._preprocess = self._intake.normalize if self._intake else tap.preprocess
+        if self._intake is None:
+            self.frame = data.natural_frame(
+                tap.size, _channels(model) if tap.preprocess is None else None
+            )
+        elif tap.size:
+            self.frame = replace(
+                self._intake.frame, height=tap.size[0], width=tap.size[1], crop=None
+            )
+        else:
+            self.frame = self._intake.frame
+        self.batch = max(2, _BATCH_VALUES[device.type] // int(np.prod(self.frame.shape)))
+        self.skipped = ""  # what the last `readable` left out, in words
+        self.notes = list(self._describe(model))
+
+    def transformed(self, indices: Array, value: float | None) -> Tensor:
+        """The images at `value`, cut to the part that the model sees."""
+        images = transformed(self.data.read(indices, self.frame), self.sweep, value, self.device)
+        if self.frame.crop is None:
+            return images
+        if images.shape[1:] != self.frame.shape:
+            raise ValueError(
+                f"The transform {self.sweep.name!r} changes the images' shape, but this model's "
+                f"recipe needs {self.frame.shape}. Have it resize them back."
+            )
+        return images[(..., *self.frame.window())]
+
+    def inputs(self, indices: Array, value: float | None) -> Tensor:
+        """What the model gets."""
+        images = self.transformed(indices, value)
+        with torch.no_grad():
+            inputs: object = self._preprocess(images) if self._preprocess else images
+        if not isinstance(inputs, Tensor):
+            raise TypeError(f"preprocess returned {type(inputs).__name__}. Return a tensor.")
+        return inputs
+
+    def pictures(self, indices: Array, value: float | None, side: int) -> Array:
+        """What the model sees, for the eye: uint8 (n, 1 or 3, h, w), at most `side` pixels long."""
+        images = (
+            self.inputs(indices, value).float() if self._preprocess and not self._intake else None
+        )
+        if images is None or images.ndim != 4 or images.shape[1] not in (1, 3):
+            images = self.transformed(indices, value)
+        else:  # The user's normalization is unknown, so each image is spread over black to white.
+            low = images.amin((1, 2, 3), keepdim=True).clamp(max=0)
+            images = (images - low) / (images.amax((1, 2, 3), keepdim=True).clamp(min=1) - low)
+        images = images[:, : 3 if images.shape[1] >= 3 else 1]
+        if (longest := max(images.shape[2:])) > side:
+            size = [max(1, length * side // longest) for length in images.shape[2:]]
+            images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
+        return as_bytes(images)
+
+    def readable(self, order: Array, count: int, skip_broken: bool) -> Iterator[int]:
+        """Decode images in `order` until `count` are readable, yielding their places in it."""
+        broken: list[str] = []
+        found, lazy = 0, self.data.needs_decoding(self.frame)
+        for place in range(len(order)):
+            if found == count or (len(broken) > _NAMED and not skip_broken):
+                break
+            try:
+                if lazy:
+                    self.data.read(order[place : place + 1], self.frame)
+            except BrokenImageError as error:
+                broken.append(str(error))
+            else:
+                found += 1
+                yield place
+        listed = "; ".join(broken[:_NAMED]) + ("; and more" if len(broken) > _NAMED else "")
+        if broken and (not skip_broken or found == 0):
+            cure = (
+                "" if skip_broken else " Replace them, or pass skip_broken=True to leave them out."
+            )
+            raise BrokenImageError(f"Some images cannot be read: {listed}.{cure}")
+        self.skipped = f"Skipped as unreadable ({len(broken)}): {listed}." if broken else ""
+
+    def _describe(self, model: HeldModel) -> Iterator[str]:
+        channels, height, width = self.frame.shape
+        size = f"{height} × {width} {'gray' if channels == 1 else 'color'} pixels"
+        if self._intake and (self.data.needs_decoding(self.frame) or self.frame.crop):
+            crop = " and cropped to {} × {}".format(*self.frame.crop) if self.frame.crop else ""
+            yield f"Images follow {self._intake.source}: transformed at {size}{crop}."
+        elif self.data.needs_decoding(self.frame):
+            yield f"Images are resized and cropped to {size}; size= changes that."
+        if self._preprocess is None:
+            if isinstance(model.call, Estimator):
+                yield "The estimator gets each image as one row, channels first, from 0 to 1."
+            elif packages := {library_of(part) for part in submodules(model.call).values()} - {
+                None
+            }:
+                yield (
+                    f"The model contains one from {packages.pop()}, but gets images from 0 to 1. "
+                    "Unless it normalizes them itself, pass preprocess=."
+                )
+
+
+def _channels(model: HeldModel) -> int | None:
+    """Whether the model's first layer takes gray or color."""
+    for part in submodules(model.call).values():
+        if next(part.parameters(recurse=False), None) is not None:
+            channels = getattr(part, "in_channels", None)
+            return channels if channels in (1, 3) else None
+    return None
+
+
+def changes_pixels(feed: Feed, indices: Array, value: float) -> bool:
+    """Whether any of the images differs at `value` from its reference. Usually the first does."""
+    for batch in np.split(indices, range(1, len(indices), 16)):
+        before, after = (feed.transformed(batch, at) for at in (feed.sweep.identity, value))
+        if before.shape != after.shape or not torch.allclose(before, after, rtol=0, atol=1e-6):
+            return True
+    return False

@@ -1,0 +1,198 @@
+"""Complete findings in a file. docs/formats.md describes it.
+
+Every field is spelled out here, so that renaming one in the code cannot change the format.
+"""
+
+import os
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from invwidgets.analysis import container
+from invwidgets.analysis.findings import Findings, Gallery, Subject
+from invwidgets.analysis.predictions import Predictions
+from invwidgets.checks import Array, one_of
+from invwidgets.measures.associativity import Associativity
+from invwidgets.measures.divergences import Comparison
+from invwidgets.measures.names import DIVERGENCES, MERGES
+from invwidgets.measures.verdict import Verdict
+from invwidgets.sparse.moments import check_width
+from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.transforms.sweep import check_values
+
+FORMAT, VERSION = "invwidgets result", 1
+
+
+def save_findings(findings: Findings, path: str | os.PathLike[str]) -> None:
+    """Write the file atomically."""
+    subject, said, merging = findings.subject, findings.predictions, findings.associativity
+    assert findings.verdict is not None
+    gallery = findings.gallery
+    content = {
+        "settings": findings.settings,
+        "model": subject.model,
+        "layer": subject.layer,
+        "width": subject.width,
+        "transform": subject.transform,
+        "unit": subject.unit,
+        "values": subject.values,
+        "identity": None if subject.identity is None else float(subject.identity),
+        "reference": subject.reference,
+        "idle": findings.idle,
+        "classes": subject.class_names,
+        "verdict": {"label": findings.verdict.label, "reasons": findings.verdict.reasons},
+        "notes": findings.notes,
+        "converged": findings.converged,
+        "indices": findings.indices,
+        "held_out": findings.held_out,
+        "lambdas": findings.lambdas,
+        "paths": [_pack_path(each) for each in findings.paths if each],
+        "halves": [_pack_path(each) for each in findings.halves],
+        "combined": _pack_path(merging.combined),
+        "merged": {merge: _pack_path(merging.merged[merge]) for merge in MERGES},
+        "merge_norms": merging.comparison.norms,
+        "merge_distances": merging.comparison.distances,
+        "divergences": findings.divergences,
+        "variability": {name: np.array([value]) for name, value in findings.variability.items()},
+        "cka_plain": findings.cka_plain,
+        "cka_debiased": findings.cka_debiased,
+        "transfer": findings.transfer,
+        "predictions": {
+            "source": said.source,
+            "images": said.images,
+            "files": said.files,
+            "groups": np.unique(said.groups, return_inverse=True)[1],
+            "truth": said.truth,
+            "chosen": said.chosen,
+            "reference": said.reference,
+            "names": said.names,
+            "comparable": said.comparable,
+        },
+        "gallery": gallery and {"positions": gallery.positions, "pictures": gallery.pictures},
+    }
+    container.write(path, FORMAT, VERSION, content)
+
+
+def load_findings(path: str | os.PathLike[str]) -> Findings:
+    """Read a file, and check that its parts fit together."""
+    with container.reading(path, FORMAT, VERSION) as stored:
+        subject = Subject(
+            model=str(stored["model"]),
+            layer=str(stored["layer"]),
+            width=int(stored["width"]),
+            transform=str(stored["transform"]),
+            unit=str(stored["unit"]),
+            values=check_values(stored["values"]),
+            reference=range(len(stored["values"]) + 1)[stored["reference"]],
+            class_names=_texts(stored["classes"]),
+            identity=None if stored["identity"] is None else float(stored["identity"]),
+        )
+        check_width(subject.width)
+        steps, slots, lambdas = len(subject.values), subject.slots, _shaped(stored["lambdas"], None)
+        k, square = len(lambdas), (slots, slots)
+
+        def path_of(entry: dict[str, Array]) -> SparsePath:
+            return _unpack_path(entry, lambdas, len(subject.class_names), subject.width)
+
+        if len(stored["paths"]) != slots:
+            raise ValueError("paths are missing")
+        predictions = _unpack_predictions(stored["predictions"], subject)
+        gallery = stored["gallery"] and _unpack_gallery(stored["gallery"], predictions)
+        label = one_of(
+            "verdict", stored["verdict"]["label"], ("invariant", "variant", "inconclusive")
+        )
+        return Findings(
+            subject=subject,
+            indices=_shaped(stored["indices"], None),
+            held_out=_shaped(stored["held_out"], len(stored["indices"])),
+            paths=tuple(map(path_of, stored["paths"])),
+            divergences={
+                name: _shaped(stored["divergences"][name], *square) for name in DIVERGENCES
+            },
+            halves=tuple(map(path_of, stored["halves"])),
+            variability={name: float(stored["variability"][name][0]) for name in DIVERGENCES},
+            associativity=Associativity(
+                path_of(stored["combined"]),
+                {merge: path_of(stored["merged"][merge]) for merge in MERGES},
+                Comparison(
+                    _shaped(stored["merge_norms"], 3, k, 3),
+                    _shaped(stored["merge_distances"], 3, k, 3, 3),
+                ),
+            ),
+            cka_done=np.ones(slots, bool),
+            cka_plain=_shaped(stored["cka_plain"], *square),
+            cka_debiased=_shaped(stored["cka_debiased"], *square),
+            transfer=_shaped(stored["transfer"], k, *square),
+            predictions=predictions,
+            verdict=Verdict(label, _texts(stored["verdict"]["reasons"])),
+            converged=bool(stored["converged"]),
+            idle=_shaped(stored["idle"], steps),
+            notes=_texts(stored["notes"]),
+            settings=dict(stored["settings"]),
+            gallery=gallery,
+        )
+
+
+def _pack_path(path: SparsePath) -> dict[str, Array]:
+    rows = rows_of(path)
+    return {
+        "starts": rows.indptr,
+        "features": rows.indices,
+        "weights": rows.data,
+        "bias": path.bias,
+        "converged": path.converged,
+    }
+
+
+def _unpack_path(entry: dict[str, Array], lambdas: Array, classes: int, width: int) -> SparsePath:
+    k = len(lambdas)
+    rows = csr_array((entry["weights"], entry["features"], entry["starts"]), (classes * k, width))
+    rows.check_format(full_check=True)
+    return SparsePath(
+        lambdas, _shaped(entry["bias"], k, classes), _shaped(entry["converged"], k), rows
+    )
+
+
+def _unpack_predictions(entry: dict[str, Any], subject: Subject) -> Predictions:
+    files, names = _texts(entry["files"]), _texts(entry["names"])
+    count = len(files)
+    if names[: len(subject.class_names)] != subject.class_names:
+        raise ValueError("the class names differ")
+    return Predictions(
+        source=str(entry["source"]),
+        images=_shaped(entry["images"], count),
+        files=files,
+        groups=_indices(entry["groups"], count, count),
+        truth=_indices(entry["truth"], len(subject.class_names), count),
+        chosen=_indices(entry["chosen"], len(names), len(subject.values), count),
+        reference=_indices(entry["reference"], len(names), count),
+        names=names,
+        comparable=bool(entry["comparable"]),
+    )
+
+
+def _unpack_gallery(entry: dict[str, Array], predictions: Predictions) -> Gallery:
+    steps, count = predictions.chosen.shape
+    positions = _indices(entry["positions"], count, None)
+    pictures = _shaped(entry["pictures"], steps, len(positions), None, None, None)
+    if pictures.dtype != np.uint8 or pictures.shape[2] not in (1, 3):
+        raise ValueError("the pictures are not images")
+    return Gallery(positions, pictures)
+
+
+def _shaped(array: Array, *shape: int | None) -> Array:
+    """`array`, if it has `shape`; None stands for any length."""
+    if any(want not in (None, have) for want, have in zip(shape, array.shape, strict=True)):
+        raise ValueError(f"an array has shape {array.shape}")
+    return array
+
+
+def _indices(array: Array, bound: int, *shape: int | None) -> Array:
+    if array.dtype.kind != "i" or not ((array >= 0) & (array < bound)).all():
+        raise ValueError("an index is out of range")
+    return _shaped(array, *shape)
+
+
+def _texts(values: list[Any]) -> tuple[str, ...]:
+    return tuple(map(str, values))

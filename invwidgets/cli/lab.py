@@ -1,0 +1,50 @@
+"""`invwidgets lab`."""
+
+import argparse
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    parser.epilog = "Other options go to JupyterLab; write their values as --port=8890."
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path("invwidgets-notebooks"),
+        help="where to put the notebooks; files that are there stay (default: %(default)s)",
+    )
+
+
+def run(options: argparse.Namespace, rest: list[str]) -> int:
+    """Copy the notebooks that the folder lacks, and open the first."""
+    if importlib.util.find_spec("jupyterlab") is None:
+        raise ValueError(
+            'JupyterLab is not installed. Run: pip install jupyterlab "ipykernel>=7.1"'
+        )
+    # A wheel carries the notebooks inside the package, and a checkout beside it.
+    home = next(folder for folder in (_PACKAGE, _PACKAGE.parent) if (folder / "notebooks").is_dir())
+    notebooks = sorted(home.glob("notebooks/*.ipynb"))
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for notebook in notebooks:
+        if not (options.folder / notebook.name).exists():
+            shutil.copyfile(notebook, options.folder / notebook.name)
+    command = [
+        *(sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={options.folder.resolve()}"),
+        *(f"--LabApp.default_url=/lab/tree/{notebooks[0].name}", *rest),
+    ]
+    if os.name == "posix":
+        os.execv(command[0], command + ["--allow-root"] * (os.geteuid() == 0))
+    with subprocess.Popen(command) as server:
+        while server.poll() is None:
+            with suppress(KeyboardInterrupt):  # JupyterLab got it too, and asks to confirm.
+                server.wait()
+    return server.returncode

@@ -1,0 +1,184 @@
+"""Makes an ImageSet of whatever the user passes as `data`."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from invwidgets.checks import Array, as_array, numeric
+from invwidgets.data import fashion
+from invwidgets.data.arrays import standard
+from invwidgets.data.decoding import from_array
+from invwidgets.data.files import read_file, read_path
+from invwidgets.data.images import ImageSet, Opener
+from invwidgets.data.labels import encode_labels
+from invwidgets.data.memory import check_fits
+
+_FORMS = (
+    "Pass (images, labels), images alone, a dataset, a loader, or the path of a folder, ZIP file "
+    "or CSV table."
+)
+_IMAGE_KEYS, _LABEL_KEYS = ("image", "img", "pixel_values"), ("label", "labels", "target")
+# Pictures that a dataset has decoded are kept up to this many bytes; the rest are fetched again.
+_KEPT_BYTES = 2**30
+
+
+def load_images(data: Any, layout: str | None = None, *, private: bool = False) -> ImageSet:
+    """Read `data` once. With `private`, later changes to its arrays do not reach the result."""
+    if data is None:
+        images, labels = fashion.read_sample()
+        encoded = encode_labels(labels, len(images), fashion.CLASS_NAMES)
+        return ImageSet(images[:, None], encoded, origin="built-in Fashion-MNIST")
+    if isinstance(data, str | os.PathLike):
+        return read_path(Path(data).expanduser())
+    if hasattr(data, "shape") and not hasattr(data, "columns") and not hasattr(data, "features"):
+        data = (data, None)
+    if _is_images_and_labels(data):
+        images, labels = data
+        if hasattr(images, "shape") and getattr(images, "dtype", None) != np.dtype(object):
+            array = standard(images, layout)
+            kept = array.copy() if private and not isinstance(images, np.memmap) else array
+            return ImageSet(kept, None if labels is None else encode_labels(labels, len(array)))
+        return _collect([_single(image) for image in images], labels, None, layout)
+    if isinstance(data, Mapping) or hasattr(data, "columns") or not _has_items(data):
+        raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
+    import torch
+
+    # A loader draws on the global generator even when it does not shuffle.
+    with torch.random.fork_rng(devices=[]):
+        images_read, labels_read = _read(data)
+    return _collect(images_read, labels_read, _class_names(data), layout)
+
+
+def _is_images_and_labels(data: Any) -> bool:
+    """Whether `data` is that pair, as against a list of two examples or two batches."""
+    if not isinstance(data, tuple | list) or len(data) != 2 or not _has_items(data[0]):
+        return False
+    second = data[1]
+    if isinstance(data[0], str) or isinstance(second, Mapping | Image.Image):
+        return False
+    return not (isinstance(second, tuple | list) and second and _is_image(second[0]))
+
+
+def _is_image(item: Any) -> bool:
+    return isinstance(item, Image.Image) or getattr(item, "ndim", 0) >= 2
+
+
+def _has_items(data: Any) -> bool:
+    return isinstance(data, Iterable) or _is_indexed(data)
+
+
+def _is_indexed(data: Any) -> bool:
+    streamed = any(kind.__name__ == "IterableDataset" for kind in type(data).__mro__)
+    return hasattr(data, "__getitem__") and hasattr(data, "__len__") and not streamed
+
+
+def _class_names(source: Any) -> Sequence[str] | None:
+    while source is not None and not hasattr(source, "classes"):
+        source = getattr(source, "dataset", None)
+    return getattr(source, "classes", None)
+
+
+def _single(image: Any) -> Any:
+    """One image as a picture, a path, or an array of our own: a loader may refill its buffer."""
+    if isinstance(image, Image.Image | str | os.PathLike):
+        return image
+    return numeric("images", image).copy()
+
+
+def _split(item: Any) -> tuple[Any, Any]:
+    """The image or images of an item, and the label or labels; None if there are none."""
+    if isinstance(item, Mapping):
+        image, label = (
+            next((item[key] for key in keys if key in item), None)
+            for keys in (_IMAGE_KEYS, _LABEL_KEYS)
+        )
+        if image is None:
+            raise ValueError(f"data yields the keys {list(item)}. Name one 'image', one 'label'.")
+        return image, label
+    if isinstance(item, tuple | list):
+        return item[0], item[1] if len(item) > 1 else None
+    return item, None
+
+
+def _read(source: Any) -> tuple[list[Any], list[Any] | None]:
+    indexed = _is_indexed(source)
+    images: list[Any] = []
+    labels: list[Any] = []
+    size = 0
+    for position, item in enumerate(_items(source) if indexed else source):
+        image, label = _split(item)
+        image = _single(image)
+        given = None if label is None else as_array("labels", label)
+        if isinstance(image, Image.Image):
+            if position == 0 and indexed and (targets := _targets(source)) is not None:
+                return [partial(_fetch, source, index) for index in range(len(source))], targets
+            size += 3 * image.width * image.height
+            if indexed and size > _KEPT_BYTES:
+                image = partial(_fetch, source, position)
+        elif isinstance(image, np.ndarray):
+            size += image.nbytes
+            expected = max(size, image.nbytes * len(source) if indexed else 0)
+            cure = "Pass the folder itself, or a part such as a torch.utils.data.Subset."
+            check_fits("Reading data", 2 * expected, cure)
+        batched = isinstance(image, np.ndarray) and _is_batch(image, given, source)
+        images += list(image) if batched else [image]
+        if given is not None:
+            labels += given.tolist() if batched else [given.tolist()]
+    return images, labels or None
+
+
+def _is_batch(image: Array, label: Array | None, source: Any) -> bool:
+    if image.ndim != 3:
+        return image.ndim > 3
+    if label is not None:
+        return label.ndim > 0 and (label.size > 1 or hasattr(source, "batch_size"))
+    return getattr(source, "batch_size", None) is not None
+
+
+def _items(source: Any) -> Iterator[Any]:
+    return (source[index] for index in range(len(source)))
+
+
+def _targets(source: Any) -> list[Any] | None:
+    """The labels of a torchvision-style dataset, which need no image to be decoded."""
+    targets = getattr(source, "targets", None)
+    if targets is None or len(targets) != len(source) or getattr(source, "target_transform", None):
+        return None
+    return as_array("labels", targets).tolist()
+
+
+def _fetch(source: Any, index: int) -> Image.Image:
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        return _split(source[index])[0]
+
+
+def _collect(
+    images: list[Any], labels: Any, classes: Sequence[str] | None, layout: str | None
+) -> ImageSet:
+    if not images:
+        raise ValueError(f"There are no images. {_FORMS}")
+    encoded = None if labels is None else encode_labels(labels, len(images), classes)
+    arrays = all(isinstance(image, np.ndarray) for image in images)
+    if arrays and len({(image.shape, image.dtype) for image in images}) == 1:
+        return ImageSet(standard(np.stack(images), layout), encoded)
+    names = [
+        os.fspath(image) if isinstance(image, str | os.PathLike) else getattr(image, "filename", "")
+        for image in images
+    ]
+    openers = [_opener(image, layout) for image in images]
+    return ImageSet(openers, encoded, [str(name) for name in names] if all(names) else None)
+
+
+def _opener(image: Any, layout: str | None) -> Opener:
+    if isinstance(image, str | os.PathLike):
+        return partial(read_file, Path(image))
+    if isinstance(image, np.ndarray):
+        return partial(from_array, standard(image[None], layout)[0])
+    return image if callable(image) else lambda: image

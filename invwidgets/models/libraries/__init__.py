@@ -1,0 +1,102 @@
+"""Models of timm, torchvision and transformers, each with its own recipe and class names."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from invwidgets.models.intake import Intake, OutputNames
+from invwidgets.models.names import LIBRARIES
+
+
+class Library(Protocol):
+    """What each module of this package offers."""
+
+    def load(self, name: str, outputs: int | None) -> nn.Module:
+        """The pretrained model; or with `outputs`, one with such a head that awaits weights."""
+
+    def intake(self, model: Any) -> Intake:
+        """The library's preprocessing for evaluation."""
+
+    def output_names(self, model: Any) -> OutputNames | None:
+        """The classes of the head, if they are known."""
+
+
+def library(package: str) -> Library:
+    """Our module for `package`, which is an optional dependency."""
+    try:
+        return import_module(f"{__name__}.from_{package}")
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"This model needs {package}, but {error.name} is not installed. "
+            f"Run: pip install {package}"
+        ) from error
+    except RuntimeError as error:
+        raise ValueError(
+            f"{package} failed to import: {error}. Usually torchvision was built for another "
+            "torch. Install the two together, from one source."
+        ) from error
+
+
+def load_named(name: str, checkpoint: Path | None = None) -> nn.Module:
+    """The model called "library:name", with its pretrained weights or those of `checkpoint`."""
+    prefix, _, rest = name.partition(":")
+    loader = library(LIBRARIES[prefix])
+    weights = read_checkpoint(checkpoint) if checkpoint else None
+    matrices = [value for value in (weights or {}).values() if value.ndim == 2]
+    # A fine-tuned head has its own number of classes. Some formats sort keys, so the name counts.
+    heads = [
+        value
+        for key, value in (weights or {}).items()
+        if value.ndim == 2 and key.startswith(("fc.", "head", "classifier"))
+    ]
+    outputs = None if weights is None else len((heads or matrices)[-1]) if matrices else 0
+    with torch.random.fork_rng(devices=[]):
+        model = loader.load(rest, outputs)
+    if weights is not None:
+        load_weights(model, weights)
+    return model.eval()
+
+
+def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    """A state dict, also from inside a training checkpoint. No code in the file is run."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError:
+        raise
+    except Exception as error:  # The unpickler has many ways to refuse.
+        raise ValueError(
+            f"{path} is not a file of weights. Save one with torch.save(model.state_dict(), path)."
+        ) from error
+    for key in ("state_dict", "model_state_dict", "model"):
+        if isinstance(content, dict) and isinstance(content.get(key), dict):
+            content = content[key]
+    if not isinstance(content, dict) or not all(isinstance(v, Tensor) for v in content.values()):
+        raise ValueError(f"{path} holds no state dict. Save model.state_dict() by itself.")
+    for prefix in ("module.", "_orig_mod."):
+        if all(key.startswith(prefix) for key in content):
+            content = {key.removeprefix(prefix): value for key, value in content.items()}
+    return content
+
+
+def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """Put `weights` into a model of ours."""
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(
+            f"The checkpoint does not fit the model: {str(error)[:500]}\n"
+            "Name the architecture that it was trained with."
+        ) from None
+
+
+def intake_of_processor(preprocess: object) -> Intake | None:
+    """The recipe in a transformers image processor or in torchvision's `weights.transforms()`."""
+    home = type(preprocess).__module__
+    if home.startswith("transformers."):
+        return library("transformers").intake(preprocess)
+    if home == "torchvision.transforms._presets":
+        return library("torchvision").intake(preprocess)
+    return None

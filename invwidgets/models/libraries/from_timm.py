@@ -1,0 +1,56 @@
+"""timm."""
+
+import math
+from typing import Any
+
+import timm
+from PIL import Image
+from timm.data.config import resolve_model_data_config
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+from torch import nn
+
+from invwidgets.checks import suggest
+from invwidgets.data.frame import Frame
+from invwidgets.models.intake import Intake, OutputNames
+
+
+def load(name: str, outputs: int | None) -> nn.Module:
+    try:
+        return timm.create_model(name, pretrained=outputs is None, num_classes=outputs)
+    except RuntimeError as error:
+        known = timm.list_pretrained() if "." in name else timm.list_models(pretrained=False)
+        raise ValueError(f"timm cannot load {name!r}: {error}. {suggest(name, known)}") from error
+
+
+def intake(model: Any) -> Intake:
+    config = resolve_model_data_config(model)
+    channels, *sides = config["input_size"]
+    # A model built for another size or for gray images keeps the original's configuration.
+    height, width = getattr(getattr(model, "patch_embed", None), "img_size", None) or sides
+    first = next((part for part in model.modules() if isinstance(part, nn.Conv2d)), None)
+    channels = first.in_channels if first and first.in_channels in (1, 3) else channels
+    if config["crop_mode"] not in ("center", "squash") or channels != len(config["mean"]):
+        raise ValueError("timm's recipe does not fit this model here. Pass preprocess= and size=.")
+    frame = Frame(
+        math.floor(height / config["crop_pct"]),
+        math.floor(width / config["crop_pct"]),
+        channels,
+        stretch=config["crop_mode"] == "squash",
+        resample=Image.Resampling[config["interpolation"].upper()],
+        crop=(height, width),
+    )
+    return Intake("timm's recipe", frame, tuple(config["mean"]), tuple(config["std"]))
+
+
+def output_names(model: Any) -> OutputNames | None:
+    own = model.pretrained_cfg.get("label_names")
+    if own and len(own) == model.num_classes:
+        return tuple((str(name),) for name in own)
+    subset = infer_imagenet_subset(model)
+    if subset is None or model.num_classes != model.pretrained_cfg.get("num_classes"):
+        return None
+    info = ImageNetInfo(subset)
+    return tuple(
+        (*info.label_name_to_description(synset).split(", "), synset)
+        for synset in info.label_names()
+    )

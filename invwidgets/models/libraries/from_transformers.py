@@ -1,0 +1,85 @@
+"""transformers."""
+
+import re
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from torch import nn
+
+from invwidgets.data.frame import Frame
+from invwidgets.models.intake import Intake, OutputNames
+
+_CURE = "Pass preprocess=, as its image processor or as a function together with size=."
+
+
+def load(name: str, outputs: int | None) -> nn.Module:
+    if outputs is not None:
+        raise ValueError("Save a transformers model with save_pretrained, and name it hf:FOLDER.")
+    config = transformers.AutoConfig.from_pretrained(name)
+    classifies = any("ForImageClassification" in kind for kind in config.architectures or ())
+    kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
+    model = kind.from_pretrained(name)
+    if model.main_input_name != "pixel_values":
+        raise ValueError(
+            f"hf:{name} does not take images alone. Pass a function that returns its image "
+            "features, such as model.get_image_features."
+        )
+    return model
+
+
+def intake(model: Any) -> Intake:
+    """`model` may also be an image processor."""
+    processor = getattr(model, "image_processor", model)
+    if hasattr(model, "config"):
+        try:
+            processor = transformers.AutoImageProcessor.from_pretrained(model.config.name_or_path)
+        except (OSError, ValueError, ImportError) as error:
+            raise ValueError(
+                f"This model's image processor cannot be loaded: {error}\n{_CURE}"
+            ) from error
+    try:
+        recipe = _read(processor)
+    except (AttributeError, KeyError, TypeError):
+        recipe = None
+    if recipe is None or not _reproduces(recipe, processor):
+        raise ValueError(
+            f"{type(processor).__name__} does more than resize, crop and normalize. Pass "
+            "preprocess= as a function, together with size=."
+        )
+    return recipe
+
+
+def output_names(model: Any) -> OutputNames | None:
+    labels = [str(label) for _, label in sorted((model.config.id2label or {}).items())]
+    if all(re.fullmatch(r"LABEL_\d+", label) for label in labels):
+        return None
+    return tuple((*label.split(", "), label) for label in labels)
+
+
+def _read(processor: Any) -> Intake:
+    size = {key: value for key, value in dict(processor.size).items() if value}
+    stretch, crop = "height" in size, None
+    height, width = (size["height"], size["width"]) if stretch else (size["shortest_edge"],) * 2
+    if getattr(processor, "crop_pct", None) and not stretch:  # ConvNeXt's way, which ResNets share.
+        stretch, crop = height >= 384, (height, width)
+        height = width = height if stretch else int(height / processor.crop_pct)
+    elif getattr(processor, "do_center_crop", False):
+        crop = (processor.crop_size["height"], processor.crop_size["width"])
+    frame = Frame(height, width, 3, stretch, int(processor.resample), crop, floor=True)
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    gain = 255 * processor.rescale_factor if processor.do_rescale else 255
+    mean, std = (tuple((np.broadcast_to(values, 3) / gain).tolist()) for values in (mean, std))
+    return Intake(f"the recipe of {type(processor).__name__}", frame, mean, std)
+
+
+def _reproduces(recipe: Intake, processor: Any) -> bool:
+    """Processors vary, so our reading of one is tried against the processor itself."""
+    blots = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+    picture = Image.fromarray(blots).resize((431, 300), Image.Resampling.BICUBIC)
+    theirs = processor(picture, return_tensors="pt")["pixel_values"]
+    pixels = torch.from_numpy(recipe.frame.fit(picture))[(slice(None), *recipe.frame.window())]
+    ours = recipe.normalize(pixels[None] / 255)
+    return ours.shape == theirs.shape and bool((ours - theirs).abs().mean() < 0.01 * theirs.std())

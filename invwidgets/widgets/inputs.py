@@ -1,0 +1,97 @@
+"""Sliders and menus that mirror traits."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import ipywidgets as ipw
+
+from invwidgets.measures.names import MAX_DROPS
+
+_TITLES = {
+    "class_name": "class",
+    "samples": "images",
+    "fixed_scale": "color scale",
+    "max_drop": "allowed drop",
+}
+# A menu takes None to mean that nothing is selected, so this stands in for it.
+_NONE = object()
+
+
+class Inputs:
+    """Those of the view traits come ready. A user's change goes to `choose(trait, value)`."""
+
+    def __init__(self, rows: int, choose: Callable[[str, Any], None]) -> None:
+        self._choose = choose
+        # With subshells, the user's changes arrive on one thread while we write on another.
+        self._local = threading.local()
+        self.widgets: dict[str, Any] = {}
+        self.add("divergence", ipw.SelectionSlider(options=["response"]))
+        sparsities = [(f"λ {row + 1} of {rows}", row) for row in range(rows)]
+        self.add("sparsity", ipw.SelectionSlider(options=sparsities))
+        self.add("class_name", ipw.Dropdown())
+        self.add("max_drop", ipw.SelectionSlider(options=[MAX_DROPS[0]]))
+        self.add(
+            "fixed_scale", ipw.Dropdown(options=[("fixed", True), ("fit to the values", False)])
+        )
+
+    def add(self, trait: str, widget: Any) -> None:
+        """Let `widget` stand for `trait`."""
+        self.widgets[trait] = self.wired(trait, widget, _TITLES.get(trait, trait))
+
+    def wired(self, trait: str, widget: Any, title: str) -> Any:
+        """`widget`, labelled, and reporting its changes."""
+        widget.description = title
+        widget.observe(partial(self._changed, trait), "value")
+        return styled(widget, "iw-input", f"iw-{title.replace(' ', '-')}")
+
+    def row(self, *traits: str) -> ipw.Box:
+        """Some of the inputs, side by side."""
+        return styled(ipw.Box([self.widgets[trait] for trait in traits]), "iw-inputs")
+
+    def show_viewing(self, state: Any, divergences: Iterable[str], classes: Iterable[str]) -> None:
+        """Agree with the view traits of `state`."""
+        drops = sorted({*MAX_DROPS, state.max_drop})
+        names = dict.fromkeys([*classes, *filter(None, [state.class_name])])
+        options = {
+            "divergence": divergences,
+            "class_name": [("all classes", None), *((name, name) for name in names)],
+            "max_drop": [(f"{100 * drop:g} pt", drop) for drop in drops],
+        }
+        for trait in ("sparsity", "fixed_scale", *options):
+            self.show(trait, getattr(state, trait), options.get(trait))
+
+    def show(self, trait: str, value: Any, options: Iterable[Any] | None = None) -> None:
+        """Set one input, and its options: values, or pairs of a caption and a value."""
+        widget = self.widgets[trait]
+        with self.writing():
+            if options is not None:
+                offered = tuple(
+                    (each[0], _NONE) if isinstance(each, tuple) and each[1] is None else each
+                    for each in options
+                )
+                if tuple(widget.options) != offered:  # Setting them resets the choice.
+                    widget.options = offered
+            widget.value = _NONE if value is None else value
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Changes made inside are not the user's."""
+        self._local.writing = True
+        try:
+            yield
+        finally:
+            self._local.writing = False
+
+    def _changed(self, trait: str, change: Any) -> None:
+        if not getattr(self._local, "writing", False):
+            self._choose(trait, None if change.new is _NONE else change.new)
+
+
+def styled(widget: Any, *classes: str) -> Any:
+    """`widget`, with CSS classes."""
+    for name in classes:
+        widget.add_class(name)
+    return widget

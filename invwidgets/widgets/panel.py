@@ -1,0 +1,104 @@
+"""What the explorer and the viewer share: boards under controls, and a still picture."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as ipw
+from IPython.display import display
+
+from invwidgets.checks import one_of
+from invwidgets.reports.assets import VIEWS
+from invwidgets.widgets import host
+from invwidgets.widgets.board import Board
+from invwidgets.widgets.still import Still
+from invwidgets.widgets.viewing import Viewing
+
+if TYPE_CHECKING:
+    from invwidgets.reports.snapshot import Viewpoint
+
+_TRAITS_OF_CHOICES = {"cell": "cell", "row": "sparsity", "window": "_window", "class": "class_name"}
+
+
+class Panel(ipw.VBox, Viewing):
+    """A subclass puts its controls above `_board(VIEWS)`."""
+
+    children: Sequence[ipw.Widget]
+
+    def __init__(self) -> None:
+        self._boards: list[Board] = []
+        self._closed = False
+        self._link, self._still = uuid.uuid4().hex, Still()
+        super().__init__()
+        self.add_class("iw-explorer")
+
+    def view(self, name: str) -> ipw.DOMWidget:
+        """One view as a widget of its own, which follows this one.
+
+        `name` is "matrix", "layers", "cka", "classes", "images", "fragile", "behavior",
+        "associativity", "transfer", "check" or "verdict".
+        """
+        return self._board([one_of("view", name, VIEWS)])
+
+    def close(self) -> None:
+        """Remove the widget."""
+        self._closed = True
+        parts = [*self.children, *self._boards, self.layout] if self.comm else []
+        super().close()
+        while parts:
+            part = parts.pop()
+            inner = [getattr(part, name, None) for name in ("layout", "style")]
+            parts += [*getattr(part, "children", ()), *filter(None, inner)]
+            part.close()
+        self.children, self._boards = [], []
+
+    def _ipython_display_(self) -> None:
+        if self._closed:
+            print("This explorer is closed.")
+            return
+        display(self._repr_mimebundle_(), raw=True)
+        if host.kernel():
+            self._still.display()
+            self._displayed()
+
+    def _displayed(self) -> None:
+        """The still picture has a place to go."""
+        raise NotImplementedError
+
+    def _choose(self, name: str, value: Any) -> None:
+        """Take a value from the browser, where an exception would go unseen."""
+        raise NotImplementedError
+
+    def _board(self, views: Sequence[str]) -> Board:
+        def on_choice(name: str, value: Any) -> None:
+            self._choose(
+                _TRAITS_OF_CHOICES[name], tuple(value) if isinstance(value, list) else value
+            )
+
+        board = Board(views, self._link, on_choice)
+        self._boards.append(board)
+        board.snapshot, board.status = self._boards[0].snapshot, self._boards[0].status
+        return board
+
+    def _publish(self, **traits: Any) -> None:
+        """Set the boards' `status`, and their `snapshot` and `preview` unless those are None."""
+        for board in self._boards:
+            with board.hold_sync():
+                for name, value in traits.items():
+                    if value is not None and (name != "preview" or board is self._boards[0]):
+                        setattr(board, name, value)
+
+    def _viewpoint(self) -> Viewpoint:
+        from invwidgets.reports.snapshot import Viewpoint
+
+        return Viewpoint(
+            self._divergences[self.divergence],
+            self.sparsity,
+            self.class_name,
+            self.cell,
+            self._window,
+            bool(self.fixed_scale),
+            self.max_drop,
+        )

@@ -1,0 +1,71 @@
+"""A finished result in the explorer's views."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets as ipw
+
+from invwidgets.measures.names import Divergence
+from invwidgets.reports.assets import VIEWS
+from invwidgets.reports.pictures import StoredPictures, stored_preview
+from invwidgets.reports.snapshot import Shown, snapshot
+from invwidgets.result import Result, findings_of
+from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.widgets.panel import Panel
+from invwidgets.widgets.viewing import VIEW_TRAITS
+
+
+class Viewer(Panel):
+    """The explorer without the traits that need a model. Make one with `explore(result)`."""
+
+    def __init__(self, result: Result, divergence: Divergence) -> None:
+        super().__init__()
+        self._result, self._findings = result, findings_of(result)
+        try:
+            self._begin_viewing(divergence, len(result.lambdas))
+        except Exception:
+            self.close()
+            raise
+        self._error: Exception | None = None
+        self._inputs = Inputs(self._rows, self._choose)
+        controls = styled(ipw.VBox([self._inputs.row(*self._inputs.widgets)]), "iw-controls")
+        self.children = [controls, self._board(VIEWS)]
+        self.observe(lambda _: self._draw(), list(VIEW_TRAITS))
+        self._draw()
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """Return the result, or raise the error that the widget shows."""
+        if self._error:
+            raise self._error
+        return self._result
+
+    def __repr__(self) -> str:
+        subject = self._findings.subject
+        return f"<invwidgets viewer: {subject.model} under {subject.transform}>"
+
+    def _class_names(self) -> Sequence[str]:
+        return self._result.classes
+
+    def _step_count(self) -> int:
+        return self._findings.steps
+
+    def _displayed(self) -> None:
+        if not self._error:
+            self._still.draw(self._findings, self._viewpoint())
+
+    def _choose(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+    def _draw(self) -> None:
+        findings, fresh, self._error = self._findings, None, None
+        self._inputs.show_viewing(self, self._divergences, self._class_names())
+        shown = Shown(
+            findings, f"Features: {findings.subject.layer}", False, StoredPictures(findings)
+        )
+        try:
+            fresh = snapshot([shown], self._viewpoint())
+        except Exception as error:  # From the user's divergence.
+            self._error = error
+        message = f"{type(self._error).__name__}: {self._error}" if self._error else ""
+        status = {"state": "done", "stale": fresh is None, "message": message}
+        self._publish(status=status, snapshot=fresh, preview=stored_preview(findings))

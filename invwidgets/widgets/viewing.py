@@ -1,0 +1,68 @@
+"""The traits that choose what the views show, and take no new work."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import traitlets
+
+from invwidgets.checks import one_of, pair, whole
+from invwidgets.measures.names import DIVERGENCES, Divergence, divergence_name
+from invwidgets.measures.tolerance import check_max_drop
+
+VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "max_drop", "_window")
+
+
+class Viewing(traitlets.HasTraits):
+    """A bad value raises ValueError or TypeError, and changes nothing.
+
+    The traits are untyped because traitlets' own errors are neither, and name no cure.
+    """
+
+    divergence = traitlets.Any(help="A name. Set to a function, it becomes that function's name.")
+    sparsity = traitlets.Any(help="The λ row, from 0 for the sparsest.")
+    class_name = traitlets.Any(help="The class whose weights and images are shown; None for all.")
+    cell = traitlets.Any(help="The selected (row, column) of the matrices; None for the default.")
+    fixed_scale = traitlets.Any(True, help="False stretches the colors over the values shown.")
+    max_drop = traitlets.Any(0.01, help="The loss of accuracy that the check allows.")
+    _window = traitlets.Any((0.0, 1.0), help="The part of the features that the layers show.")
+
+    def _begin_viewing(self, divergence: Divergence, rows: int) -> None:
+        self._divergences: dict[str, Divergence] = {name: name for name in DIVERGENCES}
+        self._rows = rows
+        self.divergence, self.sparsity = divergence, -1
+
+    def _class_names(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def _step_count(self) -> int:
+        raise NotImplementedError
+
+    @traitlets.validate("divergence")
+    def _valid_divergence(self, proposal: Any) -> str:
+        if not callable(proposal.value):
+            return one_of("divergence", proposal.value, self._divergences)
+        name = divergence_name(proposal.value)
+        while self._divergences.setdefault(name, proposal.value) is not proposal.value:
+            name += "'"
+        return name
+
+    @traitlets.validate("sparsity")
+    def _valid_sparsity(self, proposal: Any) -> int:
+        k = self._rows
+        return whole("sparsity, the λ row,", proposal.value, -k, k - 1) % k
+
+    @traitlets.validate("class_name")
+    def _valid_class(self, proposal: Any) -> str | None:
+        name = proposal.value
+        return None if name is None else one_of("class", str(name), self._class_names())
+
+    @traitlets.validate("cell")
+    def _valid_cell(self, proposal: Any) -> tuple[int, ...] | None:
+        if proposal.value is None:
+            return None
+        count, indices = self._step_count(), pair("cell", proposal.value)
+        return tuple(whole("An index of cell", at, -count, count - 1) % count for at in indices)
+
+    @traitlets.validate("max_drop")
+    def _valid_max_drop(self, proposal: Any) -> float:
+        return check_max_drop(proposal.value)

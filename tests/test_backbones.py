@@ -1,0 +1,165 @@
+"""Pretrained models, held against their own libraries' recipes."""
+
+import json
+import subprocess
+import sys
+from importlib import import_module
+
+import nbformat
+import numpy as np
+import pytest
+import torch
+from nbclient import NotebookClient
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+
+import invwidgets as iw
+from scripts.photos import write_photos
+from tests.helpers import quietly
+
+pytestmark = pytest.mark.backbones
+
+RESNET = "resnet18.a1_in1k"
+TILT = iw.rotation(0, 5, 2)
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("photos"), 12)
+
+
+@pytest.fixture(scope="module")
+def timm():
+    return import_module("timm")
+
+
+def opened(photos, result):
+    paths = sorted(photos.glob("*/*"))
+    return [Image.open(paths[index]) for index in result.indices]
+
+
+def ours(model, photos, field=lambda output: output, **options):
+    """The result, and what the model put out for its untransformed images."""
+    outputs = []
+    hook = model.register_forward_hook(lambda *call: outputs.append(field(call[2]).clone()))
+    result = quietly(model, photos, TILT, **options)
+    hook.remove()
+    # Probes come first, then the 12 untransformed images, and last the 12 turned ones.
+    return result, torch.cat(outputs)[-24:-12]
+
+
+def assert_agree(outputs, expected):
+    np.testing.assert_allclose(outputs, expected, atol=1e-4 * expected.abs().max())
+
+
+@torch.no_grad()
+def test_timm(timm, photos):
+    model = timm.create_model(RESNET, pretrained=True).eval()
+    result, logits = ours(model, photos)
+    recipe = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    assert_agree(logits, model(torch.stack([recipe(each) for each in opened(photos, result)])))
+    by_name = quietly(f"timm:{RESNET}", photos, TILT)
+    np.testing.assert_allclose(by_name.cka(), result.cka(), atol=1e-6)
+    assert by_name.layer == "the input of 'fc'"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "field"),
+    [
+        ("microsoft/resnet-50", "AutoModelForImageClassification", "logits"),
+        ("google/vit-base-patch16-224", "AutoModelForImageClassification", "logits"),
+        ("facebook/dinov2-small", "AutoModel", "pooler_output"),
+    ],
+)
+@torch.no_grad()
+def test_transformers(photos, name, kind, field):
+    transformers = import_module("transformers")
+    model = getattr(transformers, kind).from_pretrained(name)
+    result, outputs = ours(model, photos, lambda output: output[field])
+    # The default backend resizes tensors, which rounds a few pixels otherwise than Pillow does.
+    for backend, tolerance in (("pil", 1e-4), ("torchvision", 0.02)):
+        processor = transformers.AutoImageProcessor.from_pretrained(name, backend=backend)
+        expected = model(**processor(opened(photos, result), return_tensors="pt"))[field]
+        np.testing.assert_allclose(outputs, expected, atol=tolerance * expected.abs().max())
+    by_name = quietly(f"hf:{name}", photos, TILT)
+    np.testing.assert_allclose(by_name.cka(), result.cka(), atol=1e-6)
+    assert ("own head" in by_name.behavior.source) == (field == "logits")
+
+
+@torch.no_grad()
+def test_torchvision(timm, photos, tmp_path, monkeypatch):
+    """Its cache is given timm's ResNet-18, so that the tests need only one hub."""
+    models = import_module("torchvision.models")
+    weights = models.ResNet18_Weights.DEFAULT
+    cached = tmp_path / "hub" / "checkpoints" / weights.url.rpartition("/")[2]
+    cached.parent.mkdir(parents=True)
+    torch.save(timm.create_model(RESNET, pretrained=True).state_dict(), cached)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    model = models.resnet18(weights=weights).eval()
+    for options in ({}, {"preprocess": weights.transforms()}):
+        result, logits = ours(model, photos, **options)
+        batch = torch.stack([weights.transforms()(each) for each in opened(photos, result)])
+        assert_agree(logits, model(batch))
+    by_name = quietly("torchvision:resnet18", photos, TILT)
+    np.testing.assert_allclose(by_name.cka(), result.cka(), atol=1e-6)
+
+
+@torch.no_grad()
+def test_large_photos_decoded_at_a_fraction_keep_their_logits(timm, tmp_path):
+    photos = write_photos(tmp_path, 12, long_side=4032, grain=12)
+    model = timm.create_model(RESNET, pretrained=True).eval()
+    result, logits = ours(model, photos)
+    recipe = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(torch.stack([recipe(each) for each in opened(photos, result)]))
+    np.testing.assert_allclose(logits, expected, atol=0.02 * expected.abs().max())
+
+
+def test_folders_are_matched_to_imagenet_by_name(timm):
+    skimage = import_module("skimage.data")
+    scenes = [Image.fromarray(read()) for read in (skimage.chelsea, skimage.coffee)] * 6
+    data = scenes, ["cat", "espresso"] * 6
+    assert "no class called 'cat'" in " ".join(quietly(f"timm:{RESNET}", data, TILT).notes)
+    told = {"cat": ["tabby", "tiger cat", "Egyptian cat"], "espresso": "espresso"}
+    assert quietly(f"timm:{RESNET}", data, TILT, head_classes=told).behavior.reference_accuracy == 1
+
+
+def test_the_explorer_lists_a_backbones_layers_with_their_shapes(photos, explore):
+    explorer = explore("hf:facebook/dinov2-small", photos, sweep=TILT, samples=None)
+    assert "pooler_output" in explorer.wait().layer
+    layers = explorer._controls.inputs.widgets["layer"]
+    layers.label = "encoder.layer.5  (257 × 384)"
+    assert explorer.wait().layer == "the output of 'encoder.layer.5', mean over tokens"
+
+
+@pytest.mark.parametrize("name", ["timm:resnet1", "torchvision:resnet1"])
+def test_an_unknown_name_suggests_known_ones(photos, name):
+    with pytest.raises(ValueError, match="Did you mean 'resnet1"):
+        quietly(name, photos)
+
+
+def test_the_manuals_job_from_a_notebook_and_from_the_command_line(timm, tmp_path, request):
+    photos = write_photos(tmp_path / "photos", 48)
+    model = timm.create_model(RESNET, pretrained=True, num_classes=4).eval()
+    recipe = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        batch = torch.stack([recipe(Image.open(path)) for path in sorted(photos.glob("*/*"))])
+        features = model.forward_head(model.forward_features(batch), pre_logits=True)
+        head = LogisticRegression().fit(features, np.arange(48) // 12)
+        model.fc.weight[:], model.fc.bias[:] = map(torch.tensor, (head.coef_, head.intercept_))
+    torch.save(model.state_dict(), tmp_path / "finetuned.pt")
+
+    manual = (request.config.rootpath / "docs" / "your-model.md").read_text("utf-8")
+    code, command = (manual.split(f"```{kind}\n")[1].split("```")[0] for kind in ("python", "sh"))
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+    printed = "".join(
+        each.text for each in notebook.cells[0].outputs if each.get("name") == "stdout"
+    )
+    assert printed.startswith("inconclusive: On 48 images, the accuracy of the model's own head")
+    assert (tmp_path / "report.html").exists()
+
+    arguments = [sys.executable, "-m", *command.replace("\\\n", "").split()]
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 3, done.stderr
+    assert json.loads(done.stdout)["check"]["reason"] in printed
+    assert iw.load(tmp_path / "result").behavior.reference_accuracy == 1
