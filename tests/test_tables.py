@@ -124,3 +124,8 @@ def test_names_stay_text_in_a_csv_file(fashion, tmp_path):
     guarded = {f"'{name}" for name in [*names[:5], " =x"]}
     assert {row[0] for row in rows} == guarded | {*names[5:8], "plain"}
     assert {row[1] for row in rows} == {-10, 0, 10}
+
+
+def test_a_group_is_the_same_however_it_is_written(table):
+    table.write_text("path,label,group\na.jpg,x,7\nb.jpg,y,7.0\nc.jpg,x,8\nd.jpg,y,8\n")
+    assert load_images(table).groups == ["7", "7", "8", "8"]

@@ -65,7 +65,7 @@ def read_table(content: bytes, name: str) -> Table:
     return Table(
         column(path, "path"),
         None if label is None else _classes(column(label, "label")),
-        None if group is None else column(group, "group"),
+        None if group is None else list(map(str, _classes(column(group, "group")))),
     )
 
 

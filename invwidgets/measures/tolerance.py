@@ -115,10 +115,12 @@ def check(outcomes: Outcomes, max_drop: float, confidence: float) -> Check:
     interval = np.column_stack(drop_interval(lost, gained, count, tail)) * tested[:, None]
     drop, interval = read_only(drop), read_only(interval)
     worst = int(np.argmax(np.where(tested, drop, -np.inf)))
-    low, high = 100 * interval[worst]
+    amount, low, high = (
+        f"{100 * share:z.1f}".replace("-", "−") for share in (drop[worst], *interval[worst])
+    )
     finding = (
-        f"On {images:,} images, {outcomes.measure} {100 * drop[worst]:.1f} points at worst, at "
-        f"{places[worst]} ({100 * confidence:g} % interval {low:.1f} to {high:.1f}); the limit is "
+        f"On {images:,} images, {outcomes.measure} {amount} points at worst, at "
+        f"{places[worst]} ({100 * confidence:g} % interval {low} to {high}); the limit is "
         f"{100 * max_drop:g}."
     )
     label = "outside" if fails(1).any() else "within" if passes(1).all() else "inconclusive"

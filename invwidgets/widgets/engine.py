@@ -18,7 +18,7 @@ from invwidgets.reports.pictures import LivePictures, live_preview
 from invwidgets.widgets.runs import Job, Run
 from invwidgets.widgets.workspace import Request, Workspace
 
-FEATURE_BYTES = 128 * 2**20
+FEATURE_BYTES = 96 * 2**20
 FINDINGS_BYTES = 48 * 2**20
 _PICTURE_BYTES = 2**20  # about the most that a job keeps of thumbnails
 
@@ -81,6 +81,7 @@ class Engine:
         if job.model is None:
             return
         run.pause()
+        release_memory()
         workspace, request = self._workspace, job.request
         data = workspace.datasets[request.data]
         tap = replace(workspace.tap, layer=request.layer, skip_broken=data.skip_broken)

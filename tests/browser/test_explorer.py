@@ -135,7 +135,7 @@ def test_the_keyboard_alone(notebook):
     page.keyboard.press("ArrowRight")
     notebook.finished("slight-rotation")
     area = notebook.view("matrix").locator(".iw-area")
-    for _ in range(15):
+    for _ in range(25):
         page.keyboard.press("Tab")
         if area.evaluate("area => area === document.activeElement"):
             break
