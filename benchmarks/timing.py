@@ -1,0 +1,46 @@
+"""Stopwatches, and the line that reports a ratio."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """How long one call takes."""
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def race(*works: Callable[[], object], laps: int) -> list[float]:
+    """The best time of each. They take turns, so that a busy spell slows all alike."""
+    times = [[seconds(work) for work in works] for _ in range(laps)]
+    return [min(column) for column in zip(*times, strict=True)]
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For torch, NumPy and SciPy alike."""
+    from threadpoolctl import threadpool_limits
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def report(work: str, ours: float, peer: str, theirs: float, target: float) -> None:
+    """Print how many times as fast we are."""
+    ratio = theirs / ours
+    print(
+        f"{work}: {ours:.3g} s against {theirs:.3g} s for {peer}; {ratio:.2f}× as fast, target "
+        f"{target:.3g}× {'met' if ratio >= target else 'MISSED'}",
+        flush=True,
+    )
