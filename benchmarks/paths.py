@@ -41,7 +41,7 @@ def loosest(solver: Solver, features: Array, labels: Array, lambdas: Array) -> f
 def _compare(raw: Array, labels: Array, target: float) -> None:
     middle = len(raw) // 2
     spread = raw[middle].std(0, dtype=np.float64)
-    features = raw / np.sqrt(np.mean(spread[spread > 0] ** 2, keepdims=True))
+    features = raw / float(np.sqrt(np.mean(spread[spread > 0] ** 2)))
     lambdas = iw.sparse_path(features[middle], labels, device="cpu").lambdas
     work = "All paths, {} × {:,} × {:,}".format(*features.shape)
     with one_thread(), warnings.catch_warnings():

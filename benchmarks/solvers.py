@@ -19,7 +19,7 @@ Solver = Callable[[Array, Array, Array, float], Array]
 
 def _centered(features: Array, labels: Array) -> tuple[Array, Array]:
     targets = np.eye(labels.max() + 1)[:, labels]
-    return features - features.mean(0), targets - targets.mean(1, keepdims=True)
+    return features - features.mean(0, dtype=np.float64), targets - targets.mean(1, keepdims=True)
 
 
 def scikit_learn(features: Array, labels: Array, lambdas: Array, tolerance: float) -> Array:

@@ -43,6 +43,9 @@ def analyze(
     head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     layout: str | None = None,
     skip_broken: bool = False,
+    precision: str = "float32",
+    cache: bool = True,
+    cache_key: str | None = None,
     samples: int | None = None,
     groups: Any = None,
     l1_ratio: float = 0.1,
@@ -73,6 +76,9 @@ def analyze(
             to its outputs, by index or name. None matches them by name where it can.
         layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open.
         skip_broken: Whether to leave out images that cannot be read. The notes name them.
+        precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
+        cache: Whether to keep slow features on disk, so that a later run or kernel finds them.
+        cache_key: Lets a plain function's features be cached. Change it when the function changes.
         samples: How many images to take. None takes 2,000, or 500 of large images.
         groups: (n,) ids. Images that share one stay on the same side of every split.
         l1_ratio: The elastic net's α, above 0 and at most 1.
@@ -83,15 +89,17 @@ def analyze(
         seed: Fixes which images are taken and held out.
         progress: Whether to show a progress bar.
     """
+    from invwidgets.analysis.extraction import Recall
     from invwidgets.analysis.feed import Feed
     from invwidgets.analysis.gallery import with_gallery
     from invwidgets.analysis.model_source import ModelSource
     from invwidgets.models.custody import hold
-    from invwidgets.models.devices import resolve_device
+    from invwidgets.models.devices import resolve_device, within_cores
     from invwidgets.result import Result
 
     name = model_name(model)
-    tap = Tap(layer, pool, preprocess, check_size(size), head_classes, skip_broken)
+    reading = (preprocess, check_size(size), head_classes, skip_broken)
+    tap = Tap(layer, pool, *reading, precision, cache, cache_key)
     sweep = rotation() if sweep is None else check_sweep(sweep)
     fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
     where = resolve_device(device)
@@ -100,8 +108,9 @@ def analyze(
     count = usual_count(model, images, tap) if samples is None else samples
     held = hold(model, where)
     feed = Feed(images, held, tap, sweep, where)
-    source = ModelSource(name, held, tap, feed, order, count, fitting)
-    return Result(with_gallery(_run(source, fitting, where, progress), feed))
+    with within_cores():
+        source = ModelSource(name, held, tap, feed, order, count, fitting, Recall())
+        return Result(with_gallery(_run(source, fitting, where, progress), feed))
 
 
 @known_keywords
@@ -133,7 +142,7 @@ def analyze_features(
         predictions: (τ, n), the labels that the model's head predicted.
     """
     from invwidgets.analysis.array_source import ArraySource
-    from invwidgets.models.devices import resolve_device
+    from invwidgets.models.devices import resolve_device, within_cores
     from invwidgets.result import Result
 
     fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
@@ -147,8 +156,9 @@ def analyze_features(
     encoded = encode_labels(labels, array.shape[1])
     count = len(encoded) if samples is None else samples
     sample = take(arrange(encoded, len(encoded), groups, holdout, seed), encoded, count, holdout)
-    source = ArraySource(array, encoded, values, reference, predictions, sample)
-    return Result(_run(source, fitting, where, progress))
+    source = ArraySource(array, encoded, values, reference, predictions, sample, where)
+    with within_cores():
+        return Result(_run(source, fitting, where, progress))
 
 
 @known_keywords
@@ -165,6 +175,9 @@ def explore(
     head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     layout: str | None = None,
     skip_broken: bool = False,
+    precision: str = "float32",
+    cache: bool = True,
+    cache_key: str | None = None,
     samples: int | None = None,
     groups: Any = None,
     l1_ratio: float = 0.1,
@@ -196,7 +209,8 @@ def explore(
             raise ValueError("A result has its own images and sweep. Leave out data and sweep.")
         return Viewer(cast("Result", model), divergence)
     fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
-    tap = Tap(layer, pool, preprocess, check_size(size), head_classes, skip_broken)
+    reading = (preprocess, check_size(size), head_classes, skip_broken)
+    tap = Tap(layer, pool, *reading, precision, cache, cache_key)
     workspace = Workspace(model, sweep, tap, fitting, device)
     workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
     return Explorer(workspace, divergence, samples, background)
@@ -216,16 +230,19 @@ def _run(source: Source, fitting: Fitting, device: torch.device, progress: bool)
     from invwidgets.analysis.pipeline import Analysis, idle_warning
     from invwidgets.sparse.fit import NOT_CONVERGED
 
-    subject, quiet = source.subject, {"leave": False, "disable": not progress}
+    subject, meter, quiet = source.subject, source.meter, {"leave": False, "disable": not progress}
     with tqdm(desc="reading", total=len(source.sample), unit=" images", delay=0.5, **quiet) as bar:
-        for _ in source.load():
-            bar.update()
-    with tqdm(
-        desc=subject.transform, total=len(subject.values), unit=" transforms", **quiet
-    ) as bar:
-        analysis = Analysis(source, fitting, device)
-        for _ in analysis.steps():
-            bar.update()
+        source.load(bar.update)
+    steps, form = len(subject.values), "{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]"
+    with tqdm(desc=subject.transform, total=steps, bar_format=form, smoothing=0.05, **quiet) as bar:
+
+        def advance() -> None:
+            if (ahead := steps * meter.done / meter.total - bar.n) > 1e-6:
+                bar.update(ahead - 1e-9)  # Rounding must not carry it past its total.
+
+        analysis = Analysis(source, fitting, device, advance)
+        for _ in analysis.steps(advance):
+            advance()
         findings = analysis.snapshot()
     if not findings.converged:
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=4)

@@ -127,6 +127,11 @@ class Result:
         findings = self._findings
         return findings.over_sweep(findings.cka_debiased if debiased else findings.cka_plain)
 
+    @property
+    def cka_error(self) -> float:
+        """The largest standard error of a cell of `cka`; 0 unless that had to be estimated."""
+        return self._findings.cka_error
+
     @known_keywords
     def transfer(self, row: int = -1) -> Array:
         """Held-out accuracy of the layers at `lambdas[row]`, (τ, τ): [fitted at, tested at]."""

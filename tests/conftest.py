@@ -7,7 +7,7 @@ from PIL import Image
 
 import invwidgets as iw
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
-from invwidgets.sparse import solve
+from invwidgets.sparse import centering, solve
 
 
 def pytest_runtest_setup(item):
@@ -15,6 +15,21 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no GPU")
     if item.get_closest_marker("backbones") and not find_spec("timm"):
         pytest.skip("run: python3 dev.py --backbones test")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _not_the_users_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INVWIDGETS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """An empty folder for the cache on disk."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("INVWIDGETS_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -39,6 +54,7 @@ def folder(fashion, tmp_path_factory):
 def solver(request, monkeypatch):
     """Runs the test with each solver, on the CPU."""
     monkeypatch.setattr(solve, "is_batched", lambda _: request.param == "batched")
+    monkeypatch.setattr(centering, "is_compiled", lambda _: request.param == "compiled")
     return request.param
 
 

@@ -5,7 +5,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import invwidgets as iw
-from invwidgets.data import memory
+from invwidgets.data import limits
 from invwidgets.data.labels import encode_labels
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import arrange
@@ -158,7 +158,7 @@ def test_predictions_as_stand_ins_give_the_flips_of_labelled_images(fashion):
 
 
 def test_too_much_for_memory_is_refused_before_any_work(fashion, monkeypatch):
-    monkeypatch.setattr(memory, "memory_limit", lambda: 10**6)
+    monkeypatch.setattr(limits, "memory_limit", lambda: 10**6)
     seen = []
     with pytest.raises(ValueError, match=r"400 images × 31 steps.*GB.*limit.*0\.001 GB.*samples="):
         quietly(lambda x: seen.append(len(x)) or coarse_pixels(x), fashion, iw.rotation())

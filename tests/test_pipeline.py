@@ -28,8 +28,9 @@ def test_work_goes_from_coarse_to_fine():
 def test_snapshots_only_ever_add_cells(width):
     features, labels, values = drifting(steps=11, d=width)
     encoded = encode_labels(labels, len(labels))
-    source = ArraySource(features, encoded, values, 5, None, arrange(encoded, 240, None, 0.25, 0))
-    analysis = Analysis(source, Fitting.checked(0.1, 20, "global", 0.25, 0), torch.device("cpu"))
+    sample, cpu = arrange(encoded, 240, None, 0.25, 0), torch.device("cpu")
+    source = ArraySource(features, encoded, values, 5, None, sample, cpu)
+    analysis = Analysis(source, Fitting.checked(0.1, 20, "global", 0.25, 0), cpu)
     snapshots = [analysis.snapshot() for _ in analysis.steps()]
     final = Result(snapshots[-1])
     assert_same(final, of_features(features, labels, values))

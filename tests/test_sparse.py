@@ -122,11 +122,12 @@ def test_a_fit_that_did_not_converge_says_so(solver, monkeypatch):
     assert "did not converge" in repr(result)
 
 
-def test_moments_add_up():
-    features, labels = map(torch.from_numpy, blobs(100, 300))
+def test_moments_add_up(solver):
+    array, labels = blobs(1100, 300)
+    features = torch.from_numpy(array)
     features[:30] += 1e3
     parts = Moments.of(features[:31], labels[:31], 3) + Moments.of(features[31:], labels[31:], 3)
-    joint = np.cov(np.hstack([features, one_hot(labels.numpy())]).T, bias=True)
+    joint = np.cov(np.hstack([features, one_hot(labels)]).T, bias=True)
     np.testing.assert_allclose(parts.gram, joint[:300, :300], rtol=1e-10)
     np.testing.assert_allclose(parts.cross, joint[300:, :300], atol=1e-10)
     np.testing.assert_allclose(parts.mean, features.mean(0))

@@ -62,6 +62,11 @@ export interface Model {
   name: string;
   summary: string;
   pinned: boolean;
+  /** While only the first images are in: how many, and of how many. */
+  draft: [number, number] | null;
+  /** Why the views of sparse layers are not shown yet. */
+  waiting: string | null;
+  ckaError: number;
   done: boolean[];
   ckaDone: boolean[];
   verdict: { label: "invariant" | "variant" | "inconclusive"; reasons: string[] } | null;

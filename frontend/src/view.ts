@@ -27,6 +27,8 @@ export interface Plot {
 
 export interface View {
   title: string;
+  /** Whether it rests on the sparse layers, which need more images than flips and CKA do. */
+  fitted?: boolean;
   subtitle(snapshot: Snapshot): string;
   help(snapshot: Snapshot): string;
   plot(context: Context, index: number): Plot;
@@ -68,7 +70,9 @@ export class Card {
     fill(this.help, el("b", "", "How to read this. "), view.help(snapshot));
     for (const { holder } of plots.splice(snapshot.models.length)) holder.remove();
     for (const [index, model] of snapshot.models.entries()) {
-      const { plot, name } = plots[index] ?? this.addPlot(index);
+      const { plot, name, holder } = plots[index] ?? this.addPlot(index);
+      if (view.fitted && model.waiting) holder.dataset.waiting = model.waiting;
+      else delete holder.dataset.waiting;
       fill(name, model.pinned ? `${model.name} (pinned)` : model.name);
       plot.draw(snapshot, model);
     }

@@ -1,6 +1,5 @@
 """Features that the user has computed."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,13 @@ import torch
 
 from invwidgets.analysis.findings import Subject
 from invwidgets.analysis.head import Head, head_of_labels
+from invwidgets.analysis.meter import Meter
 from invwidgets.analysis.schedule import Pause
-from invwidgets.analysis.source import CHUNK, check_size, first_broken
+from invwidgets.analysis.source import Reading, check_size, first_broken
 from invwidgets.checks import Array, as_array, finite, numeric, whole
 from invwidgets.data.labels import Labels, encode
 from invwidgets.data.sampling import Sample
-from invwidgets.models.extractor import Block
+from invwidgets.measures.matrix import Matrix
 from invwidgets.transforms.sweep import check_values
 
 
@@ -28,7 +28,9 @@ class ArraySource:
         reference: Any,
         predictions: Any,
         sample: Sample,
+        device: torch.device,
     ) -> None:
+        self._device = device
         self.sample, self.notes, self.idle = sample, list[str](), list[int]()
         self.head: Head | None = None
         self.labelled = True
@@ -41,12 +43,12 @@ class ArraySource:
                 "Give features of shape (τ, n, d) and τ values."
             )
         self._features = list(features)
-        self._dtype = np.float32 if features.dtype in (np.float16, np.float32) else np.float64
         slot = self._place_reference(reference, values)
         identity = float(values[slot]) if slot < steps else None
         about = ("given features", "the given array", width, "transform", "")
         self.subject = Subject(*about, values, slot, labels.names, identity)
-        check_size(self.subject, len(sample), np.dtype(self._dtype).itemsize)
+        check_size(self.subject, len(sample), Matrix(features[0]).dtype.itemsize)
+        self.meter = Meter(self.subject.slots * len(sample))
         self._chosen: list[Array] = []
         if predictions is not None:
             array = as_array("predictions", predictions)
@@ -61,26 +63,24 @@ class ArraySource:
             if slot == steps:
                 self._chosen.append(self._chosen[self._nearest_to_reference()])
 
-    def load(self) -> Iterator[int]:
-        return iter(())
+    def load(self, pause: Pause) -> None:
+        pass
 
-    def begin(self, pause: Pause) -> list[Block]:
+    def begin(self, pause: Pause) -> Reading:
         return self.read(self.subject.reference, pause)
 
-    def read(self, slot: int, pause: Pause) -> list[Block]:
+    def read(self, slot: int, pause: Pause) -> Reading:
         pause()
         indices = self.sample.indices
-        features = torch.from_numpy(
-            np.ascontiguousarray(self._features[slot][indices], self._dtype)
-        )
+        home = Matrix(self._features[slot], indices)
+        features = home.read(self._device)
         if (row := first_broken(features)) is not None:
             raise ValueError(
                 f"The features of image {indices[row]} are NaN or infinite at the transform with "
                 f"index {slot}. Replace them, or leave that image out."
             )
-        chosen = torch.from_numpy(self._chosen[slot][indices]) if self._chosen else None
-        spans = [slice(start, start + CHUNK) for start in range(0, len(indices), CHUNK)]
-        return [Block(features[span], None if chosen is None else chosen[span]) for span in spans]
+        self.meter.record(slot, len(indices), None)
+        return Reading(features, self._chosen[slot][indices] if self._chosen else None, home)
 
     def name(self, index: int) -> str:
         return f"image {index}"
@@ -108,8 +108,9 @@ class ArraySource:
         return len(values)
 
     def _nearest_to_reference(self) -> int:
-        *swept, reference = self._features
-        gaps = [np.abs(np.subtract(each, reference, dtype=np.float64)).sum() for each in swept]
+        *swept, reference = (Matrix(each) for each in self._features)
+        untransformed = reference.read(self._device)
+        gaps = [float((each.read(self._device) - untransformed).abs_().sum()) for each in swept]
         index = int(np.argmin(gaps))
         if gaps[index] > 0:
             self.notes.append(

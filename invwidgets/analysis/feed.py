@@ -16,12 +16,10 @@ from invwidgets.models.layers import submodules
 from invwidgets.models.libraries import intake_of_processor
 from invwidgets.models.names import library_of
 from invwidgets.transforms.appearance import as_bytes
-from invwidgets.transforms.apply import transformed
+from invwidgets.transforms.apply import as_pixels, transformed
 from invwidgets.transforms.sweep import Sweep
 
 _NAMED = 5
-# Values in one batch of images. Small batches stay in a CPU's cache, and large ones fill a GPU.
-_BATCH_VALUES = {"cpu": 2**20, "cuda": 2**23}
 
 
 class Feed:
@@ -45,13 +43,18 @@ class Feed:
             )
         else:
             self.frame = self._intake.frame
-        self.batch = max(2, _BATCH_VALUES[device.type] // int(np.prod(self.frame.shape)))
+        # The preprocessing in words; None if it is a function that cannot be described.
+        self.recipe = repr(self._intake) if self._intake or tap.preprocess is None else None
         self.skipped = ""  # what the last `readable` left out, in words
         self.notes = list(self._describe(model))
 
-    def transformed(self, indices: Array, value: float | None) -> Tensor:
+    def pixels(self, indices: Array) -> Tensor:
+        """The images at `indices`, in their frame, on the CPU."""
+        return as_pixels(self.data.read(indices, self.frame))
+
+    def transformed(self, pixels: Tensor, value: float | None) -> Tensor:
         """The images at `value`, cut to the part that the model sees."""
-        images = transformed(self.data.read(indices, self.frame), self.sweep, value, self.device)
+        images = transformed(pixels, self.sweep, value, self.device)
         if self.frame.crop is None:
             return images
         if images.shape[1:] != self.frame.shape:
@@ -61,9 +64,9 @@ class Feed:
             )
         return images[(..., *self.frame.window())]
 
-    def inputs(self, indices: Array, value: float | None) -> Tensor:
+    def inputs(self, pixels: Tensor, value: float | None) -> Tensor:
         """What the model gets."""
-        images = self.transformed(indices, value)
+        images = self.transformed(pixels, value)
         with torch.no_grad():
             inputs: object = self._preprocess(images) if self._preprocess else images
         if not isinstance(inputs, Tensor):
@@ -72,11 +75,12 @@ class Feed:
 
     def pictures(self, indices: Array, value: float | None, side: int) -> Array:
         """What the model sees, for the eye: uint8 (n, 1 or 3, h, w), at most `side` pixels long."""
+        pixels = self.pixels(indices)
         images = (
-            self.inputs(indices, value).float() if self._preprocess and not self._intake else None
+            self.inputs(pixels, value).float() if self._preprocess and not self._intake else None
         )
         if images is None or images.ndim != 4 or images.shape[1] not in (1, 3):
-            images = self.transformed(indices, value)
+            images = self.transformed(pixels, value)
         else:  # The user's normalization is unknown, so each image is spread over black to white.
             low = images.amin((1, 2, 3), keepdim=True).clamp(max=0)
             images = (images - low) / (images.amax((1, 2, 3), keepdim=True).clamp(min=1) - low)
@@ -141,7 +145,8 @@ def _channels(model: HeldModel) -> int | None:
 def changes_pixels(feed: Feed, indices: Array, value: float) -> bool:
     """Whether any of the images differs at `value` from its reference. Usually the first does."""
     for batch in np.split(indices, range(1, len(indices), 16)):
-        before, after = (feed.transformed(batch, at) for at in (feed.sweep.identity, value))
+        pixels = feed.pixels(batch)
+        before, after = (feed.transformed(pixels, at) for at in (feed.sweep.identity, value))
         if before.shape != after.shape or not torch.allclose(before, after, rtol=0, atol=1e-6):
             return True
     return False

@@ -80,6 +80,7 @@ class Findings:
     cka_done: Array  # (slots,): on wide features, CKA lags behind the paths
     cka_plain: Array  # (slots, slots)
     cka_debiased: Array
+    cka_error: float  # the largest standard error of a cell; 0 if they are exact
     transfer: Array  # (k, slots, slots)
     predictions: Predictions
     verdict: Verdict | None  # None until the analysis is complete
@@ -88,6 +89,8 @@ class Findings:
     notes: tuple[str, ...]
     settings: dict[str, Any]
     gallery: Gallery | None = None
+    # If these are only the first images: how many there will be, and how many the layers need.
+    draft: tuple[int, int] | None = None
 
     @property
     def behavior(self) -> Behavior:

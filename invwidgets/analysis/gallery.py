@@ -7,9 +7,11 @@ import numpy as np
 from invwidgets.analysis.feed import Feed
 from invwidgets.analysis.findings import Findings, Gallery
 from invwidgets.checks import Array
+from invwidgets.measures.matrix import spans
 
 THUMBNAIL = 64
 _MOST_IMAGES, _FRAGILE, _BYTES = 48, 8, 16 * 2**20
+_BATCH_VALUES = 2**20
 
 
 def with_gallery(findings: Findings, feed: Feed) -> Findings:
@@ -21,8 +23,9 @@ def with_gallery(findings: Findings, feed: Feed) -> Findings:
     count = min(_MOST_IMAGES, max(1, _BYTES // (len(values) * int(np.prod(shape)))), len(indices))
     positions = _choose(findings, count)
     pictures = np.zeros((len(values), count, *shape), np.uint8)
+    size = _BATCH_VALUES // int(np.prod(feed.frame.shape))
+    batches = [indices[positions[span]] for span in spans(count, size)]
     for step, value in enumerate(values):
-        batches = np.array_split(indices[positions], -(-count // feed.batch))
         taken = np.concatenate([feed.pictures(batch, value, THUMBNAIL) for batch in batches])
         # A user's transform may change the size from one value to the next.
         rows, columns = (

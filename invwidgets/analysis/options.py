@@ -11,6 +11,8 @@ from invwidgets.models.names import library_of
 from invwidgets.models.recipes import RECIPES
 from invwidgets.sparse.penalty import check_l1_ratio, check_lambdas
 
+PRECISIONS = ("float32", "bfloat16", "float16")
+
 
 @dataclass(frozen=True, eq=False)
 class Fitting:
@@ -54,8 +56,17 @@ class Tap:
     size: tuple[int, int] | None
     head_classes: Any
     skip_broken: bool
+    precision: str
+    cache: bool
+    cache_key: str | None
 
     def __post_init__(self) -> None:
+        one_of("precision", self.precision, PRECISIONS)
+        if not isinstance(self.cache, bool) or not isinstance(self.cache_key, str | None):
+            raise TypeError(
+                "cache must be True or False, and cache_key a string. The environment variable "
+                "INVWIDGETS_CACHE chooses the folder."
+            )
         one_of("pool", self.pool, ("auto", "mean", "cls", "none"))
         if self.preprocess is not None and not callable(self.preprocess):
             raise TypeError(

@@ -8,29 +8,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.analysis.alignments import Alignments
+from invwidgets.analysis.alignments import BATCH, Alignments
 from invwidgets.analysis.findings import Findings, Subject
 from invwidgets.analysis.head import Head
 from invwidgets.analysis.options import Fitting
 from invwidgets.analysis.predictions import Predictions
 from invwidgets.analysis.scaling import Scaler
 from invwidgets.analysis.schedule import Pause, carry_on, coarse_to_fine
-from invwidgets.analysis.source import Source, predictions_of
+from invwidgets.analysis.shelf import Shelf
+from invwidgets.analysis.source import Reading, Source
+from invwidgets.analysis.transfers import Transfers
 from invwidgets.analysis.versions import versions
 from invwidgets.checks import Array
 from invwidgets.measures.associativity import associativity
 from invwidgets.measures.behavior import beats_chance
 from invwidgets.measures.divergences import compare
 from invwidgets.measures.hsic import Centered
+from invwidgets.measures.matrix import Matrix
 from invwidgets.measures.names import DIVERGENCES
 from invwidgets.measures.transfer import predict
 from invwidgets.measures.verdict import Evidence, judge
-from invwidgets.models.extractor import Block
 from invwidgets.sparse.fit import NOT_CONVERGED, fit_path
 from invwidgets.sparse.grid import lambda_grid
 from invwidgets.sparse.moments import Moments
 from invwidgets.sparse.path import SparsePath
-from invwidgets.sparse.threads import map_on_cores
 
 _STAND_IN = "a sparse layer standing in for the head (held-out images)"
 _NOISY = 0.25
@@ -39,25 +40,25 @@ _NOISY = 0.25
 class Analysis:
     """One run. Creating it reads the reference, which fixes the feature scale and the λ grid.
 
-    Iterate over `steps()` to do the work, and take a `snapshot()` after any step.
+    Iterate over `steps()` to do the work, and take a `snapshot()` after any step. If `pause`
+    raises, nothing is lost, and `steps()` goes on from there.
     """
 
     def __init__(
         self, source: Source, fitting: Fitting, device: torch.device, pause: Pause = carry_on
     ) -> None:
-        self._source, self._fitting, self._device, self._pause = source, fitting, device, pause
-        self._reference_blocks = blocks = source.begin(pause)
+        self._source, self._fitting, self._device = source, fitting, device
+        self._waiting: Reading | None = source.begin(pause)
         self._subject, self._sample = subject, sample = source.subject, source.sample
         self._steps, slots = len(subject.values), subject.slots
-        self._fitted = ~sample.held_out
-        features = self._joined(blocks)
+        self._fitted, features = ~sample.held_out, self._waiting.features
         self._scaler = Scaler(features[self._fitted], fitting.scale)
-        scaled = self._scaler(features)
-        moments = self._moments(scaled, self._fitted)
+        moments = self._moments(features, self._fitted)
         self._covariance = moments.gram
+        pause()
         self._lambdas = lambda_grid(moments, fitting.l1_ratio, fitting.lambdas)
         sides = [side for side in (~sample.second_half, sample.second_half) if side.any()]
-        self._halves = tuple(self._fit(self._moments(scaled, side)) for side in sides)
+        self._halves = tuple(self._fit(self._moments(features, side), pause) for side in sides)
         apart = compare(self._halves, self._covariance)
         self._variability = {
             name: float(apart.whole(name)[0, 1]) if len(sides) == 2 else np.nan
@@ -67,37 +68,41 @@ class Analysis:
         self._head = source.head
         # A model's own head has seen none of the images here, but a stand-in was fitted on some.
         self._scored = np.ones(len(sample), bool) if self._head else sample.held_out
-        self.scored_images = sample.indices[self._scored]
         self._chosen = np.full((slots, self._scored.sum()), -1, np.int32)
         self._paths: dict[int, SparsePath] = {}
-        self._held_out: dict[int, Array] = {}  # scaled features, (d, images)
-        self._transfer = np.full((len(self._lambdas), slots, slots), np.nan)
-        self._alignments = Alignments(slots, len(sample), subject.width)
+        self._shelf = Shelf()
+        self._transfers = Transfers(len(self._lambdas), slots, sample, self._scaler, device)
+        self._alignments = Alignments(slots, len(sample), subject.width, fitting.seed)
         self._pooled: Moments | None = None
 
-    def steps(self) -> Iterator[int]:
-        """Work through the sweep from coarse to fine, yielding how many transforms are done."""
-        reference, done = self._subject.reference, 0
-        for slot in coarse_to_fine(self._steps, reference):
-            known = slot == reference
-            self._add(
-                slot, self._reference_blocks if known else self._source.read(slot, self._pause)
-            )
-            if slot < self._steps:
-                done += 1
-                yield done
+    @property
+    def done(self) -> int:
+        """How many transforms are."""
+        return sum(slot < self._steps for slot in list(self._paths))
 
-    def snapshot(self) -> Findings:
+    def steps(self, pause: Pause = carry_on) -> Iterator[int]:
+        """Work through the sweep from coarse to fine, yielding how many transforms are done."""
+        for slot in coarse_to_fine(self._steps, self._subject.reference):
+            if slot not in self._paths:
+                self._waiting = self._waiting or self._source.read(slot, pause)
+                self._add(slot, self._waiting, pause)
+                self._waiting = None
+                if slot < self._steps:
+                    yield self.done
+
+    def snapshot(self, pause: Pause = carry_on) -> Findings:
         """All that is known so far."""
         assert self._pooled is not None, "snapshot() comes after a step"
         subject, slots = self._subject, sorted(self._paths)
-        self._alignments.update(self._pause)
+        self._alignments.update(pause)
+        self._transfers.update(pause)
+        transfer = self._transfers.accuracy.copy()
         comparison = compare([self._paths[slot] for slot in slots], self._covariance)
         divergences = {name: np.full((subject.slots,) * 2, np.nan) for name in DIVERGENCES}
         for name, matrix in divergences.items():
             matrix[np.ix_(slots, slots)] = comparison.whole(name)
         swept = [self._paths[slot] for slot in slots if slot < self._steps]
-        merging = associativity(swept, self._fit(self._pooled), self._covariance)
+        merging = associativity(swept, self._fit(self._pooled, pause), self._covariance)
         fits = (*self._paths.values(), *self._halves, merging.combined)
         converged = all(path.converged.all() for path in fits)
         debiased = self._alignments.matrix(debiased=True)
@@ -111,8 +116,8 @@ class Analysis:
                 places=subject.places,
                 response=divergences["response"][row],
                 cka=debiased[row],
-                transfer=self._transfer[-1][row],
-                reference_accuracy=self._transfer[-1, subject.reference, subject.reference],
+                transfer=transfer[-1][row],
+                reference_accuracy=transfer[-1, subject.reference, subject.reference],
                 associativity=merging.score("cosine", "magnitude"),
                 held_out=int(self._sample.held_out.sum()),
                 converged=converged,
@@ -133,7 +138,8 @@ class Analysis:
             cka_done=self._alignments.done.copy(),
             cka_plain=self._alignments.matrix(debiased=False),
             cka_debiased=debiased,
-            transfer=self._transfer.copy(),
+            cka_error=self._alignments.error,
+            transfer=transfer,
             predictions=predictions,
             verdict=verdict,
             converged=converged,
@@ -142,40 +148,27 @@ class Analysis:
             settings=self._settings(),
         )
 
-    def _add(self, slot: int, blocks: list[Block]) -> None:
-        scaled = self._scaler(self._joined(blocks))
-        moments = self._moments(scaled, self._fitted)
-        self._paths[slot] = self._fit(moments)
+    def _add(self, slot: int, reading: Reading, pause: Pause) -> None:
+        moments = self._moments(reading.features, self._fitted)
+        self._paths[slot] = path = self._fit(moments, pause)
         if slot < self._steps:
             self._pooled = moments if self._pooled is None else self._pooled + moments
-        self._alignments.add(slot, Centered([block.features for block in blocks], self._device))
-
-        held_out = self._sample.held_out
-        self._held_out[slot] = scaled[held_out].float().T.contiguous().cpu().numpy()
-        if held_out.any():
-            pairs = {pair for other in self._paths for pair in ((slot, other), (other, slot))}
-            map_on_cores(self._score, sorted(pairs))
+        centered = Centered(Matrix(reading.features), self._device)
+        centered.matrix = reading.home or self._shelf.keep(reading.features)
+        self._alignments.add(slot, centered)
+        self._transfers.add(slot, path, centered.matrix)
         if self._head:
-            self._chosen[slot] = self._head.codes[predictions_of(blocks)]
+            self._chosen[slot] = self._head.codes[reading.chosen]
         else:
             reference = self._paths[self._subject.reference]
-            self._chosen[slot] = predict(reference, self._held_out[slot])[-1]
+            self._chosen[slot] = predict(reference, self._transfers.held_out(slot))[-1]
 
-    def _score(self, pair: tuple[int, int]) -> None:
-        fitted, tested = pair
-        truth = self._sample.codes[self._sample.held_out]
-        chosen = predict(self._paths[fitted], self._held_out[tested])
-        self._transfer[:, fitted, tested] = np.count_nonzero(chosen == truth, 1) / len(truth)
+    def _moments(self, features: Tensor, taken: Array) -> Moments:
+        classes, codes = len(self._subject.class_names), self._sample.codes[taken]
+        return self._scaler.moments(features, np.flatnonzero(taken), codes, classes)
 
-    def _joined(self, blocks: list[Block]) -> Tensor:
-        return torch.cat([block.features for block in blocks]).to(self._device)
-
-    def _moments(self, scaled: Tensor, rows: Array) -> Moments:
-        codes = torch.from_numpy(self._sample.codes[rows]).to(self._device)
-        return Moments.of(scaled[rows], codes, len(self._subject.class_names))
-
-    def _fit(self, moments: Moments) -> SparsePath:
-        self._pause()
+    def _fit(self, moments: Moments, pause: Pause) -> SparsePath:
+        pause()
         return fit_path(moments, self._lambdas, self._fitting.l1_ratio)
 
     def _predictions(self) -> Predictions:
@@ -202,7 +195,8 @@ class Analysis:
     def _layers_beat_chance(self) -> bool:
         path = self._paths[self._subject.reference]
         # On centered features the bias is the class's share, which lets a large class always win.
-        chosen = predict(path, self._held_out[self._subject.reference], np.zeros_like(path.bias))
+        held_out = self._transfers.held_out(self._subject.reference)
+        chosen = predict(path, held_out, np.zeros_like(path.bias))
         return beats_chance(chosen[-1], self._sample.codes[self._sample.held_out])
 
     def _notes(self, converged: bool) -> Iterator[str]:
@@ -218,6 +212,11 @@ class Analysis:
             yield (
                 f"Layers fitted on two halves of the images lie {self._variability['cosine']:.2f} "
                 "apart by cosine, so single weights mean little. More images would steady them."
+            )
+        if self._alignments.error:
+            yield (
+                f"CKA is estimated, from the pairs within random batches of {BATCH} images. Its "
+                f"standard error is at most {self._alignments.error:.2g}."
             )
         if warning := idle_warning(self._subject, self._source.idle):
             yield warning

@@ -1,7 +1,14 @@
 """Puts the features of every transform on the scale of the reference."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
+
+from invwidgets.checks import Array
+from invwidgets.sparse.moments import Moments
+
+_COLUMNS = 256
 
 
 class Scaler:
@@ -13,25 +20,32 @@ class Scaler:
 
     def __init__(self, reference: Tensor, scale: str) -> None:
         self._rounding = 2 * torch.finfo(reference.dtype).eps
-        exact = reference.double()
-        offsets = exact - exact[0]
-        self._mean = exact[0] + offsets.mean(0)
-        varies = self._varies(reference)
-        self._divisor = torch.ones_like(self._mean)
+        varies, first = self._varies(reference), reference[0].double()
+        # Dividing by it first keeps the squares of huge and tiny features in range.
+        extent = ((reference.amax(0).double() - reference.amin(0)) * varies).max()
+        extent = extent if varies.any() else extent + 1
+        parts = [
+            torch.std_mean((part.double() - part[0]).div_(extent), 0, correction=0)
+            for part in reference.split(_COLUMNS, 1)
+        ]
+        spread, shift = (torch.cat(each) for each in zip(*parts, strict=True))
+        self._mean, divisor = first + shift * extent, torch.ones_like(first)
         if varies.any():
-            # Dividing first keeps the squares of huge and tiny features in range.
-            extent = offsets[:, varies].abs().max()
-            spread = (offsets / extent).std(0, correction=0)
-            self._divisor *= spread[varies].square().mean().sqrt() * extent
+            divisor *= spread[varies].square().mean().sqrt() * extent
             if scale == "feature":
-                self._divisor = torch.where(varies, spread * extent, self._divisor)
+                divisor = torch.where(varies, spread * extent, divisor)
+        self._factor = 1 / divisor
 
-    def __call__(self, features: Tensor) -> Tensor:
-        """(n, d) features, scaled, in float64."""
-        scaled = features.to(torch.float64, copy=True).sub_(self._mean).div_(self._divisor)
-        still = ~self._varies(features)
-        scaled[:, still] = scaled[0, still]
-        return scaled
+    def moments(self, features: Tensor, rows: Array, codes: Array, classes: int) -> Moments:
+        """Those of the scaled `features[rows]`, whose classes are `codes`."""
+        varies = self._varies(features)
+        found = Moments.of(features, codes, classes, rows, self._mean, self._factor * varies)
+        level = (features[0] - self._mean) * self._factor
+        return replace(found, mean=torch.where(varies, found.mean, level))
+
+    def columns(self, features: Tensor) -> Array:
+        """The scaled `features`, transposed, in float32 on the CPU."""
+        return (features - self._mean).mul_(self._factor).float().T.contiguous().cpu().numpy()
 
     def _varies(self, features: Tensor) -> Tensor:
         """Which features vary by more than their last digit."""

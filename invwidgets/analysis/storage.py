@@ -57,6 +57,7 @@ def save_findings(findings: Findings, path: str | os.PathLike[str]) -> None:
         "variability": {name: np.array([value]) for name, value in findings.variability.items()},
         "cka_plain": findings.cka_plain,
         "cka_debiased": findings.cka_debiased,
+        **({"cka_error": findings.cka_error} if findings.cka_error else {}),
         "transfer": findings.transfer,
         "predictions": {
             "source": said.source,
@@ -123,6 +124,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             cka_done=np.ones(slots, bool),
             cka_plain=_shaped(stored["cka_plain"], *square),
             cka_debiased=_shaped(stored["cka_debiased"], *square),
+            cka_error=float(stored.get("cka_error", 0)),
             transfer=_shaped(stored["transfer"], k, *square),
             predictions=predictions,
             verdict=Verdict(label, _texts(stored["verdict"]["reasons"])),

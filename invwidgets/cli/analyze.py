@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from invwidgets.analysis.container import check_writable
+from invwidgets.analysis.options import PRECISIONS
 from invwidgets.transforms.catalog import SWEEPS
 from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS
 from invwidgets.transforms.sweep import Sweep
@@ -21,7 +22,19 @@ if TYPE_CHECKING:
     from invwidgets.result import Result
 
 _STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
-_PASSED_ON = ("layer", "pool", "size", "samples", "holdout", "seed", "device", "skip_broken")
+_PASSED_ON = (
+    "layer",
+    "pool",
+    "size",
+    "samples",
+    "holdout",
+    "seed",
+    "device",
+    "skip_broken",
+    "precision",
+    "cache",
+    "cache_key",
+)
 _FRAGILE = 5
 
 
@@ -68,6 +81,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int)
     add("--device")
     add("--skip-broken", action="store_true")
+    add("--precision", choices=PRECISIONS)
+    add("--no-cache", dest="cache", action="store_false", help="keep no features on disk")
+    add("--cache-key", metavar="TEXT", help="lets a plain function's features be cached")
 
     add = parser.add_argument_group("answer").add_argument
     add("--max-drop", type=float, default=0.01, metavar="SHARE", help="default: 0.01, one point")

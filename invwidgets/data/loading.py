@@ -16,7 +16,7 @@ from invwidgets.data.decoding import from_array
 from invwidgets.data.files import read_file, read_path
 from invwidgets.data.images import ImageSet, Opener
 from invwidgets.data.labels import encode_labels
-from invwidgets.data.memory import check_fits
+from invwidgets.data.limits import check_fits
 
 _FORMS = (
     "Pass (images, labels), images alone, a dataset, a loader, or the path of a folder, ZIP file "

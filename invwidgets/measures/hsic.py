@@ -1,6 +1,7 @@
 """Inner products of centered kernel matrices, from which CKA follows."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -8,82 +9,105 @@ import torch
 from torch import Tensor
 
 from invwidgets.checks import Array
+from invwidgets.measures.matrix import ALL, Matrix, spans
 
 _TILE_ELEMENTS = 2**21
+_KEPT_ELEMENTS = 2**23  # of the rows that the Gram form holds for all sets together
+_COLUMNS = 8192
 
 
 class Centered:
-    """Features (n, d) that lie in blocks of rows, and are read centered and rescaled.
+    """Features (n, d) that are read in tiles, centered and rescaled."""
 
-    It shares the blocks and never changes them. Centering happens in float64 whatever their type.
-    """
-
-    def __init__(self, blocks: Sequence[Tensor], device: torch.device) -> None:
-        self.blocks, self.device = blocks, device
-        self.count, self.width = sum(map(len, blocks)), blocks[0].shape[1]
-        self.dtype = blocks[0].dtype
+    def __init__(self, matrix: Matrix, device: torch.device) -> None:
+        self.matrix, self.device = matrix, device
+        self.count, self.width = matrix.count, matrix.width
+        self.column_spans = spans(self.width, _COLUMNS)
+        row_spans = spans(self.count, _TILE_ELEMENTS // min(self.width, _COLUMNS))
         # Subtracting a row first makes a constant column exactly zero, however large it is.
-        self._origin = blocks[0][0].to(device, torch.float64)
-        total, self._extent = torch.zeros_like(self._origin), 0.0
-        for block in blocks:
-            offsets = block.to(device) - self._origin
-            total += offsets.sum(0)
-            self._extent = max(self._extent, float(offsets.abs_().max()))
-        self._mean = self._origin + total / self.count
-        self.constant = self._extent == 0
+        self._first = matrix.read(device, slice(1))[0].clone()
+        total, extent = (
+            torch.zeros_like(self._first, dtype=torch.float64),
+            self._first.new_zeros(()),
+        )
+        for rows in row_spans:
+            for columns in self.column_spans:
+                offsets = matrix.read(device, rows, columns) - self._first[columns]
+                total[columns] += offsets.sum(0)
+                extent = torch.maximum(extent, offsets.abs_().max())
+        self.extent = float(extent)  # 0 if the features are constant, and not finite if they aren't
+        self._shift = (total / self.count).to(matrix.dtype)
         # The diagonal of the centered linear kernel.
-        parts = [self._exact(block).square_().sum(1) for block in blocks]
-        self.diagonal: Array = torch.cat(parts).cpu().numpy()
+        diagonal = total.new_zeros(self.count)
+        for rows in row_spans:
+            for columns in self.column_spans:
+                diagonal[rows] += self.tile(rows, columns).square_().sum(1)
+        self.diagonal: Array = diagonal.cpu().numpy()
 
-    def block(self, index: int) -> Tensor:
-        """One block of rows."""
-        return self._exact(self.blocks[index]).to(self.dtype)
+    def tile(self, rows: slice | Array = ALL, columns: slice = ALL) -> Tensor:
+        """A new tensor of some rows and columns."""
+        offsets = self.matrix.read(self.device, rows, columns) - self._first[columns]
+        return offsets.sub_(self._shift[columns]).div_(self.extent or 1.0)
 
-    def whole(self) -> Tensor:
-        """All rows."""
-        return torch.cat([self.block(index) for index in range(len(self.blocks))])
-
-    def _exact(self, block: Tensor) -> Tensor:
-        centered = block.to(self.device, torch.float64, copy=True).sub_(self._mean)
-        return centered.div_(self._extent or 1.0)
-
-
-def prefers_gram_form(count: int, width: int, sets: int) -> bool:
-    """Whether n × n kernels cost under half of d × d cross-products, for all pairs of `sets`."""
-    return 2 * count * (width + 4 * sets) < (sets + 1) * width**2
+    def kernel(self, top: slice | Array, side: slice | Array) -> Tensor:
+        """One block of the linear kernel, in float64."""
+        total = self._first.new_zeros((), dtype=torch.float64)
+        for columns in self.column_spans:
+            rows = self.tile(top, columns)
+            total = total + (rows @ (rows if side is top else self.tile(side, columns)).T).double()
+        return total
 
 
 def feature_form(
     left: Sequence[Centered], right: Sequence[Centered], pause: Callable[[], Any]
 ) -> Array:
     """‖XᵀY‖² for each X of `left` and each Y of `[*left, *right]`. `pause` is called in between."""
-    products = np.zeros((len(left), len(left) + len(right)))
-    per_tile = max(1, _TILE_ELEMENTS // (left[0].count * max(x.width for x in left)))
-    for start in range(0, len(left), per_tile):
-        tile = [x.whole() for x in left[start : start + per_tile]]
-        for j, other in enumerate([*left, *right][start:], start):
+    sets = [*left, *right]
+    products, widest = np.zeros((len(left), len(sets))), max(x.width for x in sets)
+    # Sets go in groups, so that a tile is read once for many products.
+    groups = [range(len(sets))[span] for span in spans(len(sets), 1024 // widest)]
+    for first, second in combinations_with_replacement(groups, 2):
+        pairs = [(i, j) for i in first for j in second if i <= j and i < len(left)]
+        sums: dict[tuple[int, int], Tensor] = {}
+        for rows in spans(sets[0].count, max(2048, _TILE_ELEMENTS // (widest * len(first)))):
             pause()
-            y = tile[j - start] if j - start < len(tile) else other.whole()
-            for i, x in enumerate(tile[: j - start + 1], start):
-                products[i, j] = float((x.T @ y).double().square_().sum())
+            tiles = {at: sets[at].tile(rows) for at in {at for pair in pairs for at in pair}}
+            for i, j in pairs:
+                part = (tiles[i].T @ tiles[j]).double()
+                sums[i, j] = part.add_(sums[i, j]) if (i, j) in sums else part
+        for pair, cross in sums.items():
+            products[pair] = float(cross.square_().sum())
     square = products[:, : len(left)]
     square += np.triu(square, 1).T
     return products
 
 
-def gram_form(sets: Sequence[Centered], pause: Callable[[], Any]) -> Array:
-    """The same numbers for all pairs of `sets`, from one block of each n × n kernel at a time."""
+def gram_form(
+    sets: Sequence[Centered], pause: Callable[[], Any], rows: Array | None = None
+) -> Array:
+    """The same for all pairs of `sets`, from one block of each n × n kernel at a time.
+
+    With `rows`, only the kernels' entries between those rows count.
+    """
     products = torch.zeros(len(sets), len(sets), dtype=torch.float64, device=sets[0].device)
-    sizes = [len(block) for block in sets[0].blocks]
-    buffer = products.new_empty(len(sets) * sizes[0] ** 2)
-    for a, height in enumerate(sizes):
-        rows = [x.block(a) for x in sets]
-        for b, width in enumerate(sizes[a:], a):
+    columns = sum(min(x.width, _COLUMNS) for x in sets)
+    height = min(max(128, _KEPT_ELEMENTS // columns), int((_TILE_ELEMENTS / len(sets)) ** 0.5))
+    cuts = spans(sets[0].count if rows is None else len(rows), height)
+    parts = [cut if rows is None else rows[cut] for cut in cuts]
+    sizes = [cut.stop - cut.start for cut in cuts]
+    buffer = products.new_empty(len(sets) * max(sizes) ** 2)
+    for a, top in enumerate(parts):
+        kept = [x.tile(top) if len(x.column_spans) == 1 else None for x in sets]
+        for b, side in enumerate(parts[a:], a):
             pause()
-            kernels = buffer[: len(sets) * height * width].view(len(sets), -1)
-            for kernel, row, x in zip(kernels, rows, sets, strict=True):
-                kernel.copy_((row @ (row if a == b else x.block(b)).T).flatten())
-            products.addmm_(kernels, kernels.T, alpha=1 if a == b else 2)
+            kernels = buffer[: len(sets) * sizes[a] * sizes[b]].view(len(sets), sizes[a], -1)
+            for kernel, tile, x in zip(kernels, kept, sets, strict=True):
+                if tile is None:
+                    kernel.copy_(x.kernel(top, side))
+                else:
+                    kernel.copy_(tile @ (tile if a == b else x.tile(side)).T)
+            flat = kernels.flatten(1)
+            products.addmm_(flat, flat.T, alpha=1 if a == b else 2)
     return ((products + products.T) / 2).cpu().numpy()
 
 
@@ -98,3 +122,29 @@ def alignment(products: Array, diagonals: Array, debiased: bool) -> Array:
     own = np.diag(products)
     own = np.where(own > floor, own, np.nan)
     return np.clip(products / np.sqrt(np.outer(own, own)), -1, 1)
+
+
+def sampled_form(
+    sets: Sequence[Centered], pause: Callable[[], Any], batches: Sequence[Array]
+) -> tuple[Array, float]:
+    """An estimate of `gram_form`, and the largest standard error that it gives any CKA.
+
+    Of the kernels' entries off the diagonal, only those within the random `batches` are computed.
+    The error is a jackknife's over the batches. It leans high, as it counts in what differs
+    between batches but cancels over all of them.
+    """
+    diagonals = np.stack([x.diagonal for x in sets])
+    own = np.array([np.einsum("in,jn->ij", diagonals[:, b], diagonals[:, b]) for b in batches])
+    between = np.array([gram_form(sets, pause, batch) for batch in batches]) - own
+    pairs, count = np.array([len(b) * (len(b) - 1) for b in batches]), diagonals.shape[1]
+
+    def from_batches(taken: Array) -> Array:
+        return own.sum(0) + between[taken].sum(0) * (count * (count - 1) / pairs[taken].sum())
+
+    every = np.arange(len(batches))
+    without = [from_batches(every != left_out) for left_out in every]
+    spread = [
+        np.std([alignment(each, diagonals, debiased) for each in without], axis=0)
+        for debiased in (False, True)
+    ]
+    return from_batches(every), float(np.nan_to_num(spread).max() * np.sqrt(len(batches) - 1))

@@ -7,8 +7,7 @@ import torch
 
 from invwidgets.checks import Array, finite, known_keywords, one_of, real
 from invwidgets.measures.hsic import Centered, alignment, feature_form, gram_form
-
-_BLOCK_ROWS = 1024
+from invwidgets.measures.matrix import Matrix
 
 
 @known_keywords
@@ -59,15 +58,15 @@ def _centered(name: str, value: Any, least: int) -> Centered:
             f"{name} has shape {array.shape}. CKA needs at least {least} rows, and a column."
         )
     matrix = torch.from_numpy(np.array(array, np.float64, order="C").reshape(len(array), -1))
-    features = Centered(matrix.split(_BLOCK_ROWS), matrix.device)
-    if features.constant:
+    features = Centered(Matrix(matrix), matrix.device)
+    if features.extent == 0:
         raise ValueError(f"{name} is constant, so CKA is undefined. Give features that vary.")
     return features
 
 
 def _rbf(features: Centered, threshold: float) -> Array:
     """The centered kernel exp(−distance² / (2 · threshold² · the median squared distance))."""
-    rows = features.whole()
+    rows = features.tile()
     squared = torch.cdist(rows, rows).square_().fill_diagonal_(0).numpy()
     median = np.median(squared)
     if median <= 1e-14 * squared.max():

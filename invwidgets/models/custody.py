@@ -1,8 +1,7 @@
 """Keeps the user's model out of harm: work runs on a copy, or on a loan that is put back."""
 
 import copy
-import hashlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from invwidgets.models import builtin
+from invwidgets.models import builtin, fingerprints
 from invwidgets.models.estimators import Estimator
 from invwidgets.models.intake import Intake, OutputNames
 from invwidgets.models.libraries import library, load_named
@@ -43,6 +42,11 @@ class HeldModel:
         return (
             self.call.output_names if isinstance(self.call, builtin.SmallCNN | Estimator) else None
         )
+
+    @cached_property
+    def content(self) -> str:
+        """A hash of its code and weights; empty for a function, which has none to look at."""
+        return fingerprints.content(self.call) if isinstance(self.call, nn.Module) else ""
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -85,38 +89,6 @@ def unwrapped(module: Model) -> Model:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(module.module)
     return unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module
-
-
-def fingerprint(model: Model) -> Hashable:
-    """Equal for two moments only if the model computes the same at both.
-
-    A function has no content to look at, so it stands for itself.
-    """
-    if isinstance(model, str):
-        return model
-    if not isinstance(model, nn.Module):
-        if not is_estimator(model):
-            return id(model)
-        import joblib
-
-        try:
-            return id(model), joblib.hash(model)
-        except Exception:  # It holds a lambda, say. Then it is taken to be new each time.
-            return object()
-    digest = hashlib.sha256(usedforsecurity=False)
-    for name, module in model.named_modules():
-        settings = {
-            key: value
-            for key, value in vars(module).items()
-            if key != "training" and isinstance(value, int | float | str | tuple | None)
-        }
-        hooks = [*module._forward_pre_hooks, *module._forward_hooks]
-        digest.update(repr((name, type(module), settings, hooks)).encode())
-        loose = [value for value in vars(module).values() if isinstance(value, Tensor)]
-        for tensor in (*module.parameters(False), *module.buffers(False), *loose):
-            dense = tensor.detach().to_dense().cpu().contiguous()
-            digest.update(dense.view(-1).view(torch.uint8).numpy().data)
-    return id(model), digest.digest()
 
 
 def _set_eval(module: nn.Module) -> None:

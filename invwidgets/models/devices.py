@@ -1,6 +1,11 @@
-"""Chooses where the work runs."""
+"""Chooses where the work runs, and on what terms."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
+
+from invwidgets.data.limits import core_limit
 
 _CHOICES = 'Use device="auto", "cpu", "cuda" or "cuda:N".'
 
@@ -22,3 +27,36 @@ def resolve_device(device: object) -> torch.device:
             "install a CUDA build of torch on a machine with a GPU."
         )
     return chosen
+
+
+def free_bytes(device: torch.device) -> int:
+    """What a GPU can still give us, counting what torch holds in reserve."""
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.cuda.mem_get_info(index)[0] + unused
+
+
+@contextmanager
+def within_cores() -> Iterator[None]:
+    """No more threads than the container has cores; they would only wait for each other."""
+    threads, granted = torch.get_num_threads(), core_limit()
+    with ExitStack() as restore:
+        if granted < threads:
+            restore.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(max(1, round(granted)))
+        yield
+
+
+@contextmanager
+def computing_in(precision: str, device: torch.device) -> Iterator[None]:
+    """For a forward pass. Left alone, cuDNN would round float32 to TensorFloat-32."""
+    with ExitStack() as restore:
+        if precision != "float32":
+            restore.enter_context(torch.autocast(device.type, getattr(torch, precision)))
+        elif device.type == "cuda":
+            # torch refuses to read the flag if the user has set it operator by operator.
+            with suppress(RuntimeError):
+                cudnn = torch.backends.cudnn
+                restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+                cudnn.allow_tf32 = False
+        yield

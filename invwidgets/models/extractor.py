@@ -1,11 +1,16 @@
 """Turns batches of preprocessed images into features and the head's predictions."""
 
+import math
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from invwidgets.models.custody import HeldModel
+from invwidgets.models.devices import computing_in
+from invwidgets.models.fingerprints import digest
 from invwidgets.models.layers import (
     Layer,
     check_layer_name,
@@ -15,6 +20,10 @@ from invwidgets.models.layers import (
     trace,
 )
 from invwidgets.models.outputs import main_tensor, pooled
+from invwidgets.models.quickening import quickened
+
+# A network is worth quickening if its layers put out this many values for an image.
+HEAVY = 200_000
 
 
 class ForwardError(ValueError, RuntimeError):
@@ -22,10 +31,23 @@ class ForwardError(ValueError, RuntimeError):
 
 
 class Block(NamedTuple):
-    """What a model gives for some images, on the CPU."""
+    """What a model gives for some images."""
 
     features: Tensor  # (n, d)
     predictions: Tensor | None  # (n,) indices of the head's outputs
+
+    @classmethod
+    def joined(cls, parts: Sequence["Block"]) -> "Block":
+        """The images of all `parts`."""
+        if len(parts) == 1:
+            return parts[0]
+        chosen = [part.predictions for part in parts if part.predictions is not None]
+        return cls(torch.cat([p.features for p in parts]), torch.cat(chosen) if chosen else None)
+
+    def to(self, device: torch.device) -> "Block":
+        """The same on `device`."""
+        chosen = None if self.predictions is None else self.predictions.to(device)
+        return Block(self.features.to(device), chosen)
 
 
 class Extractor:
@@ -37,8 +59,11 @@ class Extractor:
         probe: Tensor,
         layer: str | None,
         pool: str,
+        precision: str,
     ) -> None:
-        self._model, self._pool = model, pool
+        self._model, self._pool, self._precision = model, pool, "float32"
+        self._given, self.is_module = model, isinstance(model.call, nn.Module)
+        self.input_values = probe[0].numel()
         self._device, self._dtype = probe.device, torch.float32
         if isinstance(model.call, nn.Module):
             for parameter in model.call.parameters():
@@ -56,7 +81,12 @@ class Extractor:
         # How many classes the head tells apart; 0 without a head.
         self.outputs = max(2, self._head.shape[0]) if self._head else 0
 
-        block, remarks = self._run(probe)
+        block, remarks, scores = self._run(probe.clone())
+        self._quicken(probe, block.features, scores)
+        if precision != self._precision:
+            self._precision = precision
+            block, _, scores = self._run(probe.clone())
+        self._answers = block.features, scores
         # Whether the features are the output as it is, which may be scores from a hidden head.
         self.bare = self._tap is None and not remarks[1]
         self.width = block.features.shape[1]
@@ -64,6 +94,31 @@ class Extractor:
 
     def __call__(self, images: Tensor) -> Block:
         return self._run(images)[0]
+
+    @property
+    def identity(self) -> str:
+        """Stands for what this computes, in any kernel.
+
+        Code may depend on what no hash can see, such as a global, so the probe's answers count too.
+        """
+        about = (self._given.content, self.description, self._precision, self._model is self._given)
+        return digest(*about, *self._answers)
+
+    def _quicken(self, probe: Tensor, *expected: Tensor | None) -> None:
+        """Switch to a faster form of the model, if it gives the `expected` features and scores."""
+        model = self._model
+        heavy = sum(math.prod(layer.shape) for layer in self.layers) >= HEAVY
+        convolves = any(type(part) is nn.Conv2d for part in submodules(model.call).values())
+        if not (heavy and convolves and self._dtype == torch.float32) or model.borrowed:
+            return
+        assert isinstance(model.call, nn.Module)
+        with suppress(Exception):  # A model may depend on its layout or its parts in any way.
+            tapped = self._tap.module if self._tap else None
+            self._model = HeldModel(quickened(model.call, self._inputs(probe), tapped))
+            block, _, scores = self._run(probe.clone())
+            if all(map(_close, (block.features, scores), expected)):
+                return
+        self._model = model
 
     def _place(self) -> str:
         if self._tap is None:
@@ -89,9 +144,9 @@ class Extractor:
                 "If it needs another size or other channels, set size= or pass preprocess=."
             ) from error
 
-    def _run(self, images: Tensor) -> tuple[Block, list[str]]:
+    def _run(self, images: Tensor) -> tuple[Block, list[str], Tensor | None]:
         taken: list[tuple[Tensor, list[str]]] = []
-        positive: list[Tensor] = []
+        logits: list[Tensor] = []
 
         def take(value: Any) -> None:
             tensor, field = main_tensor(value)
@@ -107,11 +162,12 @@ class Extractor:
             if self._tap and (name, call) == (self._tap.module, self._tap.call):
                 take(inputs[0] if self._tap_input else output)
             if self._head and self._head.shape == (1,) and name == self._head.module:
-                positive.append(output[:, 0] > 0)
+                logits.append(output[:, 0].clone())
 
         modules = submodules(self._model.call)
         heard = {layer.module: modules[layer.module] for layer in (self._tap, self._head) if layer}
-        with self._model.evaluating(), listening(heard, listen):
+        terms = computing_in(self._precision, self._device)
+        with self._model.evaluating(), terms, listening(heard, listen):
             output = self._model.call(self._inputs(images))
         if self._tap is None:
             take(output)
@@ -120,12 +176,18 @@ class Extractor:
                 f"The model skipped {self._place()} for some images. Choose a layer that always "
                 "runs."
             )
-        predictions = None
+        scores = predictions = None
         if self._head:
-            chosen = positive[-1] if positive else main_tensor(output)[0].argmax(1)
-            predictions = chosen.long().cpu()
+            scores = logits[-1] if logits else main_tensor(output)[0]
+            predictions = (scores > 0 if logits else scores.argmax(1)).long()
         features, remarks = taken[0]
-        return Block(features.detach().cpu(), predictions), remarks
+        return Block(features.detach(), predictions), remarks, scores
+
+
+def _close(found: Tensor | None, expected: Tensor | None) -> bool:
+    if found is None or expected is None:
+        return found is expected
+    return bool((found - expected).abs().max() <= 1e-4 * expected.abs().max())
 
 
 def _final_linear(layers: list[Layer], output: Any) -> Layer | None:

@@ -1,7 +1,9 @@
 """How a model expects its images, split at the point where the sweep comes in."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 from invwidgets.data.frame import Frame
@@ -23,5 +25,11 @@ class Intake:
         """(images − mean) / std."""
         if (self.mean, self.std) == ((0.0,), (1.0,)):
             return images
-        mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
-        return (images - mean) / std
+        mean, std = (_per_channel(values, images.device) for values in (self.mean, self.std))
+        return (images - mean).div_(std)
+
+
+@lru_cache(8)
+def _per_channel(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """Kept, because each copy to a GPU waits for all the work before it."""
+    return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)

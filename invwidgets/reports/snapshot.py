@@ -62,6 +62,10 @@ def snapshot(models: list[Shown], view: Viewpoint) -> dict[str, Any]:
         "transfer": [each.over_sweep(each.transfer[view.row]) for each in found],
         "weights": [picture.weights for picture in pictures],
     }
+    for index, each in enumerate(found):
+        if _waiting(each):  # Or a scale that is fitted to the values would follow hidden ones.
+            for key, blank in (("matrix", np.nan), ("transfer", np.nan), ("weights", 0)):
+                arrays[key][index] = np.full_like(arrays[key][index], blank)
     fixed = {
         "matrix": scales.divergence_scale(view.divergence, arrays["matrix"]),
         "cka": scales.CKA,
@@ -116,12 +120,23 @@ def check_of(findings: Findings, max_drop: float) -> dict[str, Any] | None:
     return {"label": check.label, "reason": check.reason, "maxDrop": max_drop}
 
 
+def _waiting(findings: Findings) -> str | None:
+    """Why a draft's sparse layers are not shown."""
+    if findings.draft is None or len(findings.indices) >= findings.draft[1]:
+        return None
+    so_far, needed = len(findings.indices), min(findings.draft)
+    return f"Sparse layers mean little on {so_far:,} images. They come at {needed:,}."
+
+
 def _about(model: Shown) -> dict[str, Any]:
     findings, behavior = model.findings, model.findings.behavior
     return {
         "name": findings.subject.model,
         "summary": model.summary,
         "pinned": model.pinned,
+        "draft": findings.draft and [len(findings.indices), findings.draft[0]],
+        "waiting": _waiting(findings),
+        "ckaError": findings.cka_error,
         "done": findings.done.tolist(),
         "ckaDone": findings.cka_done[: findings.steps].tolist(),
         "verdict": asdict(findings.verdict) if findings.verdict else None,

@@ -15,7 +15,7 @@ kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_mo
 
 MAX_ROUNDS = 200
 
-_SWEEPS = 8
+_SWEEPS = 6
 
 
 @kernel
@@ -68,39 +68,43 @@ def _working_set(
     w: Array, slope: Array, l1: float, l2: float, tolerance: Array, working: Array
 ) -> tuple[int, bool]:
     """List the features in use and those that want in; say whether `w` is already optimal."""
-    size, optimal = 0, True
-    for j in range(len(w)):
-        if w[j] == 0:
-            violation = abs(slope[j]) - l1
-        else:
-            violation = abs(slope[j] - l2 * w[j] - np.sign(w[j]) * l1)
-        violated = not violation <= tolerance[j]
-        optimal = optimal and not violated
-        if violated or w[j] != 0:
-            working[size] = j
-            size += 1
-    return size, optimal
+    violations = 0
+    for j in range(len(w)):  # Without branches, so that it is vectorized.
+        pull = l1 if w[j] > 0 else -l1 if w[j] < 0 else min(l1, max(-l1, slope[j]))
+        violated = not abs(slope[j] - l2 * w[j] - pull) <= tolerance[j]
+        violations += violated
+        working[j] = violated | (w[j] != 0)
+    size = 0
+    for j in range(len(w) if violations else 0):
+        wanted, working[size] = working[j], j
+        size += wanted
+    return size, violations == 0
 
 
 @kernel
 def _improve(gram: Array, w: Array, slope: Array, working: Array, l1: float, l2: float) -> None:
     """Lower the objective, changing only the weights of the working set."""
     size = len(working)
-    hessian, x, residual = np.empty((size, size)), np.empty(size), np.empty(size)
+    room = np.empty((size + 3, size))
+    hessian, x, residual, inverse = room[:size], room[size], room[size + 1], room[size + 2]
     for a in range(size):
         source = gram[working[a]]
         for b in range(size):
             hessian[a, b] = source[working[b]]
         hessian[a, a] += l2
-        x[a] = w[working[a]]
+        x[a], inverse[a] = w[working[a]], 1 / hessian[a, a]
         residual[a] = slope[working[a]] - l2 * x[a]
     for _ in range(_SWEEPS):
+        settled = True
         for a in range(size):
             pull = residual[a] + hessian[a, a] * x[a]
-            new = np.sign(pull) * (abs(pull) - l1) / hessian[a, a] if abs(pull) > l1 else 0.0
+            new = (pull - min(l1, max(-l1, pull))) * inverse[a]
             if new != x[a]:
                 _subtract(residual, new - x[a], hessian[a])
+                settled &= new * x[a] > 0
                 x[a] = new
+        if settled:
+            break
     _finish(hessian, x, residual, l1)
     for a in range(size):
         w[working[a]] = x[a]

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from invwidgets.checks import Array, finite, known_keywords, read_only
+from invwidgets.checks import Array, finite, known_keywords, numeric, read_only
 from invwidgets.data.labels import encode_labels
 from invwidgets.models.devices import resolve_device
+from invwidgets.sparse.compiled import kernel
 from invwidgets.sparse.grid import lambda_grid
 from invwidgets.sparse.moments import Moments, check_width
 from invwidgets.sparse.path import SparsePath
@@ -32,11 +33,27 @@ def fit_path(moments: Moments, lambdas: Array, l1_ratio: float) -> SparsePath:
     parts, converged = [], np.ones(len(lambdas), bool)
     for first in range(0, len(share), group):
         weights, solved = solve(moments, lambdas, l1_ratio, slice(first, first + group))
-        parts.append(sparse.csr_array(weights.reshape(-1, len(mean))))
+        parts.append(_compressed(weights.reshape(-1, len(mean))))
         converged &= solved.all(0)
-    rows = sparse.csr_array(sparse.vstack(parts))
+    values, columns, sizes = map(np.concatenate, zip(*parts, strict=True))
+    starts = np.cumsum(np.concatenate([[0], sizes]), dtype=np.int32)
+    rows = sparse.csr_array((values, columns, starts), (len(sizes), len(mean)))
     bias = share - (rows @ mean).reshape(len(share), -1).T
     return SparsePath(read_only(lambdas), np.ascontiguousarray(bias), converged, rows)
+
+
+@kernel
+def _compressed(dense: Array) -> tuple[Array, Array, Array]:
+    """The values that are not zero, their columns, and how many each row has."""
+    values, columns = np.empty(dense.size), np.empty(dense.size, np.int32)
+    sizes, total = np.zeros(len(dense), np.int32), 0
+    for row in range(len(dense)):
+        before = total
+        for column in range(dense.shape[1]):
+            values[total], columns[total] = dense[row, column], column
+            total += dense[row, column] != 0
+        sizes[row] = total - before
+    return values[:total].copy(), columns[:total].copy(), sizes
 
 
 @known_keywords
@@ -62,16 +79,16 @@ def sparse_path(
     """
     l1_ratio, lambdas = check_l1_ratio(l1_ratio), check_lambdas(lambdas)
     where = resolve_device(device)
-    array = finite("features", features)
+    array = numeric("features", features)
     if array.ndim != 2:
         raise ValueError(f"features must have shape (n, d), not {array.shape}. Reshape them.")
     check_width(array.shape[1])
     encoded = encode_labels(labels, len(array))
-    moments = Moments.of(
-        torch.from_numpy(np.array(array, np.float64, order="C")).to(where),
-        torch.from_numpy(encoded.codes).to(where),
-        len(encoded.classes),
-    )
+    kind = np.float32 if array.dtype == np.float32 else np.float64
+    tensor = torch.from_numpy(np.require(array, kind, ["C", "W", "E"])).to(where)
+    moments = Moments.of(tensor, encoded.codes, len(encoded.classes))
+    if not moments.mean.isfinite().all():
+        finite("features", array)
     path = fit_path(moments, lambda_grid(moments, l1_ratio, lambdas), l1_ratio)
     if not path.converged.all():
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=3)

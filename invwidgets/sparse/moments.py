@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from invwidgets.checks import Array
+from invwidgets.sparse.centering import center
 
 # A Gram matrix of this width takes 0.5 GB, and an analysis holds three.
 MAX_FEATURES = 8192
 
-_PANEL = 256
+_TILE_ROWS, _FEW = 700, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,16 +26,40 @@ class Moments:
     cross: Tensor  # (classes, d): the covariance of Y and Z
 
     @classmethod
-    def of(cls, features: Tensor, codes: Tensor, classes: int) -> "Moments":
-        """The moments of float64 `features` with the class indices `codes`."""
-        count, width = features.shape
-        # Subtracting a row first makes a constant column exactly zero, however large it is.
-        centered = features - features[0]
-        shift = centered.mean(0)
-        centered -= shift
-        cross = centered.new_zeros(classes, width).index_add_(0, codes, centered) / count
-        share = torch.bincount(codes, minlength=classes).double() / count
-        return cls(count, features[0] + shift, share, _self_product(centered).div_(count), cross)
+    def of(
+        cls,
+        features: Tensor,
+        codes: Array,
+        classes: int,
+        rows: Array | None = None,
+        origin: Tensor | None = None,
+        factor: Tensor | None = None,
+    ) -> "Moments":
+        """The moments of (features[rows] − origin) · factor, whose class indices are `codes`."""
+        rows = np.arange(len(features)) if rows is None else rows
+        count, width = len(rows), features.shape[1]
+        # The median of a few rows is near enough to the mean to keep the digits, and it makes a
+        # constant column exactly zero.
+        few = features[torch.from_numpy(rows[:: -(-count // _FEW)])]
+        middle = few.median(0).values.double()
+        factor = torch.ones_like(middle) if factor is None else factor
+        sums, gram = middle.new_zeros(classes, width), middle.new_zeros(width, width)
+        # torch has no symmetric product, so half is computed in panels, and then mirrored.
+        size, height = 256 if width > 512 else 64, max(_TILE_ROWS, width)
+        panels = [(start, start + size) for start in range(0, width, size)]
+        for span in (slice(start, start + height) for start in range(0, count, height)):
+            tile = center(features, rows[span], codes[span], middle, factor, sums)
+            for start, stop in panels:
+                gram[start:stop, start:].addmm_(
+                    tile[:, start:stop].T, tile[:, start:], alpha=1 / count
+                )
+        for start, stop in panels[:-1]:
+            gram[stop:, start:stop] = gram[start:stop, stop:].T
+        shift = sums.div_(count).sum(0)
+        share = torch.from_numpy(np.bincount(codes, minlength=classes) / count).to(middle.device)
+        mean = shift.addcmul(middle if origin is None else middle - origin, factor)
+        gram.addr_(shift, shift, alpha=-1)
+        return cls(count, mean, share, gram, sums.addr_(share, shift, alpha=-1))
 
     def __add__(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows together."""
@@ -60,15 +88,3 @@ def check_width(width: int) -> None:
             f"There are {width:,} features for each image, and from 1 to {MAX_FEATURES:,} can be "
             'fitted. Pool them (pool="mean"), or choose another layer.'
         )
-
-
-def _self_product(matrix: Tensor) -> Tensor:
-    """matrixᵀ · matrix. torch has no symmetric product, so half is computed and then mirrored."""
-    width = matrix.shape[1]
-    product = matrix.new_empty(width, width)
-    for start in range(0, width, _PANEL):
-        stop = start + _PANEL
-        panel = matrix[:, start:stop].T @ matrix[:, start:]
-        product[start:stop, start:] = panel
-        product[stop:, start:stop] = panel[:, _PANEL:].T
-    return product

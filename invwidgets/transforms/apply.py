@@ -7,13 +7,21 @@ from invwidgets.checks import Array
 from invwidgets.transforms.sweep import Sweep
 
 
+def as_pixels(images: Array) -> torch.Tensor:
+    """Stored images, which must be our own copy, as uint8 or as float32 from 0 to 1."""
+    if images.dtype == np.uint8:
+        return torch.from_numpy(np.ascontiguousarray(images))
+    pixels = torch.from_numpy(np.ascontiguousarray(images, np.float32))
+    return pixels.div_(np.iinfo(images.dtype).max) if images.dtype.kind == "u" else pixels
+
+
 def transformed(
-    images: Array, sweep: Sweep, value: float | None, device: torch.device
+    pixels: torch.Tensor, sweep: Sweep, value: float | None, device: torch.device
 ) -> torch.Tensor:
-    """Float32 images at `value`, or untransformed for None. `images` is never shared or changed."""
-    batch = torch.from_numpy(np.array(images, dtype=np.float32, order="C")).to(device)
-    if images.dtype.kind == "u":
-        batch /= np.iinfo(images.dtype).max
+    """Float32 images at `value`, or untransformed for None. `pixels` is never shared or changed."""
+    batch = pixels.to(device, torch.float32, copy=True, memory_format=torch.contiguous_format)
+    if pixels.dtype == torch.uint8:
+        batch /= 255
     if value is None:
         return batch
     with torch.no_grad():

@@ -25,10 +25,10 @@ def move(images: Tensor, operation: Operation, value: float) -> Tensor:
     mode = "bilinear" if operation.interpolation == "smooth" else operation.interpolation
     padding = "zeros" if operation.border == "fill" else "reflection"
     moved = None
-    for grid, weight in _lookups(operation, value, height, width):
-        part = functional.grid_sample(planes, grid.to(images.device), mode, padding, False)
+    for grid, weight in _lookups(operation, value, height, width, images.device):
+        part = functional.grid_sample(planes, grid, mode, padding, False)
         if weight is not None:
-            part *= weight.to(images.device)
+            part *= weight
         moved = part if moved is None else moved.add_(part)
     assert moved is not None
     if operation.fill:
@@ -56,7 +56,7 @@ def _to_source(operation: Operation, value: float, height: int, width: int) -> A
 
 @lru_cache(4)
 def _lookups(
-    operation: Operation, value: float, height: int, width: int
+    operation: Operation, value: float, height: int, width: int, device: torch.device
 ) -> list[tuple[Tensor, Tensor | None]]:
     """Grids for `grid_sample`, and the weights with which their samples add up."""
     zoom = _common_crop(operation, height, width) if operation.border == "crop" else 1
@@ -67,12 +67,12 @@ def _lookups(
 
     def grid(column: Array, row: Array) -> Tensor:
         scaled = np.stack([(2 * column + 1) / width - 1, (2 * row + 1) / height - 1], -1)
-        return torch.from_numpy(scaled).float()[None]
+        return torch.from_numpy(scaled).float()[None].to(device)
 
     if operation.interpolation != "smooth":
         return [(grid(columns, rows), None)]
     return [
-        (grid(column, row), torch.from_numpy(across * down).float())
+        (grid(column, row), torch.from_numpy(across * down).float().to(device))
         for (column, across), (row, down) in product(_spline_taps(columns), _spline_taps(rows))
     ]
 

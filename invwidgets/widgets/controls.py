@@ -9,6 +9,7 @@ import numpy as np
 from invwidgets.data.sampling import fewest_images
 from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS, Operation, geometry_of
 from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.widgets.progress import Progress
 from invwidgets.widgets.state import State
 from invwidgets.widgets.workspace import MAX_STEPS, Workspace
 
@@ -93,16 +94,10 @@ class Controls:
         self._layers = {name: f"{name}  ({' × '.join(map(str, shape))})" for name, shape in layers}
         self._show_layer(chosen)
 
-    def show_progress(self, state: str, done: int, total: int, what: str) -> None:
-        """Say how far the work is. `state` is a `Run.state`."""
-        self._status.value = {
-            "working": f"{done} of {total} {what}",
-            "cancelled": f"Cancelled at {done} of {total}",
-            "done": f"{total} {what} done",
-            "error": "Failed",
-        }[state]
-        with self._bar.hold_sync():
-            self._bar.max, self._bar.value = max(total, 1), done
+    def show_progress(self, progress: Progress) -> None:
+        """Say how far the work is."""
+        state = progress.state
+        self._status.value, self._bar.value = str(progress), round(100 * progress.share)
         with self._stop.hold_sync():
             stoppable = state in ("working", "done")
             self._stop.description = "Cancel" if stoppable else "Resume"

@@ -4,16 +4,19 @@ import ctypes
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
+from concurrent.futures import CancelledError
 from dataclasses import replace
 
+from invwidgets.analysis.extraction import Recall
 from invwidgets.analysis.feed import Feed
 from invwidgets.analysis.model_source import ModelSource
-from invwidgets.analysis.pipeline import Analysis
+from invwidgets.analysis.refinement import Refinement
 from invwidgets.analysis.store import Store
-from invwidgets.models.custody import HeldModel, fingerprint, hold
-from invwidgets.models.devices import resolve_device
+from invwidgets.models.custody import HeldModel, hold
+from invwidgets.models.devices import resolve_device, within_cores
 from invwidgets.models.extractor import Block
+from invwidgets.models.fingerprints import fingerprint
 from invwidgets.reports.pictures import LivePictures, live_preview
 from invwidgets.widgets.runs import Job, Run
 from invwidgets.widgets.workspace import Request, Workspace
@@ -22,8 +25,6 @@ FEATURE_BYTES = 96 * 2**20
 FINDINGS_BYTES = 48 * 2**20
 _PICTURE_BYTES = 2**20  # about the most that a job keeps of thumbnails
 
-# Snapshots come at least this many seconds apart, and take at most this share of the time.
-_SNAPSHOT_GAP, _SNAPSHOT_SHARE = 0.4, 0.12
 _PROGRESS_GAP = 0.2
 # Wider features free so much on the way that it is worth handing back before the end.
 _WIDE = 512
@@ -37,6 +38,8 @@ class Engine:
         self._features: Store[Block] = Store(FEATURE_BYTES)
         self._finished: Store[Job] = Store(FINDINGS_BYTES)
         self._copies: dict[Hashable, HeldModel] = {}
+        self._unfinished: dict[Hashable, Job] = {}
+        self._anew = False
         self._busy = threading.Lock()
 
     def plan(self, requests: list[Request]) -> Run:
@@ -46,24 +49,27 @@ class Engine:
             for request in requests:
                 model = self._workspace.models[request.model]
                 content = fingerprint(model)
-                job = self._finished.get((request, content))
+                key = (request, content)
+                job = self._finished.get(key) or self._unfinished.get(key)
                 if job is None:
                     held = self._copies.get(content) or hold(model, self._device)
-                    job = Job(request, self._workspace.sweep_of(request), content, held)
+                    job = Job(request, self._workspace.sweep_of(request), content, held, self._anew)
                 jobs.append(job)
         except Exception as error:  # It belongs in the widget, like those of the work itself.
             return Run([], error)
         held_now = ((job.content, job.model or self._copies.get(job.content)) for job in jobs)
         self._copies = {content: held for content, held in held_now if held}
+        self._unfinished = {(job.request, job.content): job for job in jobs if not job.complete}
+        self._anew = False
         return Run(jobs)
 
     def execute(self, run: Run, report: Callable[[], None]) -> None:
         """Work on `run` until it is complete, fails or is cancelled; `report` after each step."""
         try:
-            with self._busy:
+            with self._busy, within_cores():
                 for job in run.jobs:
-                    for _ in self._work(job, run):
-                        report()
+                    if not job.complete:
+                        self._work(job, run, report)
         except KeyboardInterrupt:
             run.cancelled.set()
             raise
@@ -72,51 +78,56 @@ class Engine:
                 run.error = error
 
     def forget(self) -> None:
-        """Empty the caches."""
+        """Empty the caches in memory, and have the next plan pass over the one on disk."""
         self._features.clear()
         self._finished.clear()
-        self._copies = {}
+        self._copies, self._unfinished, self._anew = {}, {}, True
 
-    def _work(self, job: Job, run: Run) -> Iterator[None]:
-        if job.model is None:
-            return
+    def _work(self, job: Job, run: Run, report: Callable[[], None]) -> None:
         run.pause()
         release_memory()
+        job.work = work = job.work or self._prepare(job)
+        assert job.feed is not None
+        report()
+        reported = time.monotonic()
+
+        def pause() -> None:
+            nonlocal reported
+            run.pause()
+            if time.monotonic() > reported + _PROGRESS_GAP:
+                report()
+                reported = time.monotonic()
+
+        try:
+            for findings in work.snapshots(pause):
+                if job.shown and len(job.shown[0].indices) == len(findings.indices):
+                    job.shown = findings, job.shown[1]
+                else:
+                    job.shown = findings, LivePictures(job.feed, findings.predictions.images)
+                if not job.complete:
+                    report()
+                    if findings.subject.width > _WIDE:
+                        release_memory()
+        except BaseException as error:
+            # Only a pause leaves the work in a state to go on from. Its features are still cached.
+            if not isinstance(error, CancelledError):
+                job.work = None
+            raise
+        job.model = job.work = None
+        self._finished.put((job.request, job.content), job, findings.nbytes + _PICTURE_BYTES)
+        report()
+
+    def _prepare(self, job: Job) -> Refinement:
         workspace, request = self._workspace, job.request
         data = workspace.datasets[request.data]
         tap = replace(workspace.tap, layer=request.layer, skip_broken=data.skip_broken)
         fitting = replace(workspace.fitting, l1_ratio=request.l1_ratio)
+        assert job.model is not None
         job.feed = feed = Feed(data.images, job.model, tap, job.sweep, self._device)
         about = (request.model, job.model, tap, feed, data.order, request.samples, fitting)
-        source = ModelSource(*about, self._features, (job.content, request.data))
+        source = ModelSource(*about, Recall(self._features, (job.content, request.data), job.anew))
         job.preview = live_preview(feed, source.subject, source.first_image)
-        yield
-        reported = time.monotonic()
-        for job.decoded in source.load():
-            run.pause()
-            if time.monotonic() > reported + _PROGRESS_GAP:
-                reported = time.monotonic()
-                yield
-        job.decoded = None
-        analysis = Analysis(source, fitting, self._device, run.pause)
-        job.pictures = LivePictures(feed, analysis.scored_images)
-        due = 0.0
-        for job.done in analysis.steps():
-            started = time.monotonic()
-            # The first picture waits for the reference and both ends.
-            if job.done < 3 or job.done == len(job.sweep) or started < due:
-                if started > reported + _PROGRESS_GAP:
-                    reported = started
-                    yield
-                continue
-            job.findings = analysis.snapshot()
-            yield
-            if job.findings.subject.width > _WIDE:
-                release_memory()
-            due = started + max(_SNAPSHOT_GAP, (time.monotonic() - started) / _SNAPSHOT_SHARE)
-        job.findings, job.model = analysis.snapshot(), None
-        self._finished.put((request, job.content), job, job.findings.nbytes + _PICTURE_BYTES)
-        yield
+        return Refinement(source, fitting, self._device)
 
 
 def release_memory() -> None:

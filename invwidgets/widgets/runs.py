@@ -10,9 +10,11 @@ from typing import Any
 from invwidgets.analysis.feed import Feed
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.gallery import with_gallery
+from invwidgets.analysis.refinement import Refinement
 from invwidgets.models.custody import HeldModel
 from invwidgets.reports.pictures import Pictures
 from invwidgets.transforms.sweep import Sweep
+from invwidgets.widgets.progress import Progress
 from invwidgets.widgets.workspace import Request
 
 
@@ -24,12 +26,16 @@ class Job:
     sweep: Sweep
     content: Hashable  # the model's fingerprint
     model: HeldModel | None = None  # None when there is nothing left to compute
-    findings: Findings | None = None
+    anew: bool = False  # whether to pass over the cache on disk
     feed: Feed | None = None
-    pictures: Pictures | None = None
+    work: Refinement | None = None  # from when it starts until it is complete
     preview: list[dict[str, Any]] | None = None
-    decoded: int | None = None  # images, while they are being read
-    done: int = 0  # transforms
+    shown: tuple[Findings, Pictures] | None = None  # set as one, because other threads read it
+
+    @property
+    def findings(self) -> Findings | None:
+        """The latest snapshot."""
+        return self.shown[0] if self.shown else None
 
     @cached_property
     def illustrated(self) -> Findings:
@@ -65,12 +71,23 @@ class Run:
         return "error" if self.error else "cancelled" if self.cancelled.is_set() else "working"
 
     @property
-    def progress(self) -> tuple[int, int, str]:
-        """How many are done, of how many, and of what."""
+    def progress(self) -> Progress:
+        """How far all jobs are together."""
+        done, share, seconds = 0, 0.0, 0.0
+        total, state = sum(len(job.sweep) for job in self.jobs), self.state
         for job in self.jobs:
-            if job.decoded is not None:
-                return job.decoded, job.request.samples, "images read"
-        return sum(j.done for j in self.jobs), sum(len(j.sweep) for j in self.jobs), "transforms"
+            if job.complete:
+                done, share = done + len(job.sweep), share + len(job.sweep) / total
+            elif work := job.work:
+                meter, images = work.source.meter, job.request.samples
+                if (read := meter.decoded) is not None:
+                    return Progress(state, read, images, "images read", read / images)
+                done += work.done
+                share += min(1, meter.done / meter.total) * len(job.sweep) / total
+                seconds += meter.seconds_left or 0
+            else:  # A pinned model that has not begun is taken to be as slow as the first.
+                seconds += seconds / max(1e-3, 1 - share * len(self.jobs))
+        return Progress(state, done, total, "transforms", share, seconds)
 
     def pause(self) -> None:
         """Stop the work if it is no longer wanted."""

@@ -13,6 +13,7 @@ from invwidgets.models.recipes import summary as builtin_summary
 from invwidgets.reports.snapshot import Shown, Viewpoint, snapshot
 from invwidgets.result import Result
 from invwidgets.widgets.engine import Engine, release_memory
+from invwidgets.widgets.progress import Progress
 from invwidgets.widgets.runs import Run
 from invwidgets.widgets.still import Still
 from invwidgets.widgets.worker import Worker
@@ -27,7 +28,7 @@ class Outlets:
     """Where a session shows things."""
 
     boards: Callable[..., None]  # takes their traits by name; None leaves one as it is
-    progress: Callable[[str, int, int, str], None]
+    progress: Callable[[Progress], None]
     subject: Callable[[Subject, str | None], None]  # also takes the chosen layer
     still: Still
 
@@ -144,7 +145,7 @@ class Session:
             status = {"state": run.state, "stale": stale or bool(failure), "message": message}
             preview = run.jobs[0].preview if run.jobs else None
             self._outlets.boards(status=status, snapshot=fresh, preview=preview)
-            self._outlets.progress(run.state, *run.progress)
+            self._outlets.progress(run.progress)
             if found and found[0]:
                 self._outlets.subject(found[0].subject, run.jobs[0].request.layer)
                 if run.complete and not failure:
@@ -153,12 +154,13 @@ class Session:
     def _snapshot(self, run: Run, view: Viewpoint) -> dict[str, Any]:
         shown: list[Shown] = []
         for index, job in enumerate(run.jobs):
-            if job.findings and job.pictures:
+            if job.shown:
+                findings, pictures = job.shown
                 model = self._workspace.models[job.request.model]
                 about = builtin_summary(model) if isinstance(model, str) else ""
                 if job.request.layer is not None or not about:
-                    about = f"{about}{'; ' if about else 'Features: '}{job.findings.subject.layer}"
-                shown.insert(0, Shown(job.findings, about, index > 0, job.pictures))
+                    about = f"{about}{'; ' if about else 'Features: '}{findings.subject.layer}"
+                shown.insert(0, Shown(findings, about, index > 0, pictures))
         return snapshot(shown, view)
 
     def _plan_still(self, findings: Findings, view: Viewpoint) -> None:

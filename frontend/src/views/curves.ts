@@ -95,6 +95,7 @@ export const behavior: View = {
 
 export const associativity: View = {
   title: "Associativity",
+  fitted: true,
   subtitle: () => "Merged against combined layers",
   help: () =>
     "Merge the layers of all transforms, keeping each weight's greatest magnitude or greatest " +

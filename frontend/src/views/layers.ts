@@ -108,6 +108,7 @@ function tools(context: Context): HTMLElement[] {
 
 export const layers: View = {
   title: "Sparse layers",
+  fitted: true,
   subtitle({ models }) {
     const name = models.at(-1)?.layerClass ?? null;
     return name === null ? "The strongest weight of any class" : `The weights of ${name}`;

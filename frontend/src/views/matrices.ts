@@ -29,6 +29,7 @@ function matrixView(spec: Matrix): View {
   const doneOf = (model: Model) => (spec.key === "cka" ? model.ckaDone : model.done);
   return {
     ...spec,
+    fitted: spec.key !== "cka",
     legend(snapshot, context) {
       const values = snapshot.models.map((model) => flat(model[spec.key]));
       return context.colors(spec.key).bar(spec.quantity(snapshot), spec.mark, values);
@@ -92,7 +93,7 @@ export const matrix = matrixView({
   key: "matrix",
   title: "Invariance matrix",
   subtitle: ({ models }) =>
-    `Sampling variability ${models.map((model) => fixed(model.variability, 2)).join(" and ")}`,
+    `Sampling variability ${models.map((model) => (model.waiting ? "…" : fixed(model.variability, 2))).join(" and ")}`,
   help: ({ meaning }) =>
     `Each cell compares the sparse layers fitted at two values of the transform, by ${meaning}. ` +
     "Dark means alike, so an invariant model is dark all over. Click a cell to open that pair. " +
@@ -107,7 +108,12 @@ export const matrix = matrixView({
 export const cka = matrixView({
   key: "cka",
   title: "CKA",
-  subtitle: () => "Similarity of the features themselves",
+  subtitle({ models }) {
+    const error = Math.max(...models.map((model) => model.ckaError));
+    return error
+      ? `Estimated, with a standard error up to ${short(error, 2)}`
+      : "Similarity of the features themselves";
+  },
   help: () =>
     "Each cell asks whether images that are alike at one value are also alike at the other; 1 " +
     "means fully. CKA ignores rotations and shifts of the feature space, so it can be 1 while " +

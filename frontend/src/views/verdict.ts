@@ -1,5 +1,5 @@
 import { el, fill } from "../dom";
-import { points } from "../format";
+import { count, points } from "../format";
 import type { Check, Model } from "../snapshot";
 import type { View } from "../view";
 
@@ -19,8 +19,11 @@ function pill(label: keyof typeof SIGNS, kind: string, text: string = label): HT
 }
 
 /** The verdict by word, sign and color. */
-export const badge = ({ verdict }: Model): HTMLElement =>
-  pill(verdict?.label ?? "provisional", "iw-badge");
+export function badge({ verdict, draft }: Model): HTMLElement {
+  const label = verdict?.label ?? "provisional";
+  const images = draft ? `: ${count(draft[0])} of ${count(draft[1])} images` : "";
+  return pill(label, "iw-badge", label + images);
+}
 
 /** The same for the check. */
 export function checkBadge({ label, maxDrop }: Check): HTMLElement {

@@ -1,0 +1,89 @@
+"""Ever better pictures of one analysis: a few images and transforms first, then more of both."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from time import monotonic
+
+import torch
+
+from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.model_source import ModelSource
+from invwidgets.analysis.options import Fitting
+from invwidgets.analysis.pipeline import Analysis
+from invwidgets.analysis.schedule import Pause, coarse_to_fine
+
+# A draft is drawn only after this long without a picture, and if the real one is further off.
+PATIENCE_SECONDS = 1.0
+
+# Snapshots come at least this many seconds apart, and take at most this share of the time.
+_SNAPSHOT_GAP, _SNAPSHOT_SHARE = 0.4, 0.12
+_FIRST_STEPS, _MOST_STEPS = 3, 9
+
+
+def stages(block: int, count: int, meaningful: int) -> Iterator[tuple[int, int]]:
+    """The images and transforms of each draft. Images come first, until layers mean something."""
+    images, steps = block, _FIRST_STEPS
+    while images < count:
+        yield images, steps
+        if images < meaningful:
+            images = min(2 * images, -(-meaningful // block) * block)
+            continue
+        if steps < _MOST_STEPS:
+            steps = 2 * steps - 1
+            yield images, steps
+        images *= 2
+
+
+class Refinement:
+    """Drafts on the first images, and then the analysis itself, which reuses their features."""
+
+    def __init__(self, source: ModelSource, fitting: Fitting, device: torch.device) -> None:
+        self.source, self._fitting, self._device = source, fitting, device
+        self._stages = list(stages(source.block, len(source.sample), source.meaningful))
+        self._analysis: Analysis | None = None
+        self._shown = 0  # the transforms of the last draft
+
+    @property
+    def done(self) -> int:
+        """How many transforms are finished on all images."""
+        return self._analysis.done if self._analysis else 0
+
+    def snapshots(self, pause: Pause) -> Iterator[Findings]:
+        """The last is complete. If `pause` raises, a new call goes on from there."""
+        self.source.meter.interrupt()
+        yield from self._drafts(pause)
+        if self._analysis is None:
+            self.source.load(pause)
+            self._analysis = Analysis(self.source, self._fitting, self._device, pause)
+        due, total = 0.0, len(self.source.subject.values)
+        for done in self._analysis.steps(pause):
+            started = monotonic()
+            # A picture waits for the reference and both ends, and for all that a draft showed.
+            if max(_FIRST_STEPS, self._shown) <= done < total and started >= due:
+                yield self._analysis.snapshot(pause)
+                due = started + max(_SNAPSHOT_GAP, (monotonic() - started) / _SNAPSHOT_SHARE)
+        yield self._analysis.snapshot(pause)
+
+    def _drafts(self, pause: Pause) -> Iterator[Findings]:
+        subject, count, last = self.source.subject, len(self.source.sample), monotonic()
+        order = coarse_to_fine(len(subject.values), subject.reference)
+        while self._stages:
+            images, steps = self._stages[0]
+            steps = min(steps, len(subject.values))
+            draft = self.source.prefix(images)
+            draft.load(pause)
+            for slot in order[: steps + subject.slots - len(subject.values)]:
+                draft.extract(slot, pause)
+                wait = self.source.meter.seconds_for(_FIRST_STEPS * (count - images))
+                if wait is not None and wait < 2 * PATIENCE_SECONDS and not self._shown:
+                    self._stages = []
+                    return
+            if monotonic() - last >= PATIENCE_SECONDS:
+                analysis = Analysis(draft, self._fitting, self._device, pause)
+                next(done for done in analysis.steps(pause) if done == steps)
+                findings = analysis.snapshot(pause)
+                self._shown, last = steps, monotonic()
+                yield replace(findings, verdict=None, draft=(count, self.source.meaningful))
+                if not self.source.loaded:  # A broken image should not show up an hour later.
+                    self.source.load(pause)
+            del self._stages[0]
