@@ -3,6 +3,8 @@
 python3 dev.py lab [ARGS]     open the first notebook; ARGS go to JupyterLab
 python3 dev.py test [ARGS]    obtain a browser and run the tests; ARGS go to pytest
 python3 dev.py check          run the linters and type checkers; this one needs Node
+python3 dev.py benchmark [NAMES]   compare with the peers, in .venv-benchmarks
+python3 dev.py gpu            run the CUDA tests and the GPU benchmark, in the same
 
 With --backbones before lab or test, the environment is .venv-backbones. It adds timm, torchvision
 and transformers, and its tests are those that download pretrained models.
@@ -18,8 +20,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 BACKBONES = sys.argv[1:2] == ["--backbones"]
-# torchvision needs the very torch that it was built with, so it has pins of its own.
-SUFFIX = "-backbones" if BACKBONES else ""
+PEERS = sys.argv[1:2] in (["benchmark"], ["gpu"])
+# Each has pins of its own: torchvision needs the torch that it was built with, and adelie NumPy 1.
+SUFFIX = "-backbones" if BACKBONES else "-benchmarks" if PEERS else ""
 VENV, CONSTRAINTS = ROOT / f".venv{SUFFIX}", f"constraints{SUFFIX}.txt"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 FIRST_NOTEBOOK = "01-first-look.ipynb"
@@ -42,7 +45,7 @@ def run(*command: object, cwd: Path = ROOT) -> None:
 
 def build(extra: str) -> None:
     """Install the package with `extra`, unless that was done since the requirements changed."""
-    extra = "backbones" if BACKBONES else extra
+    extra = SUFFIX[1:] or extra
     requirements = b"".join((ROOT / f).read_bytes() for f in ("pyproject.toml", CONSTRAINTS))
     stamp = VENV / f"built-{extra}-{hashlib.sha256(requirements).hexdigest()[:12]}"
     if stamp.exists():
@@ -69,6 +72,19 @@ def test(arguments: list[str]) -> None:
     run(BIN / "python", "-m", "pytest", *["-m", "backbones"] * BACKBONES, *arguments)
 
 
+def benchmark(names: list[str]) -> None:
+    build("benchmarks")
+    if not names or {"waits", "explorer"} & set(names):
+        run(BIN / "python", "-m", "scripts.browser")
+    run(BIN / "python", "-m", "benchmarks", *names)
+
+
+def gpu(_: list[str]) -> None:
+    build("benchmarks")
+    run(BIN / "python", "-m", "pytest", "tests/test_cuda.py")
+    benchmark(["gpu"])
+
+
 def check(_: list[str]) -> None:
     npm = shutil.which("npm") or sys.exit("The front end's checks need Node.js 20 or later.")
     build("dev")
@@ -81,7 +97,7 @@ def check(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {"lab": lab, "test": test, "check": check}
+    tasks = {"lab": lab, "test": test, "check": check, "benchmark": benchmark, "gpu": gpu}
     task, *rest = sys.argv[1 + BACKBONES :] or [""]
     if task not in tasks:
         sys.exit(__doc__)

@@ -1,24 +1,18 @@
 """How long the explorer makes a user wait, and how much memory its kernel takes.
 
-    .venv/bin/python -m benchmarks.explorer [--changes 200]
-
 It runs the built-in defaults in JupyterLab. A time runs from a key press on a slider to the
 first frame after the page has the answer. The browser shares the cores with the kernel.
 """
 
-import argparse
-import os
 import platform
 import random
 import statistics
-import tempfile
-import time
-from pathlib import Path
 
 import psutil
 
 import invwidgets as iw
-from scripts.lab import Notebook, running_lab
+from benchmarks.waits import fresh_lab
+from scripts.lab import Notebook
 
 # Resolves to the milliseconds from the next key press until `text` shows, and until work is done.
 _STOPWATCH = """([selector, text]) => {
@@ -100,24 +94,12 @@ def memory(notebook: Notebook, changes: int) -> None:
     print(f"kernel memory, peak: {peak:.0f} MB")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Time the explorer in JupyterLab.")
-    parser.add_argument("--changes", type=int, default=200, help="for the memory figures")
-    changes = parser.parse_args().changes
-    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    iw.analyze("untrained", samples=100, progress=False)  # Fills the compile cache.
+def changes() -> None:
+    """The waits, and then the memory over 200 changes."""
     with (
-        tempfile.TemporaryDirectory() as home,
-        running_lab(Path(home)) as lab,
+        fresh_lab() as lab,
         lab.notebook("import invwidgets as iw\nex = iw.explore()\nex", height=900) as notebook,
     ):
-        started = time.monotonic()
         notebook.finished()
-        print(f"new kernel to finished first result: {time.monotonic() - started:.1f} s")
         waits(notebook)
-        if changes:
-            memory(notebook, changes)
-
-
-if __name__ == "__main__":
-    main()
+        memory(notebook, 200)

@@ -55,6 +55,20 @@ def small_net():
     )
 
 
+class Counted(nn.Module):
+    """`small_net`. The class counts the images of all its copies, the probes of two aside."""
+
+    images, gain = 0, 1
+
+    def __init__(self):
+        super().__init__()
+        self.net = small_net()
+
+    def forward(self, images):
+        Counted.images += len(images) * (len(images) > 2)
+        return self.net(self.gain * images)
+
+
 def coarse_pixels(images):
     return nn.functional.adaptive_avg_pool2d(images, 6).flatten(1)
 

@@ -98,3 +98,39 @@ def test_a_saved_notebook_shows_a_picture_where_the_widget_was(lab):
     assert "image/png" in nbformat.read(notebook.path, 4).cells[0].outputs[1].data
     with lab.open(notebook.path) as reopened:
         expect(reopened.page.locator(".jp-RenderedImage img")).to_be_visible()
+
+
+SLOW = """
+import threading, time
+import invwidgets as iw
+from torch import nn
+
+allowed, seen = [80], [0]
+
+def slow(images):
+    seen[0] += len(images)
+    while seen[0] > allowed[0]:
+        time.sleep(0.05)
+    time.sleep(len(images) / 50 * (allowed[0] < 1e6))
+    return nn.functional.adaptive_avg_pool2d(images, 8).flatten(1)
+
+ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 9), size=112, samples=500)
+ex
+"""
+
+
+def test_a_slow_model_shows_a_marked_draft_and_the_time_left(lab):
+    with lab.notebook(SLOW) as notebook:
+        page, headline = notebook.page, notebook.page.locator(".iw-headline")
+        expect(headline).to_contain_text("provisional: 24 of 500 images", timeout=PATIENCE)
+        expect(page.locator(".iw-status")).to_have_text(re.compile(r"about \d+ (s|min) left"))
+        expect(notebook.view("cka").locator("canvas")).to_be_visible()
+        expect(notebook.view("matrix").locator("canvas")).to_be_hidden()
+        notebook.run("allowed[0] = 3 * 120 + 20")
+        expect(headline).to_contain_text("provisional: 120 of 500 images")
+        expect(notebook.view("matrix").locator("canvas")).to_be_visible()
+        notebook.run("allowed[0] = 1e9")
+        notebook.finished()
+        direct = "iw.analyze(slow, None, iw.rotation(-16, 16, 9), size=112, samples=500)"
+        assert_painted(notebook, "matrix", np.array(notebook.value(f"{direct}.matrix().tolist()")))
+        assert notebook.errors == []

@@ -1,0 +1,90 @@
+"""ResNet-50 at 224 pixels, in float32: extraction, and a whole analysis."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import invwidgets as iw
+from benchmarks import inputs
+from benchmarks.timing import race, report, seconds
+from invwidgets.analysis.extraction import Extraction, Recall
+from invwidgets.analysis.feed import Feed
+from invwidgets.analysis.meter import Meter
+from invwidgets.analysis.options import Tap
+from invwidgets.analysis.schedule import carry_on
+from invwidgets.data.loading import load_images
+from invwidgets.models.custody import hold
+from invwidgets.models.devices import computing_in
+from invwidgets.models.extractor import Block, Extractor
+
+
+def extraction() -> None:
+    """From stored pixels to features, rotation included, against a plain loop."""
+    model, cpu, sweep = inputs.resnet(), torch.device("cpu"), iw.rotation()
+    pixels, indices = (255 * inputs.enlarged(inputs.images(192)[0])).byte(), np.arange(192)
+    tap = Tap(None, "auto", inputs.normalized, None, None, False, "float32", False, None)
+    held = hold(model, cpu)
+    feed = Feed(load_images(pixels), held, tap, sweep, cpu)
+    extractor = Extractor(held, feed.inputs(pixels[:2], 0), None, "auto", "float32")
+    blocks = Extraction(extractor, feed, tap, Recall(), Meter(0)).blocks
+    body, found = nn.Sequential(*list(model.children())[:-1]), {}
+
+    def ours() -> None:
+        found["ours"] = Block.joined(list(blocks(indices, 10, carry_on))).features
+
+    @torch.no_grad()
+    def plain() -> None:
+        batches = (inputs.normalized(sweep.fn(batch / 255, 10)) for batch in pixels.split(64))
+        found["plain"] = torch.cat([body(batch) for batch in batches])
+
+    our_time, their_time = race(ours, plain, laps=3)
+    torch.testing.assert_close(found["ours"], found["plain"], atol=1e-4, rtol=1e-4)
+    report("Extraction, 192 images", our_time, "a plain loop in batches of 64", their_time, 2)
+
+
+def whole() -> None:
+    """On the CPU, 240 images at 7 values."""
+    _whole(torch.device("cpu"), 240, 7, (2, 4, 8, 16), 1.1)
+
+
+def on_gpu() -> None:
+    """On a GPU, 2,000 images at 31 values."""
+    if torch.cuda.is_available():
+        _whole(torch.device("cuda"), 2000, 31, (32, 64, 128, 256, 512), 1.25)
+    else:
+        print("A whole ResNet-50 analysis on a GPU: not run, as there is none")
+
+
+@torch.no_grad()
+def _forward(model: nn.Module, batch: Tensor, images: int) -> None:
+    with computing_in("float32", batch.device):
+        for start in range(0, images, len(batch)):
+            model(batch[: images - start])
+
+
+def _whole(
+    device: torch.device, count: int, steps: int, sizes: tuple[int, ...], most: float
+) -> None:
+    model, data = inputs.resnet(), inputs.images(count)
+    batch, trials = inputs.normalized(inputs.enlarged(data[0][: max(sizes)])).to(device), {}
+    for layout in (torch.contiguous_format, torch.channels_last):
+        laid_out = copy.deepcopy(model).to(device, memory_format=layout)  # type: ignore[call-overload]
+        for size in sizes:
+            work = partial(_forward, laid_out, batch[:size].contiguous(memory_format=layout))
+            trials[race(partial(work, 2 * max(sizes)), laps=2)[0]] = work, size
+    work, size = trials[min(trials)]
+    run = partial(iw.analyze, device=device, cache=False, progress=False)
+    run("untrained", samples=100)
+    # Half of the passes come before and half after, so that a drift in speed cancels.
+    passes = seconds(partial(work, count * steps // 2))
+    ours = seconds(partial(run, model, data, iw.rotation(steps=steps), samples=count))
+    passes += seconds(partial(work, count * steps // 2))
+    print(
+        f"A whole ResNet-50 analysis, {count:,} × {steps} on {device.type}: {ours:.3g} s against "
+        f"{passes:.3g} s for its forward passes in batches of {size}; {ours / passes:.2f}× their "
+        f"time, target at most {most}× {'met' if ours <= most * passes else 'MISSED'}",
+        flush=True,
+    )
