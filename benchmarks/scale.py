@@ -19,7 +19,7 @@ def growth() -> None:
     with tempfile.TemporaryDirectory() as folder:
         file, times = Path(folder) / "features.npy", {}
         _generate(file)
-        for count in (200, 400, 2000, 4000, IMAGES):
+        for count in (200, 300, 2000, 3000, IMAGES):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 times[count], peak, error = pool.submit(_analyze, file, count).result()
             ratio = (

@@ -1,6 +1,7 @@
 """Slow models: drafts, the time left, and work that is cancelled."""
 
 import threading
+import time
 from concurrent.futures import CancelledError
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ import pytest
 from torch import nn
 
 import invwidgets as iw
-from invwidgets.analysis import meter, refinement
+from invwidgets.analysis import extraction, meter, refinement
 from invwidgets.data.fashion import read_sample
 from invwidgets.widgets import engine
 from invwidgets.widgets.progress import Progress
@@ -55,15 +56,15 @@ def test_drafts_grow_in_images_and_transforms_and_end_in_the_direct_result(watch
     result, seen = watch(Large(), fashion, samples=400, cache=False)
     assert Counted.images == 400 * 11
     sizes = [(model["behavior"]["count"], sum(model["done"])) for model in seen]
-    assert (sizes[0], sizes[-1]) == ((24, 3), (400, 11))
+    assert (sizes[0], sizes[-1]) == ((16, 3), (400, 11))
     assert all(a <= c and b <= d for (a, b), (c, d) in pairwise(sizes))
     for model, (images, _) in zip(seen, sizes, strict=True):
         assert model["draft"] == (None if images == 400 else [images, 400])
         assert (model["verdict"] is None) == (model["check"] is None) == (model is not seen[-1])
         assert np.isfinite(unpack(model["cka"])[0, 10])
         assert np.isfinite(unpack(model["behavior"]["flips"])[0, 0])
-        assert np.isfinite(unpack(model["matrix"])[0, 10]) == (images >= 120)
-        assert bool(model["waiting"]) == (images < 120)
+        assert np.isfinite(unpack(model["matrix"])[0, 10]) == (images >= 128)
+        assert bool(model["waiting"]) == (images < 128)
     direct = quietly(Large(), fashion, SWEEP, preprocess=enlarge, cache=False)
     np.testing.assert_array_equal(result.weights, direct.weights)
     assert_same(result, direct, 0)
@@ -71,8 +72,8 @@ def test_drafts_grow_in_images_and_transforms_and_end_in_the_direct_result(watch
 
 
 def test_a_draft_is_the_analysis_of_its_images(watch, fashion):
-    draft = next(m for m in watch(Large(), fashion)[1] if m["draft"] == [120, 250])
-    small = quietly(Large(), fashion, SWEEP, preprocess=enlarge, samples=120)
+    draft = next(m for m in watch(Large(), fashion)[1] if m["draft"] == [128, 250])
+    small = quietly(Large(), fashion, SWEEP, preprocess=enlarge, samples=128)
     assert unpack(draft["matrix"])[0, 10] == pytest.approx(small.matrix()[0, 10], abs=1e-6)
 
 
@@ -154,3 +155,21 @@ def test_the_time_left_in_words(seconds, words):
     assert (
         str(Progress("working", 3, 31, "transforms", 0.1, seconds)) == f"3 of 31 transforms{words}"
     )
+
+
+def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(explore, fashion, monkeypatch):
+    monkeypatch.setattr(extraction, "WORTH_SECONDS", 0)
+    monkeypatch.setattr(refinement, "PATIENCE_SECONDS", 1)
+    options, slow = {"sweep": SWEEP, "size": 112, "cache_key": "pixels"}, []
+
+    def model(images):
+        time.sleep(0.5 * (len(images) > 2 and bool(slow)))
+        return coarse_pixels(images)
+
+    quietly(model, fashion, samples=128, **options)
+    slow.append(True)
+    explorer = explore(model, fashion, samples=400, **options)
+    while not board(explorer).snapshot:
+        with pytest.raises(TimeoutError):
+            explorer.wait(0.05)
+    assert board(explorer).snapshot["models"][0]["draft"][0] <= 128

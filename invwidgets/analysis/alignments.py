@@ -8,7 +8,7 @@ from invwidgets.measures.hsic import Centered, alignment, feature_form, gram_for
 from invwidgets.measures.matrix import spans
 
 # The Gram form takes time by the square of the images. Past this many, it samples pairs of them.
-EXACT_IMAGES, BATCH = 4000, 500
+EXACT_IMAGES, BATCH = 3000, 500
 
 # It also starts afresh each time, so it waits until there are this many times more slots.
 _GROWTH = 3

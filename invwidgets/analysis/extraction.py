@@ -31,7 +31,7 @@ from invwidgets.models.fingerprints import digest
 from invwidgets.transforms.operation import Operation
 
 # Images in a block. Large ones go in few, so that little is lost and a first picture comes soon.
-_SMALL_IMAGE, _BLOCK, _BLOCK_OF_LARGE = 3 * 64 * 64, 250, 24
+_SMALL_IMAGE, _BLOCK, _BLOCK_OF_LARGE = 3 * 64 * 64, 250, 16
 # Input values in a batch on the CPU, where small batches stay in the cache: 8 images of 224².
 _BATCH_VALUES = 8 * 3 * 256 * 256
 # A forward pass is taken to hold this many tensors the size of its largest, workspace included.

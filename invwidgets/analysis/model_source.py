@@ -60,10 +60,11 @@ class ModelSource:
         self._extractor = Extractor(model, probe, tap.layer, tap.pool, tap.precision)
         self.meter = Meter(len(self._values) * count)
         self._extraction = Extraction(self._extractor, feed, tap, recall, self.meter)
-        self.block = self._extraction.block
+        self.block, self.heavy = self._extraction.block, self._extractor.heavy
         self._outputs, width = self._extractor.outputs, self._extractor.width
         told, classes = tap.head_classes is not None, len(data.labels.names if data.labels else ())
-        self.meaningful = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * classes)
+        blocks = -(-max(_LEAST_IMAGES, _IMAGES_PER_CLASS * classes) // self.block)
+        self.meaningful = blocks * self.block
         # A function or an exported model hides its head, so its output has to pass for scores.
         self._hidden_head = self._extractor.bare and (told or width == classes)
         if self._hidden_head:

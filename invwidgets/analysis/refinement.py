@@ -1,6 +1,7 @@
 """Ever better pictures of one analysis: a few images and transforms first, then more of both."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
 
@@ -20,13 +21,17 @@ _SNAPSHOT_GAP, _SNAPSHOT_SHARE = 0.4, 0.12
 _FIRST_STEPS, _MOST_STEPS = 3, 9
 
 
+class _OverdueError(Exception):
+    """A stage is taking long, and an earlier one has not been drawn."""
+
+
 def stages(block: int, count: int, meaningful: int) -> Iterator[tuple[int, int]]:
     """The images and transforms of each draft. Images come first, until layers mean something."""
     images, steps = block, _FIRST_STEPS
     while images < count:
         yield images, steps
         if images < meaningful:
-            images = min(2 * images, -(-meaningful // block) * block)
+            images = min(2 * images, meaningful)
             continue
         if steps < _MOST_STEPS:
             steps = 2 * steps - 1
@@ -65,25 +70,44 @@ class Refinement:
         yield self._analysis.snapshot(pause)
 
     def _drafts(self, pause: Pause) -> Iterator[Findings]:
-        subject, count, last = self.source.subject, len(self.source.sample), monotonic()
-        order = coarse_to_fine(len(subject.values), subject.reference)
+        """Stages that come quickly, as from a cache, are drawn only if the next one does not."""
+        last, undrawn = monotonic(), None
+
+        def impatient() -> None:
+            pause()
+            if undrawn and monotonic() - last >= PATIENCE_SECONDS:
+                raise _OverdueError
+
         while self._stages:
-            images, steps = self._stages[0]
-            steps = min(steps, len(subject.values))
-            draft = self.source.prefix(images)
-            draft.load(pause)
-            for slot in order[: steps + subject.slots - len(subject.values)]:
-                draft.extract(slot, pause)
-                wait = self.source.meter.seconds_for(_FIRST_STEPS * (count - images))
-                if wait is not None and wait < 2 * PATIENCE_SECONDS and not self._shown:
-                    self._stages = []
-                    return
-            if monotonic() - last >= PATIENCE_SECONDS:
-                analysis = Analysis(draft, self._fitting, self._device, pause)
-                next(done for done in analysis.steps(pause) if done == steps)
-                findings = analysis.snapshot(pause)
-                self._shown, last = steps, monotonic()
-                yield replace(findings, verdict=None, draft=(count, self.source.meaningful))
-                if not self.source.loaded:  # A broken image should not show up an hour later.
-                    self.source.load(pause)
-            del self._stages[0]
+            with suppress(_OverdueError):
+                draft = self._extract(*self._stages[0], impatient)
+                if draft is None:
+                    self._stages, undrawn = [], None
+                    break
+                undrawn = draft, self._stages.pop(0)[1]
+            waited = monotonic() - last >= PATIENCE_SECONDS
+            if undrawn and (waited or (not self._stages and self.source.heavy)):
+                yield self._draw(*undrawn, pause)
+                self.source.load(pause)  # Now, so that a broken image does not show up late.
+                last, undrawn = monotonic(), None
+
+    def _extract(self, images: int, steps: int, pause: Pause) -> ModelSource | None:
+        """A stage's features. None once it is clear that the real picture is not far off."""
+        subject, draft = self.source.subject, self.source.prefix(images)
+        draft.load(pause)
+        order = coarse_to_fine(len(subject.values), subject.reference)
+        for slot in order[: steps + subject.slots - len(subject.values)]:
+            draft.extract(slot, pause)
+            wait = self.source.meter.seconds_for(_FIRST_STEPS * (len(self.source.sample) - images))
+            if wait is not None and wait < 2 * PATIENCE_SECONDS and not self._shown:
+                return None
+        return draft
+
+    def _draw(self, draft: ModelSource, steps: int, pause: Pause) -> Findings:
+        analysis = Analysis(draft, self._fitting, self._device, pause)
+        for done in analysis.steps(pause):
+            if done == steps:
+                break
+        findings, self._shown = analysis.snapshot(pause), analysis.done
+        sizes = len(self.source.sample), self.source.meaningful
+        return replace(findings, verdict=None, draft=sizes)

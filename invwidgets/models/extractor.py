@@ -75,6 +75,7 @@ class Extractor:
 
         layers, output = self._trace(probe)
         self.layers = [found for found in layers if found.name]
+        self.heavy = sum(math.prod(found.shape) for found in self.layers) >= HEAVY
         self._head = _final_linear(layers, output)
         self._tap = self._head if layer is None else find_layer(layer, layers)
         self._tap_input = layer is None
@@ -107,9 +108,8 @@ class Extractor:
     def _quicken(self, probe: Tensor, *expected: Tensor | None) -> None:
         """Switch to a faster form of the model, if it gives the `expected` features and scores."""
         model = self._model
-        heavy = sum(math.prod(layer.shape) for layer in self.layers) >= HEAVY
         convolves = any(type(part) is nn.Conv2d for part in submodules(model.call).values())
-        if not (heavy and convolves and self._dtype == torch.float32) or model.borrowed:
+        if not (self.heavy and convolves and self._dtype == torch.float32) or model.borrowed:
             return
         assert isinstance(model.call, nn.Module)
         with suppress(Exception):  # A model may depend on its layout or its parts in any way.

@@ -105,13 +105,13 @@ import threading, time
 import invwidgets as iw
 from torch import nn
 
-allowed, seen = [80], [0]
+allowed, seen = [60], [0]
 
 def slow(images):
     seen[0] += len(images)
     while seen[0] > allowed[0]:
         time.sleep(0.05)
-    time.sleep(len(images) / 50 * (allowed[0] < 1e6))
+    time.sleep(len(images) / 30 * (allowed[0] < 1e6))
     return nn.functional.adaptive_avg_pool2d(images, 8).flatten(1)
 
 ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 9), size=112, samples=500)
@@ -122,12 +122,12 @@ ex
 def test_a_slow_model_shows_a_marked_draft_and_the_time_left(lab):
     with lab.notebook(SLOW) as notebook:
         page, headline = notebook.page, notebook.page.locator(".iw-headline")
-        expect(headline).to_contain_text("provisional: 24 of 500 images", timeout=PATIENCE)
+        expect(headline).to_contain_text("provisional: 16 of 500 images", timeout=PATIENCE)
         expect(page.locator(".iw-status")).to_have_text(re.compile(r"about \d+ (s|min) left"))
         expect(notebook.view("cka").locator("canvas")).to_be_visible()
         expect(notebook.view("matrix").locator("canvas")).to_be_hidden()
-        notebook.run("allowed[0] = 3 * 120 + 20")
-        expect(headline).to_contain_text("provisional: 120 of 500 images")
+        notebook.run("allowed[0] = 3 * 128 + 24")
+        expect(headline).to_contain_text("provisional: 128 of 500 images")
         expect(notebook.view("matrix").locator("canvas")).to_be_visible()
         notebook.run("allowed[0] = 1e9")
         notebook.finished()
