@@ -15,6 +15,7 @@ BENCHMARKS = {
     "builtin": [builtin.whole],
     "gpu": [backbone.on_gpu],
     "scale": [scale.growth],
+    "memory": [scale.similarity],
     "waits": [waits.start, waits.drafts],
     "explorer": [explorer.changes],
 }

@@ -1,27 +1,31 @@
-"""Time and memory as the images grow, on generated features in a mapped file of 5 GB."""
+"""Time and memory of large inputs, on Linux."""
 
 import multiprocessing
 import re
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 import invwidgets as iw
 from benchmarks.timing import seconds
 
+T = TypeVar("T")
+
 STEPS, IMAGES, WIDTH, CLASSES = 31, 20_000, 2048, 10
 
 
 def growth() -> None:
-    """From 200 to 20,000 images, each in a new process."""
+    """From 200 to 20,000 images, on generated features in a mapped file of 5 GB."""
     with tempfile.TemporaryDirectory() as folder:
         file, times = Path(folder) / "features.npy", {}
         _generate(file)
         for count in (200, 300, 2000, 3000, IMAGES):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                times[count], peak, error = pool.submit(_analyze, file, count).result()
+            times[count], peak, error = _apart(_analyze, file, count)
             ratio = (
                 f", {times[count] / times[count // 10]:.1f}× that of a tenth"
                 if count // 10 in times
@@ -33,6 +37,14 @@ def growth() -> None:
                 f"{peak / 1e9:.2f} GB at the peak; {cka}",
                 flush=True,
             )
+
+
+def similarity() -> None:
+    """The memory of `cka` on wide and tall inputs, and of a depth profile."""
+    for shape in ((200, 500_000), (500_000, 200)):
+        print(_apart(_pair, shape), flush=True)
+    for pool in ("auto", "none"):
+        print(_apart(_profile, pool), flush=True)
 
 
 def _generate(file: Path) -> None:
@@ -61,5 +73,32 @@ def _analyze(file: Path, count: int) -> tuple[float, int, float]:
             iw.analyze_features(features, labels, values, samples=count, progress=False)
         )
     )
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return time, 1024 * int(peak), results[0].cka_error
+    return time, _peak(), results[0].cka_error
+
+
+def _profile(pool: str) -> str:
+    found: list[Any] = []
+    call = partial(iw.depth_profile, samples=200, pool=pool, cache=False, progress=False)
+    time = seconds(lambda: found.append(call("timm:resnet18.a1_in1k", None, iw.rotation(steps=11))))
+    about = f"{len(found[0].layers)} layers × 200 images × 11 values, pool={pool!r}"
+    return f"Depth profile of ResNet-18, {about}: {time:.3g} s; {_peak() / 1e9:.2f} GB at the peak"
+
+
+def _pair(shape: tuple[int, int]) -> str:
+    x, y = (np.random.default_rng(seed).random(shape, np.float32) for seed in (0, 1))
+    iw.cka(x[:9, :9], y[:9, :9])
+    before = _peak()
+    time = seconds(lambda: iw.cka(x, y))
+    return (
+        f"cka of {shape[0]:,} × {shape[1]:,}: {time:.2g} s; {(_peak() - before) / 1e6:.0f} MB more"
+    )
+
+
+def _apart(function: Callable[..., T], *arguments: object) -> T:
+    """Call it in a new process, which has a peak of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _peak() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -10,8 +10,8 @@ from benchmarks.timing import race, report, seconds
 from invwidgets.analysis.alignments import Alignments
 from invwidgets.analysis.schedule import carry_on
 from invwidgets.checks import Array
-from invwidgets.measures.hsic import Centered
-from invwidgets.measures.matrix import Matrix
+from invwidgets.similarity.hsic import Centered
+from invwidgets.similarity.matrix import Matrix
 
 
 def narrow() -> None:

@@ -3,7 +3,12 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
 const { outputFiles } = await build({
-  entryPoints: { views: "src/index.ts", upload: "src/upload.ts", page: "src/page/index.ts" },
+  entryPoints: {
+    views: "src/index.ts",
+    sheet: "src/sheet/index.ts",
+    upload: "src/upload.ts",
+    page: "src/page/index.ts",
+  },
   outdir: "../invwidgets/reports/static",
   bundle: true,
   minify: true,

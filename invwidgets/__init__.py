@@ -9,9 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from invwidgets.api import analyze, analyze_features, explore, load
-    from invwidgets.measures.similarity import cka
+    from invwidgets.clouds import point_clouds
+    from invwidgets.layerwise.calls import compare_models, depth_profile
     from invwidgets.models.recipes import builtin_models
     from invwidgets.result import Result
+    from invwidgets.similarity.alignment import cka
+    from invwidgets.similarity.inference import cka_interval, cka_test
+    from invwidgets.similarity.streaming import StreamingCKA
+    from invwidgets.similarity.subspaces import procrustes, pwcca, svcca
     from invwidgets.sparse.fit import sparse_path
     from invwidgets.transforms.catalog import (
         blur,
@@ -27,11 +32,14 @@ if TYPE_CHECKING:
         translation,
     )
     from invwidgets.transforms.sweep import Sweep
+    from invwidgets.widgets.pair import explore_pair
+    from invwidgets.widgets.playground import playground
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Result",
+    "StreamingCKA",
     "Sweep",
     "analyze",
     "analyze_features",
@@ -39,31 +47,52 @@ __all__ = [
     "brightness",
     "builtin_models",
     "cka",
+    "cka_interval",
+    "cka_test",
+    "compare_models",
     "contrast",
+    "depth_profile",
     "explore",
+    "explore_pair",
     "hue",
     "jpeg",
     "load",
     "noise",
     "perspective",
+    "playground",
+    "point_clouds",
+    "procrustes",
+    "pwcca",
     "rotation",
     "scaling",
     "shear",
     "sparse_path",
+    "svcca",
     "translation",
 ]
 
 # Names load on first use, because torch alone takes seconds to import. The rest are sweeps.
 _HOMES = {
     "Result": "result",
+    "StreamingCKA": "similarity.streaming",
     "Sweep": "transforms.sweep",
     "analyze": "api",
     "analyze_features": "api",
     "builtin_models": "models.recipes",
-    "cka": "measures.similarity",
+    "cka": "similarity.alignment",
+    "cka_interval": "similarity.inference",
+    "cka_test": "similarity.inference",
+    "compare_models": "layerwise.calls",
+    "depth_profile": "layerwise.calls",
     "explore": "api",
+    "explore_pair": "widgets.pair",
     "load": "api",
+    "playground": "widgets.playground",
+    "point_clouds": "clouds",
+    "procrustes": "similarity.subspaces",
+    "pwcca": "similarity.subspaces",
     "sparse_path": "sparse.fit",
+    "svcca": "similarity.subspaces",
 }
 
 

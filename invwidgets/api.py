@@ -52,6 +52,7 @@ def analyze(
     lambdas: Any = 20,
     scale: str = "global",
     holdout: float = 0.25,
+    measure: str = "cka",
     device: str | torch.device = "auto",
     seed: int = 0,
     progress: bool = True,
@@ -85,6 +86,7 @@ def analyze(
         lambdas: How many values of λ to choose, or the values.
         scale: "global" divides all features by one number, "feature" each by its own.
         holdout: The share of images that layers are scored on, and not fitted on.
+        measure: "svcca", "pwcca" or "procrustes" is computed too, and shown in place of CKA.
         device: "auto", "cpu" or "cuda".
         seed: Fixes which images are taken and held out.
         progress: Whether to show a progress bar.
@@ -101,7 +103,7 @@ def analyze(
     reading = (preprocess, check_size(size), head_classes, skip_broken)
     tap = Tap(layer, pool, *reading, precision, cache, cache_key)
     sweep = rotation() if sweep is None else check_sweep(sweep)
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
+    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure)
     where = resolve_device(device)
     images = load_images(data, layout)
     order = order_of(images, groups, holdout, seed)
@@ -127,6 +129,7 @@ def analyze_features(
     lambdas: Any = 20,
     scale: str = "global",
     holdout: float = 0.25,
+    measure: str = "cka",
     device: str | torch.device = "auto",
     seed: int = 0,
     progress: bool = True,
@@ -145,7 +148,7 @@ def analyze_features(
     from invwidgets.models.devices import resolve_device, within_cores
     from invwidgets.result import Result
 
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
+    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure)
     where = resolve_device(device)
     array = numeric("features", features)
     if array.ndim != 3:
@@ -168,6 +171,7 @@ def explore(
     sweep: Sweep | Sequence[Sweep] | None = None,
     *,
     divergence: Divergence = "response",
+    depth: bool = False,
     layer: str | None = None,
     pool: str = "auto",
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
@@ -184,6 +188,7 @@ def explore(
     lambdas: Any = 20,
     scale: str = "global",
     holdout: float = 0.25,
+    measure: str = "cka",
     device: str | torch.device = "auto",
     seed: int = 0,
     background: bool | None = None,
@@ -195,6 +200,7 @@ def explore(
             A `Result` opens in the same views, with no model to run.
         sweep: The sweep to start with, or several. The built-in ones are always on offer.
         divergence: The one to start with. A function joins the four built-in ones.
+        depth: Whether to start with the depth profile shown.
         background: Whether to work in a thread. None does, except where nothing would show its
             updates: in a headless run, Colab and marimo.
     """
@@ -205,15 +211,18 @@ def explore(
     if isinstance(model, getattr(sys.modules.get("invwidgets.result"), "Result", ())):
         from invwidgets.widgets.viewer import Viewer
 
-        if data is not None or sweep is not None:
-            raise ValueError("A result has its own images and sweep. Leave out data and sweep.")
+        if data is not None or sweep is not None or depth or measure != "cka":
+            raise ValueError(
+                "A result has its own images, sweep and measure, and no model to profile. Leave "
+                "out data, sweep, measure and depth."
+            )
         return Viewer(cast("Result", model), divergence)
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed)
+    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure)
     reading = (preprocess, check_size(size), head_classes, skip_broken)
     tap = Tap(layer, pool, *reading, precision, cache, cache_key)
     workspace = Workspace(model, sweep, tap, fitting, device)
     workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
-    return Explorer(workspace, divergence, samples, background)
+    return Explorer(workspace, divergence, samples, depth, background)
 
 
 def load(path: str | os.PathLike[str]) -> Result:

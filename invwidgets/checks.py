@@ -57,6 +57,14 @@ def real(what: str, value: object) -> float:
     return float(value)
 
 
+def confidence_level(confidence: object) -> float:
+    """Return `confidence` if an interval can have it."""
+    level = real("confidence", confidence)
+    if not 0.5 <= level < 1:
+        raise ValueError(f"confidence must be from 0.5 to below 1, but it is {level:g}. Try 0.95.")
+    return level
+
+
 def pair(what: str, value: Any) -> tuple[Any, Any]:
     """Return the two items of `value`."""
     try:
@@ -106,9 +114,15 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def known_keywords(function: Callable[P, R]) -> Callable[P, R]:
-    """Make a misspelled keyword's TypeError suggest the right one."""
-    known = [name for name in inspect.signature(function).parameters if name != "self"]
+def known_keywords(function: Callable[P, R], *others: Callable[..., Any]) -> Callable[P, R]:
+    """Make a misspelled keyword's TypeError suggest the right one, of its own or the `others`'."""
+    known = [
+        name
+        for each in (function, *others)
+        for name, parameter in inspect.signature(each).parameters.items()
+        if name != "self"
+        and parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.VAR_KEYWORD)
+    ]
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -121,3 +135,8 @@ def known_keywords(function: Callable[P, R]) -> Callable[P, R]:
         return function(*args, **kwargs)
 
     return checked
+
+
+def passes_options_to(other: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`known_keywords`, for a function whose `**options` go to `other`."""
+    return lambda function: known_keywords(function, other)

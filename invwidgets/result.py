@@ -11,10 +11,10 @@ import numpy as np
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import save_findings
-from invwidgets.checks import Array, known_keywords, one_of, read_only, whole
+from invwidgets.checks import Array, confidence_level, known_keywords, one_of, read_only, whole
 from invwidgets.measures.behavior import Behavior
 from invwidgets.measures.names import DIVERGENCES, MERGES, Divergence
-from invwidgets.measures.tolerance import Check, check_confidence, check_max_drop
+from invwidgets.measures.tolerance import Check, check_max_drop
 from invwidgets.measures.verdict import Verdict
 from invwidgets.plots import summary
 
@@ -101,7 +101,7 @@ class Result:
 
         If accuracy is unknown, every flip counts as a loss, which bounds the drop from above.
         """
-        return self._findings.check(check_max_drop(max_drop), check_confidence(confidence))
+        return self._findings.check(check_max_drop(max_drop), confidence_level(confidence))
 
     @known_keywords
     def matrix(self, divergence: Divergence = "response") -> Array:
@@ -126,6 +126,10 @@ class Result:
         """Linear CKA between the features at each two values, (τ, τ)."""
         findings = self._findings
         return findings.over_sweep(findings.cka_debiased if debiased else findings.cka_plain)
+
+    def similarity(self) -> Array:
+        """The matrix of the `measure` that the analysis was given, (τ, τ); by default `cka()`."""
+        return self._findings.similarity()
 
     @property
     def cka_error(self) -> float:

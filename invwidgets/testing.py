@@ -3,11 +3,13 @@
 from typing import Any
 
 from invwidgets.api import analyze
-from invwidgets.measures.tolerance import check_confidence, check_max_drop
+from invwidgets.checks import confidence_level
+from invwidgets.measures.tolerance import check_max_drop
 from invwidgets.result import Result
+from invwidgets.similarity.properties import check_similarity
 from invwidgets.transforms.sweep import Sweep
 
-__all__ = ["assert_invariant"]
+__all__ = ["assert_invariant", "check_similarity"]
 
 
 def assert_invariant(
@@ -25,7 +27,7 @@ def assert_invariant(
     Returns the result.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
-    max_drop, confidence = check_max_drop(max_drop), check_confidence(confidence)
+    max_drop, confidence = check_max_drop(max_drop), confidence_level(confidence)
     if not isinstance(model, Result):
         result = analyze(model, data, sweep, **{"progress": False, **options})
     elif data is not None or sweep is not None or options:

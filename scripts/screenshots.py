@@ -11,13 +11,18 @@ from pathlib import Path
 from typing import Literal
 
 import invwidgets as iw
-from scripts.lab import Lab, Notebook, running_lab
+from scripts.lab import PATIENCE, Lab, Notebook, running_lab
 from scripts.photos import write_photos
 
 README_PICTURE = Path(__file__).parents[1] / "docs" / "explorer.png"
 
 _THEMES: tuple[Literal["dark", "light"], ...] = ("dark", "light")
 _WIDTHS = (700, 1100, 1800)
+_OTHERS = {
+    "depth": "explore(depth=True, layer='block3')",
+    "pair": "explore_pair()",
+    "playground": "playground(rotate=40, noise=0.2, useless=200, measure='procrustes')",
+}
 
 
 def photograph(notebook: Notebook, path: Path, width: int, last_view: str = "verdict") -> None:
@@ -63,6 +68,18 @@ def survey(lab: Lab, notebook: Notebook, folder: Path) -> None:
             page.close()
 
 
+def others(lab: Lab, folder: Path) -> None:
+    """The same for the widgets that draw on sheets."""
+    for name, call in _OTHERS.items():
+        with lab.notebook(f"import invwidgets as iw\nwidget = iw.{call}\nwidget") as notebook:
+            notebook.page.locator(".iw-sheet[data-state=done]").wait_for(timeout=PATIENCE)
+            notebook.run("widget.wait()")
+            for theme, width in itertools.product(_THEMES, _WIDTHS):
+                notebook.set_theme(theme == "dark")
+                last = {"depth": "cka", "pair": "pair", "playground": "scores"}[name]
+                photograph(notebook, folder / f"{name}-{theme}-{width}.png", width, last)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Photograph the explorer in JupyterLab.")
     parser.add_argument("folder", nargs="?", type=Path)
@@ -77,6 +94,7 @@ def main() -> None:
             photograph(notebook, README_PICTURE, 1400, "matrix")
         else:
             survey(lab, notebook, folder)
+            others(lab, folder)
 
 
 if __name__ == "__main__":

@@ -90,3 +90,18 @@ def unpack(packed):
 
 def board(explorer):
     return explorer.children[1]
+
+
+def related(n, d, e, seed=0):
+    """Features (n, d), and (n, e) that partly follow from them."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(n, d))
+    return x, np.tanh(x @ random.normal(size=(d, e))) + random.normal(size=(n, e))
+
+
+# For scripts in a process of their own: its highest memory so far, in bytes.
+PEAK = """
+def peak():
+    with open("/proc/self/status") as status:
+        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+"""

@@ -1,6 +1,7 @@
 """Pretrained models, held against their own libraries' recipes."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -163,3 +164,18 @@ def test_the_manuals_job_from_a_notebook_and_from_the_command_line(timm, tmp_pat
     assert done.returncode == 3, done.stderr
     assert json.loads(done.stdout)["check"]["reason"] in printed
     assert iw.load(tmp_path / "result").behavior.reference_accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "block", "count"),
+    [
+        ("timm:resnet18.a1_in1k", r"layer\d\.\d", 8),
+        ("hf:microsoft/resnet-50", r".*layers\.\d+", 16),
+        ("hf:facebook/dinov2-small", r".*layers?\.\d+", 12),
+    ],
+)
+def test_the_depth_profile_finds_every_block(name, block, count, folder):
+    found = iw.depth_profile(name, folder, iw.rotation(0, 30, 2), samples=12, progress=False)
+    assert sum(bool(re.fullmatch(block, layer)) for layer in found.layers) == count
+    np.testing.assert_allclose(found.matrix[:, 0], 1, atol=1e-5)
+    assert found.matrix[-1, 1] < 0.99

@@ -14,6 +14,7 @@ from tests.helpers import (
     drifting,
     of_features,
     quietly,
+    related,
     seeded,
     small_net,
 )
@@ -81,3 +82,16 @@ def test_reduced_precision(fashion, precision):
 def test_the_explorer(explore):
     cpu, gpu = (explore(device=device).wait() for device in ("cpu", "cuda"))
     np.testing.assert_allclose(gpu.matrix(), cpu.matrix(), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "measure", [iw.cka, iw.svcca, iw.pwcca, iw.procrustes, iw.cka_interval, iw.cka_test]
+)
+def test_measures_of_tensors_on_the_gpu(measure):
+    x, y = related(200, 8, 5)
+    assert measure(torch.tensor(x, device="cuda"), y) == pytest.approx(measure(x, y))
+
+
+def test_the_depth_profile(fashion):
+    cpu, gpu = (iw.depth_profile(small_net(), fashion, device=d) for d in ("cpu", "cuda"))
+    np.testing.assert_allclose(gpu.matrix, cpu.matrix, atol=1e-4)

@@ -14,21 +14,17 @@ import torch
 import invwidgets as iw
 from invwidgets.analysis import alignments, shelf, transfers
 from invwidgets.data import limits
-from invwidgets.measures import hsic
-from tests.helpers import assert_same, board, coarse_pixels, drifting, of_features, quietly
+from invwidgets.similarity import hsic
+from tests.helpers import PEAK, assert_same, board, coarse_pixels, drifting, of_features, quietly
 
 # Prints how much the peak of memory grows, as a share of the features' size.
-GROWTH = """
-import re, sys
-from pathlib import Path
+GROWTH = f"""{PEAK}
+import sys
 import numpy as np
 import invwidgets as iw
 
-def peak():
-    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
-
 features, labels = np.load(sys.argv[1], mmap_mode="r"), np.arange(3000) % 2
-options = {"lambdas": 2, "progress": False, "device": "cpu"}
+options = dict(lambdas=2, progress=False, device="cpu")
 iw.analyze_features(features[:2], labels, [0, 1], samples=100, **options)
 before = peak()
 iw.analyze_features(features, labels, range(len(features)), **options)

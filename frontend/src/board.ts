@@ -1,5 +1,6 @@
 import { Colors, isDark } from "./colors";
 import { el, fill } from "./dom";
+import { showStatus } from "./host";
 import type { Cell, Shot, Snapshot, Status } from "./snapshot";
 import { Card, type Context, type Hover, type View } from "./view";
 import { classes } from "./views/classes";
@@ -61,7 +62,6 @@ export class Board {
       },
     };
     this.cards = names.map((name) => new Card(name, VIEWS[name] satisfies View, context));
-    this.alert.setAttribute("role", "alert");
     const grid = el("div", "iw-grid", ...this.cards.map((card) => card.root));
     this.root.append(this.alert, el("div", "iw-top", this.headline, this.shots), grid);
     this.root.classList.add(names.length > 1 ? "iw-whole" : "iw-single");
@@ -96,10 +96,7 @@ export class Board {
   }
 
   show(status: Status): void {
-    this.root.dataset.state = status.state;
-    this.root.classList.toggle("iw-stale", status.stale);
-    this.root.setAttribute("aria-busy", String(status.state === "working"));
-    fill(this.alert, status.message);
+    showStatus(this.root, this.alert, status);
   }
 
   point(hover: Hover): void {

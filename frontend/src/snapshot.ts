@@ -67,6 +67,8 @@ export interface Model {
   /** Why the views of sparse layers are not shown yet. */
   waiting: string | null;
   ckaError: number;
+  /** Whether there are too few images for the measure. */
+  tooFew: boolean;
   done: boolean[];
   ckaDone: boolean[];
   verdict: { label: "invariant" | "variant" | "inconclusive"; reasons: string[] } | null;
@@ -114,6 +116,7 @@ export interface Snapshot {
   className: string | null;
   divergence: string;
   meaning: string;
+  measure: { title: string; quantity: string; meaning: string };
   scales: Record<"matrix" | "cka" | "transfer" | "weights", Scale>;
   models: Model[];
 }

@@ -1,6 +1,7 @@
 import type { Colors } from "./colors";
-import { button, el, fill } from "./dom";
+import { el, fill } from "./dom";
 import type { Tick } from "./frame";
+import { Shell } from "./shell";
 import type { Cell, Model, Snapshot } from "./snapshot";
 
 /** What the pointer or the keyboard is on, in any view. */
@@ -27,6 +28,8 @@ export interface Plot {
 
 export interface View {
   title: string;
+  /** The title, where it depends on the choices. */
+  titleOf?(snapshot: Snapshot): string;
   /** Whether it rests on the sparse layers, which need more images than flips and CKA do. */
   fitted?: boolean;
   subtitle(snapshot: Snapshot): string;
@@ -39,8 +42,7 @@ export interface View {
 /** A view on the board: its title, its help, a plot for each model, and one legend for all. */
 export class Card {
   readonly root: HTMLElement;
-  private readonly subtitle = el("div", "iw-subtitle");
-  private readonly help = el("p", "iw-help");
+  private readonly shell: Shell;
   private readonly body = el("div", "iw-plots");
   private readonly legend = el("div", "iw-legend");
   private readonly plots: { plot: Plot; name: HTMLElement; holder: HTMLElement }[] = [];
@@ -50,24 +52,15 @@ export class Card {
     private readonly view: View,
     private readonly context: Context,
   ) {
-    const ask = button("?", `How to read this: ${view.title}`, () => {
-      this.help.hidden = !this.help.hidden;
-      ask.setAttribute("aria-expanded", String(!this.help.hidden));
-    });
-    ask.setAttribute("aria-expanded", "false");
-    this.help.hidden = true;
-    const title = el("div", "iw-title", view.title);
-    const header = el("div", "iw-header", title, ...(view.tools?.(context) ?? []), ask);
-    this.root = el("section", "iw-card", header, this.subtitle, this.help, this.body, this.legend);
-    this.root.dataset.view = name;
-    this.root.setAttribute("aria-label", view.title);
+    this.shell = new Shell(name, view.tools?.(context) ?? [], this.body, this.legend);
+    this.shell.describe(view.title, "", "");
+    this.root = this.shell.root;
   }
 
   draw(snapshot: Snapshot): void {
     const { view, plots } = this;
-    fill(this.subtitle, view.subtitle(snapshot));
-    this.subtitle.title = view.subtitle(snapshot);
-    fill(this.help, el("b", "", "How to read this. "), view.help(snapshot));
+    const title = view.titleOf?.(snapshot) ?? view.title;
+    this.shell.describe(title, view.subtitle(snapshot), view.help(snapshot));
     for (const { holder } of plots.splice(snapshot.models.length)) holder.remove();
     for (const [index, model] of snapshot.models.entries()) {
       const { plot, name, holder } = plots[index] ?? this.addPlot(index);

@@ -4,8 +4,8 @@ import numpy as np
 
 from invwidgets.analysis.schedule import Pause
 from invwidgets.checks import Array
-from invwidgets.measures.hsic import Centered, alignment, feature_form, gram_form, sampled_form
-from invwidgets.measures.matrix import spans
+from invwidgets.similarity.hsic import Centered, alignment, feature_form, gram_form, sampled_form
+from invwidgets.similarity.matrix import spans
 
 # The Gram form takes time by the square of the images. Past this many, it samples pairs of them.
 EXACT_IMAGES, BATCH = 3000, 500

@@ -13,7 +13,7 @@ from invwidgets.analysis.source import Reading, check_size, first_broken
 from invwidgets.checks import Array, as_array, finite, numeric, whole
 from invwidgets.data.labels import Labels, encode
 from invwidgets.data.sampling import Sample
-from invwidgets.measures.matrix import Matrix
+from invwidgets.similarity.matrix import Matrix
 from invwidgets.transforms.sweep import check_values
 
 

@@ -24,10 +24,10 @@ from invwidgets.analysis.staging import Staging
 from invwidgets.analysis.store import Store
 from invwidgets.analysis.versions import versions
 from invwidgets.checks import Array
-from invwidgets.measures.matrix import spans
 from invwidgets.models.devices import free_bytes
 from invwidgets.models.extractor import Block, Extractor
 from invwidgets.models.fingerprints import digest
+from invwidgets.similarity.matrix import spans
 from invwidgets.transforms.operation import Operation
 
 # Images in a block. Large ones go in few, so that little is lost and a first picture comes soon.

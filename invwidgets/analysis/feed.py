@@ -45,6 +45,7 @@ class Feed:
             self.frame = self._intake.frame
         # The preprocessing in words; None if it is a function that cannot be described.
         self.recipe = repr(self._intake) if self._intake or tap.preprocess is None else None
+        self._skip_broken = tap.skip_broken
         self.skipped = ""  # what the last `readable` left out, in words
         self.notes = list(self._describe(model))
 
@@ -89,6 +90,10 @@ class Feed:
             size = [max(1, length * side // longest) for length in images.shape[2:]]
             images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
         return as_bytes(images)
+
+    def first(self, order: Array) -> Array:
+        """Two readable images to probe a model with."""
+        return order[list(self.readable(order, 2, self._skip_broken))]
 
     def readable(self, order: Array, count: int, skip_broken: bool) -> Iterator[int]:
         """Decode images in `order` until `count` are readable, yielding their places in it."""

@@ -20,6 +20,7 @@ from invwidgets.measures.tolerance import Check, Outcomes, check
 from invwidgets.measures.verdict import IDLE, MIN_HELD_OUT, Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.transforms.sweep import Axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +43,15 @@ class Subject:
         """τ, or τ + 1."""
         return max(len(self.values), self.reference + 1)
 
-    @property
-    def axis_label(self) -> str:
-        """The transform with its unit."""
-        return f"{self.transform} ({self.unit.strip()})" if self.unit else self.transform
-
     @cached_property
+    def axis(self) -> Axis:
+        """How to label the sweep."""
+        return Axis(self.transform, self.unit, self.values, self.identity)
+
+    @property
     def places(self) -> list[str]:
-        """The values as text, with no more digits than tell them apart."""
-        digits = 3
-        while len({f"{value:.{digits}g}" for value in self.values}) < len(self.values):
-            digits += 1
-        rounded = (float(f"{value:.{digits}g}") for value in self.values)
-        return [f"{value:.{max(digits, 6)}g}".replace("-", "−") + self.unit for value in rounded]
+        """The values as text."""
+        return self.axis.places
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +86,7 @@ class Findings:
     notes: tuple[str, ...]
     settings: dict[str, Any]
     gallery: Gallery | None = None
+    likeness: tuple[str, Array] | None = None  # a measure shown in place of CKA, and its matrix
     # If these are only the first images: how many there will be, and how many the layers need.
     draft: tuple[int, int] | None = None
 
@@ -129,6 +127,15 @@ class Findings:
         if callable(divergence):
             return custom_matrix(divergence, self.paths[: self.steps])
         return self.over_sweep(self.divergences[divergence])
+
+    @property
+    def measure(self) -> str:
+        """What the views compare the features by."""
+        return self.likeness[0] if self.likeness else "cka"
+
+    def similarity(self) -> Array:
+        """That measure's matrix, (τ, τ)."""
+        return self.over_sweep(self.likeness[1] if self.likeness else self.cka_debiased)
 
     def sampling_variability(self, divergence: Divergence) -> float:
         """The divergence between the two halves' paths."""

@@ -7,7 +7,7 @@ import numpy as np
 from invwidgets.analysis.feed import Feed
 from invwidgets.analysis.findings import Findings, Gallery
 from invwidgets.checks import Array
-from invwidgets.measures.matrix import spans
+from invwidgets.similarity.matrix import spans
 
 THUMBNAIL = 64
 _MOST_IMAGES, _FRAGILE, _BYTES = 48, 8, 16 * 2**20

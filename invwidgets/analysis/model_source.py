@@ -54,7 +54,7 @@ class ModelSource:
         self._values = sweep.values.tolist()
         if sweep.identity not in self._values:
             self._values.append(sweep.identity)
-        first = order.indices[list(feed.readable(order.indices, 2, tap.skip_broken))]
+        first = feed.first(order.indices)
         self.first_image = int(first[0])
         probe = feed.inputs(feed.pixels(first), sweep.identity)
         self._extractor = Extractor(model, probe, tap.layer, tap.pool, tap.precision)

@@ -9,6 +9,7 @@ from invwidgets.data.images import DEFAULT_SIDE, ImageSet
 from invwidgets.data.sampling import default_count
 from invwidgets.models.names import library_of
 from invwidgets.models.recipes import RECIPES
+from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.penalty import check_l1_ratio, check_lambdas
 
 PRECISIONS = ("float32", "bfloat16", "float16")
@@ -16,16 +17,19 @@ PRECISIONS = ("float32", "bfloat16", "float16")
 
 @dataclass(frozen=True, eq=False)
 class Fitting:
-    """How sparse layers are fitted; `analyze` explains each field."""
+    """How features are fitted and compared; `analyze` explains each field."""
 
     l1_ratio: float
     lambdas: int | Array
     scale: str
     holdout: float
     seed: int
+    measure: str
 
     @classmethod
-    def checked(cls, l1_ratio: Any, lambdas: Any, scale: Any, holdout: Any, seed: Any) -> "Fitting":
+    def checked(
+        cls, l1_ratio: Any, lambdas: Any, scale: Any, holdout: Any, seed: Any, measure: Any = "cka"
+    ) -> "Fitting":
         """Refuse what makes no sense."""
         if not 0 <= real("holdout", holdout) < 1:
             raise ValueError(
@@ -38,6 +42,7 @@ class Fitting:
             one_of("scale", scale, ("global", "feature")),
             float(holdout),
             whole("seed", seed, 0),
+            one_of("measure", measure, MEASURES),
         )
 
     @property

@@ -11,6 +11,7 @@ from torch import Tensor
 from invwidgets.analysis.alignments import BATCH, Alignments
 from invwidgets.analysis.findings import Findings, Subject
 from invwidgets.analysis.head import Head
+from invwidgets.analysis.likenesses import Likenesses
 from invwidgets.analysis.options import Fitting
 from invwidgets.analysis.predictions import Predictions
 from invwidgets.analysis.scaling import Scaler
@@ -23,11 +24,11 @@ from invwidgets.checks import Array
 from invwidgets.measures.associativity import associativity
 from invwidgets.measures.behavior import beats_chance
 from invwidgets.measures.divergences import compare
-from invwidgets.measures.hsic import Centered
-from invwidgets.measures.matrix import Matrix
 from invwidgets.measures.names import DIVERGENCES
 from invwidgets.measures.transfer import predict
 from invwidgets.measures.verdict import Evidence, judge
+from invwidgets.similarity.hsic import Centered
+from invwidgets.similarity.matrix import Matrix
 from invwidgets.sparse.fit import NOT_CONVERGED, fit_path
 from invwidgets.sparse.grid import lambda_grid
 from invwidgets.sparse.moments import Moments
@@ -73,6 +74,9 @@ class Analysis:
         self._shelf = Shelf()
         self._transfers = Transfers(len(self._lambdas), slots, sample, self._scaler, device)
         self._alignments = Alignments(slots, len(sample), subject.width, fitting.seed)
+        self._likenesses = None
+        if fitting.measure != "cka":
+            self._likenesses = Likenesses(slots, fitting.measure, self._shelf)
         self._pooled: Moments | None = None
 
     @property
@@ -96,6 +100,10 @@ class Analysis:
         subject, slots = self._subject, sorted(self._paths)
         self._alignments.update(pause)
         self._transfers.update(pause)
+        likeness = None
+        if self._likenesses:
+            self._likenesses.update(pause)
+            likeness = self._fitting.measure, self._likenesses.matrix.copy()
         transfer = self._transfers.accuracy.copy()
         comparison = compare([self._paths[slot] for slot in slots], self._covariance)
         divergences = {name: np.full((subject.slots,) * 2, np.nan) for name in DIVERGENCES}
@@ -146,6 +154,7 @@ class Analysis:
             idle=idle,
             notes=tuple(self._notes(converged)),
             settings=self._settings(),
+            likeness=likeness,
         )
 
     def _add(self, slot: int, reading: Reading, pause: Pause) -> None:
@@ -156,6 +165,8 @@ class Analysis:
         centered = Centered(Matrix(reading.features), self._device)
         centered.matrix = reading.home or self._shelf.keep(reading.features)
         self._alignments.add(slot, centered)
+        if self._likenesses:
+            self._likenesses.add(slot, centered)
         self._transfers.add(slot, path, centered.matrix)
         if self._head:
             self._chosen[slot] = self._head.codes[reading.chosen]
@@ -213,6 +224,8 @@ class Analysis:
                 f"Layers fitted on two halves of the images lie {self._variability['cosine']:.2f} "
                 "apart by cosine, so single weights mean little. More images would steady them."
             )
+        if self._likenesses and self._likenesses.scorer.caution:
+            yield self._likenesses.scorer.caution
         if self._alignments.error:
             yield (
                 f"CKA is estimated, from the pairs within random batches of {BATCH} images. Its "

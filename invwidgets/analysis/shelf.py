@@ -8,8 +8,8 @@ from torch import Tensor
 
 from invwidgets.analysis.disk import cache_folder, has_room
 from invwidgets.data.limits import check_fits
-from invwidgets.measures.matrix import Matrix
 from invwidgets.models.devices import free_bytes
+from invwidgets.similarity.matrix import Matrix
 
 MEMORY_BYTES = 64 * 2**20
 
@@ -27,7 +27,7 @@ class Shelf:
             self._on_device += size
             return Matrix(features)
         features = features.cpu()
-        if self._in_memory + size > MEMORY_BYTES:
+        if size and self._in_memory + size > MEMORY_BYTES:
             if spilled := _spill(features):
                 return spilled
             cure = "The disk has no room for them. Free some, or lower samples=."

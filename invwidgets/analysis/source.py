@@ -11,7 +11,7 @@ from invwidgets.analysis.schedule import Pause
 from invwidgets.checks import Array
 from invwidgets.data.limits import check_fits
 from invwidgets.data.sampling import Sample
-from invwidgets.measures.matrix import Matrix
+from invwidgets.similarity.matrix import Matrix
 from invwidgets.sparse.moments import check_width
 
 

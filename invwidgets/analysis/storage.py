@@ -17,6 +17,7 @@ from invwidgets.measures.associativity import Associativity
 from invwidgets.measures.divergences import Comparison
 from invwidgets.measures.names import DIVERGENCES, MERGES
 from invwidgets.measures.verdict import Verdict
+from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.transforms.sweep import check_values
@@ -58,6 +59,7 @@ def save_findings(findings: Findings, path: str | os.PathLike[str]) -> None:
         "cka_plain": findings.cka_plain,
         "cka_debiased": findings.cka_debiased,
         **({"cka_error": findings.cka_error} if findings.cka_error else {}),
+        **({"likeness": findings.likeness} if findings.likeness else {}),
         "transfer": findings.transfer,
         "predictions": {
             "source": said.source,
@@ -100,6 +102,8 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             raise ValueError("paths are missing")
         predictions = _unpack_predictions(stored["predictions"], subject)
         gallery = stored["gallery"] and _unpack_gallery(stored["gallery"], predictions)
+        if likeness := stored.get("likeness"):
+            likeness = one_of("measure", likeness[0], MEASURES), _shaped(likeness[1], *square)
         label = one_of(
             "verdict", stored["verdict"]["label"], ("invariant", "variant", "inconclusive")
         )
@@ -133,6 +137,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             notes=_texts(stored["notes"]),
             settings=dict(stored["settings"]),
             gallery=gallery,
+            likeness=likeness,
         )
 
 

@@ -10,8 +10,8 @@ from invwidgets.analysis.schedule import Pause
 from invwidgets.analysis.store import Store
 from invwidgets.checks import Array
 from invwidgets.data.sampling import Sample
-from invwidgets.measures.matrix import Matrix
 from invwidgets.measures.transfer import predict
+from invwidgets.similarity.matrix import Matrix
 from invwidgets.sparse.path import SparsePath
 from invwidgets.sparse.threads import map_on_cores
 

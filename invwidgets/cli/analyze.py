@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from invwidgets.analysis.container import check_writable
 from invwidgets.analysis.options import PRECISIONS
+from invwidgets.checks import confidence_level
 from invwidgets.transforms.catalog import SWEEPS
 from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS
 from invwidgets.transforms.sweep import Sweep
@@ -104,9 +105,9 @@ def run(options: argparse.Namespace) -> int:
 
     from invwidgets.api import analyze
     from invwidgets.cli.models import imported, load_model
-    from invwidgets.measures.tolerance import check_confidence, check_max_drop
+    from invwidgets.measures.tolerance import check_max_drop
 
-    max_drop, confidence = check_max_drop(options.max_drop), check_confidence(options.confidence)
+    max_drop, confidence = check_max_drop(options.max_drop), confidence_level(options.confidence)
     given = {name: value for name in _PASSED_ON if (value := getattr(options, name)) is not None}
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
         result = analyze(

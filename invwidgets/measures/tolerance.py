@@ -65,14 +65,6 @@ def check_max_drop(max_drop: object) -> float:
     return share
 
 
-def check_confidence(confidence: object) -> float:
-    """Refuse a level that no interval can have."""
-    level = real("confidence", confidence)
-    if not 0.5 <= level < 1:
-        raise ValueError(f"confidence must be from 0.5 to below 1, but it is {level:g}. Try 0.95.")
-    return level
-
-
 def drop_interval(lost: Array, gained: Array, count: Array, tail: float) -> tuple[Array, Array]:
     """An interval for the share `lost` minus the share `gained`; each end misses by `tail`.
 

@@ -77,8 +77,8 @@ class Extractor:
         self.layers = [found for found in layers if found.name]
         self.heavy = sum(math.prod(found.shape) for found in self.layers) >= HEAVY
         self._head = _final_linear(layers, output)
-        self._tap = self._head if layer is None else find_layer(layer, layers)
-        self._tap_input = layer is None
+        self._taps: list[Layer] = []  # none takes the model's output
+        self._choose_taps(layer, layers)
         # How many classes the head tells apart; 0 without a head.
         self.outputs = max(2, self._head.shape[0]) if self._head else 0
 
@@ -89,7 +89,7 @@ class Extractor:
             block, _, scores = self._run(probe.clone())
         self._answers = block.features, scores
         # Whether the features are the output as it is, which may be scores from a hidden head.
-        self.bare = self._tap is None and not remarks[1]
+        self.bare = not self._taps and not remarks[1]
         self.width = block.features.shape[1]
         self.description = ", ".join(filter(None, [self._place(), *remarks]))
 
@@ -113,17 +113,25 @@ class Extractor:
             return
         assert isinstance(model.call, nn.Module)
         with suppress(Exception):  # A model may depend on its layout or its parts in any way.
-            tapped = self._tap.module if self._tap else None
+            tapped = {tap.module for tap in self._taps}
             self._model = HeldModel(quickened(model.call, self._inputs(probe), tapped))
             block, _, scores = self._run(probe.clone())
             if all(map(_close, (block.features, scores), expected)):
                 return
         self._model = model
 
-    def _place(self) -> str:
-        if self._tap is None:
+    def _choose_taps(self, layer: str | None, layers: list[Layer]) -> None:
+        tap = self._head if layer is None else find_layer(layer, layers)
+        self._taps, self._tap_input = [tap] if tap else [], layer is None
+
+    def _join(self, parts: list[Tensor]) -> Tensor:
+        return parts[0]
+
+    def _place(self, *taps: Layer) -> str:
+        if not self._taps:
             return "the model's output"
-        return f"the {'input' if self._tap_input else 'output'} of {self._tap.name!r}"
+        names = ", ".join(repr(tap.name) for tap in taps or self._taps)
+        return f"the {'input' if self._tap_input else 'output'} of {names}"
 
     def _inputs(self, inputs: Tensor) -> Tensor:
         return inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
@@ -145,43 +153,48 @@ class Extractor:
             ) from error
 
     def _run(self, images: Tensor) -> tuple[Block, list[str], Tensor | None]:
-        taken: list[tuple[Tensor, list[str]]] = []
+        taken: dict[tuple[Layer, ...], tuple[Tensor, list[str]]] = {}
         logits: list[Tensor] = []
+        taps = {(tap.module, tap.call): tap for tap in self._taps}
 
-        def take(value: Any) -> None:
+        def take(value: Any, *tap: Layer) -> None:
             tensor, field = main_tensor(value)
             if tensor.shape[:1] != (len(images),):
                 raise ValueError(
-                    f"For {len(images)} images, {self._place()} has shape {tuple(tensor.shape)}. "
-                    "It must have one row for each image."
+                    f"For {len(images)} images, {self._place(*tap)} has shape "
+                    f"{tuple(tensor.shape)}. It must have one row for each image."
                 )
             features, reduction = pooled(tensor, self._pool)
-            taken.append((features, [field, reduction]))
+            taken[tap] = features.detach(), [field, reduction]
 
         def listen(name: str, call: int, inputs: tuple[Any, ...], output: Any) -> None:
-            if self._tap and (name, call) == (self._tap.module, self._tap.call):
-                take(inputs[0] if self._tap_input else output)
+            if tap := taps.get((name, call)):
+                take(inputs[0] if self._tap_input else output, tap)
             if self._head and self._head.shape == (1,) and name == self._head.module:
                 logits.append(output[:, 0].clone())
 
         modules = submodules(self._model.call)
-        heard = {layer.module: modules[layer.module] for layer in (self._tap, self._head) if layer}
+        heard = {tap.module: modules[tap.module] for tap in (*self._taps, self._head) if tap}
         terms = computing_in(self._precision, self._device)
         with self._model.evaluating(), terms, listening(heard, listen):
             output = self._model.call(self._inputs(images))
-        if self._tap is None:
+        if not taps:
             take(output)
-        if not taken:
+        if skipped := [tap for tap in self._taps if (tap,) not in taken]:
             raise ValueError(
-                f"The model skipped {self._place()} for some images. Choose a layer that always "
-                "runs."
+                f"The model skipped {self._place(*skipped)} for some images. Choose a layer that "
+                "always runs."
             )
         scores = predictions = None
         if self._head:
             scores = logits[-1] if logits else main_tensor(output)[0]
             predictions = (scores > 0 if logits else scores.argmax(1)).long()
-        features, remarks = taken[0]
-        return Block(features.detach(), predictions), remarks, scores
+        parts = [taken[(tap,)] for tap in self._taps] or [taken[()]]
+        return (
+            Block(self._join([features for features, _ in parts]), predictions),
+            parts[0][1],
+            scores,
+        )
 
 
 def _close(found: Tensor | None, expected: Tensor | None) -> bool:

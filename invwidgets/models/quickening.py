@@ -11,16 +11,16 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from invwidgets.models.layers import listening, submodules
 
 
-def quickened(model: nn.Module, probe: Tensor, tapped: str | None) -> nn.Module:
+def quickened(model: nn.Module, probe: Tensor, tapped: set[str]) -> nn.Module:
     """`model` with batch norms folded into their convolutions, and on the CPU channels last.
 
-    Only the module `tapped` is sure to give what it gave. The model may use a convolution's output
+    A convolution that is `tapped` stays as it is. The model may use a convolution's output
     twice, or `view` a tensor, so the caller must try the copy before trusting it.
     """
     quick = copy.deepcopy(model)
     modules = submodules(quick)
     for convolution, norm in _neighbors(quick, probe):
-        if convolution != tapped:
+        if convolution not in tapped:
             _replace(quick, convolution, fuse_conv_bn_eval(modules[convolution], modules[norm]))  # type: ignore[arg-type,type-var]
             _replace(quick, norm, nn.Identity())
     if probe.is_cpu:

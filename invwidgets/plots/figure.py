@@ -16,6 +16,7 @@ from invwidgets.checks import Array
 from invwidgets.measures.names import MERGES, Divergence, divergence_name
 from invwidgets.plots import scales, summary
 from invwidgets.plots.layers import default_cell, layer_picture
+from invwidgets.similarity.names import MEASURES
 
 _BLUE, _ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
 
@@ -52,8 +53,10 @@ def draw(
     scale = scales.divergence_scale(divergence, [matrix])
     _matrix(axes["matrix"], findings, matrix, scale, "Invariance matrix", quantity, cell)
     _layers([axes[f"strip {index}"] for index in range(3)], findings, cell)
-    cka = findings.over_sweep(findings.cka_debiased)
-    _matrix(axes["cka"], findings, cka, scales.CKA, "CKA", "debiased linear CKA", cell)
+    measure, scale = MEASURES[findings.measure], scales.similarity_scale(findings.measure)
+    _matrix(
+        axes["cka"], findings, findings.similarity(), scale, measure.title, measure.quantity, cell
+    )
     if brief:
         return figure
 
@@ -66,16 +69,16 @@ def draw(
     reasons = findings.verdict.reasons if findings.verdict else ()
     for x, width, lines in ((0.02, 112, reasons), (0.57, 88, summary.facts(findings))):
         items = (textwrap.fill(f"• {line}", width, subsequent_indent="   ") for line in lines)
-        text.text(x, 0.92, _plain("\n".join(items)), va="top", fontsize=9, linespacing=1.5)
+        text.text(x, 0.92, plain("\n".join(items)), va="top", fontsize=9, linespacing=1.5)
     return figure
 
 
 def add_title(figure: Figure, findings: Findings) -> None:
     """Say what was tested, and the verdict."""
-    figure.suptitle(_plain(summary.headline(findings)), fontsize=14, fontweight="bold")
+    figure.suptitle(plain(summary.headline(findings)), fontsize=14, fontweight="bold")
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Users' names are not TeX."""
     return text.replace("$", r"\$")
 
@@ -83,8 +86,8 @@ def _plain(text: str) -> str:
 def _sweep_axis(findings: Findings) -> tuple[list[int], list[str], str]:
     subject = findings.subject
     ticks = scales.tick_indices(findings.steps)
-    numbers = [subject.places[tick].removesuffix(subject.unit) for tick in ticks]
-    return ticks, numbers, _plain(subject.axis_label)
+    numbers = list(map(subject.axis.number, ticks))
+    return ticks, numbers, plain(subject.axis.label)
 
 
 def _matrix(
@@ -96,13 +99,19 @@ def _matrix(
     quantity: str,
     cell: tuple[int, int],
 ) -> None:
-    image = axes.imshow(values, scale.colors, origin="lower", vmin=scale.low, vmax=scale.high)
+    paint_cells(axes, values, scale, quantity)
     ticks, numbers, label = _sweep_axis(findings)
-    axes.set(title=title, xlabel=label, ylabel=label, facecolor=_UNDEFINED)
+    axes.set(title=title, xlabel=label, ylabel=label)
     axes.set_xticks(ticks, numbers)
     axes.set_yticks(ticks, numbers)
     corner = (cell[1] - 0.5, cell[0] - 0.5)
     axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="white", linewidth=1.5))
+
+
+def paint_cells(axes: Axes, values: Array, scale: scales.Scale, quantity: str) -> None:
+    """A matrix with row 0 at the bottom, and its color bar."""
+    image = axes.imshow(values, scale.colors, origin="lower", vmin=scale.low, vmax=scale.high)
+    axes.set_facecolor(_UNDEFINED)
     if np.isnan(values).all():
         axes.text(0.5, 0.5, "undefined", ha="center", va="center", transform=axes.transAxes)
     beyond = (bool((values < scale.low).any()), bool((values > scale.high).any()))
@@ -110,7 +119,7 @@ def _matrix(
         beyond, "neither"
     )
     bar = axes.inset_axes((1.04, 0, 0.05, 1))
-    axes.figure.colorbar(image, cax=bar, label=_plain(quantity), extend=extend)
+    axes.figure.colorbar(image, cax=bar, label=plain(quantity), extend=extend)
 
 
 def _layers(strips: list[Axes], findings: Findings, cell: tuple[int, int]) -> None:
@@ -124,7 +133,7 @@ def _layers(strips: list[Axes], findings: Findings, cell: tuple[int, int]) -> No
         image = axes.imshow(
             weights, scale.colors, norm, aspect="auto", interpolation="nearest", extent=extent
         )
-        axes.set_title(_plain(title), fontsize=10)
+        axes.set_title(plain(title), fontsize=10)
         axes.set_ylabel("λ", rotation=0, labelpad=-12, va="center")
         axes.tick_params(bottom=axes is strips[-1], labelbottom=axes is strips[-1])
         axes.set_yticks([0, k - 1], [f"{value:.2g}" for value in findings.lambdas[[0, -1]]])

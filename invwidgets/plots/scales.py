@@ -29,15 +29,25 @@ class Scale:
 
 
 CKA = Scale("viridis_r", 0.75, 1)
+DEPTH = Scale("viridis_r", 0.5, 1)
+BETWEEN_MODELS = Scale("viridis_r", 0, 1)
 TRANSFER = Scale("cividis_r", 0.4, 1)
 # Drawn by signed square root, so that the small weights of wide layers stay visible.
 WEIGHTS = Scale("RdBu_r", -0.16, 0.16)
 WEIGHTS_ON_DARK = "berlin"
+POINTS = "plasma"
 
 _DIVERGENCE = Scale("magma", 0, 1)
 _HIGHEST = {"response": 0.5, "cosine": 0.8, "l2": 1.0, "jaccard": 1.0}
 
-COLOR_MAPS = (_DIVERGENCE.colors, CKA.colors, TRANSFER.colors, WEIGHTS.colors, WEIGHTS_ON_DARK)
+COLOR_MAPS = (
+    _DIVERGENCE.colors,
+    CKA.colors,
+    TRANSFER.colors,
+    WEIGHTS.colors,
+    WEIGHTS_ON_DARK,
+    POINTS,
+)
 
 
 def divergence_scale(divergence: object, matrices: Iterable[Array]) -> Scale:
@@ -45,6 +55,11 @@ def divergence_scale(divergence: object, matrices: Iterable[Array]) -> Scale:
     if isinstance(divergence, str):
         return replace(_DIVERGENCE, high=_HIGHEST[divergence])
     return _DIVERGENCE.fitted(matrices)
+
+
+def similarity_scale(measure: str) -> Scale:
+    """For a layer against itself. The other measures count weak directions more, and run lower."""
+    return CKA if measure == "cka" else DEPTH
 
 
 def tick_indices(count: int) -> list[int]:

@@ -13,6 +13,7 @@ from invwidgets.plots.layers import MAX_COLUMNS, LayerPicture, default_cell, lay
 from invwidgets.reports.examples import classes, examples, fragile
 from invwidgets.reports.packing import json_number, pack
 from invwidgets.reports.pictures import Pictures
+from invwidgets.similarity.names import MEASURES, TOO_FEW
 from invwidgets.sparse.path import features_used
 
 EXAMPLES, CLASS_ROWS, FRAGILE_ROWS = 9, 12, 6
@@ -58,7 +59,7 @@ def snapshot(models: list[Shown], view: Viewpoint) -> dict[str, Any]:
     ]
     arrays = {
         "matrix": [each.matrix(view.divergence) for each in found],
-        "cka": [each.over_sweep(each.cka_debiased) for each in found],
+        "cka": [each.similarity() for each in found],
         "transfer": [each.over_sweep(each.transfer[view.row]) for each in found],
         "weights": [picture.weights for picture in pictures],
     }
@@ -68,14 +69,14 @@ def snapshot(models: list[Shown], view: Viewpoint) -> dict[str, Any]:
                 arrays[key][index] = np.full_like(arrays[key][index], blank)
     fixed = {
         "matrix": scales.divergence_scale(view.divergence, arrays["matrix"]),
-        "cka": scales.CKA,
+        "cka": scales.similarity_scale(first.measure),
         "transfer": scales.TRANSFER,
         "weights": scales.WEIGHTS,
     }
     named = view.divergence if isinstance(view.divergence, str) else None
     return {
         "axis": {
-            "label": subject.axis_label,
+            "label": subject.axis.label,
             "unit": subject.unit,
             "places": subject.places,
             "ticks": scales.tick_indices(first.steps),
@@ -87,6 +88,7 @@ def snapshot(models: list[Shown], view: Viewpoint) -> dict[str, Any]:
         "className": view.class_name,
         "divergence": divergence_name(view.divergence),
         "meaning": DIVERGENCES[named] if named else "your own function of two paths' weights",
+        "measure": MEASURES[first.measure]._asdict(),
         "scales": {
             key: asdict(scale if view.fixed_scale else scale.fitted(arrays[key]))
             for key, scale in fixed.items()
@@ -136,9 +138,12 @@ def _about(model: Shown) -> dict[str, Any]:
         "pinned": model.pinned,
         "draft": findings.draft and [len(findings.indices), findings.draft[0]],
         "waiting": _waiting(findings),
-        "ckaError": findings.cka_error,
+        "ckaError": 0 if findings.likeness else findings.cka_error,
+        "tooFew": any(note.startswith(TOO_FEW) for note in findings.notes),
         "done": findings.done.tolist(),
-        "ckaDone": findings.cka_done[: findings.steps].tolist(),
+        "ckaDone": (
+            findings.done if findings.likeness else findings.cka_done[: findings.steps]
+        ).tolist(),
         "verdict": asdict(findings.verdict) if findings.verdict else None,
         "facts": summary.facts(findings) if findings.verdict else [],
         "behavior": {

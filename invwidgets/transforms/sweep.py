@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,44 @@ from invwidgets.checks import Array, finite, read_only, real, whole
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A sweep without its function: what a picture needs to label it."""
+
+    name: str
+    unit: str
+    values: Array
+    identity: float | None
+
+    @property
+    def label(self) -> str:
+        """The transform with its unit."""
+        return f"{self.name} ({self.unit.strip()})" if self.unit else self.name
+
+    @cached_property
+    def places(self) -> list[str]:
+        """The values as text, with no more digits than tell them apart."""
+        digits = 3
+        while len({f"{value:.{digits}g}" for value in self.values}) < len(self.values):
+            digits += 1
+        rounded = (float(f"{value:.{digits}g}") for value in self.values)
+        return [f"{value:.{max(digits, 6)}g}".replace("-", "−") + self.unit for value in rounded]
+
+    def number(self, step: int) -> str:
+        """One place, without the unit."""
+        return self.places[step].removesuffix(self.unit)
+
+    def step(self, value: float | None) -> int:
+        """The index of `value`; for None, of the value nearest to the identity."""
+        wanted = (self.identity or 0) if value is None else real("value", value)
+        step = int(np.abs(self.values - wanted).argmin())
+        if value is not None and not np.isclose(self.values[step], wanted, 1e-9, 0):
+            raise ValueError(
+                f"{self.name} has no value {wanted:g}. The nearest is {self.values[step].item()}."
+            )
+        return step
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -54,9 +93,18 @@ class Sweep:
     def __len__(self) -> int:
         return len(self.values)
 
+    @cached_property
+    def _axis(self) -> Axis:
+        return Axis(self.name, self.unit, self.values, self.identity)
+
     def __repr__(self) -> str:
         low, high = (f"{value:g}{self.unit}" for value in self.values[[0, -1]])
         return f"<Sweep: {self.name} from {low} to {high} in {len(self)} steps>"
+
+
+def axis_of(sweep: Sweep) -> Axis:
+    """For the package's own use."""
+    return sweep._axis
 
 
 def check_sweep(sweep: object) -> Sweep:

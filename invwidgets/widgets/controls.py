@@ -9,7 +9,7 @@ import numpy as np
 from invwidgets.data.sampling import fewest_images
 from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS, Operation, geometry_of
 from invwidgets.widgets.inputs import Inputs, styled
-from invwidgets.widgets.progress import Progress
+from invwidgets.widgets.progress import ProgressBar
 from invwidgets.widgets.state import State
 from invwidgets.widgets.workspace import MAX_STEPS, Workspace
 
@@ -30,7 +30,9 @@ class Controls:
         uploader: ipw.DOMWidget,
     ) -> None:
         self._workspace, models = workspace, list(workspace.models)
-        self.inputs = inputs = Inputs(workspace.fitting.rows, choose)
+        self.inputs = inputs = Inputs(choose)
+        inputs.add_viewing(workspace.fitting.rows)
+        inputs.add_measure()
         inputs.add("model", ipw.SelectionSlider(options=models, disabled=len(models) == 1))
         inputs.add("transform", ipw.Dropdown(options=list(workspace.sweeps)))
         inputs.add("range", ipw.FloatRangeSlider())
@@ -50,20 +52,19 @@ class Controls:
         self._to_pin: str | None = None
         more = styled(ipw.ToggleButton(description="More", icon="sliders"), "iw-more")
         more.observe(self._toggle_more, "value")
-        self._bar = styled(ipw.IntProgress(), "iw-progress")
-        self._status = styled(ipw.Label("Starting…"), "iw-status")
-        self._stop = styled(ipw.Button(description="Cancel", icon="times"), "iw-cancel")
-        self._stop.on_click(lambda _: cancel() if self._stop.description == "Cancel" else resume())
+        self._depth = inputs.wired("depth", ipw.ToggleButton(icon="bars"), "Depth")
+        self._depth.remove_class("iw-input")
+        self.progress = ProgressBar(cancel, resume)
 
         main = inputs.row("model", "transform", "range", "divergence", "sparsity")
         main.children = (main.children[0], self._menu, *main.children[1:])
         self._extra = [
-            inputs.row("layer", "data", "samples", "steps", "l1_ratio"),
+            inputs.row("layer", "data", "samples", "steps", "l1_ratio", "measure"),
             inputs.row("border", "interpolation", "class_name", "max_drop", "fixed_scale"),
         ]
         for row in self._extra:
             styled(row, "iw-extra").layout.display = "none"
-        tools = [more, self._pin, uploader, self._status, self._bar, self._stop]
+        tools = [more, self._depth, self._pin, uploader, self.progress.box]
         toolbar = styled(ipw.Box(tools), "iw-toolbar")
         self.box = styled(ipw.VBox([main, *self._extra, toolbar]), "iw-controls")
 
@@ -74,7 +75,7 @@ class Controls:
         inputs.show("samples", state.samples, sorted({*counts, len(images), state.samples}))
         inputs.show("l1_ratio", state.l1_ratio, sorted({*_L1_RATIOS, state.l1_ratio}))
         inputs.show("data", state.data, self._workspace.datasets)
-        for trait in ("model", "transform", "steps", "border", "interpolation"):
+        for trait in ("model", "transform", "steps", "border", "interpolation", "measure"):
             inputs.show(trait, getattr(state, trait))
         for trait in ("border", "interpolation"):
             inputs.widgets[trait].disabled = not geometry_of(
@@ -83,7 +84,7 @@ class Controls:
         self._show_layer(state.layer)
         with inputs.writing():
             self._lay_track(state.transform, state.range)
-            self._menu.value = state.model
+            self._menu.value, self._depth.value = state.model, state.depth
         self._to_pin = state.model if state.pinned is None else None
         self._pin.description = "Pin to compare" if self._to_pin else f"Unpin {state.pinned}"
 
@@ -93,16 +94,6 @@ class Controls:
         """List the model's layers with their output shapes."""
         self._layers = {name: f"{name}  ({' × '.join(map(str, shape))})" for name, shape in layers}
         self._show_layer(chosen)
-
-    def show_progress(self, progress: Progress) -> None:
-        """Say how far the work is."""
-        state = progress.state
-        self._status.value, self._bar.value = str(progress), round(100 * progress.share)
-        with self._stop.hold_sync():
-            stoppable = state in ("working", "done")
-            self._stop.description = "Cancel" if stoppable else "Resume"
-            self._stop.icon = "times" if stoppable else "play"
-            self._stop.disabled = state == "done"
 
     def _show_layer(self, chosen: str | None) -> None:
         layers = {None: "default", **self._layers}

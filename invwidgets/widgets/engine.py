@@ -121,7 +121,7 @@ class Engine:
         workspace, request = self._workspace, job.request
         data = workspace.datasets[request.data]
         tap = replace(workspace.tap, layer=request.layer, skip_broken=data.skip_broken)
-        fitting = replace(workspace.fitting, l1_ratio=request.l1_ratio)
+        fitting = replace(workspace.fitting, l1_ratio=request.l1_ratio, measure=request.measure)
         assert job.model is not None
         job.feed = feed = Feed(data.images, job.model, tap, job.sweep, self._device)
         about = (request.model, job.model, tap, feed, data.order, request.samples, fitting)

@@ -7,9 +7,13 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import ipywidgets as ipw
+
+from invwidgets.checks import one_of
 from invwidgets.data.images import ImageSet
 from invwidgets.measures.names import Divergence
 from invwidgets.reports.assets import VIEWS
+from invwidgets.transforms.sweep import axis_of
 from invwidgets.widgets import host
 from invwidgets.widgets.controls import Controls
 from invwidgets.widgets.panel import Panel
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from invwidgets.analysis.findings import Subject
     from invwidgets.reports.snapshot import Viewpoint
     from invwidgets.result import Result
+    from invwidgets.widgets.depth import Depth
     from invwidgets.widgets.session import Session
 
 
@@ -29,7 +34,7 @@ class Explorer(Panel, State):
 
     Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `data`, `samples`,
     `l1_ratio`, `transform`, `range`, `steps`, `border`, `interpolation`, `divergence`, `sparsity`,
-    `class_name`, `cell`, `max_drop` and `fixed_scale`.
+    `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure` and `depth`.
     """
 
     def __init__(
@@ -37,14 +42,18 @@ class Explorer(Panel, State):
         workspace: Workspace,
         divergence: Divergence,
         samples: int | None,
+        depth: bool,
         background: bool | None,
     ) -> None:
+        self._depth: Depth | None = None
+        self._depth_alone = False  # whether `view` has handed it out
         self._session: Session | None = None
         self._stand_ins: Sequence[str] = ()
         self._lock = threading.RLock()
         super().__init__()
         try:
             self._begin(workspace, divergence, samples)
+            self.depth = depth
         except Exception:
             self.close()
             raise
@@ -70,7 +79,23 @@ class Explorer(Panel, State):
             self._update()
         if self._session is None:
             raise ValueError("This explorer is closed. Open another with explore().")
-        return self._session.wait(timeout)
+        result = self._session.wait(timeout)
+        if self._depth and (self.depth or self._depth_alone):
+            self._depth.latest.wait(timeout)
+        return result
+
+    def view(self, name: str) -> ipw.DOMWidget:
+        """One view as a widget of its own, which follows this one.
+
+        `name` is "depth", "matrix", "layers", "cka", "classes", "images", "fragile", "behavior",
+        "associativity", "transfer", "check" or "verdict".
+        """
+        if one_of("view", name, ("depth", *VIEWS)) != "depth":
+            return super().view(name)
+        self._depth_alone = True
+        self._update()
+        assert self._depth is not None
+        return self._depth.sheet()
 
     def cancel(self) -> None:
         """Stop the work. What is done stays on show."""
@@ -78,6 +103,8 @@ class Explorer(Panel, State):
             self._update()
         if self._session:
             self._session.cancel()
+        if self._depth:
+            self._depth.latest.cancel()
 
     def refresh(self) -> None:
         """Resume after `cancel` or an error; after a finished run, compute everything anew."""
@@ -88,6 +115,9 @@ class Explorer(Panel, State):
         session, self._session, self._closed = self._session, None, True
         if session:
             session.close()
+        depth, self._depth = self._depth, None
+        if depth:
+            depth.close()
         super().close()
         for name in ("_workspace", "_controls"):
             self.__dict__.pop(name, None)
@@ -128,11 +158,36 @@ class Explorer(Panel, State):
             session = self._session = self._session or Session(
                 self._workspace,
                 Outlets(
-                    self._publish, self._controls.show_progress, self._show_subject, self._still
+                    self._publish, self._controls.progress.show, self._show_subject, self._still
                 ),
                 self._background,
             )
         session.update(self._choices, again)
+        self._update_depth(again)
+
+    def _update_depth(self, again: bool) -> None:
+        wanted = self.depth or self._depth_alone
+        with self._lock:
+            if self._closed or not (wanted or self._depth):
+                return
+            if self._depth is None:
+                from invwidgets.widgets.depth import Depth
+
+                self._depth = Depth(self._workspace, self._background, self._open_layer)
+                # Added once and then only hidden, so that the board is never built anew.
+                self.children = [*self.children, self._depth.sheet().add_class("iw-depth")]
+            depth = self._depth
+        depth.sheets[0].layout.display = None if self.depth else "none"
+        if wanted:
+            step = self.cell[1] if self.cell else self._step_count() - 1
+            depth.update(self._requests()[0], step, bool(self.fixed_scale), again)
+        else:
+            depth.stop()
+
+    def _open_layer(self, layer: str | None, step: int) -> None:
+        request = self._requests()[0]
+        self._choose("cell", (axis_of(self._workspace.sweep_of(request)).step(None), step))
+        self._choose("layer", layer)
 
     def _choices(self) -> tuple[list[Request], Viewpoint]:
         self._show_controls()

@@ -9,25 +9,33 @@ from typing import Any
 import ipywidgets as ipw
 
 from invwidgets.measures.names import MAX_DROPS
+from invwidgets.similarity.names import MEASURES
 
 _TITLES = {
     "class_name": "class",
     "samples": "images",
     "fixed_scale": "color scale",
     "max_drop": "allowed drop",
+    "useless": "useless dimensions",
+    "value": "transform value",
+    "first": "rows",
+    "second": "columns",
 }
 # A menu takes None to mean that nothing is selected, so this stands in for it.
 _NONE = object()
 
 
 class Inputs:
-    """Those of the view traits come ready. A user's change goes to `choose(trait, value)`."""
+    """A user's change goes to `choose(trait, value)`."""
 
-    def __init__(self, rows: int, choose: Callable[[str, Any], None]) -> None:
+    def __init__(self, choose: Callable[[str, Any], None]) -> None:
         self._choose = choose
         # With subshells, the user's changes arrive on one thread while we write on another.
         self._local = threading.local()
         self.widgets: dict[str, Any] = {}
+
+    def add_viewing(self, rows: int) -> None:
+        """Those of the traits that take no work, for paths of `rows` layers."""
         self.add("divergence", ipw.SelectionSlider(options=["response"]))
         sparsities = [(f"λ {row + 1} of {rows}", row) for row in range(rows)]
         self.add("sparsity", ipw.SelectionSlider(options=sparsities))
@@ -36,6 +44,10 @@ class Inputs:
         self.add(
             "fixed_scale", ipw.Dropdown(options=[("fixed", True), ("fit to the values", False)])
         )
+
+    def add_measure(self) -> None:
+        """The menu of similarity measures."""
+        self.add("measure", ipw.Dropdown(options=[(m.title, name) for name, m in MEASURES.items()]))
 
     def add(self, trait: str, widget: Any) -> None:
         """Let `widget` stand for `trait`."""

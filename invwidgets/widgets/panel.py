@@ -1,4 +1,4 @@
-"""What the explorer and the viewer share: boards under controls, and a still picture."""
+"""What the explorer and the viewer share: boards under controls."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
-from IPython.display import display
 
 from invwidgets.checks import one_of
 from invwidgets.reports.assets import VIEWS
-from invwidgets.widgets import host
 from invwidgets.widgets.board import Board
-from invwidgets.widgets.still import Still
+from invwidgets.widgets.shell import Shell
 from invwidgets.widgets.viewing import Viewing
 
 if TYPE_CHECKING:
@@ -22,17 +20,13 @@ if TYPE_CHECKING:
 _TRAITS_OF_CHOICES = {"cell": "cell", "row": "sparsity", "window": "_window", "class": "class_name"}
 
 
-class Panel(ipw.VBox, Viewing):
+class Panel(Shell, Viewing):
     """A subclass puts its controls above `_board(VIEWS)`."""
-
-    children: Sequence[ipw.Widget]
 
     def __init__(self) -> None:
         self._boards: list[Board] = []
-        self._closed = False
-        self._link, self._still = uuid.uuid4().hex, Still()
+        self._link = uuid.uuid4().hex
         super().__init__()
-        self.add_class("iw-explorer")
 
     def view(self, name: str) -> ipw.DOMWidget:
         """One view as a widget of its own, which follows this one.
@@ -44,28 +38,9 @@ class Panel(ipw.VBox, Viewing):
 
     def close(self) -> None:
         """Remove the widget."""
-        self._closed = True
-        parts = [*self.children, *self._boards, self.layout] if self.comm else []
+        self._others += self._boards
+        self._boards = []
         super().close()
-        while parts:
-            part = parts.pop()
-            inner = [getattr(part, name, None) for name in ("layout", "style")]
-            parts += [*getattr(part, "children", ()), *filter(None, inner)]
-            part.close()
-        self.children, self._boards = [], []
-
-    def _ipython_display_(self) -> None:
-        if self._closed:
-            print("This explorer is closed.")
-            return
-        display(self._repr_mimebundle_(), raw=True)
-        if host.kernel():
-            self._still.display()
-            self._displayed()
-
-    def _displayed(self) -> None:
-        """The still picture has a place to go."""
-        raise NotImplementedError
 
     def _choose(self, name: str, value: Any) -> None:
         """Take a value from the browser, where an exception would go unseen."""

@@ -1,6 +1,11 @@
-"""How far the work is, in words."""
+"""How far the work is, in words and in the toolbar."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+import ipywidgets as ipw
+
+from invwidgets.widgets.inputs import styled
 
 # A shorter wait is over before its estimate has been read.
 _LEAST_SECONDS = 4
@@ -25,6 +30,26 @@ class Progress:
             "done": f"{self.total} {self.what} done",
             "error": "Failed",
         }[self.state]
+
+
+class ProgressBar:
+    """The words, a bar, and a button that cancels or resumes."""
+
+    def __init__(self, cancel: Callable[[], None], resume: Callable[[], None]) -> None:
+        self._status = styled(ipw.Label("Starting…"), "iw-status")
+        self._bar = styled(ipw.IntProgress(), "iw-progress")
+        self._stop = styled(ipw.Button(description="Cancel", icon="times"), "iw-cancel")
+        self._stop.on_click(lambda _: cancel() if self._stop.description == "Cancel" else resume())
+        self.box = styled(ipw.Box([self._status, self._bar, self._stop]), "iw-going")
+
+    def show(self, progress: Progress) -> None:
+        """Agree with `progress`."""
+        self._status.value, self._bar.value = str(progress), round(100 * progress.share)
+        with self._stop.hold_sync():
+            stoppable = progress.state in ("working", "done")
+            self._stop.description = "Cancel" if stoppable else "Resume"
+            self._stop.icon = "times" if stoppable else "play"
+            self._stop.disabled = progress.state == "done"
 
 
 def _about(seconds: float) -> str:

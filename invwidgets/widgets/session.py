@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from invwidgets.analysis.findings import Findings, Subject
@@ -13,6 +12,7 @@ from invwidgets.models.recipes import summary as builtin_summary
 from invwidgets.reports.snapshot import Shown, Viewpoint, snapshot
 from invwidgets.result import Result
 from invwidgets.widgets.engine import Engine, release_memory
+from invwidgets.widgets.latest import wait_until_settled
 from invwidgets.widgets.progress import Progress
 from invwidgets.widgets.runs import Run
 from invwidgets.widgets.still import Still
@@ -82,14 +82,8 @@ class Session:
 
     def wait(self, timeout: float | None) -> Result:
         """The result of the latest request, once it has ended."""
-        started = monotonic()
-        try:
-            while not ((run := self._run).settled.wait(0.02) and run is self._run):
-                if timeout is not None and monotonic() - started > timeout:
-                    raise TimeoutError(f"The analysis is still running after {timeout:g} s.")
-        except KeyboardInterrupt:
-            self.cancel()
-            raise
+        wait_until_settled(lambda: self._run.settled, timeout, self.cancel)
+        run = self._run
         if error := run.error or self._drawing_error:
             raise error
         if not run.jobs[0].complete:

@@ -1,6 +1,6 @@
 """The explorer's traits that take work, and the rules that keep them consistent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import traitlets
@@ -8,14 +8,16 @@ import traitlets
 from invwidgets.checks import one_of, pair, real, whole
 from invwidgets.measures.names import Divergence
 from invwidgets.models.names import is_hub_name
+from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.penalty import check_l1_ratio
 from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS, geometry_of
 from invwidgets.transforms.sweep import Sweep
+from invwidgets.widgets.traits import Choice
 from invwidgets.widgets.viewing import VIEW_TRAITS, Viewing
 from invwidgets.widgets.workspace import Request, Workspace
 
 _WORK_TRAITS = (
-    *("model", "pinned", "layer", "data", "samples", "l1_ratio"),
+    *("model", "pinned", "layer", "data", "samples", "l1_ratio", "measure", "depth"),
     *("transform", "range", "steps", "border", "interpolation"),
 )
 
@@ -23,17 +25,19 @@ _WORK_TRAITS = (
 class State(Viewing):
     """What the user has chosen."""
 
-    model = traitlets.Any(help="The name of the model.")
-    pinned = traitlets.Any(help="The name of a model to compare it with, or None.")
-    layer = traitlets.Any(help="The name of a layer, or None for the default.")
-    data = traitlets.Any(help="The name of the images: those given, or an upload.")
-    samples = traitlets.Any(help="How many images to analyze.")
-    l1_ratio = traitlets.Any(help="The elastic net's α.")
-    transform = traitlets.Any(help="The name of the transform.")
-    range = traitlets.Any(help="The transform's (low, high).")
-    steps = traitlets.Any(help="How many values to take from the range.")
-    border = traitlets.Any("fill", help="What shows where a built-in transform moves the image.")
-    interpolation = traitlets.Any("bilinear", help="How such a transform samples the image.")
+    model = Choice(help="The name of the model.")
+    pinned = Choice(help="The name of a model to compare it with, or None.")
+    layer = Choice(help="The name of a layer, or None for the default.")
+    data = Choice(help="The name of the images: those given, or an upload.")
+    samples = Choice(help="How many images to analyze.")
+    l1_ratio = Choice(help="The elastic net's α.")
+    measure = Choice(help="What compares the features: cka, svcca, pwcca or procrustes.")
+    depth = Choice(False, help="Whether the depth profile is shown.")
+    transform = Choice(help="The name of the transform.")
+    range = Choice(help="The transform's (low, high).")
+    steps = Choice(help="How many values to take from the range.")
+    border = Choice("fill", help="What shows where a built-in transform moves the image.")
+    interpolation = Choice("bilinear", help="How such a transform samples the image.")
 
     def _begin(self, workspace: Workspace, divergence: Divergence, samples: int | None) -> None:
         self._workspace = workspace
@@ -49,7 +53,7 @@ class State(Viewing):
         self.layer = workspace.tap.layer
         self.transform = next(iter(workspace.sweeps))
         self.data = next(iter(workspace.datasets))
-        self.l1_ratio = workspace.fitting.l1_ratio
+        self.l1_ratio, self.measure = workspace.fitting.l1_ratio, workspace.fitting.measure
         self._begin_viewing(divergence, workspace.fitting.rows)
 
     def _step_count(self) -> int:
@@ -63,7 +67,7 @@ class State(Viewing):
         taps = [(self.model, self.layer)]
         if self.pinned is not None and (self.pinned, self._pinned_layer) not in taps:
             taps.append((self.pinned, self._pinned_layer))
-        return [Request(model, layer, *rest, sampling) for model, layer in taps]
+        return [Request(model, layer, *rest, sampling, self.measure) for model, layer in taps]
 
     def _changed(self, change: Any) -> None:
         self._following += 1
@@ -122,10 +126,11 @@ class State(Viewing):
         self._workspace.check_layer(self.model, proposal.value)
         return proposal.value
 
-    @traitlets.validate("data", "border", "interpolation")
+    @traitlets.validate("data", "border", "interpolation", "measure")
     def _valid_name(self, proposal: Any) -> str:
-        known = {
+        known: dict[str, Iterable[str]] = {
             "data": self._workspace.datasets,
+            "measure": MEASURES,
             "border": BORDERS,
             "interpolation": INTERPOLATIONS,
         }
@@ -153,6 +158,10 @@ class State(Viewing):
     @traitlets.validate("samples")
     def _valid_samples(self, proposal: Any) -> int:
         return self._workspace.check_count(self.data, proposal.value)
+
+    @traitlets.validate("depth")
+    def _valid_depth(self, proposal: Any) -> bool:
+        return bool(proposal.value)
 
     @traitlets.validate("l1_ratio")
     def _valid_l1_ratio(self, proposal: Any) -> float:

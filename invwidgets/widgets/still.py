@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from invwidgets.reports.snapshot import Viewpoint
 
 # The live views hide the output that follows them, by a rule in frontend/src/controls.css.
-_WAITING = {"text/plain": "The invwidgets explorer. Run this cell to see it."}
+_WAITING = {"text/plain": "An invwidgets widget. Run this cell to see it."}
 
 
 class Still:
@@ -35,6 +35,10 @@ class Still:
 
         figure = draw(findings, view.divergence, cell=view.cell, brief=True)
         add_title(figure, findings)
+        self.show(figure, headline(findings))
+
+    def show(self, figure: Any, text: str) -> None:
+        """The same for any of our figures."""
         png = base64.b64encode(figure._repr_png_()).decode()
-        self._bundle = {"text/plain": headline(findings), "image/png": png}
+        self._bundle = {"text/plain": text, "image/png": png}
         self._handle.update(self._bundle, raw=True)

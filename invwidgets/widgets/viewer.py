@@ -27,7 +27,8 @@ class Viewer(Panel):
             self.close()
             raise
         self._error: Exception | None = None
-        self._inputs = Inputs(self._rows, self._choose)
+        self._inputs = Inputs(self._choose)
+        self._inputs.add_viewing(self._rows)
         controls = styled(ipw.VBox([self._inputs.row(*self._inputs.widgets)]), "iw-controls")
         self.children = [controls, self._board(VIEWS)]
         self.observe(lambda _: self._draw(), list(VIEW_TRAITS))

@@ -8,23 +8,21 @@ import traitlets
 from invwidgets.checks import one_of, pair, whole
 from invwidgets.measures.names import DIVERGENCES, Divergence, divergence_name
 from invwidgets.measures.tolerance import check_max_drop
+from invwidgets.widgets.traits import Choice
 
 VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "max_drop", "_window")
 
 
 class Viewing(traitlets.HasTraits):
-    """A bad value raises ValueError or TypeError, and changes nothing.
+    """A bad value raises ValueError or TypeError, and changes nothing."""
 
-    The traits are untyped because traitlets' own errors are neither, and name no cure.
-    """
-
-    divergence = traitlets.Any(help="A name. Set to a function, it becomes that function's name.")
-    sparsity = traitlets.Any(help="The λ row, from 0 for the sparsest.")
-    class_name = traitlets.Any(help="The class whose weights and images are shown; None for all.")
-    cell = traitlets.Any(help="The selected (row, column) of the matrices; None for the default.")
-    fixed_scale = traitlets.Any(True, help="False stretches the colors over the values shown.")
-    max_drop = traitlets.Any(0.01, help="The loss of accuracy that the check allows.")
-    _window = traitlets.Any((0.0, 1.0), help="The part of the features that the layers show.")
+    divergence = Choice(help="A name. Set to a function, it becomes that function's name.")
+    sparsity = Choice(help="The λ row, from 0 for the sparsest.")
+    class_name = Choice(help="The class whose weights and images are shown; None for all.")
+    cell = Choice(help="The selected (row, column) of the matrices; None for the default.")
+    fixed_scale = Choice(True, help="False stretches the colors over the values shown.")
+    max_drop = Choice(0.01, help="The loss of accuracy that the check allows.")
+    _window = Choice((0.0, 1.0), help="The part of the features that the layers show.")
 
     def _begin_viewing(self, divergence: Divergence, rows: int) -> None:
         self._divergences: dict[str, Divergence] = {name: name for name in DIVERGENCES}

@@ -36,6 +36,7 @@ class Request:
     range: tuple[float, float]
     steps: int
     sampling: tuple[str, str] | None  # the border and interpolation, where they apply
+    measure: str
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import { Frame, type Tick } from "../frame";
 import { type Cell, flat, type Model, type Snapshot, unpack } from "../snapshot";
 import { sweepTicks, type View } from "../view";
 
-interface Matrix extends Pick<View, "title" | "subtitle" | "help"> {
+interface Matrix extends Pick<View, "title" | "titleOf" | "subtitle" | "help"> {
   key: "matrix" | "cka" | "transfer";
   quantity(snapshot: Snapshot): string;
   pair(row: string, column: string): string;
@@ -108,17 +108,18 @@ export const matrix = matrixView({
 export const cka = matrixView({
   key: "cka",
   title: "CKA",
+  titleOf: ({ measure }) => measure.title,
   subtitle({ models }) {
+    if (models.some((model) => model.tooFew)) return "Too few images for it: see the notes below";
     const error = Math.max(...models.map((model) => model.ckaError));
     return error
       ? `Estimated, with a standard error up to ${short(error, 2)}`
       : "Similarity of the features themselves";
   },
-  help: () =>
-    "Each cell asks whether images that are alike at one value are also alike at the other; 1 " +
-    "means fully. CKA ignores rotations and shifts of the feature space, so it can be 1 while " +
-    "the model's head fails. Check the behavior too.",
-  quantity: () => "debiased linear CKA",
+  help: ({ measure }) =>
+    `Each cell compares the features at two values; 1 means the same. ${measure.meaning}, so it ` +
+    "can be 1 while the model's head fails. Check the behavior too.",
+  quantity: ({ measure }) => measure.quantity,
   pair: against,
   format: fixed,
   mark: short,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from invwidgets.checks import Array
-from invwidgets.measures.matrix import ALL, Matrix, spans
+from invwidgets.similarity.matrix import ALL, Matrix, spans
 
 _TILE_ELEMENTS = 2**21
 _KEPT_ELEMENTS = 2**23  # of the rows that the Gram form holds for all sets together
@@ -35,7 +35,7 @@ class Centered:
                 offsets = matrix.read(device, rows, columns) - self._first[columns]
                 total[columns] += offsets.sum(0)
                 extent = torch.maximum(extent, offsets.abs_().max())
-        self.extent = float(extent)  # 0 if the features are constant, and not finite if they aren't
+        self.extent = float(extent)  # 0 for constant features; not finite if a value is not
         self._shift = (total / self.count).to(matrix.dtype)
         # The diagonal of the centered linear kernel.
         diagonal = total.new_zeros(self.count)
@@ -113,15 +113,22 @@ def gram_form(
 
 def alignment(products: Array, diagonals: Array, debiased: bool) -> Array:
     """CKA (m, m) from the kernels' inner products (m, m) and diagonals (m, n); NaN if undefined."""
-    floor = 1e-12 * np.diag(products)
-    if debiased:
-        # The unbiased HSIC estimator of Song et al., up to a factor that cancels.
-        n, traces = diagonals.shape[1], diagonals.sum(1)
-        overlap = np.einsum("in,jn->ij", diagonals, diagonals)
-        products = products - n / (n - 2) * overlap + np.outer(traces, traces) / (n - 1) / (n - 2)
-    own = np.diag(products)
-    own = np.where(own > floor, own, np.nan)
-    return np.clip(products / np.sqrt(np.outer(own, own)), -1, 1)
+    if not debiased:
+        return normalized(products, products)
+    overlap = np.einsum("in,jn->ij", diagonals, diagonals)
+    return normalized(unbiased(products, overlap, diagonals.sum(1), diagonals.shape[1]), products)
+
+
+def unbiased(products: Array, overlap: Array, traces: Array, n: int) -> Array:
+    """n (n − 3) times the HSIC estimator of Song et al. `overlap` is the diagonals' products."""
+    return products - n / (n - 2) * overlap + np.outer(traces, traces) / (n - 1) / (n - 2)
+
+
+def normalized(hsic: Array, products: Array) -> Array:
+    """CKA from `hsic`; NaN for a side whose own is lost in the rounding of `products`."""
+    own = np.diag(hsic)
+    own = np.where(own > 1e-12 * np.diag(products), own, np.nan)
+    return np.clip(hsic / np.sqrt(np.outer(own, own)), -1, 1)
 
 
 def sampled_form(

@@ -1,5 +1,6 @@
 """Features that are read in pieces from wherever they lie: a device, memory or a mapped file."""
 
+import math
 import mmap
 from typing import Any
 
@@ -19,19 +20,28 @@ def spans(length: int, size: int) -> list[slice]:
 
 
 class Matrix:
-    """The rows `indices` of a two-dimensional array or tensor, which is never changed."""
+    """The rows `indices` of an array or tensor, further axes flattened. It is never changed."""
 
-    def __init__(self, values: Array | Tensor, indices: Array | None = None) -> None:
+    def __init__(
+        self, values: Array | Tensor, indices: Array | None = None, dtype: torch.dtype | None = None
+    ) -> None:
         self._values, self._indices = values, indices
-        self.count, self.width = len(values if indices is None else indices), values.shape[1]
+        self.count = len(values if indices is None else indices)
+        self.width = math.prod(values.shape[1:])
         single = str(values.dtype).endswith(("float16", "float32"))
-        self.dtype = torch.float32 if single else torch.float64
+        own = torch.float32 if single else torch.float64
+        self.dtype, self.rounding = dtype or own, torch.finfo(own).eps
 
     def read(self, device: torch.device, rows: slice | Array = ALL, columns: slice = ALL) -> Tensor:
         """A piece, in float32 or float64. It may share memory, so it must not be written to."""
-        piece = self._values[rows if self._indices is None else self._indices[rows], columns]
+        rows = rows if self._indices is None else self._indices[rows]
+        # Only the part of the second axis that holds the columns is flattened, which may copy it.
+        inner, (start, stop, _) = self.width // self._values.shape[1], columns.indices(self.width)
+        piece = self._values[rows, start // inner : -(-stop // inner)]
+        piece = piece.reshape(len(piece), math.prod(piece.shape[1:]))
+        piece = piece[:, start % inner : start % inner + stop - start]
         if isinstance(piece, Tensor):
-            return piece.detach().to(device, self.dtype)
+            return piece.detach().to(device).to(self.dtype)
         kind = np.float32 if self.dtype == torch.float32 else np.float64
         tensor = torch.from_numpy(np.require(piece, kind, ["C", "W", "E"])).to(device)
         _release_pages(self._values)

@@ -1,0 +1,1 @@
+"""Similarity layer by layer: along the depth of one model, and between two."""

@@ -1,0 +1,149 @@
+"""The calls that return the numbers of the layer-by-layer views."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from tqdm.auto import tqdm
+
+from invwidgets.analysis.extraction import Recall
+from invwidgets.analysis.options import Tap
+from invwidgets.analysis.schedule import carry_on
+from invwidgets.checks import one_of, passes_options_to, whole
+from invwidgets.data.frame import check_size
+from invwidgets.data.loading import load_images
+from invwidgets.data.sampling import order_of
+from invwidgets.layerwise.depth import DepthProfile, profiles
+from invwidgets.layerwise.pair import Comparison, comparisons
+from invwidgets.layerwise.reader import Layers, Responses, Setting, are_responses, image_count
+from invwidgets.models.custody import Model, hold
+from invwidgets.models.devices import resolve_device, within_cores
+from invwidgets.models.names import model_name
+from invwidgets.similarity.names import MEASURES, TOO_FEW
+from invwidgets.transforms.catalog import rotation
+from invwidgets.transforms.sweep import Sweep, check_sweep
+
+T = TypeVar("T", DepthProfile, Comparison)
+
+
+def arrange(
+    sides: Sequence[Any],
+    data: Any,
+    sweep: Sweep | None,
+    measure: str,
+    private: bool = False,
+    /,
+    *,
+    pool: str = "auto",
+    preprocess: Any = None,
+    size: Any = None,
+    layout: str | None = None,
+    skip_broken: bool = False,
+    precision: str = "float32",
+    cache: bool = True,
+    cache_key: Any = None,
+    samples: int | None = None,
+    device: str | torch.device = "auto",
+    seed: int = 0,
+) -> tuple[Setting, list[Tap]]:
+    """Check the shared options. Returns the setting, and how the images reach each side."""
+
+    def for_each(option: Any) -> list[Any]:
+        apart = isinstance(option, list) and len(option) == len(sides) == 2
+        return option if apart else [option] * len(sides)
+
+    taps = [
+        Tap(None, pool, own, check_size(side), None, skip_broken, precision, cache, key)
+        for own, side, key in zip(*map(for_each, (preprocess, size, cache_key)), strict=True)
+    ]
+    sweep = rotation() if sweep is None else check_sweep(sweep)
+    measure, where = one_of("measure", measure, MEASURES), resolve_device(device)
+    images = load_images(data, layout, private=private)
+    order = order_of(images, None, 0, whole("seed", seed, 0)).indices
+    models = [side for side in sides if not are_responses(side)]
+    count = image_count(samples, models, images, taps[0])
+    return Setting(images, order, count, sweep, measure, where), taps
+
+
+@passes_options_to(arrange)
+def depth_profile(
+    model: Model,
+    data: Any = None,
+    sweep: Sweep | None = None,
+    *,
+    layers: Sequence[str] | None = None,
+    measure: str = "cka",
+    progress: bool = True,
+    **options: Any,
+) -> DepthProfile:
+    """Each layer's similarity to itself on the untransformed images, at each value of a sweep.
+
+    Args:
+        layers: Names from `named_modules()`. None takes the model's blocks.
+        measure: "cka", which is debiased, "svcca", "pwcca" or "procrustes".
+        options: As in `analyze`: pool, preprocess, size, layout, skip_broken, precision, cache,
+            cache_key, samples, device and seed.
+    """
+    name = model_name(model)
+    setting, (tap,) = arrange([model], data, sweep, measure, **options)
+    with within_cores():
+        side = Layers(name, hold(model, setting.device), layers, tap, setting, Recall())
+        return _last(profiles(side, setting, carry_on), setting.sweep, progress)
+
+
+@passes_options_to(arrange)
+def compare_models(
+    first: Any,
+    second: Any,
+    data: Any = None,
+    sweep: Sweep | None = None,
+    *,
+    layers: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None),
+    measure: str = "cka",
+    progress: bool = True,
+    **options: Any,
+) -> Comparison:
+    """Every layer of one model against every layer of another, at each value of a sweep.
+
+    Args:
+        first: A model; or responses with a row for each image of `data`, as a matrix or a dict
+            of named matrices.
+        second: The same.
+        layers: The names for each side. None takes a model's blocks.
+        options: As in `depth_profile`. `preprocess`, `size` and `cache_key` may be a list of two,
+            one for each side.
+    """
+    sides, names = (first, second), [side_name(first), side_name(second)]
+    setting, taps = arrange(sides, data, sweep, measure, **options)
+    with within_cores():
+        left, right = (
+            Responses(name, side, setting)
+            if are_responses(side)
+            else Layers(name, hold(side, setting.device), chosen, tap, setting, Recall())
+            for name, side, chosen, tap in zip(names, sides, two_lists(layers), taps, strict=True)
+        )
+        return _last(
+            comparisons(left, right, setting, carry_on, lambda: 0), setting.sweep, progress
+        )
+
+
+def side_name(side: Any) -> str:
+    """What to call a model or responses."""
+    return "responses" if are_responses(side) else model_name(side)
+
+
+def two_lists(layers: Any) -> tuple[Any, Any]:
+    """`layers=` for two sides."""
+    if not isinstance(layers, tuple | list) or len(layers) != 2:
+        raise TypeError(f"layers must be a pair of lists of names, or of None, not {layers!r}.")
+    return layers[0], layers[1]
+
+
+def _last(steps: Iterator[T], sweep: Sweep, progress: bool) -> T:
+    shown = tqdm(steps, sweep.name, len(sweep), False, unit=" transforms", disable=not progress)
+    found: T = deque(shown, maxlen=1)[0]
+    if found.notes and found.notes[0].startswith(TOO_FEW):
+        warnings.warn(found.notes[0], stacklevel=4)
+    return found

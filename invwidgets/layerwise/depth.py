@@ -1,0 +1,102 @@
+"""The depth profile: where in a network invariance is gained or lost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from invwidgets.analysis.schedule import Pause, coarse_to_fine
+from invwidgets.checks import Array, read_only
+from invwidgets.layerwise.reader import Setting, Side
+from invwidgets.plots import heatmap, scales
+from invwidgets.similarity.names import MEASURES
+from invwidgets.similarity.table import Scorer
+from invwidgets.transforms.sweep import Axis, axis_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DepthProfile:
+    """What `depth_profile` found.
+
+    Attributes:
+        matrix: (layers, τ), each layer's similarity to itself on the untransformed images; NaN
+            where that is undefined.
+        layers: Their names, from the input on.
+        values: The sweep's, (τ,).
+        measure: "cka" for the debiased linear one, "svcca", "pwcca" or "procrustes".
+        indices: The positions of the images in the data.
+        notes: What was chosen on the user's behalf, and what to beware of.
+    """
+
+    matrix: Array
+    layers: tuple[str, ...]
+    values: Array
+    measure: str
+    indices: Array
+    notes: tuple[str, ...]
+    _model: str
+    _axis: Axis
+    _done: Array
+
+    def plot(self) -> Figure:
+        """The profile as a heatmap."""
+        return heatmap.draw(depth_heatmap(self))
+
+    def __repr__(self) -> str:
+        shape = f"{len(self.layers)} layers × {len(self.values)} values"
+        return f"<DepthProfile of {self._model}: {shape}, by {MEASURES[self.measure].title}>"
+
+    def _repr_png_(self) -> bytes:
+        return heatmap.draw(depth_heatmap(self))._repr_png_()
+
+
+def depth_heatmap(profile: DepthProfile) -> heatmap.Heatmap:
+    """For the package's own use."""
+    axis, quantity = profile._axis, MEASURES[profile.measure].quantity
+    return heatmap.Heatmap(
+        "Depth profile",
+        f"{profile._model} on {len(profile.indices):,} images, against the untransformed ones",
+        profile.matrix,
+        profile.layers,
+        tuple(axis.places),
+        {tick: axis.number(tick) for tick in scales.tick_indices(len(axis.values))},
+        axis.label,
+        "layer, from the input up",
+        quantity,
+        scales.DEPTH,
+    )
+
+
+def profiles(side: Side, setting: Setting, pause: Pause) -> Iterator[DepthProfile]:
+    """The profile after each value, from coarse to fine. Each value takes one forward pass."""
+    sweep, scorer = setting.sweep, Scorer(setting.measure)
+    values, indices = sweep.values.tolist(), side.readable(setting.order, pause)
+    reference = side.at(indices, sweep.identity, pause)
+    matrix, done = np.full((len(reference), len(values)), np.nan), np.zeros(len(values), bool)
+    first = values.index(sweep.identity) if sweep.identity in values else 0
+    for step in coarse_to_fine(len(values), first):
+        moved = (
+            reference if values[step] == sweep.identity else side.at(indices, values[step], pause)
+        )
+        matrix[:, step], done[step] = list(map(scorer, reference, moved)), True
+        yield DepthProfile(
+            read_only(matrix.copy()),
+            side.names,
+            sweep.values,
+            setting.measure,
+            read_only(indices),
+            notes_on(matrix[:, done], scorer, side.notes),
+            side.name,
+            axis_of(sweep),
+            done.copy(),
+        )
+
+
+def notes_on(computed: Array, scorer: Scorer, others: list[str]) -> tuple[str, ...]:
+    """The cautions first."""
+    collapsed = np.isnan(computed).any() and not scorer.caution
+    undefined = "Some cells are undefined, because the features there are constant." * bool(
+        collapsed
+    )
+    return tuple(dict.fromkeys(filter(None, [scorer.caution, undefined, *others])))

@@ -1,0 +1,150 @@
+"""The layers of one model, or a matrix of responses, ready to be compared at any value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from invwidgets.analysis.extraction import Extraction, Recall
+from invwidgets.analysis.feed import Feed
+from invwidgets.analysis.meter import Meter
+from invwidgets.analysis.options import Tap, usual_count
+from invwidgets.analysis.schedule import Pause
+from invwidgets.checks import Array, whole
+from invwidgets.data.images import ImageSet
+from invwidgets.data.limits import check_fits
+from invwidgets.data.sampling import MIN_IMAGES
+from invwidgets.models.custody import HeldModel
+from invwidgets.models.stack import Stack
+from invwidgets.similarity.hsic import Centered
+from invwidgets.similarity.inputs import as_rows, centered
+from invwidgets.similarity.matrix import Matrix
+from invwidgets.similarity.table import Prepared
+from invwidgets.transforms.sweep import Sweep
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The images of a comparison, and how it is made."""
+
+    images: ImageSet
+    order: Array  # of all images
+    count: int
+    sweep: Sweep
+    measure: str
+    device: torch.device
+
+
+class Side(Protocol):
+    """One or more representations of the same images."""
+
+    name: str
+    names: tuple[str, ...]
+    notes: list[str]
+
+    def readable(self, order: Array, pause: Pause) -> Array:
+        """The first images of `order` that this side can read, as many as are asked for."""
+
+    def at(self, indices: Array, value: float | None, pause: Pause) -> list[Prepared]:
+        """Each representation of the images `indices`, at one value of the sweep."""
+
+
+class Layers:
+    """A model's side."""
+
+    def __init__(
+        self,
+        name: str,
+        model: HeldModel,
+        names: Sequence[str] | None,
+        tap: Tap,
+        setting: Setting,
+        recall: Recall,
+    ) -> None:
+        self.name, self._tap, self._setting = name, tap, setting
+        self._feed = feed = Feed(setting.images, model, tap, setting.sweep, setting.device)
+        probe = feed.inputs(feed.pixels(feed.first(setting.order)), setting.sweep.identity)
+        self._stack = stack = Stack(model, probe, names, tap.pool, tap.precision)
+        self.names, self.notes = stack.names, [*setting.images.notes, *feed.notes]
+        count, widths = setting.count, stack.widths
+        kept = sum(16 * count * min(count, width) for width in widths)
+        what = f"{count:,} images × {stack.width:,} features of {len(widths)} layers"
+        check_fits(what, 5 * count * stack.width + kept, "Lower samples=, or name fewer layers=.")
+        self._extraction = Extraction(stack, feed, tap, recall, Meter(0))
+
+    def readable(self, order: Array, pause: Pause) -> Array:
+        places = []
+        for place in self._feed.readable(order, self._setting.count, self._tap.skip_broken):
+            places.append(place)
+            pause()
+        self.notes += filter(None, [self._feed.skipped])
+        return order[places]
+
+    def at(self, indices: Array, value: float | None, pause: Pause) -> list[Prepared]:
+        # Filled block by block: unpooled maps would not fit in memory twice.
+        features, filled = torch.empty(0), 0
+        for block in self._extraction.blocks(indices, value, pause):
+            if not filled:
+                features = block.features.new_empty(len(indices), self._stack.width)
+            features[filled : (filled := filled + len(block.features))] = block.features
+        prepared = []
+        for layer in features.split(self._stack.widths, 1):
+            pause()
+            prepared.append(Prepared(Centered(Matrix(layer), layer.device), self._setting.measure))
+        return prepared
+
+
+class Responses:
+    """Recordings, with a row for each image of the data. No transform changes them."""
+
+    def __init__(self, name: str, given: Any, setting: Setting) -> None:
+        self.name, self._setting = name, setting
+        self._rows = response_rows(given, len(setting.images))
+        self.names, self._prepared = tuple(self._rows), list[Prepared]()
+        self.notes = [f"The transform does not reach the {name}: they are taken as given."]
+
+    def readable(self, order: Array, pause: Pause) -> Array:
+        return order
+
+    def at(self, indices: Array, value: float | None, pause: Pause) -> list[Prepared]:
+        device, measure = self._setting.device, self._setting.measure
+        self._prepared = self._prepared or [
+            Prepared(Centered(Matrix(rows, indices, torch.float64), device), measure)
+            for rows in self._rows.values()
+        ]
+        return self._prepared
+
+
+def are_responses(side: Any) -> bool:
+    """Whether it is a matrix or a dict of them, as against a model."""
+    return isinstance(side, Mapping | list) or (hasattr(side, "shape") and not callable(side))
+
+
+def response_rows(given: Any, count: int) -> dict[str, Any]:
+    """Each matrix by name, if it is sound and has a row for each of `count` images."""
+    named = given if isinstance(given, Mapping) else {"responses": given}
+    found = {str(name): as_rows(str(name), matrix) for name, matrix in named.items()}
+    for name, rows in found.items():
+        if len(rows) != count:
+            raise ValueError(
+                f"The lengths differ: {count} images but {len(rows)} rows in {name}. Give one row "
+                "for each image, in the data's order. A state dict must be loaded into its module."
+            )
+        if centered(name, rows, torch.device("cpu")).extent == 0:
+            raise ValueError(f"{name} is constant. Give responses that vary, or leave it out.")
+    if not found:
+        raise ValueError("The dict of responses is empty. Give a matrix under each name.")
+    return found
+
+
+def image_count(samples: int | None, models: Sequence[Any], images: ImageSet, tap: Tap) -> int:
+    """How many images to take."""
+    usual = [usual_count(model, images, tap) for model in models]
+    count = min(usual, default=len(images)) if samples is None else whole("samples", samples, 0)
+    if not MIN_IMAGES <= count <= len(images):
+        raise ValueError(
+            f"{count} samples are asked for, of {len(images)} images. Give at least {MIN_IMAGES} "
+            "images, and no more samples than images."
+        )
+    return count

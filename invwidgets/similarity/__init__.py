@@ -1,0 +1,1 @@
+"""How alike two representations are: CKA, the CCA measures and Procrustes."""

@@ -1,0 +1,131 @@
+"""The playground: sliders that change a point cloud, and what that does to CKA."""
+
+from dataclasses import asdict
+from typing import Any
+
+import ipywidgets as ipw
+import traitlets
+
+from invwidgets.checks import one_of, passes_options_to
+from invwidgets.clouds import CHANGES, Clouds, check_change, point_clouds, reach, scores
+from invwidgets.plots.scales import POINTS, Scale
+from invwidgets.reports.packing import json_number, pack
+from invwidgets.similarity.names import MEASURES
+from invwidgets.widgets.bench import Bench
+from invwidgets.widgets.inputs import styled
+from invwidgets.widgets.traits import Choice
+
+_STEPS = {"rotate": 5, "scale": 0.1, "stretch": 0.5, "shift": 0.1, "noise": 0.05, "outlier": 1}
+_USELESS = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000)
+
+_LESSONS = {
+    "rotate": "Rotating changes nothing: all distances between points stay.",
+    "scale": "Scaling changes nothing: all distances keep their proportions.",
+    "shift": "Shifting changes nothing: each cloud is centered first.",
+    "stretch": "Stretching lowers CKA, though no information is lost.",
+    "noise": "Noise lowers CKA, as it should.",
+    "outlier": "One far point can decide plain CKA, though the other 59 have not moved.",
+    "useless": "With many unrelated dimensions, plain CKA climbs toward 1. The debiased one falls.",
+}
+
+
+class Playground(Bench):
+    """Make one with `playground`. Its traits are the arguments of `point_clouds`."""
+
+    rotate, scale, stretch, shift = (Choice(CHANGES[n][0]) for n in list(CHANGES)[:4])
+    noise, outlier, useless = (Choice(0) for _ in range(3))
+    measure = Choice("cka")
+
+    def __init__(self, start: dict[str, Any]) -> None:
+        point_clouds(**start)
+        super().__init__(None)
+        self._seed = start.pop("seed", 0)
+        for name, step in _STEPS.items():
+            _, least, most = CHANGES[name]
+            slider = ipw.FloatSlider(
+                min=least, max=most, step=step, readout_format=".0f" if step >= 1 else ".2f"
+            )
+            self._inputs.add(name, slider)
+        self._inputs.widgets["rotate"].description += " (°)"
+        self._inputs.add("useless", ipw.SelectionSlider(options=_USELESS))
+        self._inputs.add_measure()
+        reset = ipw.Button(description="Reset", icon="undo")
+        reset.on_click(lambda _: self._set({name: rest for name, (rest, _, _) in CHANGES.items()}))
+        self._lay_out(
+            self._inputs.row("rotate", "scale", "shift", "stretch"),
+            self._inputs.row("noise", "outlier", "useless", "measure"),
+            styled(ipw.Box([reset]), "iw-toolbar"),
+        )
+        self._set(start)
+        self.observe(lambda _: self._draw(), [*CHANGES, "measure"])
+        self._draw()
+
+    def wait(self, timeout: float | None = None) -> Clouds:
+        """The clouds and their numbers."""
+        changes = {name: getattr(self, name) for name in CHANGES}
+        return point_clouds(**changes, measure=self.measure, seed=self._seed)
+
+    def __repr__(self) -> str:
+        return "<invwidgets playground>"
+
+    @traitlets.validate(*CHANGES)
+    def _valid_change(self, proposal: Any) -> float:
+        return check_change(proposal.trait.name, proposal.value)
+
+    @traitlets.validate("measure")
+    def _valid_measure(self, proposal: Any) -> str:
+        return one_of("measure", proposal.value, MEASURES)
+
+    def _set(self, values: dict[str, Any]) -> None:
+        with self.hold_trait_notifications():
+            for name, value in values.items():
+                setattr(self, name, value)
+
+    def _draw(self) -> None:
+        for name in (*_STEPS, "measure"):
+            self._inputs.show(name, getattr(self, name))
+        self._inputs.show("useless", self.useless, sorted({*_USELESS, self.useless}))
+        clouds = self.wait()
+        hidden = f"2 of {clouds.x.shape[1]:,} dimensions" if self.useless else "Both dimensions"
+        cards: list[dict[str, Any]] = [
+            {
+                "kind": "points",
+                "name": title.lower(),
+                "title": title,
+                "subtitle": hidden,
+                "help": "Each point stands for one image, and has the same color in both clouds. "
+                "Its position is its features.",
+                "notes": [],
+                "points": pack(points[:, :2]),
+                "reach": reach(clouds),
+                "scale": asdict(Scale(POINTS, 0, len(points))),
+            }
+            for title, points in (("Original", clouds.x), ("Changed", clouds.y))
+        ]
+        lessons = [
+            text for name, text in _LESSONS.items() if getattr(self, name) != CHANGES[name][0]
+        ]
+        cards.append(
+            {
+                "kind": "bars",
+                "name": "scores",
+                "title": "Similarity",
+                "subtitle": "1 is the same, and 0 unrelated",
+                "help": "Plain CKA counts each point's likeness to itself, which fools it when "
+                "dimensions outnumber points. The debiased form leaves that out, and can fall "
+                f"below 0. {MEASURES[self.measure].meaning}.",
+                "notes": [
+                    *clouds.notes,
+                    *(lessons or ["Move a slider. Guess first what it does."]),
+                ],
+                "bars": [[name, json_number(value)] for name, value in scores(clouds)],
+            }
+        )
+        self._sheet.show(cards, "done")
+        self._keep_picture(clouds.plot, repr(clouds))
+
+
+@passes_options_to(point_clouds)
+def playground(**start: Any) -> Playground:
+    """Sliders that change a point cloud, with CKA live. `start` is as in `point_clouds`."""
+    return Playground(start)
