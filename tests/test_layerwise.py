@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 import invwidgets as iw
+from invwidgets.analysis import shelf
 from invwidgets.models.builtin import load_builtin
 from invwidgets.similarity import table
 from tests.helpers import Counted, coarse_pixels, seeded, small_net, unpack
@@ -59,11 +60,20 @@ def test_the_profile_equals_each_layer_by_hand(fashion, measure, pool):
     np.testing.assert_allclose(found.matrix.T, expected, atol=2e-4)
 
 
+def test_layers_that_wait_on_disk_give_the_same(fashion, monkeypatch):
+    expected, written, write = profile("untrained", fashion, pool="none"), [], shelf._written
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(shelf, "_written", lambda *given: written.append(1) or write(*given))
+    found = profile("untrained", fashion, pool="none")
+    np.testing.assert_allclose(found.matrix, expected.matrix, atol=1e-6)
+    assert len(written) == 3
+
+
 def test_one_pass_for_each_value_and_the_model_stays_as_it_was(fashion):
     model, Counted.images = Counted(), 0
     found = profile(model, fashion[0], sweep=iw.rotation(5, 20, 4))
     assert Counted.images == 400 * 5
-    assert found.layers == ("net.0", "net.1", "net.2", "net.4", "net.5", "net.7")
+    assert found.layers == ("net.2", "net.4", "net.5", "net.7")
     assert (np.diff(found.matrix[-1]) < 0).all()
     assert model.training and not any(part._forward_hooks for part in model.modules())
 

@@ -1,12 +1,18 @@
 """Where features wait for CKA and transfer, which need those of every transform."""
 
+import os
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from invwidgets.analysis.disk import cache_folder, has_room
+from invwidgets.checks import Array
 from invwidgets.data.limits import check_fits
 from invwidgets.models.devices import free_bytes
 from invwidgets.similarity.matrix import Matrix
@@ -36,14 +42,38 @@ class Shelf:
         return Matrix(features)
 
 
+def gathered(blocks: Iterable[Tensor], count: int) -> Array | Tensor:
+    """The `count` rows of `blocks` as one matrix, in a nameless file if they are large."""
+    rest = iter(blocks)
+    first = next(rest)
+    size, every = count * first[0].nbytes, chain([first], rest)
+    if size > 4 * MEMORY_BYTES and (folder := _folder_with_room(size)):
+        return _written(every, folder, count)
+    check_fits("The features", 2 * size, "The disk has no room for them. Lower samples=.")
+    return torch.cat(list(every))
+
+
 def _spill(features: Tensor) -> Matrix | None:
-    array = features.contiguous().numpy()
+    with suppress(OSError):
+        if folder := _folder_with_room(features.nbytes):
+            return Matrix(_written([features], folder, len(features)))
+    return None
+
+
+def _folder_with_room(size: int) -> str | Path | None:
     # The folder for temporary files comes second, because it is often held in memory.
     for folder in (cache_folder, tempfile.gettempdir):
         with suppress(OSError):
-            if has_room(folder(), array.nbytes):
-                with tempfile.TemporaryFile(dir=folder()) as file:
-                    file.write(array.data)
-                    file.flush()
-                    return Matrix(np.memmap(file, array.dtype, "r", shape=array.shape))
+            if has_room(folder(), size) and os.access(folder(), os.W_OK):
+                return folder()
     return None
+
+
+def _written(blocks: Iterable[Tensor], folder: str | Path, count: int) -> Array:
+    # Written and then mapped, because a full disk kills a process that writes through a map.
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for block in blocks:
+            array = block.cpu().contiguous().numpy()
+            file.write(array.data)
+        file.flush()
+        return np.memmap(file, array.dtype, "r", shape=(count, array.shape[1]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import torch
@@ -11,6 +12,7 @@ from invwidgets.analysis.feed import Feed
 from invwidgets.analysis.meter import Meter
 from invwidgets.analysis.options import Tap, usual_count
 from invwidgets.analysis.schedule import Pause
+from invwidgets.analysis.shelf import gathered
 from invwidgets.checks import Array, whole
 from invwidgets.data.images import ImageSet
 from invwidgets.data.limits import check_fits
@@ -67,11 +69,11 @@ class Layers:
         probe = feed.inputs(feed.pixels(feed.first(setting.order)), setting.sweep.identity)
         self._stack = stack = Stack(model, probe, names, tap.pool, tap.precision)
         self.names, self.notes = stack.names, [*setting.images.notes, *feed.notes]
-        count, widths = setting.count, stack.widths
+        self._extraction = Extraction(stack, feed, tap, recall, Meter(0))
+        count, widths, block = setting.count, stack.widths, self._extraction.block
         kept = sum(16 * count * min(count, width) for width in widths)
         what = f"{count:,} images × {stack.width:,} features of {len(widths)} layers"
-        check_fits(what, 5 * count * stack.width + kept, "Lower samples=, or name fewer layers=.")
-        self._extraction = Extraction(stack, feed, tap, recall, Meter(0))
+        check_fits(what, 16 * block * stack.width + kept, "Lower samples=, or name fewer layers=.")
 
     def readable(self, order: Array, pause: Pause) -> Array:
         places = []
@@ -82,16 +84,12 @@ class Layers:
         return order[places]
 
     def at(self, indices: Array, value: float | None, pause: Pause) -> list[Prepared]:
-        # Filled block by block: unpooled maps would not fit in memory twice.
-        features, filled = torch.empty(0), 0
-        for block in self._extraction.blocks(indices, value, pause):
-            if not filled:
-                features = block.features.new_empty(len(indices), self._stack.width)
-            features[filled : (filled := filled + len(block.features))] = block.features
-        prepared = []
-        for layer in features.split(self._stack.widths, 1):
+        blocks = self._extraction.blocks(indices, value, pause)
+        features, prepared = gathered((block.features for block in blocks), len(indices)), []
+        for start, stop in pairwise(accumulate(self._stack.widths, initial=0)):
             pause()
-            prepared.append(Prepared(Centered(Matrix(layer), layer.device), self._setting.measure))
+            layer = Centered(Matrix(features[:, start:stop]), self._setting.device)
+            prepared.append(Prepared(layer, self._setting.measure))
         return prepared
 
 

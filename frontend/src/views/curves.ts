@@ -85,7 +85,9 @@ export const behavior: View = {
         const at = ` at ${snapshot.axis.places[step]}`;
         if (!model.done[step]) return chart.say(`not computed yet${at}`);
         chart.say(
-          el("div", "", ...rate(accuracy, step), " right"),
+          Number.isNaN(unpack(accuracy)(step, 0))
+            ? el("div", "", "Accuracy is unknown")
+            : el("div", "", ...rate(accuracy, step), " right"),
           el("div", "", ...rate(flips, step), ` flip${at}`),
         );
       },
