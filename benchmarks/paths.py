@@ -1,6 +1,7 @@
 """Elastic-net paths against the fastest peer, on one thread, with Gram matrices included."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -46,19 +47,22 @@ def _compare(raw: Array, labels: Array, target: float) -> None:
     work = "All paths, {} × {:,} × {:,}".format(*features.shape)
     with one_thread(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        # One path settles who is the fastest. glm_saga is beaten before it is accurate.
+        # One path settles which two peers run them all. glm_saga is beaten before it is accurate.
         heats = {}
         for name, solver in PEERS.items():
             found = None if name == "glm_saga" else loosest(solver, features[:1], labels, lambdas)
             heats[name] = seconds(partial(solver, features[0], labels, lambdas, found or 1e-7))
             state = f"tolerance {found:g}" if found else "and still short of the accuracy"
             print(f"  one path by {name}: {heats[name]:.3g} s, {state}", flush=True)
-        name = min(heats, key=heats.__getitem__)
-        tolerance = loosest(PEERS[name], features, labels, lambdas)
-        assert tolerance, f"{name} does not reach the accuracy"
-        ours, theirs = race(
-            lambda: [iw.sparse_path(z, labels, lambdas=lambdas, device="cpu") for z in features],
-            lambda: [PEERS[name](z, labels, lambdas, tolerance) for z in features],
-            laps=7,
-        )
-    report(work, ours, name, theirs, target)
+        finalists, runs = sorted(heats, key=heats.__getitem__)[:2], []
+        for name in finalists:
+            tolerance = loosest(PEERS[name], features, labels, lambdas)
+            assert tolerance, f"{name} does not reach the accuracy"
+            runs.append(partial(_for_each, PEERS[name], features, labels, lambdas, tolerance))
+        own = partial(iw.sparse_path, labels=labels, lambdas=lambdas, device="cpu")
+        ours, *theirs = race(partial(_for_each, own, features), *runs, laps=5)
+    report(work, ours, finalists[int(np.argmin(theirs))], min(theirs), target)
+
+
+def _for_each(fit: Callable[..., object], features: Array, *rest: object) -> list[object]:
+    return [fit(each, *rest) for each in features]

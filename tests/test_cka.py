@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import hoggorm
 import numpy as np
@@ -172,3 +174,11 @@ print(iw.cka(x, y), peak() - before)
     value, growth = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
     assert value == pytest.approx(1)
     assert growth < 1e9
+
+
+def test_the_manuals_examples_run(capsys):
+    page = (Path(__file__).parents[1] / "docs" / "similarity.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    printed = capsys.readouterr().out
+    assert printed.startswith("0.95")
+    assert "7 of 9 properties hold" in printed
