@@ -17,7 +17,7 @@ from invwidgets.data.limits import check_fits
 from invwidgets.models.devices import free_bytes
 from invwidgets.similarity.matrix import Matrix
 
-MEMORY_BYTES = 64 * 2**20
+MEMORY_BYTES = 40 * 2**20
 
 
 class Shelf:

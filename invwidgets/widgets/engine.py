@@ -21,7 +21,7 @@ from invwidgets.reports.pictures import LivePictures, live_preview
 from invwidgets.widgets.runs import Job, Run
 from invwidgets.widgets.workspace import Request, Workspace
 
-FEATURE_BYTES = 96 * 2**20
+FEATURE_BYTES = 64 * 2**20
 FINDINGS_BYTES = 48 * 2**20
 _PICTURE_BYTES = 2**20  # about the most that a job keeps of thumbnails
 
@@ -96,6 +96,8 @@ class Engine:
             run.pause()
             if time.monotonic() > reported + _PROGRESS_GAP:
                 report()
+                if work.source.subject.width > _WIDE:
+                    release_memory()
                 reported = time.monotonic()
 
         try:
@@ -106,8 +108,6 @@ class Engine:
                     job.shown = findings, LivePictures(job.feed, findings.predictions.images)
                 if not job.complete:
                     report()
-                    if findings.subject.width > _WIDE:
-                        release_memory()
         except BaseException as error:
             # Only a pause leaves the work in a state to go on from. Its features are still cached.
             if not isinstance(error, CancelledError):
