@@ -31,7 +31,7 @@ def as_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:
             "Give one row for each image in both, in the same order."
         )
     if len(left) < least:
-        raise ValueError(f"x and y have {len(left)} rows. Give at least {least}, one an image.")
+        raise ValueError(f"x and y have {len(left)} rows. Give at least {least} rows.")
     labelled = hasattr(x, "iloc") and hasattr(y, "iloc")
     if labelled and not x.index.equals(y.index) and set(x.index) == set(y.index):
         raise ValueError("x and y have the same rows in another order. Pass y.loc[x.index].")
