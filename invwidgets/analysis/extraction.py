@@ -77,8 +77,8 @@ class Extraction:
     def blocks(self, indices: Array, value: float | None, pause: Pause) -> Iterator[Block]:
         """The features of the images at `indices`, a block at a time."""
         parts = np.split(indices, range(self.block, len(indices), self.block))
+        about = (self._recall.key, self._tap.layer, self._operation or id(self._feed.sweep.fn))
         for number, part in enumerate(parts):
-            about = (self._recall.key, self._tap.layer, self._operation or id(self._feed.sweep.fn))
             key, seconds = (about, value, part.tobytes()), None
             block = self._recall.store.get(key)
             if block is None:

@@ -93,11 +93,12 @@ class Feed:
 
     def first(self, order: Array) -> Array:
         """Two readable images to probe a model with."""
-        return order[list(self.readable(order, 2, self._skip_broken))]
+        return order[list(self.readable(order, 2))]
 
-    def readable(self, order: Array, count: int, skip_broken: bool) -> Iterator[int]:
+    def readable(self, order: Array, count: int) -> Iterator[int]:
         """Decode images in `order` until `count` are readable, yielding their places in it."""
         broken: list[str] = []
+        skip_broken = self._skip_broken
         found, lazy = 0, self.data.needs_decoding(self.frame)
         for place in range(len(order)):
             if found == count or (len(broken) > _NAMED and not skip_broken):

@@ -107,9 +107,7 @@ class ModelSource:
             return
         feed, places = self._feed, []
         try:
-            for place in feed.readable(
-                self._order.indices, len(self.sample), self._tap.skip_broken
-            ):
+            for place in feed.readable(self._order.indices, len(self.sample)):
                 places.append(place)
                 self.meter.decoded = len(places)
                 pause()

@@ -64,7 +64,7 @@ class Layers:
         setting: Setting,
         recall: Recall,
     ) -> None:
-        self.name, self._tap, self._setting = name, tap, setting
+        self.name, self._setting = name, setting
         self._feed = feed = Feed(setting.images, model, tap, setting.sweep, setting.device)
         probe = feed.inputs(feed.pixels(feed.first(setting.order)), setting.sweep.identity)
         self._stack = stack = Stack(model, probe, names, tap.pool, tap.precision)
@@ -77,7 +77,7 @@ class Layers:
 
     def readable(self, order: Array, pause: Pause) -> Array:
         places = []
-        for place in self._feed.readable(order, self._setting.count, self._tap.skip_broken):
+        for place in self._feed.readable(order, self._setting.count):
             places.append(place)
             pause()
         self.notes += filter(None, [self._feed.skipped])
