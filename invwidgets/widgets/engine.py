@@ -89,12 +89,15 @@ class Engine:
         job.work = work = job.work or self._prepare(job)
         assert job.feed is not None
         report()
-        reported = time.monotonic()
+        reported, reading = time.monotonic(), False
 
         def pause() -> None:
-            nonlocal reported
+            nonlocal reported, reading
             run.pause()
-            if time.monotonic() > reported + _PROGRESS_GAP:
+            # A count of images read must not stand through the forward pass that follows.
+            read = reading and work.source.meter.decoded is None
+            if read or time.monotonic() > reported + _PROGRESS_GAP:
+                reading = work.source.meter.decoded is not None
                 report()
                 if work.source.subject.width > _WIDE:
                     release_memory()
