@@ -17,21 +17,16 @@ from invwidgets.models.builtin import WEIGHTS
 from invwidgets.models.recipes import RECIPES
 from invwidgets.models.training import train
 
-IMAGES_PER_CLASS = 300
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Rebuild the built-in images and models.")
-    parser.add_argument("folder", nargs="?", type=Path, default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("folder", nargs="?", type=Path, default=fashion.DEBIAN_FOLDER)
     folder = parser.parse_args().folder
-    if not (folder / "train-images-idx3-ubyte.gz").exists():
-        parser.error(f"No Fashion-MNIST in {folder}. Install dataset-fashion-mnist, or name it.")
     # The order of summation, and so the weights, would depend on the number of threads.
     torch.set_num_threads(1)
 
     test_images, test_labels = fashion.read_split(folder, "t10k")
-    firsts = [np.flatnonzero(test_labels == label)[:IMAGES_PER_CLASS] for label in range(10)]
-    kept = np.sort(np.concatenate(firsts))
+    kept = fashion.sampled(test_labels)
     np.savez_compressed(fashion.SAMPLE_FILE, images=test_images[kept], labels=test_labels[kept])
 
     images, labels = map(torch.from_numpy, fashion.read_split(folder, "train"))

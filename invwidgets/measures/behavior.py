@@ -8,6 +8,9 @@ from invwidgets.checks import Array
 
 Z_95 = 1.959963984540054
 
+# A head is taken to be invariant if it never loses more than this share of its accuracy.
+HEAD_TOLERANCE = 0.05
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Behavior:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from invwidgets.checks import Array
-from invwidgets.measures.behavior import Behavior
+from invwidgets.measures.behavior import HEAD_TOLERANCE, Behavior
 
 # A signal is steady up to its first threshold, and changed above its second.
 THRESHOLDS = {
@@ -15,9 +15,6 @@ THRESHOLDS = {
     "transfer": (0.05, 0.10),
     "cka": (0.10, 0.15),
 }
-
-# A head is taken to be invariant if it never loses more than this share of its accuracy.
-HEAD_TOLERANCE = 0.05
 
 MIN_HELD_OUT = 30
 

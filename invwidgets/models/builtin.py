@@ -16,14 +16,35 @@ from invwidgets.models.recipes import RAW_PIXELS, builtin_models
 WEIGHTS = Path(__file__).parent / "weights"
 
 
-class SmallCNN(nn.Module):
-    """Three strided convolutions, 128 features and ten classes, for gray 28 × 28 images.
+class GrayCNN(nn.Module):
+    """A classifier of gray 28 × 28 images into Fashion-MNIST's classes."""
+
+    intake = Intake("the built-in CNNs' recipe", Frame(28, 28, channels=1))
+    output_names: OutputNames | None = tuple((name,) for name in CLASS_NAMES)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[1:] != (1, 28, 28):
+            raise ValueError(
+                f"The built-in CNNs take gray 28 × 28 images, but got {tuple(images.shape[1:])}. "
+                "Leave out size= and preprocess=, and the images are converted."
+            )
+        return self.scores(images)
+
+    def scores(self, images: Tensor) -> Tensor:
+        """The network itself."""
+        raise NotImplementedError
+
+    def assign(self, weights: dict[str, Tensor]) -> "GrayCNN":
+        """Take `weights` as the parameters, in the layout that convolves fastest."""
+        self.load_state_dict(weights, assign=True)
+        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class SmallCNN(GrayCNN):
+    """Three strided convolutions and 128 features.
 
     The weights start out unset, since initializing them would draw on the global generator.
     """
-
-    intake = Intake("the built-in CNNs' recipe", Frame(28, 28, channels=1))
-    output_names: OutputNames = tuple((name,) for name in CLASS_NAMES)
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,19 +55,9 @@ class SmallCNN(nn.Module):
         self.hidden = nn.Sequential(nn.Linear(32 * 4 * 4, 128, device="meta"), nn.ReLU(True))
         self.head = nn.Linear(128, 10, device="meta")
 
-    def forward(self, images: Tensor) -> Tensor:
-        if images.shape[1:] != (1, 28, 28):
-            raise ValueError(
-                f"The built-in CNNs take gray 28 × 28 images, but got {tuple(images.shape[1:])}. "
-                "Leave out size= and preprocess=, and the images are converted."
-            )
+    def scores(self, images: Tensor) -> Tensor:
         maps = self.block3(self.block2(self.block1(images)))
         return self.head(self.hidden(self.flatten(maps)))
-
-    def assign(self, weights: dict[str, Tensor]) -> "SmallCNN":
-        """Take `weights` as the parameters, in the layout that convolves fastest."""
-        self.load_state_dict(weights, assign=True)
-        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class RawPixels(nn.Module):

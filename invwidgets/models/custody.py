@@ -32,7 +32,7 @@ class HeldModel:
         """The model's own preprocessing, if it brings one."""
         if package := library_of(self.call):
             return library(package).intake(self.call)
-        return self.call.intake if isinstance(self.call, builtin.SmallCNN) else None
+        return self.call.intake if isinstance(self.call, builtin.GrayCNN) else None
 
     @cached_property
     def output_names(self) -> OutputNames | None:
@@ -40,7 +40,7 @@ class HeldModel:
         if package := library_of(self.call):
             return library(package).output_names(self.call)
         return (
-            self.call.output_names if isinstance(self.call, builtin.SmallCNN | Estimator) else None
+            self.call.output_names if isinstance(self.call, builtin.GrayCNN | Estimator) else None
         )
 
     @cached_property

@@ -15,6 +15,13 @@ class Recipe:
     batch_size: int = 128
     learning_rate: float = 4e-3
     seed: int = 0
+    family: str | None = None  # None is the built-in architecture, whose sizes are fixed
+    width: int = 16  # the channels of the first layer
+    features: int = 128
+    images: int | None = None  # how many to train on; None takes all
+    label_noise: float = 0  # the share of labels that are drawn at random
+    thinned: int | None = None  # a class that keeps only a few of its images
+    gap: tuple[float, float] | None = None  # values left out of a range that holds them
 
 
 RAW_PIXELS = "raw-pixels"

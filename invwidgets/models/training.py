@@ -3,45 +3,82 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from invwidgets.models.builtin import SmallCNN
+from invwidgets.models.builtin import GrayCNN, SmallCNN
+from invwidgets.models.families import FamilyCNN
 from invwidgets.models.recipes import Recipe
 from invwidgets.transforms.appearance import brightness
 
+THINNED_SHARE = 0.02
 
-def train(recipe: Recipe, images: Tensor, labels: Tensor) -> SmallCNN:
+
+def train(recipe: Recipe, images: Tensor, labels: Tensor) -> GrayCNN:
     """Fit a CNN to uint8 `images` (n, 1, 28, 28) with Adam and a one-cycle learning rate."""
     generator = torch.Generator().manual_seed(recipe.seed)
-    model = _initialized(generator)
+    model = _initialized(unset(recipe), generator)
     if recipe.epochs == 0:
         return model.eval()
-    optimizer = torch.optim.Adam(model.parameters())
+    images, labels = _training_set(images, labels, recipe, generator)
+    optimizer = torch.optim.Adam(model.parameters(), fused=recipe.family is not None)
     steps = recipe.epochs * math.ceil(len(images) / recipe.batch_size)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, recipe.learning_rate, steps)
     for _ in range(recipe.epochs):
         for batch in torch.randperm(len(images), generator=generator).split(recipe.batch_size):
+            if len(batch) == 1:  # Batch norm has no spread to divide by.
+                continue
             logits = model(_augmented(images[batch] / 255, recipe, generator))
             optimizer.zero_grad()
             functional.cross_entropy(logits, labels[batch]).backward()
             optimizer.step()
             schedule.step()
+    optimizer.zero_grad()
     return model.eval()
 
 
-def _initialized(generator: torch.Generator) -> SmallCNN:
-    model = SmallCNN()
-    weights = {name: torch.zeros(unset.shape) for name, unset in model.state_dict().items()}
-    for weight in weights.values():
-        if weight.ndim > 1:
-            torch.nn.init.kaiming_uniform_(weight, nonlinearity="relu", generator=generator)
-    return model.assign(weights)
+def unset(recipe: Recipe) -> GrayCNN:
+    """The recipe's architecture, ready to be assigned its weights."""
+    if recipe.family is None:
+        return SmallCNN()
+    with torch.device("meta"):
+        return FamilyCNN(recipe.family, recipe.width, recipe.features)
+
+
+def _initialized(model: GrayCNN, generator: torch.Generator) -> GrayCNN:
+    model.to_empty(device="cpu")
+    for part in model.modules():
+        if isinstance(part, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_uniform_(part.weight, nonlinearity="relu", generator=generator)
+            if part.bias is not None:
+                nn.init.zeros_(part.bias)
+        elif isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d | nn.LayerNorm):
+            part.reset_parameters()
+    return model.assign(model.state_dict())
+
+
+def _training_set(
+    images: Tensor, labels: Tensor, recipe: Recipe, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    if recipe.images is not None:
+        taken = torch.randperm(len(images), generator=generator)[: recipe.images]
+        images, labels = images[taken], labels[taken]
+    if recipe.thinned is not None:
+        lucky = torch.rand(len(labels), generator=generator) < THINNED_SHARE
+        kept = lucky | (labels != recipe.thinned)
+        images, labels = images[kept], labels[kept]
+    if recipe.label_noise:
+        spoiled = torch.rand(len(labels), generator=generator) < recipe.label_noise
+        labels = torch.randint(10, labels.shape, generator=generator).where(spoiled, labels)
+    return images, labels
 
 
 def _augmented(images: Tensor, recipe: Recipe, generator: torch.Generator) -> Tensor:
     def draw(bounds: tuple[float, float]) -> Tensor:
-        return torch.empty(len(images)).uniform_(*bounds, generator=generator)
+        (low, high), gap = bounds, recipe.gap
+        start, end = gap if gap and low <= gap[0] < gap[1] <= high else (high, high)
+        values = torch.empty(len(images)).uniform_(low, high - (end - start), generator=generator)
+        return values + (end - start) * (values > start)
 
     if recipe.rotation != (0, 0) or recipe.scaling != (1, 1):
         images = _warped(images, draw(recipe.rotation), draw(recipe.scaling))

@@ -1,0 +1,1 @@
+"""Many models: the recipes of the repository, surveys, and ratings."""

@@ -1,0 +1,1 @@
+"""Builds the repository of CNNs, calibrates the verdict on it, and measures the outcome."""
