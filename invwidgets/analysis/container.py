@@ -51,8 +51,14 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def write(path: str | os.PathLike[str], kind: str, version: int, content: dict[str, Any]) -> None:
-    """Store `content`: what JSON can hold, with arrays anywhere inside."""
+def write(
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    content: dict[str, Any],
+    packed: bool = True,
+) -> None:
+    """Store `content`: what JSON can hold, with arrays anywhere inside. Packing takes time."""
     arrays: list[Array] = []
 
     def refer(array: Array) -> dict[str, Any]:
@@ -65,7 +71,8 @@ def write(path: str | os.PathLike[str], kind: str, version: int, content: dict[s
         {"format": kind, "version": version} | content, default=refer, allow_nan=False
     )
     _check_size(path, len(index), len(index) + sum(array.nbytes for array in arrays))
-    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+    method = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
+    with replacing(path) as file, zipfile.ZipFile(file, "w", method) as archive:
         archive.writestr(_INDEX, index)
         for number, array in enumerate(arrays):
             archive.writestr(f"arrays/{number}", array.tobytes())

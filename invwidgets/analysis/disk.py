@@ -1,4 +1,4 @@
-"""Blocks of features in files, which outlast the kernel. docs/speed.md describes the cache.
+"""Features and results in files, which outlast the kernel. docs/speed.md describes the cache.
 
 A file appears only whole, by a rename, and its name stands for its content. So kernels share the
 folder without locks, and the worst that one can do to another is to make it compute a block again.
@@ -10,20 +10,24 @@ import re
 import shutil
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 import torch
 
+from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.storage import load_findings, save_findings
 from invwidgets.models.extractor import Block
 
 VERSION = 1
 
 _DEFAULT_GB = 4
 _RESERVE = 256 * 2**20  # of the disk, left for the user's own files
-_OURS = re.compile(r"v\d+-[0-9a-f]{64}\.npz|[0-9a-f]{32}\.part")
+_OURS = re.compile(r"v\d+-[0-9a-f]{64}\.(npz|iw)|\.?[0-9a-f]{32}\.part")
 _ABANDONED_SECONDS = 600
 
 
@@ -64,25 +68,45 @@ class Disk:
     def put(self, key: str, block: Block) -> None:
         """Store `block`, and drop those used least recently if the folder is over its size."""
         arrays = {n: t.cpu().numpy() for n, t in block._asdict().items() if t is not None}
-        size = sum(array.nbytes for array in arrays.values())
+
+        def write(path: Path) -> None:
+            draft = path.with_name(f"{uuid.uuid4().hex}.part")
+            try:
+                with draft.open("xb") as file:
+                    np.savez(file, **arrays)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+        self._store(key, ".npz", sum(array.nbytes for array in arrays.values()), write)
+
+    def get_findings(self, key: str) -> Findings | None:
+        """`get`, for a finished analysis."""
+        with suppress(OSError, ValueError):
+            findings = load_findings(_path(key, ".iw"))
+            _path(key, ".iw").touch()
+            return findings
+        return None
+
+    def put_findings(self, key: str, findings: Findings) -> None:
+        """`put`, for the same."""
+        with suppress(ValueError):  # It is too large for a file.
+            self._store(key, ".iw", findings.nbytes, partial(save_findings, findings, packed=False))
+
+    def _store(self, key: str, suffix: str, size: int, write: Callable[[Path], None]) -> None:
         if size > self._capacity / 4:
             return
         try:
-            path = _path(key)
+            path = _path(key, suffix)
             # Each kernel looks again before it has used up half of the room that _trim leaves.
             if self._unchecked + size > self._capacity / 20:
                 self._unchecked = 0
                 _trim(path.parent, 0.9 * self._capacity - size)
             if not has_room(path.parent, size):
                 raise OSError("the disk is nearly full")
-            draft = path.with_name(f"{uuid.uuid4().hex}.part")
-            try:
-                with draft.open("xb") as file:
-                    np.savez(file, **arrays)
-                    self._unchecked += file.tell()
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            write(path)
+            with suppress(FileNotFoundError):  # Another kernel has trimmed it already.
+                self._unchecked += path.stat().st_size
         except OSError as error:
             self.trouble = (
                 f"Some features could not be cached on disk ({error.strerror or error}), so a new "
@@ -90,8 +114,8 @@ class Disk:
             )
 
 
-def _path(key: str) -> Path:
-    return cache_folder() / f"v{VERSION}-{key}.npz"
+def _path(key: str, suffix: str = ".npz") -> Path:
+    return cache_folder() / f"v{VERSION}-{key}{suffix}"
 
 
 def _capacity() -> float:

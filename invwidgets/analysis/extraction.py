@@ -88,6 +88,13 @@ class Extraction:
             self._meter.record((value, number), len(part), seconds)
             yield block
 
+    def key_of(self, indices: Array) -> str | None:
+        """Stands for the features of those images at any value, if that can be told beforehand."""
+        if not (self.disk and self._described):
+            return None
+        parts = np.split(indices, range(self.block, len(indices), self.block))
+        return digest(self._identity, self._operation, *map(self._images, parts))
+
     def _fetch(
         self, indices: Array, upcoming: list[Array], value: float | None, pause: Pause
     ) -> tuple[Block, float | None]:

@@ -87,6 +87,8 @@ class Findings:
     settings: dict[str, Any]
     gallery: Gallery | None = None
     likeness: tuple[str, Array] | None = None  # a measure shown in place of CKA, and its matrix
+    probes: Array | None = None  # (2, slots): their accuracies, once the analysis is complete
+    layers_beat_chance: bool = True
     # If these are only the first images: how many there will be, and how many the layers need.
     draft: tuple[int, int] | None = None
 

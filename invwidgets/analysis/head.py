@@ -16,6 +16,7 @@ from invwidgets.measures.behavior import beats_chance
 from invwidgets.models.intake import OutputNames
 
 OWN_HEAD = "the model's own head"
+STAND_IN = "a sparse layer standing in for the head (held-out images)"
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,14 +2,16 @@
 
 import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from invwidgets.analysis import head as heads
 from invwidgets.analysis.extraction import Extraction, Recall
 from invwidgets.analysis.feed import Feed, changes_pixels
-from invwidgets.analysis.findings import Subject
+from invwidgets.analysis.findings import Findings, Subject
 from invwidgets.analysis.meter import Meter
 from invwidgets.analysis.options import Fitting, Tap
 from invwidgets.analysis.schedule import Pause
@@ -17,8 +19,10 @@ from invwidgets.analysis.source import Reading, check_size
 from invwidgets.analysis.stand_ins import stand_ins
 from invwidgets.data.sampling import Sample, take
 from invwidgets.measures.behavior import beats_chance
+from invwidgets.measures.calibration import shipped
 from invwidgets.models.custody import HeldModel
 from invwidgets.models.extractor import Block, Extractor
+from invwidgets.models.fingerprints import digest, lasting
 from invwidgets.transforms.operation import Operation
 
 # With fewer images than either, a draft shows no sparse layers.
@@ -39,6 +43,8 @@ class ModelSource:
         fitting: Fitting,
         recall: Recall,
     ) -> None:
+        if model.repaired_classes:  # What was told of the old head does not hold for the new one.
+            tap = replace(tap, head_classes=None)
         self._feed, self._tap, self._order, self._fitting = feed, tap, order, fitting
         data, sweep = feed.data, feed.sweep
         self.sample = take(order, data.labels, count, fitting.holdout)
@@ -91,9 +97,51 @@ class ModelSource:
             "pool": tap.pool,
             "precision": tap.precision,
             "preprocess": getattr(tap.preprocess, "__name__", tap.preprocess and "given"),
+            "size": tap.size,
             "frame": list(feed.frame.shape),
             "transform_options": vars(operation).copy() if operation else None,
         }
+
+    @property
+    def head_module(self) -> str | None:
+        """The name of the model's final linear layer, if the features are its input."""
+        return self._extractor.head_module
+
+    def kept(self) -> Findings | None:
+        """The finished analysis, if an earlier one left it on disk."""
+        disk, key = self._extraction.disk, self._key
+        found = disk.get_findings(key) if disk and key else None
+        return found and replace(found, subject=replace(found.subject, layers=self.subject.layers))
+
+    def keep(self, findings: Findings) -> None:
+        """Leave it there."""
+        if self._extraction.disk and self._key:
+            self._extraction.disk.put_findings(self._key, findings)
+
+    @cached_property
+    def _key(self) -> str | None:
+        """None if the images would have to be decoded first, which would hold up the drafts."""
+        data, sample = self._feed.data, self.sample
+        features = (
+            None
+            if data.needs_decoding(self._feed.frame)
+            else self._extraction.key_of(sample.indices)
+        )
+        about = (
+            vars(sample),
+            vars(self._fitting),
+            self.settings,
+            self._tap.head_classes,
+            self._names,
+        )
+        subject = replace(self.subject, layers=())
+        return features and digest(
+            features, lasting([*about, vars(subject)]), self.notes, shipped()
+        )
+
+    def features_of(self, inputs: Tensor) -> Tensor:
+        """For images that are not in the sample."""
+        return self._extractor(inputs).features
 
     def prefix(self, count: int) -> "ModelSource":
         """A source of the first `count` images alone, which shares this one's blocks."""

@@ -25,10 +25,18 @@ class Fitting:
     holdout: float
     seed: int
     measure: str
+    gain: str
 
     @classmethod
     def checked(
-        cls, l1_ratio: Any, lambdas: Any, scale: Any, holdout: Any, seed: Any, measure: Any = "cka"
+        cls,
+        l1_ratio: Any,
+        lambdas: Any,
+        scale: Any,
+        holdout: Any,
+        seed: Any,
+        measure: Any = "cka",
+        gain: Any = "auto",
     ) -> "Fitting":
         """Refuse what makes no sense."""
         if not 0 <= real("holdout", holdout) < 1:
@@ -43,6 +51,7 @@ class Fitting:
             float(holdout),
             whole("seed", seed, 0),
             one_of("measure", measure, MEASURES),
+            one_of("gain", gain, ("auto", "keep", "remove")),
         )
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from torch import Tensor
 
 from invwidgets.analysis.alignments import BATCH, Alignments
 from invwidgets.analysis.findings import Findings, Subject
-from invwidgets.analysis.head import Head
+from invwidgets.analysis.head import STAND_IN, Head
+from invwidgets.analysis.judging import verdict_of
 from invwidgets.analysis.likenesses import Likenesses
 from invwidgets.analysis.options import Fitting
 from invwidgets.analysis.predictions import Predictions
+from invwidgets.analysis.probing import probe_accuracies
 from invwidgets.analysis.scaling import Scaler
 from invwidgets.analysis.schedule import Pause, carry_on, coarse_to_fine
 from invwidgets.analysis.shelf import Shelf
@@ -26,7 +29,6 @@ from invwidgets.measures.behavior import beats_chance
 from invwidgets.measures.divergences import compare
 from invwidgets.measures.names import DIVERGENCES
 from invwidgets.measures.transfer import predict
-from invwidgets.measures.verdict import Evidence, judge
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.matrix import Matrix
 from invwidgets.sparse.fit import NOT_CONVERGED, fit_path
@@ -34,7 +36,6 @@ from invwidgets.sparse.grid import lambda_grid
 from invwidgets.sparse.moments import Moments
 from invwidgets.sparse.path import SparsePath
 
-_STAND_IN = "a sparse layer standing in for the head (held-out images)"
 _NOISY = 0.25
 
 
@@ -66,6 +67,10 @@ class Analysis:
             for name in DIVERGENCES
         }
 
+        kind = (source.settings.get("transform_options") or {}).get("name")
+        self._removes_gain = (
+            kind == "brightness" if fitting.gain == "auto" else fitting.gain == "remove"
+        )
         self._head = source.head
         # A model's own head has seen none of the images here, but a stand-in was fitted on some.
         self._scored = np.ones(len(sample), bool) if self._head else sample.held_out
@@ -117,24 +122,7 @@ class Analysis:
         predictions = self._predictions()
         idle = np.isin(np.arange(self._steps), self._source.idle)
 
-        verdict = None
-        if len(swept) == self._steps:
-            row = (subject.reference, slice(self._steps))
-            evidence = Evidence(
-                places=subject.places,
-                response=divergences["response"][row],
-                cka=debiased[row],
-                transfer=transfer[-1][row],
-                reference_accuracy=transfer[-1, subject.reference, subject.reference],
-                associativity=merging.score("cosine", "magnitude"),
-                held_out=int(self._sample.held_out.sum()),
-                converged=converged,
-                layers_beat_chance=self._layers_beat_chance(),
-                head_at_chance=bool(self._head) and predictions.at_chance,
-                idle=idle.sum() == self._steps - (subject.reference < self._steps),
-            )
-            verdict = judge(evidence, predictions.behavior if self._head else None)
-        return Findings(
+        findings = Findings(
             subject=subject,
             indices=self._sample.indices,
             held_out=self._sample.held_out,
@@ -149,16 +137,24 @@ class Analysis:
             cka_error=self._alignments.error,
             transfer=transfer,
             predictions=predictions,
-            verdict=verdict,
+            verdict=None,
             converged=converged,
             idle=idle,
             notes=tuple(self._notes(converged)),
             settings=self._settings(),
             likeness=likeness,
         )
+        if len(swept) < self._steps:
+            return findings
+        probes = probe_accuracies(self._transfers.read, subject, self._sample, pause)
+        findings = replace(findings, probes=probes, layers_beat_chance=self._layers_beat_chance())
+        return replace(findings, verdict=verdict_of(findings))
 
     def _add(self, slot: int, reading: Reading, pause: Pause) -> None:
-        moments = self._moments(reading.features, self._fitted)
+        moments, gain = self._moments(reading.features, self._fitted), 1.0
+        if self._removes_gain and moments.varying and self._covariance.trace() > 0:
+            gain = float(moments.gram.trace() / self._covariance.trace()) ** 0.5
+            moments = self._scaler.divided(moments, gain)
         self._paths[slot] = path = self._fit(moments, pause)
         if slot < self._steps:
             self._pooled = moments if self._pooled is None else self._pooled + moments
@@ -167,7 +163,7 @@ class Analysis:
         self._alignments.add(slot, centered)
         if self._likenesses:
             self._likenesses.add(slot, centered)
-        self._transfers.add(slot, path, centered.matrix)
+        self._transfers.add(slot, path, centered.matrix, gain)
         if self._head:
             self._chosen[slot] = self._head.codes[reading.chosen]
         else:
@@ -184,7 +180,7 @@ class Analysis:
 
     def _predictions(self) -> Predictions:
         names, scored = self._subject.class_names, self._sample.part(self._scored)
-        head = self._head or Head(_STAND_IN, np.arange(len(names)), names, self._source.labelled)
+        head = self._head or Head(STAND_IN, np.arange(len(names)), names, self._source.labelled)
         return Predictions(
             source=head.source,
             images=scored.indices,
@@ -200,7 +196,11 @@ class Analysis:
     def _settings(self) -> dict[str, Any]:
         fitting = vars(self._fitting) | {"lambdas": np.asarray(self._fitting.lambdas).tolist()}
         run = {"samples": len(self._sample), "device": str(self._device), "versions": versions()}
-        about = {"model": self._subject.model, "transform": self._subject.transform}
+        about = {
+            "model": self._subject.model,
+            "transform": self._subject.transform,
+            "labelled": self._source.labelled,
+        }
         return json.loads(json.dumps(about | self._source.settings | fitting | run, default=float))
 
     def _layers_beat_chance(self) -> bool:
@@ -217,6 +217,8 @@ class Analysis:
             f"{count - held_out:,} to fit the layers and {held_out:,} held out."
         )
         yield from self._source.notes
+        if self._removes_gain:
+            yield "Each value's overall gain is divided out before its layers are fitted."
         if self._head and self._head.note:
             yield self._head.note
         if self._variability["cosine"] > _NOISY:

@@ -43,9 +43,20 @@ class Scaler:
         level = (features[0] - self._mean) * self._factor
         return replace(found, mean=torch.where(varies, found.mean, level))
 
+    def divided(self, moments: Moments, gain: float) -> Moments:
+        """What `moments` would be if the features had been divided by `gain`."""
+        origin = self._mean * self._factor
+        mean = (moments.mean + origin) / gain - origin if gain != 1 else moments.mean
+        return replace(moments, mean=mean, gram=moments.gram / gain**2, cross=moments.cross / gain)
+
     def columns(self, features: Tensor) -> Array:
         """The scaled `features`, transposed, in float32 on the CPU."""
         return (features - self._mean).mul_(self._factor).float().T.contiguous().cpu().numpy()
+
+    def folded(self, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """A layer on the scaled features, as one on the features themselves."""
+        weights = weights * self._factor
+        return weights, bias - weights @ self._mean
 
     def _varies(self, features: Tensor) -> Tensor:
         """Which features vary by more than their last digit."""

@@ -16,7 +16,7 @@ from invwidgets.checks import Array, one_of
 from invwidgets.measures.associativity import Associativity
 from invwidgets.measures.divergences import Comparison
 from invwidgets.measures.names import DIVERGENCES, MERGES
-from invwidgets.measures.verdict import Verdict
+from invwidgets.measures.verdict import LABELS, Verdict
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
 from invwidgets.sparse.path import SparsePath, rows_of
@@ -25,7 +25,7 @@ from invwidgets.transforms.sweep import check_values
 FORMAT, VERSION = "invwidgets result", 1
 
 
-def save_findings(findings: Findings, path: str | os.PathLike[str]) -> None:
+def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool = True) -> None:
     """Write the file atomically."""
     subject, said, merging = findings.subject, findings.predictions, findings.associativity
     assert findings.verdict is not None
@@ -42,7 +42,13 @@ def save_findings(findings: Findings, path: str | os.PathLike[str]) -> None:
         "reference": subject.reference,
         "idle": findings.idle,
         "classes": subject.class_names,
-        "verdict": {"label": findings.verdict.label, "reasons": findings.verdict.reasons},
+        "verdict": {
+            "label": findings.verdict.label,
+            "reasons": findings.verdict.reasons,
+            "probability": findings.verdict.probability,
+        },
+        "probes": findings.probes,
+        "layers_beat_chance": findings.layers_beat_chance,
         "notes": findings.notes,
         "converged": findings.converged,
         "indices": findings.indices,
@@ -74,7 +80,7 @@ def save_findings(findings: Findings, path: str | os.PathLike[str]) -> None:
         },
         "gallery": gallery and {"positions": gallery.positions, "pictures": gallery.pictures},
     }
-    container.write(path, FORMAT, VERSION, content)
+    container.write(path, FORMAT, VERSION, content, packed)
 
 
 def load_findings(path: str | os.PathLike[str]) -> Findings:
@@ -104,9 +110,8 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
         gallery = stored["gallery"] and _unpack_gallery(stored["gallery"], predictions)
         if likeness := stored.get("likeness"):
             likeness = one_of("measure", likeness[0], MEASURES), _shaped(likeness[1], *square)
-        label = one_of(
-            "verdict", stored["verdict"]["label"], ("invariant", "variant", "inconclusive")
-        )
+        label = one_of("verdict", stored["verdict"]["label"], LABELS)
+        probability, probes = stored["verdict"].get("probability"), stored.get("probes")
         return Findings(
             subject=subject,
             indices=_shaped(stored["indices"], None),
@@ -131,7 +136,13 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             cka_error=float(stored.get("cka_error", 0)),
             transfer=_shaped(stored["transfer"], k, *square),
             predictions=predictions,
-            verdict=Verdict(label, _texts(stored["verdict"]["reasons"])),
+            verdict=Verdict(
+                label,
+                _texts(stored["verdict"]["reasons"]),
+                None if probability is None else float(probability),
+            ),
+            probes=None if probes is None else _shaped(probes, 2, slots),
+            layers_beat_chance=bool(stored.get("layers_beat_chance", True)),
             converged=bool(stored["converged"]),
             idle=_shaped(stored["idle"], steps),
             notes=_texts(stored["notes"]),

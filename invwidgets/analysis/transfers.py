@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from invwidgets.analysis.scaling import Scaler
 from invwidgets.analysis.schedule import Pause
@@ -29,11 +30,16 @@ class Transfers:
         self._truth = sample.codes[self._rows]
         self._paths: dict[int, SparsePath] = {}
         self._features: dict[int, Matrix] = {}
+        self._gains: dict[int, float] = {}
         self._kept: Store[Array] = Store(_KEPT_BYTES)
 
-    def add(self, slot: int, path: SparsePath, features: Matrix) -> None:
-        """Take in one slot. The work waits for `update`."""
-        self._paths[slot], self._features[slot] = path, features
+    def add(self, slot: int, path: SparsePath, features: Matrix, gain: float) -> None:
+        """Take in one slot, whose layers read features divided by `gain`. The work waits."""
+        self._paths[slot], self._features[slot], self._gains[slot] = path, features, gain
+
+    def read(self, slot: int, rows: Array) -> Tensor:
+        """Some images' features, as the model gave them."""
+        return self._features[slot].read(self._device, rows)
 
     def update(self, pause: Pause) -> None:
         """Compute the missing cells, with one slot's features in memory at a time."""
@@ -48,7 +54,7 @@ class Transfers:
         """The scaled features of the held-out images, (d, images)."""
         columns = self._kept.get(slot)
         if columns is None:
-            columns = self._scaler.columns(self._features[slot].read(self._device, self._rows))
+            columns = self._scaler.columns(self.read(slot, self._rows) / self._gains[slot])
             self._kept.put(slot, columns, columns.nbytes)
         return columns
 

@@ -29,6 +29,8 @@ _KEPT_BYTES = 2**30
 
 def load_images(data: Any, layout: str | None = None, *, private: bool = False) -> ImageSet:
     """Read `data` once. With `private`, later changes to its arrays do not reach the result."""
+    if isinstance(data, ImageSet):
+        return data
     if data is None:
         images, labels = fashion.read_sample()
         encoded = encode_labels(labels, len(images), fashion.CLASS_NAMES)

@@ -33,17 +33,22 @@ class Associativity:
         return self.comparison.by_row(divergence)[:, 0, 1 + MERGES.index(merge)]
 
 
-def associativity(
-    paths: Sequence[SparsePath], combined: SparsePath, covariance: Tensor
-) -> Associativity:
-    """Merge `paths` by each weight's greatest value, and by its greatest magnitude."""
+def merged(paths: Sequence[SparsePath]) -> dict[str, SparsePath]:
+    """`paths` merged by each weight's greatest value, and by its greatest magnitude; no biases."""
     rows = [rows_of(path) for path in paths]
     highest, lowest = reduce(csr_array.maximum, rows), reduce(csr_array.minimum, rows)
     negative = (highest + lowest) < 0
     strongest = highest - highest.multiply(negative) + lowest.multiply(negative)
-    bias = np.zeros_like(combined.bias)  # Biases are neither merged nor compared.
-    merged = {
-        merge: SparsePath(combined.lambdas, bias, combined.converged, csr_array(weights))
+    converged = np.all([path.converged for path in paths], axis=0)
+    return {
+        merge: SparsePath(paths[0].lambdas, 0 * paths[0].bias, converged, csr_array(weights))
         for merge, weights in zip(MERGES, (highest, strongest), strict=True)
     }
-    return Associativity(combined, merged, compare([combined, *merged.values()], covariance))
+
+
+def associativity(
+    paths: Sequence[SparsePath], combined: SparsePath, covariance: Tensor
+) -> Associativity:
+    """Hold the merges of `paths` against the `combined` path."""
+    merges = merged(paths)
+    return Associativity(combined, merges, compare([combined, *merges.values()], covariance))

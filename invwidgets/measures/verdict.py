@@ -1,4 +1,4 @@
-"""The verdict: four signals, each held against two thresholds. docs/method.md states them."""
+"""The verdict: six signals, weighed by a calibrated model. docs/verdict.md has the evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,78 +7,104 @@ import numpy as np
 
 from invwidgets.checks import Array
 from invwidgets.measures.behavior import HEAD_TOLERANCE, Behavior
+from invwidgets.measures.calibration import shipped
 
-# A signal is steady up to its first threshold, and changed above its second.
-THRESHOLDS = {
-    "layers": (0.25, 0.35),
-    "associativity": (0.10, 0.15),
-    "transfer": (0.05, 0.10),
-    "cka": (0.10, 0.15),
-}
-
+LABELS = ("invariant", "variant", "inconclusive")
 MIN_HELD_OUT = 30
 
 IDLE = "The transform changes no pixels at any value, so nothing was tested."
+_OUTSIDE = "Outside what was validated"
+
+# The classifiers whose accuracies are signals, in the order of `Evidence.accuracies`.
+_CLASSIFIERS = {
+    "combined probe": "a probe fitted across the sweep",
+    "probe": "a probe fitted on untransformed images",
+    "transfer": "the densest sparse layer of those",
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The judgement from the sparse layers, supported by transfer and CKA.
+    """The judgement from the features alone.
 
     Attributes:
         label: "invariant", "variant" or "inconclusive".
         reasons: Sentences that say why; the first one sums up.
+        probability: That a head trained on these features loses over 5 % of its accuracy
+            somewhere in the range. None if there was nothing to judge.
     """
 
     label: str
     reasons: tuple[str, ...]
+    probability: float | None = None
+
+    @property
+    def validated(self) -> bool:
+        """Whether the analysis is like those that the probability was tested on."""
+        outside = any(reason.startswith(_OUTSIDE) for reason in self.reasons)
+        return self.probability is not None and not outside
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """What the verdict looks at. Each array, (τ,), compares a transform with the reference."""
+    """What the verdict looks at. Each array over τ compares a transform with the reference."""
 
+    transform: str  # the name of a built-in one, or "other"
     places: Sequence[str]  # the transform values, as text
     response: Array
     cka: Array  # debiased
-    transfer: Array  # held-out accuracy of the reference's densest layer
-    reference_accuracy: float  # of that layer, on the reference itself
+    accuracies: Array  # (3, τ), of the classifiers, on images that they were not fitted on
+    reference_accuracies: Array  # (3,)
     associativity: float  # by cosine, merged by magnitude
     held_out: int
     converged: bool
     layers_beat_chance: bool
     head_at_chance: bool
     idle: bool  # whether no value changes any pixel
+    departures: tuple[str, ...]  # from the analyses that the verdict was validated on
 
 
 def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
     """Weigh the evidence. `head` is the model's own, if it has one; it has no vote."""
-    signals = _signals(evidence)
-    states = {name: _state(name, value) for name, (value, _) in signals.items()}
-    label, summary = _weigh(states)
-    undefined = _undefined(evidence)
-    obstacles = _obstacles(evidence)
+    model, found, kind = shipped(), signals(evidence), evidence.transform
+    chance = model.probability({name: value for name, (value, _) in found.items()}, kind)
+    label, probability = model.label(chance), round(chance, 4) if np.isfinite(chance) else None
+    summary = _summary(label, chance)
+    undefined, obstacles = _undefined(evidence), _obstacles(evidence)
     if undefined and label != "variant":
-        label, summary, undefined = "inconclusive", undefined, ""
+        label, summary, undefined, probability = "inconclusive", undefined, "", None
     elif obstacles:
-        label, summary = "inconclusive", obstacles.pop(0)
-    details = [f"{states[name].capitalize()}: {text}" for name, (_, text) in signals.items()]
+        label, summary, probability = "inconclusive", obstacles.pop(0), None
+    details = [
+        f"{model.state(name, value, kind).capitalize()}: {text}"
+        + " It has no weight." * (not model.weights[name])
+        for name, (value, text) in found.items()
+        if np.isfinite(value)
+    ]
+    outside = ""
+    if evidence.departures and probability is not None:
+        outside = f"{_OUTSIDE}, so trust the probability less: {'; '.join(evidence.departures)}."
     dissent = _dissent(label, head, evidence.places) if head else ""
-    return Verdict(label, tuple(filter(None, [summary, dissent, undefined, *obstacles, *details])))
+    reasons = [summary, dissent, outside, undefined, *obstacles, *details]
+    return Verdict(label, tuple(filter(None, reasons)), probability)
 
 
-def _signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
+def signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
     """Each signal at its worst, and a sentence on it."""
 
     def worst(values: Array) -> tuple[float, int, str]:
         index = int(np.argmax(np.nan_to_num(values, nan=-np.inf)))
         return float(values[index]), index, evidence.places[index]
 
-    before = evidence.reference_accuracy
+    found = {}
+    accuracies = zip(evidence.accuracies, evidence.reference_accuracies, strict=True)
+    for (name, who), (along, before) in zip(_CLASSIFIERS.items(), accuracies, strict=True):
+        loss, index, place = worst(1 - along / (before or np.nan))
+        scores = f"scores {before:.1%} untransformed, and {along[index]:.1%} at worst, at {place}"
+        found[name] = loss, f"{who} {scores}."
     apart, _, apart_at = worst(evidence.response)
     unlike, _, unlike_at = worst(1 - evidence.cka)
-    loss, index, loss_at = worst(1 - evidence.transfer / (before or np.nan))
-    signals = {
+    return found | {
         "layers": (
             apart,
             f"the sparse layers answer up to {apart:.2f} differently from the untransformed "
@@ -89,39 +115,23 @@ def _signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
             f"merged by magnitude, the layers lie {evidence.associativity:.2f} from the combined "
             "ones, by cosine.",
         ),
-        "transfer": (
-            loss,
-            f"the layer fitted on untransformed images scores {before:.1%} on those, and "
-            f"{evidence.transfer[index]:.1%} at worst, at {loss_at}.",
-        ),
         "cka": (
             unlike,
             f"CKA with the untransformed images is {1 - unlike:.2f} at worst, at {unlike_at}.",
         ),
     }
-    return {name: signal for name, signal in signals.items() if np.isfinite(signal[0])}
 
 
-def _state(name: str, value: float) -> str:
-    steady, changed = THRESHOLDS[name]
-    return "steady" if value <= steady else "changed" if value > changed else "unclear"
-
-
-def _weigh(states: dict[str, str]) -> tuple[str, str]:
-    steady = {name for name, state in states.items() if state == "steady"}
-    changed = {name for name, state in states.items() if state == "changed"}
-    # Weights can move while nothing else does, so they never decide alone.
-    if len(changed) >= 2 and changed & {"transfer", "cka"}:
-        return (
-            "variant",
-            f"The features move with the transform: {len(changed)} of 4 signals changed.",
-        )
-    if len(steady) >= 3 and "transfer" in steady and not changed:
-        return "invariant", f"The features hold still: {len(steady)} of 4 signals are steady."
-    return (
-        "inconclusive",
-        f"The signals do not agree: {len(steady)} of 4 steady and {len(changed)} changed.",
-    )
+def _summary(label: str, chance: float) -> str:
+    if np.isnan(chance):
+        return "The images form too few groups to fit probes on some and score them on others."
+    lead = {
+        "invariant": "The features hold still",
+        "variant": "The features move with the transform",
+        "inconclusive": "Too close to call",
+    }[label]
+    odds = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+    return f"{lead}: the chance that a head on them loses more than 5% of its accuracy is {odds}."
 
 
 def _undefined(evidence: Evidence) -> str:

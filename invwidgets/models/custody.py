@@ -30,13 +30,22 @@ class HeldModel:
     @cached_property
     def intake(self) -> Intake | None:
         """The model's own preprocessing, if it brings one."""
+        if hasattr(self.call, "repaired_intake"):
+            return self.call.repaired_intake
         if package := library_of(self.call):
             return library(package).intake(self.call)
         return self.call.intake if isinstance(self.call, builtin.GrayCNN) else None
 
+    @property
+    def repaired_classes(self) -> tuple[str, ...]:
+        """The classes of a head that a repair gave it, if they are not the old head's."""
+        return getattr(self.call, "repaired_classes", ())
+
     @cached_property
     def output_names(self) -> OutputNames | None:
         """The classes of its head, if it knows them."""
+        if self.repaired_classes:
+            return tuple((name,) for name in self.repaired_classes)
         if package := library_of(self.call):
             return library(package).output_names(self.call)
         return (

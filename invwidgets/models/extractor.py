@@ -97,6 +97,11 @@ class Extractor:
         return self._run(images)[0]
 
     @property
+    def head_module(self) -> str | None:
+        """The name of the final linear layer, if the features are its input."""
+        return self._head.module if self._head and self._tap_input else None
+
+    @property
     def identity(self) -> str:
         """Stands for what this computes, in any kernel.
 

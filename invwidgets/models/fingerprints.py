@@ -2,10 +2,13 @@
 
 import hashlib
 import uuid
-from collections.abc import Hashable, Iterator
-from types import CodeType
+from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
+from pathlib import PurePath
+from types import CodeType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -41,6 +44,44 @@ def fingerprint(model: Any) -> Hashable:
 def content(module: nn.Module) -> str:
     """The same in every kernel for equal code, settings and weights."""
     return digest(*_parts(module))
+
+
+def lasting(value: Any, depth: int = 7) -> object:
+    """Stands for a model, a function or an option, and has the same repr in every process.
+
+    A function goes by its code, defaults and closure. The globals that it reads are not seen.
+    """
+    if isinstance(value, nn.Module):
+        return content(value)
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return (
+            value.shape,
+            value.dtype.str,
+            hashlib.sha256(np.ascontiguousarray(value).data).hexdigest(),
+        )
+    if isinstance(value, Tensor | int | float | str | bytes | PurePath | None):
+        return digest(value)
+    if is_estimator(value) and not isinstance(value, type):
+        return _of_estimator(value)
+    inner: list[Any]
+    if isinstance(value, Mapping):
+        inner = [item for pair in value.items() for item in pair]
+    elif isinstance(value, list | tuple | range) or hasattr(value, "tolist"):
+        items = value.tolist() if hasattr(value, "tolist") else value
+        inner = list(items) if isinstance(items, list | tuple | range) else [items]
+    elif isinstance(value, type):
+        inner = [member for member in vars(value).values() if hasattr(member, "__code__")]
+    elif isinstance(value, partial):
+        inner = [value.func, *value.args, value.keywords]
+    elif hasattr(value, "__code__"):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        code = digest(_code(value.__code__))
+        inner = [code, *(value.__defaults__ or ()), *cells, getattr(value, "__self__", None)]
+    elif isinstance(value, ModuleType):
+        return value.__name__
+    else:
+        inner = [getattr(value, "__name__", ""), *getattr(value, "__dict__", {}).values()]
+    return type(value).__name__, [lasting(each, depth - 1) for each in inner if depth]
 
 
 def _parts(root: nn.Module) -> Iterator[object]:

@@ -137,3 +137,6 @@ SWEEPS: dict[str, Callable[..., Sweep]] = {
     "noise": noise,
     "jpeg": jpeg,
 }
+
+# What the repository's models are tested on: the identity, and the reach to either side of it.
+TESTED_RANGES = {"rotation": (0.0, 15.0), "brightness": (1.0, 0.75), "scaling": (1.0, 0.3)}

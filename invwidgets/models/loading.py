@@ -1,4 +1,4 @@
-"""Makes a model of what the command line names."""
+"""Makes a model of what a command line or a survey names."""
 
 import importlib.util
 import inspect
@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import torch
 from torch import nn
 
@@ -55,6 +56,8 @@ def imported(spec: str) -> Any:
         sys.path.insert(0, str(path.parent))
         sys.modules[key] = importlib.util.module_from_spec(found)
         found.loader.exec_module(sys.modules[key])
+        # A survey's workers cannot import it by that name, so its code has to travel to them.
+        cloudpickle.register_pickle_by_value(sys.modules[key])
     names = vars(sys.modules[key])
     if name not in names:
         raise ValueError(
@@ -86,7 +89,7 @@ def _exported(path: Path) -> nn.Module:
             return torch.jit.load(path, map_location="cpu")
     raise ValueError(
         f"{path} holds no architecture. Name one as MODEL, such as timm:resnet18 or FILE.py:NAME, "
-        f"and pass --checkpoint {path}."
+        f"and pass --checkpoint {path}. A survey takes it as its architecture."
     )
 
 
