@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Sequence
 
 from invwidgets import __version__
-from invwidgets.cli import analyze, lab
+from invwidgets.cli import analyze, lab, survey
+from invwidgets.cli.options import with_flags
 
 _FAILED, _INTERRUPTED = 2, 130
 
@@ -20,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"invwidgets {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     analyze.describe(commands.add_parser("analyze", help="test a model on a set of images"))
+    survey.describe(commands.add_parser("survey", help="test many models, on Dask"))
     lab.describe(commands.add_parser("lab", help="open the example notebooks in JupyterLab"))
     options, rest = parser.parse_known_args(arguments)
     if rest and options.command != "lab":
@@ -27,11 +29,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
-            return lab.run(options, rest) if options.command == "lab" else analyze.run(options)
+            if options.command == "lab":
+                return lab.run(options, rest)
+            return (survey if options.command == "survey" else analyze).run(options)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except (OSError, TypeError, ValueError) as error:
-        print(f"error: {analyze.with_flags(str(error))}", file=sys.stderr)
+        print(f"error: {with_flags(str(error))}", file=sys.stderr)
     except (Exception, SystemExit):  # Python's own status, 1, would read as "outside".
         traceback.print_exc()
     return _FAILED

@@ -8,18 +8,15 @@ from typing import Any
 
 from invwidgets.checks import suggest
 from invwidgets.models.recipes import Recipe
-from invwidgets.transforms.catalog import SWEEPS
+from invwidgets.transforms.catalog import SWEEPS, TESTED_RANGES
 from invwidgets.transforms.sweep import Sweep
 
 RECIPES_FILE = Path(__file__).parent / "recipes.csv"
 
-# Each transform's identity, and how far the tested range reaches to either side of it.
-RANGES = {"rotation": (0.0, 15.0), "brightness": (1.0, 0.75), "scaling": (1.0, 0.3)}
-
 
 def sweep_of(transform: str, thirds: int = 3, steps: int = 31) -> Sweep:
     """The tested range of `transform`, or some `thirds` of it."""
-    middle, reach = RANGES[transform]
+    middle, reach = TESTED_RANGES[transform]
     return SWEEPS[transform](middle - reach * thirds / 3, middle + reach * thirds / 3, steps)
 
 

@@ -1,0 +1,65 @@
+"""`invwidgets survey`."""
+
+import argparse
+from pathlib import Path
+
+from invwidgets.analysis.container import check_writable
+from invwidgets.cli.options import add_shared, passed_on, say, sweep_of
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    parser.epilog = (
+        "Run it again to resume. Exit status: 0 if every model was analyzed, 1 if some failed, "
+        "2 on any other error."
+    )
+    add = parser.add_argument
+    add(
+        "models",
+        metavar="MODEL",
+        nargs="+",
+        help="each as for analyze, or a file of weights; or one folder of such files",
+    )
+    add("--out", metavar="FOLDER", required=True, help="where to keep the results")
+    add("--data", help="a folder, ZIP file or CSV table; by default the built-in images")
+    add("--architecture", metavar="MODEL", help="what files of weights are loaded into")
+    add("--metadata", metavar="FILE", help="a CSV table with a column called name")
+    add("--csv", metavar="FILE", help="write the table of all models")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster; by default workers start here")
+    add("--workers", type=int, metavar="COUNT", help="how many to start here")
+    add("--quiet", action="store_true", help="show no progress")
+    add_shared(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    """Survey, and print a line for each model."""
+    sweep = sweep_of(options)
+    inputs = [path for path in (options.data, options.metadata, *options.models) if path]
+    if options.csv and check_writable(options.csv) in {Path(path).resolve() for path in inputs}:
+        raise ValueError("--csv would overwrite an input. Rename it.")
+
+    import pandas as pd
+
+    from invwidgets.surveys.run import survey
+
+    models, metadata = options.models, None
+    if options.metadata:
+        metadata = pd.read_csv(options.metadata, dtype={"name": str}, encoding="utf-8-sig")
+    found = survey(
+        models[0] if len(models) == 1 else models,
+        options.data,
+        sweep,
+        architecture=options.architecture,
+        metadata=metadata,
+        folder=options.out,
+        client=options.scheduler,
+        workers=options.workers,
+        progress=not options.quiet,
+        **passed_on(options),
+    )
+    if options.csv:
+        found.to_csv(options.csv)
+    table = found.table().filter(["name", "verdict", "probability", "accuracy", "worst_accuracy"])
+    lines = [f"{name} failed. {error}" for name, error in found.failures.items()]
+    say("\n".join([table.to_string(index=False, na_rep="", float_format="%.3f"), *lines]))
+    return 1 if found.failures else 0

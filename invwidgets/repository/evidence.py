@@ -1,0 +1,159 @@
+"""A record as cards: what the gallery opens, and what a rater is shown."""
+
+import numpy as np
+
+from invwidgets.checks import Array
+from invwidgets.data.fashion import CLASS_NAMES, read_sample
+from invwidgets.plots import scales
+from invwidgets.plots.cards import (
+    Card,
+    CurvesCard,
+    MatrixCard,
+    PicturesCard,
+    Steps,
+    StripsCard,
+    TableCard,
+    TextCard,
+)
+from invwidgets.repository.catalog import sweep_of
+from invwidgets.repository.listing import number_text
+from invwidgets.repository.records import Portrait, Record
+
+# Each matrix's title, quantity and scale, and what a cell is.
+LOOKS = {
+    **{
+        name: (
+            "Invariance matrix",
+            f"{name} divergence",
+            scales.divergence_scale(name, []),
+            "compares the sparse layers fitted at two values",
+        )
+        for name in ("response", "cosine")
+    },
+    "cka": ("CKA", "debiased CKA", scales.CKA, "compares the features at two values"),
+    "transfer": (
+        "Transfer",
+        "held-out accuracy",
+        scales.TRANSFER,
+        "tests the layer fitted at its row's value on the images at its column's",
+    ),
+}
+
+
+def matrix_card(portrait: Portrait, kind: str) -> Card:
+    """One of the four matrices."""
+    title, quantity, scale, meaning = LOOKS[kind]
+    return MatrixCard(
+        name="cka" if kind == "cka" else "matrix",
+        title=title,
+        subtitle="One color scale for all models",
+        help=f"Each cell {meaning}. An invariant model is dark all over.",
+        values=portrait.matrices[kind].values,
+        steps=Steps.of(portrait.axis),
+        quantity=quantity,
+        scale=scale,
+    )
+
+
+def layers_card(portrait: Portrait) -> Card:
+    """The combined layers, and those at two values."""
+    roots = portrait.roots.values
+    return StripsCard(
+        name="layers",
+        title="Sparse layers",
+        subtitle="The strongest weight of any class",
+        help="Each strip is one path of layers: a row for each λ, sparsest on top, and a column "
+        "for each feature. An invariant model shows the same pattern three times.",
+        span=1.3,
+        weights=roots * np.abs(roots),
+        titles=["combined", *(f"at {portrait.axis.places[step]}" for step in portrait.cell)],
+        lambdas=portrait.lambdas.tolist(),
+        label="features by entry",
+        scale=scales.WEIGHTS,
+    )
+
+
+def associativity_card(portrait: Portrait) -> Card:
+    """The score alone."""
+    return TextCard(
+        name="associativity",
+        title="Associativity",
+        subtitle="Merged against combined layers",
+        help="The layers of all values are merged, keeping each weight's greatest magnitude. For "
+        "an invariant model, that equals the layers fitted on all values at once.",
+        span=0.6,
+        lines=[
+            f"{portrait.figures['associativity']:.3f} apart, by cosine",
+            "0 is perfect. The more the layers change along the sweep, the higher it is.",
+        ],
+    )
+
+
+def examples_card(portrait: Portrait, chosen: Array) -> Card:
+    """The stored examples at `chosen`, of a model of the repository, at five values."""
+    from invwidgets.transforms.appearance import as_bytes
+    from invwidgets.transforms.apply import as_pixels
+
+    images, labels = (each[portrait.examples[chosen]] for each in read_sample())
+    sweep, pixels = sweep_of(portrait.axis.name), as_pixels(images[:, None])
+    middle = len(sweep) // 2
+    steps = [0, middle // 2, middle, -1 - middle // 2, -1]
+    seen = [as_bytes(sweep.fn(pixels, sweep.values[step].item())) for step in steps]
+    answers = portrait.answers[:, chosen]
+    return PicturesCard(
+        name="examples",
+        title="Random examples",
+        subtitle=f"Five images under {portrait.axis.name}, with the model's predictions",
+        help="Each row is one image, with its true class at the left. A prediction is underlined "
+        "where it differs from that for the untransformed image, in the middle.",
+        span=1.5,
+        pictures=np.stack(seen, axis=1),
+        rows=[CLASS_NAMES[label] for label in labels],
+        columns=[portrait.axis.places[step] for step in steps],
+        captions=[[CLASS_NAMES[answer] for answer in row] for row in answers[steps].T],
+        marked=(answers[steps] != answers[middle]).T.tolist(),
+    )
+
+
+def all_cards(record: Record, kind: str) -> list[Card]:
+    """All that is known of a model, with the matrix of that `kind` first."""
+    facts = [
+        [name, number_text(value) if type(value) in (int, float) else str(value)]
+        for name, value in record.row.items()
+        if name not in ("name", "error")
+    ]
+    about = TableCard(
+        name="about",
+        title=record.name,
+        subtitle="Its metadata and figures",
+        help="The model's row of the survey's table. The figures response, cosine and cka are the "
+        "means of those matrices, without their diagonals.",
+        span=0.8,
+        header=[],
+        rows=facts,
+    )
+    portrait = record.portrait
+    verdict = TextCard(
+        name="verdict",
+        title="Verdict",
+        subtitle=record.name,
+        help="The verdict is judged from the features alone. The model's head has no vote.",
+        span=1.5,
+        badge=portrait.verdict.label if portrait else None,
+        lines=portrait.verdict.reasons if portrait else ["It could not be analyzed.", record.error],
+    )
+    if portrait is None:
+        return [verdict, about]
+    behavior = CurvesCard(
+        name="behavior",
+        title="Behavior",
+        subtitle=f"Of {portrait.source}",
+        help="Accuracy with its 95 % interval, and the share of images that are predicted "
+        "otherwise than when untransformed. An invariant model keeps both lines flat.",
+        curves=[portrait.curves[:3].T, portrait.curves[3:].T],
+        names=["accuracy", "flip rate"],
+        steps=Steps.of(portrait.axis),
+        label="images (%)",
+    )
+    first = matrix_card(portrait, "response" if kind == "cka" else kind)
+    return [first, layers_card(portrait), matrix_card(portrait, "cka"), behavior, verdict, about]

@@ -1,0 +1,1 @@
+"""Analyzes many models on Dask, and keeps each result as it arrives."""

@@ -1,0 +1,154 @@
+"""The models of a survey, before any is loaded."""
+
+import copy
+import hashlib
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from invwidgets.models.fingerprints import digest, lasting
+from invwidgets.models.libraries import load_weights, read_checkpoint
+from invwidgets.models.loading import load_model
+from invwidgets.models.names import library_of, model_name
+from invwidgets.models.recipes import builtin_models
+from invwidgets.repository.records import COLUMNS
+
+_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt")
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model, or what a worker needs to load it."""
+
+    name: str
+    model: Any
+    checkpoint: Path | None = None
+
+    def load(self) -> Any:
+        """What `analyze` takes."""
+        if isinstance(self.model, str):
+            return load_model(self.model, self.checkpoint)
+        if self.checkpoint is None:
+            return self.model
+        model = copy.deepcopy(self.model) if isinstance(self.model, nn.Module) else self.model()
+        load_weights(model, read_checkpoint(self.checkpoint))
+        return model
+
+    def key(self) -> str:
+        """Changes when the model's code or weights do, and not when its files are moved."""
+        parts = [_content(self.checkpoint)] if self.checkpoint else []
+        if not isinstance(self.model, str) or _is_name(self.model):
+            return digest(lasting(self.model), *parts)
+        file, name = _split(self.model)
+        return digest(_content(Path(file)), name, *parts)
+
+
+def candidates(models: Any, architecture: Any) -> list[Candidate]:
+    """See `survey` for what the two may be."""
+    if isinstance(models, str | os.PathLike) and Path(models).expanduser().is_dir():
+        root = Path(models).expanduser()
+        files = [path for path in sorted(root.rglob("*")) if path.suffix in _SUFFIXES]
+        visible = {path.relative_to(root).as_posix(): path for path in files if path.is_file()}
+        models = {name: path for name, path in visible.items() if "/." not in f"/{name}"}
+    if isinstance(models, Mapping):
+        if any(hasattr(value, "shape") for value in models.values()):
+            raise TypeError("models is a state dict. Save it, and pass its file and architecture=.")
+        named = [(str(name), model) for name, model in models.items()]
+    else:
+        single = isinstance(models, str | os.PathLike) or callable(models)
+        given = [models] if single or not hasattr(models, "__iter__") else list(models)
+        named = list(zip(_distinct(given), given, strict=True))
+    if not named:
+        raise ValueError(
+            "There is no model to survey. Give a list, a dict, or a folder of files that end in "
+            f"{', '.join(_SUFFIXES)}."
+        )
+    if len(dict(named)) < len(named):
+        raise ValueError("Two models have the same name. Pass a dict, with a name for each.")
+    if architecture is not None and not (isinstance(architecture, str) or callable(architecture)):
+        raise TypeError(
+            "architecture must be a name, FILE.py:NAME, a module, or a function that builds one, "
+            f"not {architecture!r}."
+        )
+    return [_candidate(name, model, architecture) for name, model in named]
+
+
+def checked_metadata(metadata: Any, names: list[str]) -> dict[str, dict[str, Any]]:
+    """Plain values for each name, from a dict of dicts or a data frame."""
+    if hasattr(metadata, "columns"):
+        frame = metadata.set_index("name") if "name" in metadata.columns else metadata
+        metadata = frame.to_dict("index")
+    if not isinstance(metadata, Mapping) or not all(
+        isinstance(v, Mapping) for v in metadata.values()
+    ):
+        raise TypeError('metadata must be a data frame, or a dict like {"name": {"epochs": 3}}.')
+    rows = {
+        str(name): {str(column): _plain(value) for column, value in row.items()}
+        for name, row in metadata.items()
+    }
+    if rows and not set(rows) & set(names):
+        raise ValueError(f"metadata names none of the models. The first is called {names[0]!r}.")
+    if taken := [column for column in COLUMNS if any(column in row for row in rows.values())]:
+        raise ValueError(f"The survey has a column {taken[0]!r} of its own. Rename the metadata's.")
+    return rows
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | str | None) else str(value)
+
+
+def _distinct(models: list[Any]) -> list[str]:
+    """Files go by their names, or by their paths where those are needed."""
+    texts = [os.fspath(m) if isinstance(m, str | os.PathLike) else model_name(m) for m in models]
+    short = [text if _is_name(text) else Path(text).name for text in texts]
+    shorts, wholes = Counter(short), Counter(texts)
+    return [
+        name if shorts[name] == 1 else text if wholes[text] == 1 else f"{name} ({number})"
+        for number, (name, text) in enumerate(zip(short, texts, strict=True), 1)
+    ]
+
+
+def _candidate(name: str, model: Any, architecture: Any) -> Candidate:
+    if not isinstance(model, str | os.PathLike):
+        model_name(model)
+        return Candidate(name, model)
+    text = _absolute(os.fspath(model))
+    if architecture is None or _is_name(text) or _split(text)[1] or text.endswith(".pt2"):
+        return Candidate(name, text)
+    builder = _absolute(architecture) if isinstance(architecture, str) else architecture
+    return Candidate(name, builder, Path(text))
+
+
+def _is_name(text: str) -> bool:
+    return text in builtin_models() or library_of(text) is not None
+
+
+def _split(text: str) -> tuple[str, str]:
+    """The file, and the ":NAME" of FILE.py:NAME."""
+    file, marker, name = text.rpartition(".py:")
+    return (f"{file}.py", f":{name}") if marker else (text, "")
+
+
+def _absolute(text: str) -> str:
+    """A worker has a working directory of its own."""
+    file, name = _split(text)
+    path = Path(file).expanduser()
+    is_file = not _is_name(text) and (path.suffix or path.exists())
+    return f"{path.resolve()}{name}" if is_file else text
+
+
+def _content(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return str(path)  # Only the workers may see it; or they will say that it is missing.

@@ -1,0 +1,159 @@
+"""`survey`."""
+
+import inspect
+import os
+import warnings
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from invwidgets.analysis.container import check_writable, replacing
+from invwidgets.analysis.disk import cache_folder
+from invwidgets.analysis.options import Fitting, Tap
+from invwidgets.api import analyze
+from invwidgets.checks import passes_options_to, whole
+from invwidgets.data.frame import check_size
+from invwidgets.data.loading import load_images
+from invwidgets.data.sampling import order_of, take
+from invwidgets.models.fingerprints import digest
+from invwidgets.repository.collection import RECORD, RESULT, Survey, file_of, record_files
+from invwidgets.repository.records import Record, read_records, write_records
+from invwidgets.surveys.candidates import candidates, checked_metadata
+from invwidgets.surveys.task import Setting, analyzed, failed
+from invwidgets.transforms.catalog import rotation
+from invwidgets.transforms.sweep import Sweep, check_sweep
+
+
+@passes_options_to(analyze)
+def survey(
+    models: Any,
+    data: Any = None,
+    sweep: Sweep | None = None,
+    *,
+    architecture: Any = None,
+    metadata: Any = None,
+    folder: str | os.PathLike[str] | None = None,
+    client: Any = None,
+    workers: int | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Survey:
+    """Analyze many models on Dask. The other options are those of `analyze`.
+
+    Each result is written as it arrives. Run again, the survey analyzes only the models that are
+    new, have changed or had failed. A model that fails is recorded, and the rest go on.
+
+    Args:
+        models: A list, a dict from names to models, or a folder of files. Each is what `analyze`
+            takes, "FILE.py:NAME", an exported file, or with `architecture` a file of weights.
+        architecture: What files of weights are loaded into: a name such as "timm:resnet18",
+            "FILE.py:NAME", a module, or a function that builds one.
+        metadata: A dict of values for each name, or a data frame with a row for each.
+        folder: Where to keep the results. None takes one in the cache.
+        client: A Dask client or cluster, or a scheduler's address. Its workers need invwidgets,
+            and must see any files by the same paths. None starts workers here.
+        workers: How many to start here. None takes one for each core.
+    """
+    found = {each.name: each for each in candidates(models, architecture)}
+    described = checked_metadata({} if metadata is None else metadata, list(found))
+    if workers is not None and whole("workers", workers, 1) and client is not None:
+        raise ValueError("workers= starts workers here, and client= has its own. Give only one.")
+    setting, key = _setting(data, rotation() if sweep is None else check_sweep(sweep), options)
+    home = _home(folder, key)
+
+    records: dict[str, Record] = {}
+    contents = {name: candidate.key() for name, candidate in found.items()}
+
+    def keep(record: Record) -> None:
+        about = described.get(record.name, record.metadata)
+        records[record.name] = record = replace(record, metadata=about, key=contents[record.name])
+        write_records(file_of(home, record.name, RECORD), [record], key)
+
+    for name in found:
+        old = _stored(home, name)
+        if old and old.portrait and old.key == contents[name]:
+            records[name] = old
+            if described.get(name, old.metadata) != old.metadata:
+                keep(old)
+    tasks = {
+        f"invwidgets-{digest(key, name, contents[name])[:32]}": candidate
+        for name, candidate in found.items()
+        if name not in records
+    }
+    if tasks:
+        from invwidgets.surveys.cluster import completed, connected
+
+        counts = {"total": len(found), "initial": len(records), "disable": not progress}
+        with (
+            tqdm(desc="survey", unit=" models", leave=False, smoothing=0, **counts) as bar,
+            connected(client, workers, len(tasks)) as dask,
+            closing(completed(dask, analyzed, tasks, setting, f"setting-{key[:32]}")) as answers,
+        ):
+            for task, answer in answers:
+                if isinstance(answer, BaseException):  # It brought down its workers, say.
+                    answer = failed(tasks[task], answer), b""
+                record, content = answer
+                if content:  # First, since the record is what marks a model as done.
+                    with replacing(file_of(home, record.name, RESULT)) as file:
+                        file.write(content)
+                keep(record)
+                bar.update()
+    outcome = Survey((records[name] for name in found), home)
+    if failures := outcome.failures:
+        name, error = next(iter(failures.items()))
+        warnings.warn(
+            f"{len(failures)} of {len(found)} models failed. The first is {name}: {error}",
+            stacklevel=3,
+        )
+    return outcome
+
+
+def _setting(data: Any, sweep: Sweep, given: dict[str, Any]) -> tuple[Setting, str]:
+    """Refuse here what would fail for every model."""
+    if "model" in given:
+        raise TypeError("survey() takes models=, not model=.")
+    parameters = inspect.signature(analyze).parameters.values()
+    options = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
+    options |= {"cache": False} | given | {"progress": False}
+    options["size"] = check_size(options["size"])
+    Tap(**{name: options[name] for name in inspect.signature(Tap).parameters})
+    fitting = Fitting.checked(*(options[name] for name in inspect.signature(Fitting).parameters))
+    images = load_images(data, options["layout"])
+    order = order_of(images, options["groups"], fitting.holdout, fitting.seed)
+    count = len(order) if options["samples"] is None else options["samples"]
+    take(order, images.labels, count, fitting.holdout)
+    path = Path(data).expanduser().resolve() if isinstance(data, str | os.PathLike) else None
+    setting = Setting(path or images, sweep, options)
+    return setting, setting.key(images)
+
+
+def _home(folder: str | os.PathLike[str] | None, key: str) -> Path:
+    home = cache_folder() / "surveys" / key[:16] if folder is None else Path(folder).expanduser()
+    if home.is_file():
+        raise NotADirectoryError(f"{home} is a file. Name a folder for the survey.")
+    home.mkdir(parents=True, exist_ok=True)
+    check_writable(home / "record")
+    for file in record_files(home):
+        try:
+            theirs = read_records(file)[1]
+        except ValueError:
+            continue
+        if theirs != key:
+            raise ValueError(
+                f"{home} holds a survey with other images, another sweep or other options. Go "
+                "back to those, or name another folder."
+            )
+        break
+    return home.resolve()
+
+
+def _stored(home: Path, name: str) -> Record | None:
+    """A model's record, if it is whole and has its result. Anything else is done again."""
+    try:
+        (record,), _ = read_records(file_of(home, name, RECORD))
+    except (FileNotFoundError, ValueError):
+        return None
+    return record if file_of(home, name, RESULT).exists() else None
