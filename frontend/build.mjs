@@ -6,6 +6,8 @@ const { outputFiles } = await build({
   entryPoints: {
     views: "src/index.ts",
     sheet: "src/sheet/index.ts",
+    wall: "src/wall/index.ts",
+    download: "src/download.ts",
     upload: "src/upload.ts",
     page: "src/page/index.ts",
   },

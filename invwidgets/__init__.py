@@ -12,12 +12,18 @@ if TYPE_CHECKING:
     from invwidgets.clouds import point_clouds
     from invwidgets.layerwise.calls import compare_models, depth_profile
     from invwidgets.models.recipes import builtin_models
+    from invwidgets.repairs.calls import rank_features, repair
+    from invwidgets.repairs.estimator import SparseLinearClassifier
+    from invwidgets.repository.collection import Survey, load_survey
+    from invwidgets.repository.ratings import load_ratings
+    from invwidgets.repository.rebuilding import repository_model
     from invwidgets.result import Result
     from invwidgets.similarity.alignment import cka
     from invwidgets.similarity.inference import cka_interval, cka_test
     from invwidgets.similarity.streaming import StreamingCKA
     from invwidgets.similarity.subspaces import procrustes, pwcca, svcca
     from invwidgets.sparse.fit import sparse_path
+    from invwidgets.surveys.run import survey
     from invwidgets.transforms.catalog import (
         blur,
         brightness,
@@ -32,14 +38,19 @@ if TYPE_CHECKING:
         translation,
     )
     from invwidgets.transforms.sweep import Sweep
+    from invwidgets.widgets.gallery import gallery
     from invwidgets.widgets.pair import explore_pair
     from invwidgets.widgets.playground import playground
+    from invwidgets.widgets.rating import rating_study
+    from invwidgets.widgets.repairer import explore_repair
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Result",
+    "SparseLinearClassifier",
     "StreamingCKA",
+    "Survey",
     "Sweep",
     "analyze",
     "analyze_features",
@@ -54,19 +65,28 @@ __all__ = [
     "depth_profile",
     "explore",
     "explore_pair",
+    "explore_repair",
+    "gallery",
     "hue",
     "jpeg",
     "load",
+    "load_ratings",
+    "load_survey",
     "noise",
     "perspective",
     "playground",
     "point_clouds",
     "procrustes",
     "pwcca",
+    "rank_features",
+    "rating_study",
+    "repair",
+    "repository_model",
     "rotation",
     "scaling",
     "shear",
     "sparse_path",
+    "survey",
     "svcca",
     "translation",
 ]
@@ -74,7 +94,9 @@ __all__ = [
 # Names load on first use, because torch alone takes seconds to import. The rest are sweeps.
 _HOMES = {
     "Result": "result",
+    "SparseLinearClassifier": "repairs.estimator",
     "StreamingCKA": "similarity.streaming",
+    "Survey": "repository.collection",
     "Sweep": "transforms.sweep",
     "analyze": "api",
     "analyze_features": "api",
@@ -86,12 +108,21 @@ _HOMES = {
     "depth_profile": "layerwise.calls",
     "explore": "api",
     "explore_pair": "widgets.pair",
+    "explore_repair": "widgets.repairer",
+    "gallery": "widgets.gallery",
     "load": "api",
+    "load_ratings": "repository.ratings",
+    "load_survey": "repository.collection",
     "playground": "widgets.playground",
     "point_clouds": "clouds",
     "procrustes": "similarity.subspaces",
     "pwcca": "similarity.subspaces",
+    "rank_features": "repairs.calls",
+    "rating_study": "widgets.rating",
+    "repair": "repairs.calls",
+    "repository_model": "repository.rebuilding",
     "sparse_path": "sparse.fit",
+    "survey": "surveys.run",
     "svcca": "similarity.subspaces",
 }
 

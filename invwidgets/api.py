@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from invwidgets.analysis.options import Fitting, Tap, usual_count
@@ -51,6 +51,7 @@ def analyze(
     l1_ratio: float = 0.1,
     lambdas: Any = 20,
     scale: str = "global",
+    gain: str = "auto",
     holdout: float = 0.25,
     measure: str = "cka",
     device: str | torch.device = "auto",
@@ -85,6 +86,8 @@ def analyze(
         l1_ratio: The elastic net's α, above 0 and at most 1.
         lambdas: How many values of λ to choose, or the values.
         scale: "global" divides all features by one number, "feature" each by its own.
+        gain: "remove" divides each value's features by their overall spread, against the
+            reference's, before layers are fitted. "auto" does so for brightness; "keep" never.
         holdout: The share of images that layers are scored on, and not fitted on.
         measure: "svcca", "pwcca" or "procrustes" is computed too, and shown in place of CKA.
         device: "auto", "cpu" or "cuda".
@@ -103,7 +106,7 @@ def analyze(
     reading = (preprocess, check_size(size), head_classes, skip_broken)
     tap = Tap(layer, pool, *reading, precision, cache, cache_key)
     sweep = rotation() if sweep is None else check_sweep(sweep)
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure)
+    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
     where = resolve_device(device)
     images = load_images(data, layout)
     order = order_of(images, groups, holdout, seed)
@@ -128,6 +131,7 @@ def analyze_features(
     l1_ratio: float = 0.1,
     lambdas: Any = 20,
     scale: str = "global",
+    gain: str = "auto",
     holdout: float = 0.25,
     measure: str = "cka",
     device: str | torch.device = "auto",
@@ -148,7 +152,7 @@ def analyze_features(
     from invwidgets.models.devices import resolve_device, within_cores
     from invwidgets.result import Result
 
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure)
+    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
     where = resolve_device(device)
     array = numeric("features", features)
     if array.ndim != 3:
@@ -172,6 +176,8 @@ def explore(
     *,
     divergence: Divergence = "response",
     depth: bool = False,
+    state: Mapping[str, Any] | None = None,
+    hide: Iterable[str] = (),
     layer: str | None = None,
     pool: str = "auto",
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
@@ -187,6 +193,7 @@ def explore(
     l1_ratio: float = 0.1,
     lambdas: Any = 20,
     scale: str = "global",
+    gain: str = "auto",
     holdout: float = 0.25,
     measure: str = "cka",
     device: str | torch.device = "auto",
@@ -201,10 +208,15 @@ def explore(
         sweep: The sweep to start with, or several. The built-in ones are always on offer.
         divergence: The one to start with. A function joins the four built-in ones.
         depth: Whether to start with the depth profile shown.
+        state: Traits to start with, by name. An explorer's `code` spells out its own.
+        hide: Controls to leave out, for a lesson: the names of traits, or "more", "upload" and
+            "code".
         background: Whether to work in a thread. None does, except where nothing would show its
             updates: in a headless run, Colab and marimo.
     """
+    given = dict(locals())
     from invwidgets.widgets.explorer import Explorer
+    from invwidgets.widgets.recreation import sources
     from invwidgets.widgets.workspace import Workspace
 
     # Importing that module takes torch, and without it there can be no Result.
@@ -216,13 +228,14 @@ def explore(
                 "A result has its own images, sweep and measure, and no model to profile. Leave "
                 "out data, sweep, measure and depth."
             )
-        return Viewer(cast("Result", model), divergence)
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure)
+        return Viewer(cast("Result", model), divergence, state, hide)
+    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
     reading = (preprocess, check_size(size), head_classes, skip_broken)
     tap = Tap(layer, pool, *reading, precision, cache, cache_key)
     workspace = Workspace(model, sweep, tap, fitting, device)
     workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
-    return Explorer(workspace, divergence, samples, depth, background)
+    arguments = sources(explore, given | {"state": None})
+    return Explorer(workspace, divergence, samples, depth, background, state, hide, arguments)
 
 
 def load(path: str | os.PathLike[str]) -> Result:

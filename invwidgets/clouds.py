@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from invwidgets.checks import Array, known_keywords, one_of, read_only, real, whole
 from invwidgets.plots import scales
-from invwidgets.plots.figure import InlineFigure
+from invwidgets.plots.canvas import InlineFigure
 from invwidgets.similarity.alignment import cka
 from invwidgets.similarity.inputs import centered_pair
 from invwidgets.similarity.names import MEASURES

@@ -179,7 +179,7 @@ def test_the_explorers_profile_follows_it_and_opens_layers(explore, fashion):
     expected = profile("all-three", fashion, samples=250, measure="procrustes").matrix
     for sheet in (explorer.children[2], alone):
         np.testing.assert_allclose(unpack(card(sheet)["values"]), expected, atol=1e-6)
-    alone._handle_custom_msg({"row": 1, "column": 0}, [])
+    alone._handle_custom_msg({"card": "depth", "row": 1, "column": 0}, [])
     assert (explorer.layer, explorer.cell) == ("block2", (1, 0))
     assert explorer.wait().similarity()[1, 0] == pytest.approx(expected[1, 0], abs=1e-5)
     assert card(alone)["selected"] == (1, 0)

@@ -4,6 +4,8 @@ import "./plots.css";
 import "./texts.css";
 import "./controls.css";
 import "./sheet/sheet.css";
+import "./sheet/cards.css";
+import "./wall/wall.css";
 import { Board, type ViewName } from "./board";
 import { mount, type WidgetModel } from "./host";
 import type { Shot, Snapshot, Status } from "./snapshot";

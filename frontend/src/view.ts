@@ -16,7 +16,10 @@ export interface Context {
   snapshot(): Snapshot;
   colors(scale: keyof Snapshot["scales"]): Colors;
   hover(hover: Hover): void;
-  choose(name: "cell" | "row" | "window" | "class", value: number | number[] | string | null): void;
+  choose(
+    name: "cell" | "row" | "window" | "class" | "feature",
+    value: number | number[] | string | null,
+  ): void;
 }
 
 /** One model's part of a view. It lasts across snapshots, so focus stays and nothing flickers. */

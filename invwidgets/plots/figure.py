@@ -1,33 +1,20 @@
-"""The explorer's pictures in matplotlib. It never touches pyplot, so any thread may draw."""
+"""The explorer's pictures in matplotlib."""
 
-import io
 import textwrap
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import FuncNorm
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.checks import Array
 from invwidgets.measures.names import MERGES, Divergence, divergence_name
 from invwidgets.plots import scales, summary
+from invwidgets.plots.canvas import BLUE, ORANGE, InlineFigure, paint_cells, plain, signed_roots
 from invwidgets.plots.layers import default_cell, layer_picture
 from invwidgets.similarity.names import MEASURES
-
-_BLUE, _ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
-
-
-class InlineFigure(Figure):
-    """A Figure that a notebook shows without pyplot's backend."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=100)
-        return buffer.getvalue()
 
 
 def draw(
@@ -78,11 +65,6 @@ def add_title(figure: Figure, findings: Findings) -> None:
     figure.suptitle(plain(summary.headline(findings)), fontsize=14, fontweight="bold")
 
 
-def plain(text: str) -> str:
-    """Users' names are not TeX."""
-    return text.replace("$", r"\$")
-
-
 def _sweep_axis(findings: Findings) -> tuple[list[int], list[str], str]:
     subject = findings.subject
     ticks = scales.tick_indices(findings.steps)
@@ -99,39 +81,26 @@ def _matrix(
     quantity: str,
     cell: tuple[int, int],
 ) -> None:
-    paint_cells(axes, values, scale, quantity)
+    paint_cells(axes, values, scale, quantity, cell)
     ticks, numbers, label = _sweep_axis(findings)
     axes.set(title=title, xlabel=label, ylabel=label)
     axes.set_xticks(ticks, numbers)
     axes.set_yticks(ticks, numbers)
-    corner = (cell[1] - 0.5, cell[0] - 0.5)
-    axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="white", linewidth=1.5))
-
-
-def paint_cells(axes: Axes, values: Array, scale: scales.Scale, quantity: str) -> None:
-    """A matrix with row 0 at the bottom, and its color bar."""
-    image = axes.imshow(values, scale.colors, origin="lower", vmin=scale.low, vmax=scale.high)
-    axes.set_facecolor(_UNDEFINED)
-    if np.isnan(values).all():
-        axes.text(0.5, 0.5, "undefined", ha="center", va="center", transform=axes.transAxes)
-    beyond = (bool((values < scale.low).any()), bool((values > scale.high).any()))
-    extend = {(True, True): "both", (True, False): "min", (False, True): "max"}.get(
-        beyond, "neither"
-    )
-    bar = axes.inset_axes((1.04, 0, 0.05, 1))
-    axes.figure.colorbar(image, cax=bar, label=plain(quantity), extend=extend)
 
 
 def _layers(strips: list[Axes], findings: Findings, cell: tuple[int, int]) -> None:
     picture, scale = layer_picture(findings, cell), scales.WEIGHTS
-    root: Any = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
-    norm = FuncNorm(root, scale.low, scale.high)
     k, places = len(findings.lambdas), findings.subject.places
     titles = ("Sparse layers: combined augmentation", *(f"at {places[index]}" for index in cell))
     for axes, weights, title in zip(strips, picture.weights, titles, strict=True):
         extent = (0, picture.edges[-1], k - 0.5, -0.5)
         image = axes.imshow(
-            weights, scale.colors, norm, aspect="auto", interpolation="nearest", extent=extent
+            weights,
+            scale.colors,
+            signed_roots(scale),
+            aspect="auto",
+            interpolation="nearest",
+            extent=extent,
         )
         axes.set_title(plain(title), fontsize=10)
         axes.set_ylabel("λ", rotation=0, labelpad=-12, va="center")
@@ -148,8 +117,8 @@ def _layers(strips: list[Axes], findings: Findings, cell: tuple[int, int]) -> No
 def _behavior(axes: Axes, findings: Findings) -> None:
     behavior, steps = findings.behavior, np.arange(findings.steps)
     for name, rates, interval, color, style in (
-        ("accuracy", behavior.accuracy, behavior.accuracy_interval, _BLUE, "-"),
-        ("flip rate", behavior.flip_rate, behavior.flip_interval, _ORANGE, "--"),
+        ("accuracy", behavior.accuracy, behavior.accuracy_interval, BLUE, "-"),
+        ("flip rate", behavior.flip_rate, behavior.flip_interval, ORANGE, "--"),
     ):
         axes.plot(steps, rates, style, color=color, label=name)
         axes.fill_between(steps, *interval.T, color=color, alpha=0.2, linewidth=0)
@@ -162,7 +131,7 @@ def _behavior(axes: Axes, findings: Findings) -> None:
 
 def _associativity(axes: Axes, findings: Findings) -> None:
     merging, divergence = findings.associativity, "cosine"
-    for merge, color, style in zip(MERGES, (_ORANGE, _BLUE), ("--", "-"), strict=True):
+    for merge, color, style in zip(MERGES, (ORANGE, BLUE), ("--", "-"), strict=True):
         label = f"merged by {merge}: {merging.score(divergence, merge):.2f}"
         axes.plot(
             findings.lambdas, merging.by_row(divergence, merge), style, color=color, label=label

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 
 from invwidgets.checks import Array
-from invwidgets.plots.figure import InlineFigure, paint_cells, plain
+from invwidgets.plots.canvas import InlineFigure, paint_cells, plain
 from invwidgets.plots.scales import Scale
 
 # Up to this many columns, cells show their numbers.

@@ -21,7 +21,7 @@ class Bench(Shell):
     def __init__(self, background: bool | None) -> None:
         super().__init__()
         self._background = host.shows_background_work() if background is None else background
-        self._inputs, self._sheet = Inputs(self._choose), Sheet()
+        self._inputs, self._sheet = Inputs(self._choose), Sheet(self._picked)
         self._painter = Worker(at_exit=lambda: None)
         self._picture: tuple[Callable[[], Figure], str] | None = None
 
@@ -36,6 +36,9 @@ class Bench(Shell):
 
     def _choose(self, name: str, value: Any) -> None:
         setattr(self, name, value)
+
+    def _picked(self, card: str, row: int, column: int) -> None:
+        """A click on a card."""
 
     def _keep_picture(self, draw: Callable[[], Figure], text: str) -> None:
         """Have the still picture follow, once the controls rest."""

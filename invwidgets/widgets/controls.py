@@ -6,16 +6,34 @@ from typing import Any
 import ipywidgets as ipw
 import numpy as np
 
+from invwidgets.checks import one_of
 from invwidgets.data.sampling import fewest_images
 from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS, Operation, geometry_of
 from invwidgets.widgets.inputs import Inputs, styled
 from invwidgets.widgets.progress import ProgressBar
-from invwidgets.widgets.state import State
+from invwidgets.widgets.state import TRAITS, State
 from invwidgets.widgets.workspace import MAX_STEPS, Workspace
 
 _SAMPLE_COUNTS = (50, 100, 250, 500, 750, 1000, 1500, 2000, 3000, 5000, 10000, 20000)
 _L1_RATIOS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
 _MODELS_WITHOUT_MENU = 10
+
+
+_HIDEABLE = (
+    *(name for name in TRAITS if name not in ("cell", "feature")),
+    "more",
+    "upload",
+    "code",
+)
+
+
+def hidden_controls(hide: object) -> set[str]:
+    """The names in `explore`'s argument."""
+    if not isinstance(hide, Iterable):
+        raise TypeError(f'hide must be a list of names like ["divergence", "more"], not {hide!r}.')
+    return {
+        one_of("control", name, _HIDEABLE) for name in ([hide] if isinstance(hide, str) else hide)
+    }
 
 
 class Controls:
@@ -28,12 +46,13 @@ class Controls:
         cancel: Callable[[], None],
         resume: Callable[[], None],
         uploader: ipw.DOMWidget,
+        hidden: set[str],
     ) -> None:
         self._workspace, models = workspace, list(workspace.models)
         self.inputs = inputs = Inputs(choose)
         inputs.add_viewing(workspace.fitting.rows)
         inputs.add_measure()
-        inputs.add("model", ipw.SelectionSlider(options=models, disabled=len(models) == 1))
+        inputs.add("model", ipw.SelectionSlider(options=models))
         inputs.add("transform", ipw.Dropdown(options=list(workspace.sweeps)))
         inputs.add("range", ipw.FloatRangeSlider())
         inputs.add("steps", ipw.IntSlider(min=2, max=MAX_STEPS))
@@ -44,7 +63,6 @@ class Controls:
         inputs.add("samples", ipw.SelectionSlider(options=_SAMPLE_COUNTS))
         inputs.add("l1_ratio", ipw.SelectionSlider(options=_L1_RATIOS))
         self._menu = inputs.wired("model", ipw.Dropdown(options=models), "find a model")
-        self._menu.layout.display = None if len(models) > _MODELS_WITHOUT_MENU else "none"
         self._layers: dict[str | None, str] = {}
 
         self._pin = styled(ipw.Button(icon="thumb-tack"), "iw-pin")
@@ -64,18 +82,35 @@ class Controls:
         ]
         for row in self._extra:
             styled(row, "iw-extra").layout.display = "none"
-        tools = [more, self._depth, self._pin, uploader, self.progress.box]
-        toolbar = styled(ipw.Box(tools), "iw-toolbar")
-        self.box = styled(ipw.VBox([main, *self._extra, toolbar]), "iw-controls")
+        self._code = styled(ipw.Label(layout={"display": "none"}), "iw-code")
+        code = styled(ipw.ToggleButton(description="Code", icon="code"), "iw-show-code")
+        code.observe(lambda change: _display(self._code, change.new), "value")
+        tools = {
+            "more": more,
+            "depth": self._depth,
+            "pinned": self._pin,
+            "upload": uploader,
+            "code": code,
+        }
+        toolbar = styled(ipw.Box([*tools.values(), self.progress.box]), "iw-toolbar")
+        self.box = styled(ipw.VBox([main, *self._extra, toolbar, self._code]), "iw-controls")
+        self._menu_hidden = "model" in hidden
+        for name in hidden:
+            _display((inputs.widgets | tools)[name], False)
 
-    def show(self, state: State) -> None:
+    def show(self, state: State, code: str) -> None:
         """Make the controls of the traits that take work agree with `state`."""
+        self._code.value = code
         inputs, images = self.inputs, self._workspace.datasets[state.data].images
         counts = [n for n in _SAMPLE_COUNTS if fewest_images(images.labels) <= n < len(images)]
         inputs.show("samples", state.samples, sorted({*counts, len(images), state.samples}))
         inputs.show("l1_ratio", state.l1_ratio, sorted({*_L1_RATIOS, state.l1_ratio}))
         inputs.show("data", state.data, self._workspace.datasets)
-        for trait in ("model", "transform", "steps", "border", "interpolation", "measure"):
+        models = tuple(self._workspace.models)
+        inputs.show("model", state.model, models)
+        inputs.widgets["model"].disabled = len(models) == 1
+        _display(self._menu, len(models) > _MODELS_WITHOUT_MENU and not self._menu_hidden)
+        for trait in ("transform", "steps", "border", "interpolation", "measure"):
             inputs.show(trait, getattr(state, trait))
         for trait in ("border", "interpolation"):
             inputs.widgets[trait].disabled = not geometry_of(
@@ -84,6 +119,8 @@ class Controls:
         self._show_layer(state.layer)
         with inputs.writing():
             self._lay_track(state.transform, state.range)
+            if self._menu.options != models:
+                self._menu.options = models
             self._menu.value, self._depth.value = state.model, state.depth
         self._to_pin = state.model if state.pinned is None else None
         self._pin.description = "Pin to compare" if self._to_pin else f"Unpin {state.pinned}"
@@ -115,4 +152,8 @@ class Controls:
 
     def _toggle_more(self, change: Any) -> None:
         for row in self._extra:
-            row.layout.display = None if change.new else "none"
+            _display(row, change.new)
+
+
+def _display(widget: ipw.DOMWidget, shown: bool) -> None:
+    widget.layout.display = None if shown else "none"

@@ -82,7 +82,7 @@ class Depth:
         held = None if isinstance(model, str) else hold(model, device)
         about = (request.samples, workspace.sweep_of(request), request.measure, device)
         setting = Setting(data.images, data.order.indices, *about)
-        tap = replace(workspace.tap, layer=None, skip_broken=data.skip_broken)
+        tap = workspace.tap_of(request)
         recall = Recall(self._features, (content, request.data), anew)
 
         def work(pause: Pause) -> Iterator[DepthProfile]:
@@ -93,7 +93,7 @@ class Depth:
 
         self.latest.start(work, here=bool(held and held.borrowed))
 
-    def _picked(self, row: int, column: int) -> None:
+    def _picked(self, _: str, row: int, column: int) -> None:
         profile = self.latest.attempt.answer
         if profile is not None and profile is self._shown:
             name = profile.layers[row]

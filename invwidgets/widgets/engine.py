@@ -103,8 +103,10 @@ class Engine:
                     release_memory()
                 reported = time.monotonic()
 
+        kept = work.source.kept()
+        kept = None if job.anew else kept
         try:
-            for findings in work.snapshots(pause):
+            for findings in [kept] if kept else work.snapshots(pause):
                 if job.shown and len(job.shown[0].indices) == len(findings.indices):
                     job.shown = findings, job.shown[1]
                 else:
@@ -119,11 +121,13 @@ class Engine:
         job.model = job.work = None
         self._finished.put((job.request, job.content), job, findings.nbytes + _PICTURE_BYTES)
         report()
+        if not kept:
+            work.source.keep(findings)
 
     def _prepare(self, job: Job) -> Refinement:
         workspace, request = self._workspace, job.request
         data = workspace.datasets[request.data]
-        tap = replace(workspace.tap, layer=request.layer, skip_broken=data.skip_broken)
+        tap = workspace.tap_of(request)
         fitting = replace(workspace.fitting, l1_ratio=request.l1_ratio, measure=request.measure)
         assert job.model is not None
         job.feed = feed = Feed(data.images, job.model, tap, job.sweep, self._device)

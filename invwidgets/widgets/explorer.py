@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
@@ -14,10 +15,10 @@ from invwidgets.data.images import ImageSet
 from invwidgets.measures.names import Divergence
 from invwidgets.reports.assets import VIEWS
 from invwidgets.transforms.sweep import axis_of
-from invwidgets.widgets import host
-from invwidgets.widgets.controls import Controls
+from invwidgets.widgets import host, recreation
+from invwidgets.widgets.controls import Controls, hidden_controls
 from invwidgets.widgets.panel import Panel
-from invwidgets.widgets.state import State
+from invwidgets.widgets.state import TRAITS, State
 from invwidgets.widgets.uploader import Uploader
 from invwidgets.widgets.workspace import Request, Workspace
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from invwidgets.reports.snapshot import Viewpoint
     from invwidgets.result import Result
     from invwidgets.widgets.depth import Depth
+    from invwidgets.widgets.inspector import Inspector
+    from invwidgets.widgets.repairer import Repairer
     from invwidgets.widgets.session import Session
 
 
@@ -34,7 +37,7 @@ class Explorer(Panel, State):
 
     Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `data`, `samples`,
     `l1_ratio`, `transform`, `range`, `steps`, `border`, `interpolation`, `divergence`, `sparsity`,
-    `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure` and `depth`.
+    `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure`, `depth` and `feature`.
     """
 
     def __init__(
@@ -44,22 +47,30 @@ class Explorer(Panel, State):
         samples: int | None,
         depth: bool,
         background: bool | None,
+        state: object = None,
+        hide: Iterable[str] = (),
+        arguments: dict[str, str] | None = None,
     ) -> None:
+        self._arguments, self._first_models = arguments, set(workspace.models)
         self._depth: Depth | None = None
+        self._inspector: Inspector | None = None
         self._depth_alone = False  # whether `view` has handed it out
         self._session: Session | None = None
         self._stand_ins: Sequence[str] = ()
         self._lock = threading.RLock()
         super().__init__()
         try:
-            self._begin(workspace, divergence, samples)
-            self.depth = depth
+            self._begin(workspace, divergence, samples, depth)
+            self._set_all(state, TRAITS)
+            hidden = hidden_controls(hide) | ({"code"} if arguments is None else set())
         except Exception:
             self.close()
             raise
         self._background = host.shows_background_work() if background is None else background
         uploader = Uploader(self._uploaded, self._complain)
-        self._controls = Controls(workspace, self._choose, self.cancel, self.refresh, uploader)
+        self._controls = Controls(
+            workspace, self._choose, self.cancel, self.refresh, uploader, hidden
+        )
         self._show_controls()
         self.children = [self._controls.box, self._board(VIEWS)]
         self._on_consistent = self._update
@@ -68,6 +79,21 @@ class Explorer(Panel, State):
             host.after_cell(self._update)
         else:
             self._update()
+
+    @property
+    def code(self) -> str:
+        """The line of Python that opens an explorer in this state."""
+        changes, missing = self._changes(), []
+        if changes.pop("data", None):
+            missing.append("the uploaded images")
+            changes = {key: v for key, v in changes.items() if key not in ("samples", "class_name")}
+        for trait in ("model", "pinned"):
+            if changes.get(trait) not in (None, *self._first_models):
+                missing.append(f"the added model {changes.pop(trait)!r}")
+        if "divergence" in changes:
+            changes["divergence"] = self._divergences[self.divergence]
+        state = {key: recreation.source(value) or key for key, value in changes.items()}
+        return recreation.call(self._arguments or {}, state, missing)
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return the finished result of the chosen model, or raise what stopped it.
@@ -82,7 +108,33 @@ class Explorer(Panel, State):
         result = self._session.wait(timeout)
         if self._depth and (self.depth or self._depth_alone):
             self._depth.latest.wait(timeout)
+        if self.feature is not None and self._inspector:
+            self._inspector.latest.wait(timeout)
         return result
+
+    def repair(self) -> Repairer:
+        """The repair widget for the chosen model, once its result is finished."""
+        from invwidgets.repairs.brief import briefed
+        from invwidgets.result import findings_of
+        from invwidgets.widgets.repairer import Repairer
+
+        findings, workspace, request = (
+            findings_of(self.wait()),
+            self._workspace,
+            self._requests()[0],
+        )
+        data, model = workspace.datasets[request.data], workspace.models[request.model]
+        about = (workspace.tap_of(request), workspace.sweep_of(request), workspace.device)
+        task = briefed(findings, model, data.images, data.order, *about)
+        return Repairer(task, self, self._background)
+
+    def add_model(self, model: Any, name: str | None = None, *, beside: str | None = None) -> str:
+        """Show one more model, with the one called `beside` pinned. Returns its name."""
+        pinned = self.pinned if beside is None else one_of("model", beside, self._workspace.models)
+        name = self._workspace.add_model(model, name)
+        with self._as_one():
+            self.pinned, self.model = pinned, name
+        return name
 
     def view(self, name: str) -> ipw.DOMWidget:
         """One view as a widget of its own, which follows this one.
@@ -118,6 +170,9 @@ class Explorer(Panel, State):
         depth, self._depth = self._depth, None
         if depth:
             depth.close()
+        inspector, self._inspector = self._inspector, None
+        if inspector:
+            inspector.latest.close()
         super().close()
         for name in ("_workspace", "_controls"):
             self.__dict__.pop(name, None)
@@ -164,6 +219,23 @@ class Explorer(Panel, State):
             )
         session.update(self._choices, again)
         self._update_depth(again)
+        self._update_inspector()
+
+    def _update_inspector(self) -> None:
+        finished = self._session.finished if self._session and self.feature is not None else None
+        if finished is None or self.feature >= finished[1].subject.width:
+            if self._inspector:
+                self._inspector.hide()
+            return
+        from invwidgets.widgets.inspector import Inspector, lens_maker
+
+        with self._lock:
+            if self._inspector is None:
+                self._inspector = Inspector(self._background, lambda: self._choose("feature", None))
+                self.children = [*self.children, self._inspector.box]
+            inspector = self._inspector
+        prepare = partial(lens_maker, self._workspace, *finished)
+        inspector.open(finished[1], prepare, self.feature, self.sparsity)
 
     def _update_depth(self, again: bool) -> None:
         wanted = self.depth or self._depth_alone
@@ -194,12 +266,15 @@ class Explorer(Panel, State):
         return self._requests(), self._viewpoint()
 
     def _show_controls(self) -> None:
-        self._controls.show(self)
+        self._controls.show(self, self.code)
         self._controls.inputs.show_viewing(self, self._divergences, self._class_names())
 
     def _show_subject(self, subject: Subject, layer: str | None) -> None:
         """Offer what only a run can tell: the model's layers, and any stand-in classes."""
         self._controls.show_layers([(each.name, each.shape) for each in subject.layers], layer)
+        self._width = subject.width
+        if self.feature is not None:
+            self._update_inspector()
         if self._stand_ins != subject.class_names:
             self._stand_ins = subject.class_names
             self._controls.inputs.show_viewing(self, self._divergences, self._class_names())

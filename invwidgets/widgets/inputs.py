@@ -20,6 +20,15 @@ _TITLES = {
     "value": "transform value",
     "first": "rows",
     "second": "columns",
+    "sort": "sort by",
+    "descending": "order",
+    "x": "plot across",
+    "y": "plot up",
+    "row": "sparsity",
+    "budget": "accuracy budget",
+    "costliest": "switch off the costliest",
+    "refit": "after switching off",
+    "condition": "judge from",
 }
 # A menu takes None to mean that nothing is selected, so this stands in for it.
 _NONE = object()

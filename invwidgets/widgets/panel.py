@@ -17,7 +17,7 @@ from invwidgets.widgets.viewing import Viewing
 if TYPE_CHECKING:
     from invwidgets.reports.snapshot import Viewpoint
 
-_TRAITS_OF_CHOICES = {"cell": "cell", "row": "sparsity", "window": "_window", "class": "class_name"}
+_TRAITS_OF_CHOICES = {"row": "sparsity", "window": "_window", "class": "class_name"}
 
 
 class Panel(Shell, Viewing):
@@ -49,7 +49,8 @@ class Panel(Shell, Viewing):
     def _board(self, views: Sequence[str]) -> Board:
         def on_choice(name: str, value: Any) -> None:
             self._choose(
-                _TRAITS_OF_CHOICES[name], tuple(value) if isinstance(value, list) else value
+                _TRAITS_OF_CHOICES.get(name, name),
+                tuple(value) if isinstance(value, list) else value,
             )
 
         board = Board(views, self._link, on_choice)

@@ -90,6 +90,12 @@ class Session:
             raise CancelledError("The analysis was cancelled. Call refresh() to resume it.")
         return Result(run.jobs[0].illustrated)
 
+    @property
+    def finished(self) -> tuple[Request, Findings] | None:
+        """The chosen model's request and findings, once those are complete."""
+        job = next(iter(self._run.jobs), None)
+        return (job.request, job.findings) if job and job.complete and job.findings else None
+
     def displayed(self) -> None:
         """Note that the still picture has a place to go."""
         with self._lock:

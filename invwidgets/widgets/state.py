@@ -1,6 +1,7 @@
 """The explorer's traits that take work, and the rules that keep them consistent."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import traitlets
@@ -13,12 +14,13 @@ from invwidgets.sparse.penalty import check_l1_ratio
 from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS, geometry_of
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.widgets.traits import Choice
-from invwidgets.widgets.viewing import VIEW_TRAITS, Viewing
+from invwidgets.widgets.viewing import PUBLIC_VIEW_TRAITS, Viewing
 from invwidgets.widgets.workspace import Request, Workspace
 
-_WORK_TRAITS = (
-    *("model", "pinned", "layer", "data", "samples", "l1_ratio", "measure", "depth"),
-    *("transform", "range", "steps", "border", "interpolation"),
+# In an order in which they can be set: none undoes an earlier one.
+TRAITS = (
+    *("model", "layer", "pinned", "data", "samples", "l1_ratio", "measure", "depth"),
+    *("transform", "range", "steps", "border", "interpolation", "feature", *PUBLIC_VIEW_TRAITS),
 )
 
 
@@ -33,28 +35,45 @@ class State(Viewing):
     l1_ratio = Choice(help="The elastic net's α.")
     measure = Choice(help="What compares the features: cka, svcca, pwcca or procrustes.")
     depth = Choice(False, help="Whether the depth profile is shown.")
+    feature = Choice(help="The number of the feature that is shown up close, or None.")
     transform = Choice(help="The name of the transform.")
     range = Choice(help="The transform's (low, high).")
     steps = Choice(help="How many values to take from the range.")
     border = Choice("fill", help="What shows where a built-in transform moves the image.")
     interpolation = Choice("bilinear", help="How such a transform samples the image.")
 
-    def _begin(self, workspace: Workspace, divergence: Divergence, samples: int | None) -> None:
+    def _begin(
+        self, workspace: Workspace, divergence: Divergence, samples: int | None, depth: bool
+    ) -> None:
         self._workspace = workspace
         self._ranges = {name: _span(sweep) for name, sweep in workspace.sweeps.items()}
         self._unvisited = dict(workspace.given_sweeps)
         self._counts = dict.fromkeys(workspace.datasets, samples)
         self._pinned_layer: str | None = None
         self._following = 0
+        self._width: int | None = None  # of the features, once a run has told it
         # Called after a change, once the traits that depend on it have followed.
         self._on_consistent: Callable[[], None] = lambda: None
-        self.observe(self._changed, [*_WORK_TRAITS, *VIEW_TRAITS])
+        self.observe(self._changed, [*TRAITS, "_window"])
         self.model = next(iter(workspace.models))
         self.layer = workspace.tap.layer
         self.transform = next(iter(workspace.sweeps))
         self.data = next(iter(workspace.datasets))
         self.l1_ratio, self.measure = workspace.fitting.l1_ratio, workspace.fitting.measure
         self._begin_viewing(divergence, workspace.fitting.rows)
+        self.depth = depth
+        self._start = {name: getattr(self, name) for name in TRAITS}
+
+    def _changes(self) -> dict[str, Any]:
+        """The traits that a new explorer with the same arguments would have to be given."""
+        usual = dict(self._start)
+        if self.transform != usual["transform"]:
+            usual |= {"range": None, "steps": None}
+            if self.transform in self._workspace.given_sweeps:
+                usual |= {"border": None, "interpolation": None}
+        if self.model != usual["model"] and usual["layer"] is not None:
+            usual["layer"] = ()
+        return {name: getattr(self, name) for name in TRAITS if getattr(self, name) != usual[name]}
 
     def _step_count(self) -> int:
         return len(self._workspace.sweep(self.transform, self.range, self.steps))
@@ -70,9 +89,15 @@ class State(Viewing):
         return [Request(model, layer, *rest, sampling, self.measure) for model, layer in taps]
 
     def _changed(self, change: Any) -> None:
+        with self._as_one():
+            self._follow(change)
+
+    @contextmanager
+    def _as_one(self) -> Iterator[None]:
+        """The work waits until all changes inside are made."""
         self._following += 1
         try:
-            self._follow(change)
+            yield
         finally:
             self._following -= 1
         if not self._following:
@@ -80,6 +105,8 @@ class State(Viewing):
 
     def _follow(self, change: Any) -> None:
         """Bring along the traits that depend on the one that changed."""
+        if change.name in ("model", "layer"):
+            self.feature = self._width = None
         if change.name == "model" and not self._has_layer(self.model):
             self.layer = None
         elif change.name == "pinned" and self.pinned is not None:
@@ -120,6 +147,11 @@ class State(Viewing):
         if proposal.value is None and proposal.trait.name == "pinned":
             return None
         return one_of("model", proposal.value, self._workspace.models)
+
+    @traitlets.validate("feature")
+    def _valid_feature(self, proposal: Any) -> int | None:
+        last = self._width and self._width - 1
+        return None if proposal.value is None else whole("feature", proposal.value, 0, last)
 
     @traitlets.validate("layer")
     def _valid_layer(self, proposal: Any) -> str | None:

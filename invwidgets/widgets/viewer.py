@@ -1,6 +1,6 @@
 """A finished result in the explorer's views."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import ipywidgets as ipw
@@ -10,26 +10,36 @@ from invwidgets.reports.assets import VIEWS
 from invwidgets.reports.pictures import StoredPictures, stored_preview
 from invwidgets.reports.snapshot import Shown, snapshot
 from invwidgets.result import Result, findings_of
+from invwidgets.widgets.controls import hidden_controls
 from invwidgets.widgets.inputs import Inputs, styled
 from invwidgets.widgets.panel import Panel
-from invwidgets.widgets.viewing import VIEW_TRAITS
+from invwidgets.widgets.viewing import PUBLIC_VIEW_TRAITS, VIEW_TRAITS
 
 
 class Viewer(Panel):
     """The explorer without the traits that need a model. Make one with `explore(result)`."""
 
-    def __init__(self, result: Result, divergence: Divergence) -> None:
+    def __init__(
+        self, result: Result, divergence: Divergence, state: object, hide: Iterable[str]
+    ) -> None:
         super().__init__()
         self._result, self._findings = result, findings_of(result)
         try:
             self._begin_viewing(divergence, len(result.lambdas))
+            self._set_all(state, PUBLIC_VIEW_TRAITS)
+            hidden = hidden_controls(hide)
         except Exception:
             self.close()
             raise
         self._error: Exception | None = None
         self._inputs = Inputs(self._choose)
         self._inputs.add_viewing(self._rows)
-        controls = styled(ipw.VBox([self._inputs.row(*self._inputs.widgets)]), "iw-controls")
+        controls = styled(
+            ipw.VBox(
+                [self._inputs.row(*(name for name in self._inputs.widgets if name not in hidden))]
+            ),
+            "iw-controls",
+        )
         self.children = [controls, self._board(VIEWS)]
         self.observe(lambda _: self._draw(), list(VIEW_TRAITS))
         self._draw()
@@ -55,7 +65,8 @@ class Viewer(Panel):
             self._still.draw(self._findings, self._viewpoint())
 
     def _choose(self, name: str, value: Any) -> None:
-        setattr(self, name, value)
+        if name in VIEW_TRAITS:  # A feature cannot be opened without its model.
+            setattr(self, name, value)
 
     def _draw(self) -> None:
         findings, fresh, self._error = self._findings, None, None

@@ -1,6 +1,6 @@
 """The traits that choose what the views show, and take no new work."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import traitlets
@@ -10,7 +10,8 @@ from invwidgets.measures.names import DIVERGENCES, Divergence, divergence_name
 from invwidgets.measures.tolerance import check_max_drop
 from invwidgets.widgets.traits import Choice
 
-VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "max_drop", "_window")
+PUBLIC_VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "max_drop")
+VIEW_TRAITS = (*PUBLIC_VIEW_TRAITS, "_window")
 
 
 class Viewing(traitlets.HasTraits):
@@ -28,6 +29,15 @@ class Viewing(traitlets.HasTraits):
         self._divergences: dict[str, Divergence] = {name: name for name in DIVERGENCES}
         self._rows = rows
         self.divergence, self.sparsity = divergence, -1
+
+    def _set_all(self, state: object, traits: Sequence[str]) -> None:
+        """Take `state`, in the order of `traits`."""
+        if not isinstance(state, Mapping | None):
+            raise TypeError(f'state must be a dict like {{"sparsity": 3}}, not {state!r}.')
+        given = {one_of("trait", name, traits): value for name, value in (state or {}).items()}
+        for trait in traits:
+            if trait in given:
+                setattr(self, trait, given[trait])
 
     def _class_names(self) -> Sequence[str]:
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -83,6 +84,15 @@ class Workspace:
         self.datasets[name] = Dataset(images, order, skip_broken)
         return name
 
+    def add_model(self, model: Model, name: str | None) -> str:
+        """Offer `model`, under a name that is still free. Returns that."""
+        own = model_name(model)
+        wanted = own if name is None else str(name)
+        names = (f"{wanted} {number}" if number > 1 else wanted for number in itertools.count(1))
+        name = next(each for each in names if each not in self.models)
+        self.models[name] = model
+        return name
+
     def usual_count(self, data: str) -> int:
         """How many images to start with, so that the slowest model can bear them."""
         images = self.datasets[data].images
@@ -112,6 +122,11 @@ class Workspace:
         moves = replace(moves, border=request.sampling[0], interpolation=request.sampling[1])
         fitted = moves.over(*request.range, request.steps).fn
         return Sweep(fitted, sweep.values, sweep.name, sweep.unit, sweep.identity)
+
+    def tap_of(self, request: Request) -> Tap:
+        """How the images of `request` reach its layer."""
+        skip_broken = self.datasets[request.data].skip_broken
+        return replace(self.tap, layer=request.layer, skip_broken=skip_broken)
 
     def check_layer(self, model: str, layer: object) -> None:
         """Refuse a layer that the named model does not have, if that takes no download."""

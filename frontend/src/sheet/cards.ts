@@ -1,5 +1,6 @@
-// What the kernel sends. invwidgets/widgets/sheet.py is the other side.
+// What the kernel sends. The other side is in widgets/sheet.py and plots/cards.py.
 import type { Cell, Packed, Scale } from "../snapshot";
+import type { Label } from "../views/verdict";
 
 interface Common {
   name: string;
@@ -7,6 +8,8 @@ interface Common {
   subtitle: string;
   help: string;
   notes: string[];
+  /** Its width, against the other cards'. */
+  span?: number;
 }
 
 export interface HeatmapCard extends Common {
@@ -35,11 +38,82 @@ export interface BarsCard extends Common {
   bars: [string, number | null][];
 }
 
-export type Card = HeatmapCard | PointsCard | BarsCard;
+export interface Steps {
+  label: string;
+  places: string[];
+  ticks: [number, string][];
+}
+
+export interface MatrixCard extends Common {
+  kind: "matrix";
+  values: Packed;
+  steps: Steps;
+  quantity: string;
+  scale: Scale;
+  cell: Cell | null;
+}
+
+export interface StripsCard extends Common {
+  kind: "strips";
+  weights: Packed;
+  titles: string[];
+  lambdas: number[];
+  label: string;
+  scale: Scale;
+  features: number[] | null;
+  off: number[];
+  row: number | null;
+  column: number | null;
+}
+
+export interface CurvesCard extends Common {
+  kind: "curves";
+  curves: Packed[];
+  names: string[];
+  steps: Steps;
+  label: string;
+  range: [number, number];
+  percent: boolean;
+  step: number | null;
+}
+
+export interface PicturesCard extends Common {
+  kind: "pictures";
+  pictures: string[][];
+  rows: string[];
+  columns: string[];
+  captions: string[][];
+  marked: boolean[][];
+}
+
+export interface TextCard extends Common {
+  kind: "text";
+  badge: Label | null;
+  lines: string[];
+}
+
+export interface TableCard extends Common {
+  kind: "table";
+  header: string[];
+  rows: string[][];
+  checked: boolean[] | null;
+  selected: number | null;
+}
+
+export type Card =
+  | HeatmapCard
+  | PointsCard
+  | BarsCard
+  | MatrixCard
+  | StripsCard
+  | CurvesCard
+  | PicturesCard
+  | TextCard
+  | TableCard;
 
 export interface Outside {
   palettes: Record<string, string>;
-  pick(row: number, column: number): void;
+  pick(card: string, row: number, column: number): void;
   /** The point under the pointer, in all clouds. */
   hover: EventTarget;
 }

@@ -23,7 +23,7 @@ export function heatmap(first: HeatmapCard, outside: Outside): Drawing<HeatmapCa
     start: () => [resting()[1], card.rows.length - 1 - resting()[0]],
     visit: (x, y) => point(cellAt(x, y)),
     leave: () => point(null),
-    pick: (x, y) => outside.pick(...cellAt(x, y)),
+    pick: (x, y) => outside.pick(card.name, ...cellAt(x, y)),
   });
   const [canvas, numbers, legend] = [el("canvas"), el("div", "iw-numbers"), el("div", "iw-legend")];
   numbers.setAttribute("aria-hidden", "true");

@@ -7,6 +7,8 @@ import type { Status } from "../snapshot";
 import type { Card, Drawing, Outside } from "./cards";
 import { heatmap } from "./heatmap";
 import { bars, points } from "./playground";
+import { curves, matrix, strips } from "./plots";
+import { pictures, table, text } from "./texts";
 
 interface Traits {
   palettes: Record<string, string>;
@@ -14,33 +16,36 @@ interface Traits {
   status: Status;
 }
 
-function drawing(card: Card, outside: Outside): Drawing<never> {
-  if (card.kind === "heatmap") return heatmap(card, outside);
-  return card.kind === "points" ? points(card, outside) : bars();
-}
+const DRAWINGS = { heatmap, points, bars, matrix, strips, curves, pictures, text, table };
 
 function render({ model, el: parent }: { model: WidgetModel<Traits>; el: HTMLElement }) {
   const outside: Outside = {
     palettes: model.get("palettes"),
-    pick: (row, column) => model.send({ row, column }),
+    pick: (card, row, column) => model.send({ card, row, column }),
     hover: new EventTarget(),
   };
   const [alert, grid] = [el("div", "iw-alert"), el("div", "iw-grid")];
   const root = el("div", "iw-board iw-sheet", alert, grid);
   const shown = new Map<string, [Shell, Drawing<never>, HTMLElement]>();
 
-  function add(card: Card): [Shell, Drawing<never>, HTMLElement] {
-    const [content, notes] = [drawing(card, outside), el("div", "iw-notes")];
+  function add(card: Card, key: string): [Shell, Drawing<never>, HTMLElement] {
+    const content: Drawing<never> = DRAWINGS[card.kind](card as never, outside);
+    const notes = el("div", "iw-notes");
     const shell = new Shell(card.name, [], el("div", "iw-plot", content.root), notes);
-    grid.append(shell.root);
-    shown.set(card.name, [shell, content, notes]);
+    shell.root.dataset.kind = card.kind;
+    shown.set(key, [shell, content, notes]);
     return [shell, content, notes];
   }
 
   function draw(): void {
     root.classList.toggle("iw-dark", isDark(root));
-    for (const card of model.get("cards")) {
-      const [shell, content, notes] = shown.get(card.name) ?? add(card);
+    const cards = new Map(model.get("cards").map((card) => [`${card.kind} ${card.name}`, card]));
+    for (const [key, [shell]] of shown) if (!cards.has(key)) shell.root.remove();
+    for (const [index, [key, card]] of [...cards].entries()) {
+      const [shell, content, notes] = shown.get(key) ?? add(card, key);
+      const there = grid.children.item(index);
+      if (there !== shell.root) grid.insertBefore(shell.root, there);
+      shell.root.style.setProperty("--span", String(card.span ?? 1));
       shell.describe(card.title, card.subtitle, card.help);
       content.draw(card as never);
       const kind = (text: string) => (text.startsWith("Too few") ? "iw-caution" : "");
@@ -48,8 +53,23 @@ function render({ model, el: parent }: { model: WidgetModel<Traits>; el: HTMLEle
     }
   }
 
+  // In an explorer, a feature opens below the board, which may be off the screen.
+  let opened = "";
+  function reveal(): void {
+    const title = model.get("cards")[0]?.title.split(":")[0] ?? "";
+    if (title === opened || !root.offsetHeight || !parent.closest(".iw-inspector")) return;
+    opened = title;
+    const clicked = parent.closest(".iw-explorer")?.contains(document.activeElement);
+    if (clicked) root.scrollIntoView({ block: "nearest", behavior: "smooth" });
+  }
+  new ResizeObserver(reveal).observe(root);
+
   const status = () => showStatus(root, alert, model.get("status"));
-  return mount(model, parent, root, { cards: draw, status }, draw);
+  const cards = () => {
+    draw();
+    reveal();
+  };
+  return mount(model, parent, root, { cards, status }, draw);
 }
 
 export default { render };

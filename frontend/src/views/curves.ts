@@ -1,50 +1,13 @@
 // The two line charts: behavior along the sweep, and associativity along the path.
-import { el, fill, place, range, svg } from "../dom";
-import { count, fixed, percent, short } from "../format";
-import { Frame, type Grid, type Tick } from "../frame";
-import { type Cell, type Packed, unpack } from "../snapshot";
+import { Chart, key, rate } from "../chart";
+import { el, place, range } from "../dom";
+import { count, fixed, short } from "../format";
+import type { Tick } from "../frame";
+import { type Cell, unpack } from "../snapshot";
 import { sweepTicks, type View } from "../view";
-
-/** A frame with curves from 0 to 1. Each row of a curve is a value, and maybe its interval. */
-class Chart extends Frame {
-  private readonly canvas = svg("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" });
-
-  constructor(name: string, grid: Grid) {
-    super(name, grid);
-    this.root.classList.add("iw-chart");
-    this.area.append(this.canvas);
-  }
-
-  trace(solid: Packed, dashed: Packed): void {
-    const rules = svg("path", { class: "iw-rule", d: "M0 .25H1M0 .5H1M0 .75H1" });
-    fill(this.canvas, rules, curve(dashed, "iw-dashed"), curve(solid, "iw-solid"));
-  }
-}
-
-function curve(packed: Packed, className: string): SVGElement {
-  const [table, [steps = 0, columns]] = [unpack(packed), packed.shape];
-  const known = range(steps).filter((step) => !Number.isNaN(table(step, 0)));
-  const points = (column: number) =>
-    known.map((step) => `${(step + 0.5) / steps},${1 - table(step, column)}`);
-  const group = svg("g", { class: className });
-  if (columns === 3) {
-    group.append(svg("polygon", { points: [...points(1), ...points(2).reverse()].join(" ") }));
-  }
-  group.append(svg("polyline", { points: points(0).join(" ") }));
-  return group;
-}
 
 const valueTicks = (format: (value: number) => string): Tick[] =>
   range(5).map((i) => [1 - i / 4, format(i / 4)]);
-
-const key = (solid: string, dashed: string): HTMLElement =>
-  el("div", "iw-key", el("span", "iw-solid", solid), el("span", "iw-dashed", dashed));
-
-function rate(packed: Packed, step: number): (Node | string)[] {
-  const [value = Number.NaN, low = 0, high = 0] = range(3).map((i) => unpack(packed)(step, i));
-  const interval = Number.isNaN(value) ? "" : ` (${percent(low).slice(0, -1)}–${percent(high)})`;
-  return [el("b", "iw-value", percent(value)), interval];
-}
 
 export const behavior: View = {
   title: "Behavior",
@@ -72,7 +35,7 @@ export const behavior: View = {
     return {
       root: chart.root,
       draw(snapshot, model) {
-        chart.trace(model.behavior.accuracy, model.behavior.flips);
+        chart.trace([model.behavior.accuracy, model.behavior.flips]);
         const shares = valueTicks((value) => String(100 * value));
         chart.axes(snapshot.axis.label, sweepTicks(snapshot), "images (%)", shares);
       },
@@ -117,7 +80,7 @@ export const associativity: View = {
     return {
       root: chart.root,
       draw(_, { associativity: { curves }, layers: { lambdas } }) {
-        chart.trace(curves[1], curves[0]);
+        chart.trace([curves[1], curves[0]]);
         const shown = new Set(range(5).map((i) => Math.round((i * (rows() - 1)) / 4)));
         const ticks = [...shown].map(
           (row): Tick => [(row + 0.5) / rows(), short(lambdas[row] ?? 0, 2)],

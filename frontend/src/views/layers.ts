@@ -33,13 +33,18 @@ function describe(model: Model, strip: number, row: number, column: number) {
 }
 
 function plot(context: Context, index: number): Plot {
-  const strips = range(3).map(() => {
+  const strips = range(3).map((strip) => {
     const frame = new Frame("Sparse layers", {
       size: () => sizeOf(context.snapshot().models[index]),
       start: () => [0, context.snapshot().row],
       visit: (x, row) => context.hover({ row, column: { model: index, index: x } }),
       leave: () => context.hover({}),
-      pick: (_, row) => context.choose("row", row),
+      pick(column, row) {
+        const { models } = context.snapshot();
+        const features = index === models.length - 1 && models[index]?.layers.features;
+        context.choose("row", row);
+        if (features) context.choose("feature", unpack(features)(strip, row, column));
+      },
     });
     const canvas = el("canvas");
     frame.area.append(canvas);
@@ -118,7 +123,8 @@ export const layers: View = {
     "feature, in the order in which they enter the combined path. The top strip is fitted on " +
     "all transforms at once, and the others at the selected cell's two values. An invariant " +
     "model shows the same pattern three times. Where features are pooled, a column shows the " +
-    "strongest weight among neighbors; zoom in to separate them.",
+    "strongest weight among neighbors; zoom in to separate them. In a live explorer, a click " +
+    "chooses that λ and opens that feature.",
   legend(snapshot, context) {
     const values = snapshot.models.map((model) => flat(model.weights));
     return context.colors("weights").bar("weight (square-root scale)", (v) => short(v, 2), values);

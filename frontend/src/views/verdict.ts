@@ -12,7 +12,9 @@ const SIGNS = {
   provisional: "…",
 };
 
-function pill(label: keyof typeof SIGNS, kind: string, text: string = label): HTMLElement {
+export type Label = keyof typeof SIGNS;
+
+export function pill(label: Label, kind: string, text: string = label): HTMLElement {
   const sign = el("span", "", SIGNS[label]);
   sign.setAttribute("aria-hidden", "true");
   return el("span", `${kind} iw-${label}`, sign, el("span", "iw-label", text));
@@ -52,7 +54,7 @@ export const check: View = {
   },
 };
 
-function reason(text: string): HTMLElement {
+export function reason(text: string): HTMLElement {
   const [, state, rest = text] = text.match(/^(Steady|Unclear|Changed): (.*)$/s) ?? [];
   const tag = state ? [el("span", `iw-state iw-${state.toLowerCase()}`, state), " "] : [];
   return el("li", "", ...tag, el("span", "", rest));
@@ -60,11 +62,11 @@ function reason(text: string): HTMLElement {
 
 export const verdict: View = {
   title: "Verdict",
-  subtitle: () => "From the features alone, by thresholds that are not calibrated",
+  subtitle: () => "From the features alone, calibrated on a repository of small CNNs",
   help: () =>
-    "Four signals are each steady, unclear or changed. Variant takes two changed ones, among " +
-    "them transfer or CKA. Invariant takes three steady ones, among them transfer, and none " +
-    "changed. The model's head has no vote; when its behavior disagrees, a reason says so.",
+    "Six signals are weighed into one probability, by a logistic model that was fitted to " +
+    "computed labels. Steady, unclear and changed say what each signal would mean by itself. " +
+    "The model's head has no vote; when its behavior disagrees, a reason says so.",
   plot() {
     const root = el("div", "iw-verdict");
     return {

@@ -1,0 +1,161 @@
+"""The gallery: every model of a survey as a small matrix."""
+
+import os
+from functools import partial
+from typing import Any
+
+import ipywidgets as ipw
+import numpy as np
+import traitlets
+
+from invwidgets.checks import Array, known_keywords, one_of
+from invwidgets.plots.canvas import InlineFigure, plain
+from invwidgets.reports.packing import pack
+from invwidgets.repository.collection import Survey, load_survey, records_of
+from invwidgets.repository.evidence import LOOKS, all_cards
+from invwidgets.repository.listing import Listing
+from invwidgets.widgets.bench import Bench
+from invwidgets.widgets.filters import Filters
+from invwidgets.widgets.traits import Choice
+from invwidgets.widgets.wall import Wall, mosaic, sprite, thumbnails
+
+_MENUS = ("matrix", "sort", "x", "y")
+_STILL_TILES, _STILL_COLUMNS = 600, 40
+
+
+class Gallery(Bench):
+    """Make one with `gallery`, whose keywords are its traits."""
+
+    filters = Choice(help="For each column, a text or (low, high).")
+    sort = Choice(help="The column that orders the tiles.")
+    descending = Choice(False, help="Whether the largest come first.")
+    matrix = Choice(help="What the tiles show: response, cosine, cka or transfer.")
+    x = Choice(help="The scatter plot's columns.")
+    y = Choice()
+    selected = Choice(help="The name of the model whose evidence is shown.")
+
+    def __init__(self, survey: Survey, start: dict[str, Any]) -> None:
+        self._records, self._names = records_of(survey), survey.names
+        self._listing = listing = Listing([record.row for record in self._records])
+        super().__init__(None)
+        usual = {"x": "accuracy", "y": "worst_accuracy", "sort": "response"}
+        try:
+            for trait, value in start.items():
+                if value is None and trait in usual:
+                    value = usual[trait] if usual[trait] in listing.columns else "name"
+                setattr(self, trait, value)
+            order = listing.order(self.filters, self.sort, self.descending)
+            self.selected = self.selected or self._names[order[0] if len(order) else 0]
+        except Exception:
+            self.close()
+            raise
+        self._inputs.add("matrix", ipw.Dropdown(options=list(LOOKS)))
+        self._inputs.add("sort", ipw.Dropdown(options=list(listing.columns)))
+        self._inputs.add("descending", ipw.Dropdown(options=[("rising", False), ("falling", True)]))
+        for trait in ("x", "y"):
+            self._inputs.add(trait, ipw.Dropdown(options=list(listing.columns)))
+        self._filters = Filters(listing, partial(self._choose, "filters"))
+        self._lay_out(self._filters.box, self._inputs.row(*self._inputs.widgets))
+        verdicts = listing.texts("verdict")
+        self._wall = Wall(self._names, verdicts, lambda i: self._choose("selected", self._names[i]))
+        self.children = [self.children[0], self._wall, self._sheet]
+        self.observe(lambda change: self._draw(change.name), list(start))
+        self._draw("matrix")
+
+    @property
+    def shown(self) -> list[str]:
+        """The names of the models that pass the filters, in the tiles' order."""
+        return [self._names[row] for row in self._order()]
+
+    def __repr__(self) -> str:
+        return f"<invwidgets gallery: {len(self.shown)} of {len(self._names)} models>"
+
+    @traitlets.validate("filters")
+    def _valid_filters(self, proposal: Any) -> dict[str, Any]:
+        return self._listing.checked({} if proposal.value is None else proposal.value)
+
+    @traitlets.validate(*_MENUS)
+    def _valid_name(self, proposal: Any) -> str:
+        if proposal.trait.name == "matrix":
+            return one_of("matrix", proposal.value, LOOKS)
+        return one_of("column", proposal.value, self._listing.columns)
+
+    @traitlets.validate("descending")
+    def _valid_descending(self, proposal: Any) -> bool:
+        return bool(proposal.value)
+
+    @traitlets.validate("selected")
+    def _valid_selected(self, proposal: Any) -> str | None:
+        return None if proposal.value is None else one_of("model", proposal.value, self._names)
+
+    def _order(self) -> Array:
+        return self._listing.order(self.filters, self.sort, self.descending)
+
+    def _draw(self, changed: str) -> None:
+        for trait in (*_MENUS, "descending"):
+            self._inputs.show(trait, getattr(self, trait))
+        self._filters.show(self.filters)
+        number = -1 if self.selected is None else self._names.index(self.selected)
+        with self._wall.hold_sync():
+            self._wall.selected = number
+            if changed == "matrix":
+                _, quantity, scale, _ = LOOKS[self.matrix]
+                self._tiles = thumbnails(self._records, self.matrix)
+                self._wall.tiles = sprite(self._tiles, scale, quantity)
+            if changed != "selected":
+                self._wall.view = self._view()
+                self._keep_picture(partial(self._figure, self._order()), repr(self))
+        cards = all_cards(self._records[number], self.matrix) if number >= 0 else []
+        self._sheet.show(cards, "done")
+
+    def _view(self) -> dict[str, Any]:
+        listing, order = self._listing, self._order()
+        axes = []
+        for side, column in enumerate((self.x, self.y)):
+            places, ticks = listing.axis(column, order, side)
+            texts = listing.texts(column)
+            axes.append({"label": column, "places": pack(places), "ticks": ticks, "texts": texts})
+        captions = listing.texts(self.sort)
+        return {"order": order.tolist(), "sort": self.sort, "captions": captions, "axes": axes}
+
+    def _figure(self, order: Array) -> InlineFigure:
+        _, quantity, scale, _ = LOOKS[self.matrix]
+        figure = InlineFigure(figsize=(12, 5), layout="constrained")
+        axes, shown = figure.subplots(), self._tiles[order[:_STILL_TILES]]
+        if len(shown):
+            columns = min(_STILL_COLUMNS, int(np.ceil(np.sqrt(2.6 * len(shown)))))
+            picture = mosaic(shown, columns, gap=3)
+            image = axes.imshow(picture, scale.colors, vmin=scale.low, vmax=scale.high)
+            figure.colorbar(image, label=quantity, shrink=0.6)
+        axes.set_title(plain(f"{len(shown)} of {len(self._names)} models, by {self.sort}"))
+        axes.set_axis_off()
+        return figure
+
+
+@known_keywords
+def gallery(
+    survey: Survey | str | os.PathLike[str] | None = None,
+    *,
+    filters: dict[str, Any] | None = None,
+    sort: str | None = None,
+    descending: bool = False,
+    matrix: str = "response",
+    x: str | None = None,
+    y: str | None = None,
+    selected: str | None = None,
+) -> Gallery:
+    """Browse many models as small matrices. A click on one opens its evidence.
+
+    Args:
+        survey: A `Survey`, or its folder or file. None is the repository's 600 CNNs.
+        filters: For columns of the survey's table, a text or (low, high).
+        sort: The column that orders the tiles; by default the mean response divergence.
+        matrix: What the tiles show: "response", "cosine", "cka" or "transfer".
+        x, y: The scatter plot's columns; by default accuracy, untransformed and at worst.
+        selected: The name of the model to open; by default the first.
+    """
+    if not isinstance(survey, Survey | str | os.PathLike | None):
+        raise TypeError(f"survey must be a Survey or its path, not a {type(survey).__name__}.")
+    start = {"filters": filters, "sort": sort, "descending": descending, "matrix": matrix}
+    found = survey if isinstance(survey, Survey) else load_survey(survey)
+    return Gallery(found, start | {"x": x, "y": y, "selected": selected})

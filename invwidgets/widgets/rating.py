@@ -1,0 +1,206 @@
+"""The rating study."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ipywidgets as ipw
+import traitlets
+
+from invwidgets.checks import known_keywords, one_of
+from invwidgets.plots.cards import Card, TableCard, TextCard, draw
+from invwidgets.repository import evidence
+from invwidgets.repository.ratings import (
+    ANSWERS,
+    CONDITIONS,
+    Ratings,
+    agreements,
+    as_text,
+    parse,
+    rated_models,
+    ratings_of,
+)
+from invwidgets.repository.study import Study
+from invwidgets.widgets.bench import Bench
+from invwidgets.widgets.download import Download
+from invwidgets.widgets.inputs import styled
+from invwidgets.widgets.traits import Choice
+
+_TITLES = dict(zip(CONDITIONS, ("random examples", "matrix, layers, associativity"), strict=True))
+
+
+class RatingStudy(Bench):
+    """Make one with `rating_study`. Its trait is `condition`."""
+
+    condition = Choice(help='What models are judged from: "examples" or "evidence".')
+
+    def __init__(self, study: Study, condition: str) -> None:
+        super().__init__(None)
+        self._study, self._at, self.condition = study, 0, condition
+        self._inputs.add("condition", ipw.Dropdown(options=[(t, c) for c, t in _TITLES.items()]))
+        self._buttons = {
+            "invariant": self._button("Invariant", "check", partial(self.answer, "invariant")),
+            "variant": self._button("Variant", "times", partial(self.answer, "variant")),
+            "back": self._button("Back", "arrow-left", self.back),
+        }
+        self._results = ipw.ToggleButton(description="Results", icon="bar-chart")
+        self._results.observe(lambda _: self._draw(), "value")
+        self._download = Download(file=f"ratings-{study.owner['rater']}.json")
+        self._upload = ipw.FileUpload(accept=".json", multiple=True, description="Merge")
+        self._upload.observe(
+            lambda change: self._guarded(partial(self._merge, change.new)), "value"
+        )
+        self._status, self._bar = styled(ipw.Label(), "iw-status"), ipw.IntProgress()
+        going = styled(ipw.Box([self._status, styled(self._bar, "iw-progress")]), "iw-going")
+        self._question = styled(ipw.Label(), "iw-question")
+        files = styled(ipw.Box([self._results, self._download, self._upload]), "iw-toolbar")
+        top = self._inputs.row("condition")
+        top.children += (styled(files, "iw-inline"),)
+        toolbar = styled(ipw.Box([*self._buttons.values(), going]), "iw-toolbar")
+        self._lay_out(top, self._question, toolbar)
+        self.observe(lambda _: self._resume(), "condition")
+        self._resume()
+
+    @property
+    def ratings(self) -> Ratings:
+        """All answers in this rater's file, the merged ones too."""
+        self._study.merge([])
+        return self._study.ratings
+
+    def answer(self, answer: str) -> None:
+        """Judge the model on show "invariant" or "variant", as its buttons do."""
+        questions = self._study.questions(self.condition)
+        if self._at == len(questions):
+            raise ValueError("Every model has its answer. Call back() to change one.")
+        self._study.answer(self.condition, questions[self._at], one_of("answer", answer, ANSWERS))
+        self._resume()
+
+    def back(self) -> None:
+        """Show the model before this one again."""
+        self._at = max(0, self._at - 1)
+        self._draw()
+
+    def __repr__(self) -> str:
+        return f"<invwidgets rating study: {self._status.value}>"
+
+    @traitlets.validate("condition")
+    def _valid_condition(self, proposal: Any) -> str:
+        return one_of("condition", proposal.value, CONDITIONS)
+
+    def _button(self, title: str, icon: str, action: Callable[[], None]) -> ipw.Button:
+        button = ipw.Button(description=title, icon=icon)
+        button.on_click(lambda _: self._guarded(action))
+        return styled(button, f"iw-answer-{title.lower()}")
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except (OSError, ValueError) as error:
+            self._draw(str(error))
+
+    def _merge(self, files: tuple[Any, ...]) -> None:
+        if files:
+            self._upload.value = ()
+            self._study.merge([r for f in files for r in parse(bytes(f.content), f.name)[0]])
+            self._results.value = True
+            self._draw()
+
+    def _resume(self) -> None:
+        total = len(self._study.questions(self.condition))
+        self._at = min(self._study.open_questions(self.condition), default=total)
+        self._draw()
+
+    def _draw(self, complaint: str = "") -> None:
+        study, questions = self._study, self._study.questions(self.condition)
+        asking = self._at < len(questions) and not self._results.value
+        done = len(questions) - len(study.open_questions(self.condition))
+        self._inputs.show("condition", self.condition)
+        self._download.text = as_text(study.ratings, study.owner)
+        self._status.value = f"{done} of {len(questions)} rated, saved in {study.path.name}"
+        self._bar.value = round(100 * done / len(questions))
+        for name, button in self._buttons.items():
+            button.disabled = self._at == 0 or self._results.value if name == "back" else not asking
+        if asking:
+            model = questions[self._at]
+            cards, given = self._evidence(model), study.answers(self.condition).get(model)
+            axis = _portrait(model).axis
+            self._question.value = (
+                f"Model {self._at + 1}: does it keep 95 % of its accuracy under {axis.name} from "
+                f"{axis.places[0]} to {axis.places[-1]}?{f' You said {given}.' * bool(given)}"
+            )
+        else:
+            cards = [self._report()]
+            self._question.value = "Download your answers, and merge those of others."
+        self._sheet.show(cards, "done", complaint)
+        self._keep_picture(partial(draw, cards), repr(self))
+
+    def _evidence(self, model: str) -> list[Card]:
+        portrait = _portrait(model)
+        if self.condition == "examples":
+            chosen = self._study.examples(model, len(portrait.examples))
+            return [evidence.examples_card(portrait, chosen)]
+        matrix = evidence.matrix_card(portrait, "response")
+        return [matrix, evidence.layers_card(portrait), evidence.associativity_card(portrait)]
+
+    def _report(self) -> Card:
+        study, me = self._study, self._study.owner["rater"]
+        # An unfinished condition stays out, or the figures would give away each model's label.
+        finished = [name for name in CONDITIONS if not study.open_questions(name)]
+        counted = [r for r in ratings_of(study.ratings) if r.rater != me or r.condition in finished]
+        found = [("you", each) for each in agreements([r for r in counted if r.rater == me])]
+        if any(rating.rater != me for rating in counted):
+            found += [(f"all {each.raters}", each) for each in agreements(counted)]
+        about: dict[str, Any] = {
+            "name": "agreement",
+            "title": "Agreement",
+            "help": "κ is 1 for perfect agreement, and 0 for what chance alone gives. Brackets "
+            "hold 95 % intervals. A computed label says whether the model's own head loses more "
+            "than 5 % of its accuracy, on 7,000 other images.",
+            "notes": [
+                "In the paper, two professionals agreed at κ = 0.195 from random examples and at "
+                "0.708 from its pictures, on other models. Only κ between raters is comparable."
+            ],
+            "span": 2.5,
+        }
+        if not found:
+            return TextCard(lines=["Finish a condition, or merge others' files."], **about)
+        rows = [
+            [
+                *(_TITLES[each.condition], who),
+                f"{each.statistic} {each.between}" if each.models else "takes two raters",
+                str(each.with_labels),
+                f"{each.right:.0%} of {each.answers}",
+            ]
+            for who, each in found
+        ]
+        header = ["judged from", "raters", "κ between raters", "κ with computed labels", "agree"]
+        return TableCard(header=header, rows=rows, **about)
+
+
+def _portrait(model: str) -> Any:
+    return rated_models()[model].portrait
+
+
+@known_keywords
+def rating_study(
+    rater: str | None = None,
+    condition: str = "examples",
+    *,
+    count: int = 20,
+    seed: int = 0,
+    path: str | os.PathLike[str] | None = None,
+) -> RatingStudy:
+    """Judge models of the repository by eye, with their metadata hidden.
+
+    Args:
+        rater: Your name, which goes into the file.
+        condition: "examples" shows five random images; "evidence" the invariance matrix, the
+            sparse layers and associativity.
+        count: How many models, the same in both conditions.
+        seed: Chooses them and their order. Raters who are to be compared need the same.
+        path: Where each answer is saved, and from where the study resumes. None takes
+            ratings-NAME.json in the working directory.
+    """
+    one_of("condition", condition, CONDITIONS)
+    return RatingStudy(Study(rater, count, seed, path), condition)
