@@ -3,7 +3,8 @@
 import numpy as np
 
 from invwidgets.models.families import FAMILIES
-from invwidgets.repository.catalog import RANGES, Member
+from invwidgets.repository.catalog import Member
+from invwidgets.transforms.catalog import TESTED_RANGES
 
 FAULTS = ("little data", "noisy labels", "thinned class", "gap", "one-sided")
 FAULTY_SHARE, UNAUGMENTED_SHARE = 0.4, 0.1
@@ -15,11 +16,11 @@ REACH = {"rotation": (0.2, 1.8), "brightness": (0.1, 1.2), "scaling": (0.4, 1.9)
 def draw(seed: int, count: int) -> list[Member]:
     """`count` recipes for each transform. Every fourth of each family is kept for the end."""
     rng = np.random.default_rng(seed)
-    return [_one(rng, transform, number) for number in range(count) for transform in RANGES]
+    return [_one(rng, transform, number) for number in range(count) for transform in TESTED_RANGES]
 
 
 def _one(rng: np.random.Generator, transform: str, number: int) -> Member:
-    middle, tested = RANGES[transform]
+    middle, tested = TESTED_RANGES[transform]
     fault = str(rng.choice(FAULTS)) if rng.random() < FAULTY_SHARE else "none"
     augmented = fault in ("gap", "one-sided") or rng.random() > UNAUGMENTED_SHARE
     reach = tested * rng.uniform(*REACH[transform]) * augmented

@@ -1,0 +1,50 @@
+"""Rebuild the repository and its figures, from Debian's dataset-fashion-mnist.
+
+    .venv/bin/python -m scripts.repository STAGE ...
+
+The stages are in order. Their work lies in build/repository, and the two long ones resume.
+"""
+
+import argparse
+from collections.abc import Callable
+
+from invwidgets.repository.catalog import RECIPES_FILE, write_members
+from invwidgets.surveys.cluster import connected
+from scripts.repository import figures
+from scripts.repository.backbones import backbones
+from scripts.repository.calibrating import calibrate
+from scripts.repository.ordinary_probes import ordinary_probes
+from scripts.repository.packing import pack
+from scripts.repository.plan import draw
+from scripts.repository.repairs import builtin_repairs, repairs
+from scripts.repository.runs import runs
+from scripts.repository.training import train_all
+
+
+def survey() -> None:
+    """All runs, on one set of workers."""
+    with connected(None, None, 64) as client:
+        for run in runs().values():
+            run.survey(client)
+
+
+STAGES: dict[str, Callable[[], None]] = {
+    "plan": lambda: write_members(RECIPES_FILE, draw(1, 200)),
+    "train": train_all,
+    "survey": survey,
+    "calibrate": calibrate,
+    "pack": pack,
+    "development": lambda: figures.figures("development"),
+    "final": figures.figures,
+    "defaults": figures.defaults,
+    "probes": ordinary_probes,
+    "backbones": backbones,
+    "builtin-repairs": builtin_repairs,
+    "repairs": repairs,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Rebuild the repository and its figures.")
+    parser.add_argument("stages", nargs="+", choices=STAGES)
+    for stage in parser.parse_args().stages:
+        STAGES[stage]()

@@ -1,0 +1,66 @@
+"""The verdict on pretrained backbones. It needs .venv-backbones.
+
+An ImageNet model has no head for these classes, so each gets a logistic one, trained on other
+images, and its label is computed from that head as for any other model.
+"""
+
+from itertools import product
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+
+import invwidgets as iw
+from invwidgets.checks import Array
+from invwidgets.data.fashion import read_sample
+from invwidgets.models.libraries import load_named
+from invwidgets.repository.catalog import sweep_of
+from invwidgets.repository.labels import Label
+from invwidgets.transforms.catalog import TESTED_RANGES
+from scripts.repository.figures import SCORES, scores, show
+from scripts.repository.training import images_for
+
+NAMES = ("resnet18.a1_in1k", "mobilenetv3_small_100.lamb_in1k", "efficientnet_b0.ra_in1k")
+_SIDE, _TRAINED, _ANALYZED, _LABELLED = 64, 3000, 1000, 1500
+
+
+def backbones() -> None:
+    """Each at the whole range and a third of it, at 5 steps to analyze and 3 to label."""
+    lines, variant, chances = [], [], []
+    for name in NAMES:
+        body = load_named(f"timm:{name}")
+        body.reset_classifier(0)  # type: ignore[operator]
+        body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        @torch.no_grad()
+        def features(images: torch.Tensor, body: torch.nn.Module = body) -> torch.Tensor:
+            large = torch.nn.functional.interpolate(images, _SIDE, mode="bilinear")
+            return torch.cat(
+                [body(((part - 0.45) / 0.225).expand(-1, 3, -1, -1)) for part in large.split(100)]
+            )
+
+        seen, codes = _first(images_for("train", False), _TRAINED)
+        plain = features(seen).numpy()
+        spread = np.sqrt(plain.var(0).mean())
+        head = LogisticRegression(C=0.05, max_iter=300).fit(plain / spread, codes)
+        unseen, truth = _first(images_for("label", False), _LABELLED)
+        before = head.score(features(unseen).numpy() / spread, truth)
+        for transform, thirds in product(TESTED_RANGES, (3, 1)):
+            sweep = sweep_of(transform, thirds, 5)
+            low, high = (
+                head.score(features(sweep.fn(unseen, end)).numpy() / spread, truth)
+                for end in sweep.values[[0, -1]].tolist()
+            )
+            computed = Label.of(np.array([low, before, high]))
+            verdict = iw.analyze(
+                features, read_sample(), sweep, samples=_ANALYZED, progress=False
+            ).verdict
+            variant.append(computed.name == "variant")
+            chances.append(np.nan if verdict.probability is None else verdict.probability)
+            lines.append([name, sweep, f"{computed.loss:.3f}", verdict.label, verdict.probability])
+    show(["Backbone", "Sweep", "Loss", "Verdict", "Probability"], lines)
+    show(SCORES, [scores(np.array(variant), np.array(chances))])
+
+
+def _first(data: tuple[Array, Array], count: int) -> tuple[torch.Tensor, Array]:
+    return torch.from_numpy(data[0][:count, None]) / 255, data[1][:count]

@@ -1,0 +1,81 @@
+"""The tables of docs/repair.md."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+import invwidgets as iw
+from invwidgets.analysis.schedule import carry_on
+from invwidgets.models.builtin import load_builtin
+from invwidgets.repairs.brief import brief
+from invwidgets.repairs.calls import opened
+from invwidgets.repairs.plans import Plan
+from invwidgets.repairs.shop import Shop
+from invwidgets.repairs.tuning import Tuning
+from invwidgets.repository.catalog import members, sweep_of
+from invwidgets.repository.labels import accuracies
+from scripts.repository.figures import show
+from scripts.repository.training import images_for, label, trained
+
+_MODELS_FOR_EACH, _STEPS, _OFF = 10, 11, 4
+
+
+def builtin_repairs() -> None:
+    """The unaugmented built-in CNN over ±15°, on the 7,000 test images that no repair sees."""
+    result, sweep = iw.analyze("no-augmentation", progress=False), iw.rotation(-15, 15, 13)
+    models = {name: (load_builtin(name), "") for name in ("no-augmentation", "full-rotation")}
+    for action in ("auto", "fine_tune"):
+        started = time.monotonic()
+        model = iw.repair(result, "no-augmentation", action=action, progress=False).model
+        models[action] = model, f"{time.monotonic() - started:.0f} s"
+    lines = []
+    for name, (model, seconds) in models.items():
+        curve = accuracies(model, *images_for("label", False), sweep)
+        lines.append([name, f"{100 * curve[6]:.1f} %", f"{100 * curve.min():.1f} %", seconds])
+    show(["Model", "At 0°", "At the worst angle", "Took"], lines)
+
+
+def repairs() -> None:
+    """Each action's gain, on the first variant models of each transform."""
+    variant = [each for each in members().values() if label(each).name == "variant"]
+    chosen = [
+        each
+        for transform in dict.fromkeys(m.transform for m in variant)
+        for each in [m for m in variant if m.transform == transform][:_MODELS_FOR_EACH]
+    ]
+    gains: dict[str, list[tuple[float, float]]] = {}
+    for member in chosen:
+        model, sweep = trained(member), sweep_of(member.transform, steps=_STEPS)
+        shop = opened(
+            brief(iw.analyze(model, None, sweep, progress=False), model, None, None), False
+        )
+        list(shop.fine_tune(Tuning(), carry_on))
+        for name, plan in _plans(shop).items():
+            before, after = shop.before, shop.behavior(plan)
+            gain = after.accuracy.min() - before.accuracy.min()
+            gains.setdefault(name, []).append(
+                (gain, after.reference_accuracy - before.reference_accuracy)
+            )
+    lines = []
+    for name, pairs in gains.items():
+        worst, plain = 100 * np.array(pairs).T
+        middle = "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*np.quantile(worst, [0.5, 0.25, 0.75]))
+        figures = (text.replace("-", "−") for text in (middle, f"{np.median(plain):+z.1f}"))
+        lines.append([name, *figures, f"{np.sum(worst >= 1)} of {len(worst)}"])
+    show(["Action", "Gain at the worst value", "Untransformed", "Gain a point or more"], lines)
+
+
+def _plans(shop: Shop) -> dict[str, Plan]:
+    off = Plan(off=tuple(sorted(shop.ranked[:_OFF])))
+    return {
+        "Select": shop.on_path(Plan("select"), None, None),
+        "Merge by max": shop.on_path(Plan("merge", merge="max"), None, None),
+        "Merge by magnitude": shop.on_path(Plan("merge"), None, None),
+        "Combine": shop.on_path(Plan("combine"), None, None),
+        "Refit": Plan("refit"),
+        f"Switch off the {_OFF} costliest": off,
+        "The same, and refit": replace(off, refit=True),
+        "Automatic": shop.recommend()[0],
+        "Fine-tune": Plan("fine_tune"),
+    }
