@@ -4,7 +4,8 @@ python3 dev.py lab [ARGS]     open the first notebook; ARGS go to JupyterLab
 python3 dev.py test [ARGS]    obtain a browser and run the tests; ARGS go to pytest
 python3 dev.py check          run the linters and type checkers; this one needs Node
 python3 dev.py benchmark [NAMES]   compare with the peers, in .venv-benchmarks
-python3 dev.py gpu            run the CUDA tests and the GPU benchmark, in the same
+python3 dev.py binder         build binder/ without Docker, and run every notebook in it
+python3 dev.py gpu            run the CUDA tests and the GPU benchmark, in .venv-benchmarks
 
 With --backbones before lab or test, the environment is .venv-backbones. It adds timm, torchvision
 and transformers, and its tests are those that download pretrained models.
@@ -74,21 +75,27 @@ def test(arguments: list[str]) -> None:
 
 def benchmark(names: list[str]) -> None:
     build("benchmarks")
-    if not names or {"waits", "explorer"} & set(names):
+    if not names or {"waits", "explorer", "widgets"} & set(names):
         run(BIN / "python", "-m", "scripts.browser")
     run(BIN / "python", "-m", "benchmarks", *names)
 
 
-def gpu(_: list[str]) -> None:
+def binder(arguments: list[str]) -> None:
+    build("dev")
+    run(BIN / "python", "-m", "scripts.browser")
+    run(BIN / "python", "-m", "scripts.binder", *arguments)
+
+
+def gpu(arguments: list[str]) -> None:
     build("benchmarks")
-    run(BIN / "python", "-m", "pytest", "tests/test_cuda.py")
+    run(BIN / "python", "-m", "pytest", "tests/test_cuda.py", *arguments)
     benchmark(["gpu"])
 
 
-def check(_: list[str]) -> None:
+def check(arguments: list[str]) -> None:
     npm = shutil.which("npm") or sys.exit("The front end's checks need Node.js 20 or later.")
     build("dev")
-    run(BIN / "ruff", "check", ".")
+    run(BIN / "ruff", "check", ".", *arguments)
     run(BIN / "ruff", "format", "--check", ".")
     run(BIN / "mypy")
     run(BIN / "lint-imports", "--no-cache")
@@ -97,7 +104,7 @@ def check(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {"lab": lab, "test": test, "check": check, "benchmark": benchmark, "gpu": gpu}
+    tasks = {task.__name__: task for task in (lab, test, check, benchmark, binder, gpu)}
     task, *rest = sys.argv[1 + BACKBONES :] or [""]
     if task not in tasks:
         sys.exit(__doc__)

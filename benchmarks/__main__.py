@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from benchmarks import backbone, builtin, explorer, paths, scale, similarity, waits
+from benchmarks import backbone, builtin, explorer, paths, scale, similarity, waits, widgets
 
 BENCHMARKS = {
     "paths": [paths.narrow, paths.wide],
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "memory": [scale.similarity],
     "waits": [waits.start, waits.drafts],
     "explorer": [explorer.changes],
+    "widgets": [widgets.widgets],
 }
 
 

@@ -1,8 +1,25 @@
+# Every direct dependency, at the version that `python3 dev.py binder` was run with.
 channels:
   - conda-forge
 dependencies:
   - python=3.11
-  - pytorch-cpu
-  - ipykernel>=7.1
-  - jupyterlab>=4.4
+  - pytorch-cpu=2.13.0
+  # Binder's base image has 7.0.1, which raises LookupError when a thread updates a widget.
+  - ipykernel=7.4.0
+  - jupyterlab=4.6.4
+  - anywidget=0.11.0
+  - cloudpickle=3.1.2
+  - dask-core=2026.8.0
+  - distributed=2026.8.0
+  - hatchling=1.32.4
+  - ipywidgets=8.1.9
+  - matplotlib-base=3.11.2
+  - numba=0.68.0
+  - numpy=2.4.6
+  - pandas=3.0.6
+  - pillow=12.3.0
+  - platformdirs=4.13.0
+  - psutil=7.2.2
+  - scipy=1.17.1
+  - tqdm=4.70.1
   - pip

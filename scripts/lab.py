@@ -1,4 +1,4 @@
-"""Drives a private JupyterLab in Chromium, for the tests, the benchmark and the screenshots."""
+"""Drives a private Jupyter server in Chromium, for the tests, benchmarks and screenshots."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from scripts.browser import find_browser
 
 PATIENCE = 90_000  # ms; a new kernel may have to compile the solver
 
+_CONTEXT = "window.jupyterapp?.shell.currentWidget?.sessionContext"
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -57,6 +58,30 @@ class Notebook:
         """The value of a Python expression in the kernel, through JSON."""
         return json.loads(self.run(f"import json; print(json.dumps({expression}))"))
 
+    def wait_for_kernel(self) -> None:
+        """Until it is idle."""
+        self.page.wait_for_function(
+            f"{_CONTEXT}?.session?.kernel?.status === 'idle'", timeout=PATIENCE
+        )
+
+    def restart(self) -> None:
+        """Restart the kernel."""
+        self.page.evaluate(f"{_CONTEXT}.restartKernel()")
+        self.wait_for_kernel()
+
+    def run_all(self) -> None:
+        """Run every cell, and wait until no widget is at work."""
+        self.page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        self.run("pass")
+        self.page.wait_for_timeout(300)
+        busy = self.page.locator(".iw-board[data-state=working]:visible")
+        expect(busy).to_have_count(0, timeout=PATIENCE)
+
+    def troubles(self) -> list[str]:
+        """The errors that the page, its cells and its widgets show."""
+        shown = '[data-mime-type="application/vnd.jupyter.stderr"], .iw-alert:not(:empty)'
+        return self.errors + self.page.locator(shown).all_inner_texts()
+
     def view(self, name: str) -> Locator:
         """The first view called `name`."""
         return self.page.locator(f'.iw-card[data-view="{name}"]').first
@@ -85,17 +110,29 @@ class Lab:
     folder: Path
     url: str
     token: str
+    pid: int
+
+    def end_kernels(self) -> None:
+        """Shut down all of the server's."""
+        headers = {"Authorization": f"token {self.token}"}
+        with self.browser.new_context(extra_http_headers=headers) as context:
+            for kernel in context.request.get(f"{self.url}api/kernels").json():
+                context.request.delete(f"{self.url}api/kernels/{kernel['id']}")
+
+    def write(self, *cells: str) -> Path:
+        """A new notebook of code `cells`, in the server's folder."""
+        path = self.folder / f"notebook-{uuid.uuid4().hex[:6]}.ipynb"
+        content = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
+        content.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(content, path)
+        return path
 
     @contextmanager
     def notebook(
         self, *cells: str, width: int = 1400, height: int = 1500, scale: float = 1
     ) -> Iterator[Notebook]:
         """Open a new notebook of code `cells`, and run them all."""
-        path = self.folder / f"notebook-{uuid.uuid4().hex[:6]}.ipynb"
-        content = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
-        content.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-        nbformat.write(content, path)
-        with self.open(path, width, height, scale) as notebook:
+        with self.open(self.write(*cells), width, height, scale) as notebook:
             notebook.command("notebook:run-all-cells")
             yield notebook
 
@@ -113,8 +150,7 @@ class Lab:
             page.goto(
                 f"{self.url}lab/workspaces/{uuid.uuid4().hex}/tree/{path.name}?token={self.token}"
             )
-            session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
-            page.wait_for_function(f"{session}?.kernel?.status === 'idle'", timeout=PATIENCE)
+            notebook.wait_for_kernel()
             expect(page.locator("#jupyterlab-splash")).to_have_count(0, timeout=PATIENCE)
             page.evaluate("window.jupyterapp.shell.collapseLeft()")
             yield notebook
@@ -124,8 +160,11 @@ class Lab:
 
 
 @contextmanager
-def running_lab(home: Path) -> Iterator[Lab]:
-    """A server on the loopback address that keeps all its files and settings under `home`."""
+def running_lab(home: Path, python: Sequence[str] = (sys.executable,)) -> Iterator[Lab]:
+    """A server on the loopback address that keeps all its files and settings under `home`.
+
+    It serves Notebook 7 and Voilà too, where those are installed.
+    """
     folder, runtime, settings = home / "notebooks", home / "runtime", home / "settings"
     folder.mkdir(parents=True)
     for plugin, values in _SETTINGS.items():
@@ -141,8 +180,9 @@ def running_lab(home: Path) -> Iterator[Lab]:
         "JUPYTERLAB_WORKSPACES_DIR": str(home / "workspaces"),
     }
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
+        *(*python, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
+        "--JupyterNotebookApp.expose_app_in_browser=True",
     ]
     log = home / "server.log"
     with log.open("w") as output, sync_playwright() as playwright:
@@ -155,7 +195,7 @@ def running_lab(home: Path) -> Iterator[Lab]:
         try:
             info = _server_info(runtime, server, log)
             browser = playwright.chromium.launch(executable_path=executable)
-            yield Lab(browser, folder, info["url"], info["token"])
+            yield Lab(browser, folder, info["url"], info["token"], server.pid)
             browser.close()
         finally:
             server.terminate()

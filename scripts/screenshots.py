@@ -1,7 +1,9 @@
-"""Photograph the explorer in JupyterLab.
+"""Photograph the widgets in JupyterLab.
 
 .venv/bin/python -m scripts.screenshots           renews the README's picture
 .venv/bin/python -m scripts.screenshots FOLDER    writes every theme and width there, to look at
+
+Names after FOLDER choose some of the widgets.
 """
 
 import argparse
@@ -18,10 +20,29 @@ README_PICTURE = Path(__file__).parents[1] / "docs" / "explorer.png"
 
 _THEMES: tuple[Literal["dark", "light"], ...] = ("dark", "light")
 _WIDTHS = (700, 1100, 1800)
+_PLAIN = "iw.analyze('no-augmentation', progress=False)"
+# How each is made, and its last view.
 _OTHERS = {
-    "depth": "explore(depth=True, layer='block3')",
-    "pair": "explore_pair()",
-    "playground": "playground(rotate=40, noise=0.2, useless=200, measure='procrustes')",
+    "depth": ("iw.explore(depth=True, layer='block3')", "cka"),
+    "feature": ("iw.explore(state={'feature': 16}, hide=['divergence'])", "exciting"),
+    "pair": ("iw.explore_pair()", "pair"),
+    "playground": (
+        "iw.playground(rotate=40, noise=0.2, useless=200, measure='procrustes')",
+        "scores",
+    ),
+    "gallery": ("iw.gallery(selected='rotation-126')", "about"),
+    "examples": ("iw.rating_study()", "examples"),
+    "evidence": ("iw.rating_study(None, 'evidence')", "associativity"),
+    "agreement": (
+        "iw.rating_study('test', count=2)\nw.answer('variant'); w.answer('invariant')",
+        "agreement",
+    ),
+    "repair": (
+        f"iw.explore_repair({_PLAIN}, 'no-augmentation')\n"
+        "w.choose('combine', row=-3); w.switch_off([16, 47]); w.open_feature(20)",
+        "exciting",
+    ),
+    "turntable": (f"iw.lessons.Turntable({_PLAIN}, 9)\nw.angle = 15", "matrix"),
 }
 
 
@@ -39,7 +60,7 @@ def photograph(notebook: Notebook, path: Path, width: int, last_view: str = "ver
     page.screenshot(path=path, clip=whole)
 
 
-def survey(lab: Lab, notebook: Notebook, folder: Path) -> None:
+def explorers(lab: Lab, notebook: Notebook, folder: Path) -> None:
     """Every theme and width: one model, two, and a saved result as a widget and as a page."""
     folder.mkdir(parents=True, exist_ok=True)
     notebook.page.get_by_role("button", name="More").click()
@@ -68,33 +89,35 @@ def survey(lab: Lab, notebook: Notebook, folder: Path) -> None:
             page.close()
 
 
-def others(lab: Lab, folder: Path) -> None:
+def others(lab: Lab, folder: Path, names: list[str]) -> None:
     """The same for the widgets that draw on sheets."""
-    for name, call in _OTHERS.items():
-        with lab.notebook(f"import invwidgets as iw\nwidget = iw.{call}\nwidget") as notebook:
-            notebook.page.locator(".iw-sheet[data-state=done]").wait_for(timeout=PATIENCE)
-            notebook.run("widget.wait()")
-            for theme, width in itertools.product(_THEMES, _WIDTHS):
+    for name in names:
+        call, last = _OTHERS[name]
+        with lab.notebook(
+            f"import invwidgets as iw, invwidgets.lessons\nw = {call}\nw"
+        ) as notebook:
+            notebook.view(last).wait_for(timeout=PATIENCE)
+            notebook.run("getattr(w, 'wait', int)()")
+            for theme in _THEMES:
                 notebook.set_theme(theme == "dark")
-                last = {"depth": "cka", "pair": "pair", "playground": "scores"}[name]
-                photograph(notebook, folder / f"{name}-{theme}-{width}.png", width, last)
+                for width in _WIDTHS:
+                    photograph(notebook, folder / f"{name}-{theme}-{width}.png", width, last)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Photograph the explorer in JupyterLab.")
+    parser = argparse.ArgumentParser(description="Photograph the widgets in JupyterLab.")
     parser.add_argument("folder", nargs="?", type=Path)
-    folder = parser.parse_args().folder
-    with (
-        tempfile.TemporaryDirectory() as home,
-        running_lab(Path(home)) as lab,
-        lab.notebook("import invwidgets as iw\nex = iw.explore()\nex") as notebook,
-    ):
-        notebook.finished()
-        if folder is None:
-            photograph(notebook, README_PICTURE, 1400, "matrix")
-        else:
-            survey(lab, notebook, folder)
-            others(lab, folder)
+    parser.add_argument("names", nargs="*", help=", ".join(["explorer", *_OTHERS]))
+    options = parser.parse_args()
+    folder, names = options.folder, options.names or ["explorer", *_OTHERS]
+    with tempfile.TemporaryDirectory() as home, running_lab(Path(home)) as lab:
+        if "explorer" in names:
+            with lab.notebook("import invwidgets as iw\nex = iw.explore()\nex") as notebook:
+                notebook.finished()
+                if folder is None:
+                    return photograph(notebook, README_PICTURE, 1400, "matrix")
+                explorers(lab, notebook, folder)
+        others(lab, folder, [name for name in names if name != "explorer"])
 
 
 if __name__ == "__main__":

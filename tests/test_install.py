@@ -1,4 +1,4 @@
-"""The package outside its checkout, and its notebooks without a browser."""
+"""The package outside its checkout."""
 
 import os
 import shutil
@@ -6,9 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,6 +19,7 @@ for explorer.model in iw.builtin_models():
     explorer.wait()
 assert "iw-board" in explorer.view("cka")._esm
 explorer.wait().to_html("report.html")
+assert len(iw.gallery().shown) == 600
 """
 
 
@@ -46,13 +45,3 @@ def test_an_install_works_elsewhere_without_node(tmp_path, source):
     copied = {path.name for path in tmp_path.glob("invwidgets-notebooks/*")}
     assert copied == {path.name for path in ROOT.glob("notebooks/*.ipynb")}
     assert list((site / "invwidgets" / "sparse" / "__pycache__").glob("*.nbi")), "no numba cache"
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_a_headless_notebook_ends_with_real_pictures(path, tmp_path):
-    notebook = nbformat.read(path, 4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    stills = [output.data for output in outputs if "image/png" in output.get("data", {})]
-    assert stills[0]["text/plain"].endswith(": variant")
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]

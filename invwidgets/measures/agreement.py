@@ -52,7 +52,9 @@ def fleiss(yes: Array, raters: Array) -> Kappa:
         agreed, share, _ = (sums / sums[..., 2:]).T
         return _beyond(agreed, share**2 + (1 - share) ** 2)
 
-    return _resampled(kappa, rows, np.array([[1, 0, 1], [1, 1, 1], [0, 0.5, 1], [0, 0.5, 1]]))
+    usual = raters.mean() if len(raters) else 2
+    split = [(usual / 2 - 1) / (usual - 1), 0.5, 1]
+    return _resampled(kappa, rows, np.array([[1, 0, 1], [1, 1, 1], split, split]))
 
 
 def _beyond(observed: Array, chance: Array) -> Array:

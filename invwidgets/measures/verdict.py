@@ -77,7 +77,7 @@ def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
         label, summary, probability = "inconclusive", obstacles.pop(0), None
     details = [
         f"{model.state(name, value, kind).capitalize()}: {text}"
-        + " It has no weight." * (not model.weights[name])
+        + " Not counted." * (not model.weights[name])
         for name, (value, text) in found.items()
         if np.isfinite(value)
     ]

@@ -40,7 +40,7 @@ def pooled(values: Tensor, pool: str) -> tuple[Tensor, str]:
         values = values.float()
     if values.ndim <= 2 or pool == "none":
         # Copied, because the next layer may overwrite it in place.
-        flat = values.clone(memory_format=torch.contiguous_format).view(len(values), -1)
+        flat = values.clone(memory_format=torch.contiguous_format).view(values.shape[0], -1)
         return flat, "flattened" if values.ndim > 2 else ""
     if pool == "cls":
         if values.ndim != 3:

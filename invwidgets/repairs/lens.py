@@ -35,8 +35,9 @@ class Lens:
         """With the weights at λ `row`."""
         findings, sample = self._findings, self._source.sample
         names, steps = findings.subject.class_names, Steps.of(findings.subject.axis)
-        swept = np.stack([_weights(p, row, feature) for p in findings.paths[: findings.steps] if p])
+        swept = np.stack([_weights(p, row, feature) for p in findings.paths[: findings.steps]])
         combined = _weights(findings.associativity.combined, row, feature)
+        plain = _weights(findings.paths[findings.subject.reference], row, feature)
         label = int(np.abs(combined if combined.any() else np.abs(swept).max(0)).argmax())
         activation = self._plain[:, feature]
         sizes = np.bincount(sample.codes, minlength=len(names))
@@ -73,14 +74,21 @@ class Lens:
             TableCard(
                 name="serves",
                 title="Classes",
-                subtitle="In the combined layer",
-                help="A positive weight speaks for a class, and a negative one against it. The "
-                "mean is the activation on that class's untransformed images.",
-                span=0.8,
-                header=["class", "weight", "mean"],
+                subtitle=f"Its weights at λ {row + 1}, and its mean",
+                help="A positive weight speaks for a class, and a negative one against it. Plain "
+                "is the layer fitted on untransformed images. The mean is the activation on that "
+                "class's untransformed images.",
+                span=1,
+                header=["class", "plain", "combined", "mean"],
                 rows=[
-                    [names[c], *(f"{v:z.3f}".replace("-", "−") for v in (combined[c], by_class[c]))]
-                    for c in np.lexsort((-by_class, -np.abs(combined)))[:8]
+                    [
+                        names[c],
+                        *(
+                            f"{v:z.3f}".replace("-", "−")
+                            for v in (plain[c], combined[c], by_class[c])
+                        ),
+                    ]
+                    for c in np.lexsort((-by_class, -np.abs(plain), -np.abs(combined)))[:8]
                 ],
             ),
             self._pictures(feature, pause),
@@ -144,7 +152,8 @@ def _bands(length: int, count: int) -> Tensor:
     )
 
 
-def _weights(path: SparsePath, row: int, feature: int) -> Array:
+def _weights(path: SparsePath | None, row: int, feature: int) -> Array:
+    assert path is not None
     return rows_of(path)[:, [feature]].toarray().reshape(-1, len(path.lambdas))[:, row]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from invwidgets.checks import Array
@@ -75,7 +76,8 @@ def outcome(shop: Shop, plan: Plan, trials: list[Trial] | None = None) -> Repair
     head = material.source.head
     names = head.names if head and head.comparable else material.subject.class_names
     return Repair(
-        model.to(material.brief.home),
+        # torch.export cannot save weights that lie channels last without a warning.
+        model.to(material.brief.home, memory_format=torch.contiguous_format),  # type: ignore[call-overload]
         tuple(names[code] for code in codes),
         "none" if plan.idle else plan.action,
         summary(plan, shop.before, after, trials is not None),
@@ -147,8 +149,8 @@ def comparison(
         CurvesCard(
             name="flips",
             title="Flip rate",
-            subtitle="Predicted otherwise than when untransformed",
-            help=f"Lower is steadier. {bands} fitted or chosen.",
+            subtitle="Against the untransformed images",
+            help=f"The share of predictions that change. {bands} fitted or chosen.",
             curves=flips,
             range=(0, float(min(1, high))),
             **shared,

@@ -41,4 +41,4 @@ class Plan:
         if not self.off or self.action == "fine_tune":
             return head
         count = f"{len(self.off)} feature{'s' * (len(self.off) != 1)}"
-        return f"{head} with {count} off"
+        return f"{head} less {count}"

@@ -27,7 +27,7 @@ def ranking_card(shop: Shop, plan: Plan, feature: int | None) -> Card:
     return TableCard(
         name="ranking",
         title="Costliest features",
-        subtitle="Clear a box to switch one off; click a row to open it",
+        subtitle="Untick to switch off, click to open",
         help="A feature's cost is its part in the accuracy that the original head loses, on "
         "average over the sweep. A costly feature may still be a useful one: watch the curves. "
         "One that is off is held at its mean.",

@@ -52,6 +52,7 @@ def matrix_card(portrait: Portrait, kind: str) -> Card:
         steps=Steps.of(portrait.axis),
         quantity=quantity,
         scale=scale,
+        cell=portrait.cell,
     )
 
 
@@ -95,7 +96,7 @@ def examples_card(portrait: Portrait, chosen: Array) -> Card:
     from invwidgets.transforms.apply import as_pixels
 
     images, labels = (each[portrait.examples[chosen]] for each in read_sample())
-    sweep, pixels = sweep_of(portrait.axis.name), as_pixels(images[:, None])
+    sweep, pixels = sweep_of(portrait.axis.name), as_pixels(images[:, None]) / 255
     middle = len(sweep) // 2
     steps = [0, middle // 2, middle, -1 - middle // 2, -1]
     seen = [as_bytes(sweep.fn(pixels, sweep.values[step].item())) for step in steps]
@@ -154,6 +155,7 @@ def all_cards(record: Record, kind: str) -> list[Card]:
         names=["accuracy", "flip rate"],
         steps=Steps.of(portrait.axis),
         label="images (%)",
+        step=portrait.cell[1],
     )
     first = matrix_card(portrait, "response" if kind == "cka" else kind)
     return [first, layers_card(portrait), matrix_card(portrait, "cka"), behavior, verdict, about]

@@ -13,7 +13,7 @@ _EXAMPLES, _COLUMNS = 40, 128
 def portrait_of(findings: Findings) -> Portrait:
     """`findings` must be complete."""
     assert findings.verdict is not None
-    behavior, said, cell = findings.behavior, findings.predictions, default_cell(findings)
+    behavior, said = findings.behavior, findings.predictions
     matrices = {
         "response": findings.matrix("response"),
         "cosine": findings.matrix("cosine"),
@@ -22,6 +22,8 @@ def portrait_of(findings: Findings) -> Portrait:
     }
     reference = findings.subject.reference
     transfer = findings.transfer[-1, reference]
+    first = default_cell(findings)[0]
+    cell = first, int(np.nan_to_num(matrices["response"][first]).argmax())
     weights = layer_picture(findings, cell, columns=_COLUMNS).weights
     roots = np.sign(weights) * np.sqrt(np.abs(weights))
     largest = float(np.abs(roots).max()) or 1.0

@@ -53,7 +53,7 @@ class Portrait:
     figures: dict[str, float]  # by FIGURES
     matrices: dict[str, Coarse]  # by MATRICES, (τ, τ)
     roots: Coarse  # (3, k, columns): signed square roots of the combined layers, and two others
-    cell: tuple[int, int]  # the steps of those two
+    cell: tuple[int, int]  # the steps of those two: the reference, and the farthest from it
     lambdas: Array  # (k,)
     curves: Array  # (4, τ): the head's accuracy and its interval's ends, and its flip rate
     source: str  # whose head that is

@@ -30,7 +30,7 @@ class Filters:
         self._limited = next(iter(listing.numeric), None)
         if self._limited:
             widgets[_COLUMN] = ipw.Dropdown(options=listing.numeric), "limit"
-            widgets[_RANGE] = ipw.SelectionRangeSlider(options=[0]), "range"
+            widgets[_RANGE] = ipw.SelectionRangeSlider(options=[0]).add_class("iw-range"), "range"
         for key, (widget, title) in widgets.items():
             inputs.widgets[key] = inputs.wired(key, widget, title)
         self._clear = ipw.Button(description="Clear", tooltip="Remove all filters", icon="times")

@@ -38,7 +38,7 @@ class Gallery(Bench):
         self._records, self._names = records_of(survey), survey.names
         self._listing = listing = Listing([record.row for record in self._records])
         super().__init__(None)
-        usual = {"x": "accuracy", "y": "worst_accuracy", "sort": "response"}
+        usual = {"x": "accuracy", "y": "worst_accuracy", "sort": "accuracy"}
         try:
             for trait, value in start.items():
                 if value is None and trait in usual:
@@ -138,7 +138,7 @@ def gallery(
     *,
     filters: dict[str, Any] | None = None,
     sort: str | None = None,
-    descending: bool = False,
+    descending: bool = True,
     matrix: str = "response",
     x: str | None = None,
     y: str | None = None,
@@ -149,7 +149,7 @@ def gallery(
     Args:
         survey: A `Survey`, or its folder or file. None is the repository's 600 CNNs.
         filters: For columns of the survey's table, a text or (low, high).
-        sort: The column that orders the tiles; by default the mean response divergence.
+        sort: The column that orders the tiles; by default accuracy.
         matrix: What the tiles show: "response", "cosine", "cka" or "transfer".
         x, y: The scatter plot's columns; by default accuracy, untransformed and at worst.
         selected: The name of the model to open; by default the first.

@@ -26,7 +26,7 @@ _TITLES = {
     "y": "plot up",
     "row": "sparsity",
     "budget": "accuracy budget",
-    "costliest": "switch off the costliest",
+    "costliest": "costliest off",
     "refit": "after switching off",
     "condition": "judge from",
 }
@@ -60,13 +60,16 @@ class Inputs:
 
     def add(self, trait: str, widget: Any) -> None:
         """Let `widget` stand for `trait`."""
-        self.widgets[trait] = self.wired(trait, widget, _TITLES.get(trait, trait))
+        title = _TITLES.get(trait, trait)
+        self.widgets[trait] = styled(
+            self.wired(trait, widget, title), f"iw-{title.replace(' ', '-')}"
+        )
 
     def wired(self, trait: str, widget: Any, title: str) -> Any:
         """`widget`, labelled, and reporting its changes."""
         widget.description = title
         widget.observe(partial(self._changed, trait), "value")
-        return styled(widget, "iw-input", f"iw-{title.replace(' ', '-')}")
+        return styled(widget, "iw-input")
 
     def row(self, *traits: str) -> ipw.Box:
         """Some of the inputs, side by side."""

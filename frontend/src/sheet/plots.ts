@@ -156,7 +156,8 @@ export function curves(first: CurvesCard): Drawing<CurvesCard> {
       );
       chart.trace(card.curves, card.range);
       chart.axes(card.steps.label, ticksOf(card.steps), card.label, ticks);
-      fill(legend, key(...card.names));
+      chart.root.style.setProperty("--left", String(Math.max(...ticks.map(([, t]) => t.length))));
+      fill(legend, card.names.length > 1 ? key(...card.names) : "");
       point(card.step ?? steps() - 1);
     },
   };

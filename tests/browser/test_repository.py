@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+from playwright.sync_api import expect
+
+import invwidgets as iw
+from scripts.lab import PATIENCE
+from tests.browser.actions import assert_painted, drag
+
+
+def test_the_gallery(lab):
+    survey = iw.load_survey()
+    table = survey.table()
+    with lab.notebook("import invwidgets as iw\ng = iw.gallery()\ng") as notebook:
+        page, tiles = notebook.page, notebook.page.locator(".iw-tile")
+        expect(tiles).to_have_count(600, timeout=PATIENCE)
+        page.get_by_label("family").select_option("pooled")
+        page.get_by_label("transform").select_option("scaling")
+        page.get_by_label("sort by").select_option("computed_loss")
+        page.get_by_label("order").select_option("falling")
+        wanted = table.query("family == 'pooled' and transform == 'scaling'")
+        names = wanted.sort_values("computed_loss", ascending=False).name.tolist()
+        expect(tiles.first).to_have_attribute("title", f"{names[0]}: variant")
+        expect(tiles).to_have_count(len(names))
+        expect(notebook.view("scatter").locator(".iw-area path")).to_have_count(len(names))
+
+        tiles.nth(2).click()
+        expect(notebook.view("about")).to_contain_text(names[2])
+        assert_painted(notebook, "matrix", survey.matrix(names[2]))
+        expect(notebook.view("verdict")).to_contain_text(survey.verdict(names[2]).reasons[0])
+        page.keyboard.press("ArrowRight")
+        expect(notebook.view("about")).to_contain_text(names[3])
+
+        page.get_by_label("plot up").select_option("computed_loss")
+        expect(notebook.view("scatter")).to_contain_text("computed_loss")
+        mark = notebook.view("scatter").locator(".iw-area path").first.bounding_box()
+        page.mouse.click(mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2)
+        expect(notebook.view("about")).to_contain_text(names[0])
+
+        drag(notebook, "range", 0.7)
+        expect(tiles).to_have_count(int((wanted.width >= 16).sum()))
+        page.get_by_role("button", name="Clear").click()
+        expect(tiles).to_have_count(600)
+        assert notebook.troubles() == []
+
+
+def test_ratings_are_downloaded_merged_and_outlast_the_kernel(lab, tmp_path):
+    other = iw.rating_study("<b>other</b>", count=4, path=tmp_path / "other.json")
+    for answer in ("variant", "invariant", "variant", "variant"):
+        other.answer(answer)
+    with lab.notebook("import invwidgets as iw\niw.rating_study('me', count=4)") as notebook:
+        page, status = notebook.page, notebook.page.locator(".iw-status")
+
+        def answer(side, done):
+            page.locator(f".iw-answer-{side}").click()
+            expect(status).to_contain_text(f"{done} of 4")
+
+        expect(notebook.view("examples").locator("img")).to_have_count(25, timeout=PATIENCE)
+        answer("variant", 1)
+        answer("invariant", 2)
+        pictures = (
+            notebook.view("examples").locator("img").evaluate_all("all => all.map(i => i.src)")
+        )
+        notebook.restart()
+        notebook.run_all()
+        expect(status).to_contain_text("2 of 4", timeout=PATIENCE)
+        expect(notebook.view("examples").locator("img").first).to_have_attribute("src", pictures[0])
+        answer("invariant", 3)
+        answer("variant", 4)
+        expect(notebook.view("agreement")).to_contain_text("takes two raters")
+
+        def merge(path):
+            with page.expect_file_chooser() as chooser:
+                page.get_by_role("button", name="Merge").click()
+            chooser.value.set_files(path)
+
+        (tmp_path / "wrong.json").write_text("{}")
+        merge(tmp_path / "wrong.json")
+        expect(page.locator(".iw-alert")).to_contain_text("wrong.json is not")
+        merge(tmp_path / "other.json")
+        expect(notebook.view("agreement")).to_contain_text("Cohen 0.50")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download").click()
+        assert len(json.loads(download.value.path().read_text())["answers"]) == 8
+        assert np.isclose(iw.load_ratings(download.value.path()).agreement().kappa.iloc[0], 0.5)
+        assert notebook.errors == []
