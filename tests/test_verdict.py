@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import invwidgets as iw
-from invwidgets.measures.verdict import THRESHOLDS
+from invwidgets.measures.agreement import cohen
+from invwidgets.measures.calibration import shipped
 from tests.helpers import blobs, drifting, of_features, quietly
 
 
@@ -19,12 +20,55 @@ def test_features_that_drift_are_variant():
     assert f"{result.cka()[2].min():.2f}" in said(result)
 
 
-def test_weights_alone_never_convict():
+def test_features_that_merely_grow_move_the_weights_and_not_the_verdict():
     base, labels = blobs()
-    base -= base.mean(0)
-    result = of_features(np.stack([base, 8 * base]), labels, [0, 1])
-    assert result.matrix("response")[0, 1] > THRESHOLDS["layers"][1]
-    assert result.verdict.label == "inconclusive"
+    grown = np.stack([base, 8 * base]), labels, [0, 1]
+    kept, removed = of_features(*grown), of_features(*grown, gain="remove")
+    assert kept.matrix("response")[0, 1] > 0.35
+    assert removed.matrix("response")[0, 1] < 1e-6
+    assert np.ptp(removed.transfer()) == 0
+    assert kept.verdict.label == removed.verdict.label == "invariant"
+
+
+def test_the_gain_is_removed_under_brightness_alone():
+    for sweep, usual in ((iw.brightness(0.4, 1.6, 3), "remove"), (iw.scaling(steps=3), "keep")):
+        found = {
+            gain: quietly("no-augmentation", None, sweep, samples=200, gain=gain).matrix()
+            for gain in ("auto", "keep", "remove")
+        }
+        assert [g for g in ("keep", "remove") if np.array_equal(found[g], found["auto"])] == [usual]
+
+
+def test_the_probability_rises_with_the_drift_and_ignores_the_head():
+    chances = [of_features(*drifting(drift=d, n=600)).verdict.probability for d in (0, 0.8, 2)]
+    assert chances[0] < 0.01 < chances[1] <= chances[2] > 0.99
+    features, labels, values = drifting(drift=0.8, n=600)
+    perfect = np.tile(labels, (5, 1))
+    assert (
+        of_features(features, labels, values, predictions=perfect).verdict.probability == chances[1]
+    )
+
+
+def test_it_says_when_it_is_outside_what_was_validated():
+    assert quietly("no-augmentation", None, iw.rotation(-5, 5, 11)).verdict.validated
+    verdict = quietly(
+        "no-augmentation", None, iw.rotation(-30, 30, 3), samples=300, l1_ratio=0.5
+    ).verdict
+    (outside,) = (reason for reason in verdict.reasons if reason.startswith("Outside"))
+    assert not verdict.validated
+    assert all(part in outside for part in ("beyond −15 to 15", "11 steps", "images", "l1_ratio"))
+    assert "another transform" in said(
+        quietly("no-augmentation", None, iw.blur(steps=2), samples=200)
+    )
+
+
+def test_the_shipped_verdicts_agree_with_the_computed_labels():
+    """These are by the calibration on all families; docs/verdict.md leaves each family out."""
+    table = iw.load_survey().table().query("split == 'final' and computed_label != 'near chance'")
+    decided = table[table.verdict != "inconclusive"]
+    assert len(decided) >= 0.85 * len(table)
+    assert cohen(decided.verdict == "variant", decided.computed_label == "variant").value >= 0.8
+    assert [shipped().label(chance) for chance in table.probability] == table.verdict.tolist()
 
 
 def test_constant_features_are_undefined():
@@ -79,7 +123,7 @@ def test_it_says_when_the_head_disagrees():
     assert "disagrees" in said(result)
 
 
-def test_the_docs_state_the_thresholds():
-    page = (Path(__file__).parents[1] / "docs" / "method.md").read_text("utf-8")
-    for steady, changed in THRESHOLDS.values():
-        assert f"| {steady:.2f} | {changed:.2f} |" in page
+def test_the_docs_state_the_calibration():
+    page, model = (Path(__file__).parents[1] / "docs" / "verdict.md").read_text("utf-8"), shipped()
+    for number in (*model.weights.values(), *model.intercepts.values(), *model.band):
+        assert f"{number:g}" in page

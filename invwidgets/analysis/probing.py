@@ -18,6 +18,7 @@ MOST_IMAGES = 3000
 # feature, so the penalty keeps that small, as in a trained head. Then it hardly cares when all
 # features grow alike.
 _PENALTY, _CONSTANT = 1e-3, 0.05
+_PIECE = 256
 
 
 def probe_accuracies(
@@ -29,16 +30,18 @@ def probe_accuracies(
     """
     rows, classes = np.arange(min(len(sample), MOST_IMAGES)), len(subject.class_names)
     second, right = sample.second_half[rows], np.zeros((2, subject.slots))
-    plain = read(subject.reference, rows).double()
-    extent = (plain - plain[0]).abs().max()
+    plain = read(subject.reference, rows)
+    extent = (plain.amax(0).double() - plain.amin(0)).max()
     if second.all() or not second.any() or not extent > 0:
         return right + np.nan
-    spread = extent * ((plain - plain[0]) / extent).var(0, correction=0).sum().sqrt()
+    columns = (part.double().div(extent).var(0, correction=0) for part in plain.split(_PIECE, 1))
+    spread = extent * torch.cat(list(columns)).sum().sqrt()
     codes = torch.from_numpy(sample.codes[rows]).to(plain.device)
 
     def fit(features: Tensor, images: Array) -> Tensor:
         pause()
-        scaled = functional.pad(features.double() / spread, (0, 1), value=_CONSTANT)
+        scaled = functional.pad(features, (0, 1)).double().div_(spread)
+        scaled[:, -1] = _CONSTANT
         return fit_probe(scaled, codes[images], classes, _PENALTY)
 
     combined, untransformed = [], []
@@ -51,7 +54,8 @@ def probe_accuracies(
     weights = torch.cat([*combined, *untransformed], 1)
     for slot in range(subject.slots):
         pause()
-        scores = read(slot, rows).double() @ (weights[:-1] / spread) + _CONSTANT * weights[-1]
+        pieces = (piece.double() @ weights[:-1] for piece in read(slot, rows).split(_PIECE))
+        scores = torch.cat(list(pieces)) / spread + _CONSTANT * weights[-1]
         hits = scores.view(len(rows), 2, 2, classes).argmax(3) == codes[:, None, None]
         right[:, slot] = hits.cpu().numpy()[rows, :, second.astype(int)].mean(0)
     return right

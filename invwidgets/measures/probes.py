@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from invwidgets.checks import Array
 
-_TOLERANCE, _MOST_STEPS = 1e-7, 500
+_TOLERANCE, _MOST_STEPS, _PIECE = 1e-7, 500, 512
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -26,9 +26,10 @@ def fit_probe(features: Tensor, codes: Tensor, classes: int, penalty: float) -> 
     # The curvature is at most half the Gram matrix, so where that is white, a step of 1 is safe.
     bound = features.T @ features / (2 * count)
     bound.diagonal().add_(penalty + 1e-13 * float(bound.trace()))
-    identity = torch.eye(width, dtype=bound.dtype, device=bound.device)
-    whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(bound), identity, upper=False)
-    white, shrink = (whiten @ features.T).float(), (penalty * whiten @ whiten.T).float()
+    whiten = torch.linalg.inv(torch.linalg.cholesky(bound))
+    del bound
+    white = torch.cat([(whiten @ piece.T).float() for piece in features.split(_PIECE)], 1)
+    shrink = (whiten @ whiten.T).float().mul_(penalty)
     targets = functional.one_hot(codes, classes).T.float()
     weights = ahead = white.new_zeros(classes, width)
     run = 0

@@ -79,10 +79,10 @@ def associativity_card(portrait: Portrait) -> Card:
     return TextCard(
         name="associativity",
         title="Associativity",
-        subtitle="Merged against combined layers",
+        subtitle="Merged against combined",
         help="The layers of all values are merged, keeping each weight's greatest magnitude. For "
         "an invariant model, that equals the layers fitted on all values at once.",
-        span=0.6,
+        span=0.75,
         lines=[
             f"{portrait.figures['associativity']:.3f} apart, by cosine",
             "0 is perfect. The more the layers change along the sweep, the higher it is.",

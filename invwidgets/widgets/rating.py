@@ -91,7 +91,7 @@ class RatingStudy(Bench):
     def _button(self, title: str, icon: str, action: Callable[[], None]) -> ipw.Button:
         button = ipw.Button(description=title, icon=icon)
         button.on_click(lambda _: self._guarded(action))
-        return styled(button, f"iw-answer-{title.lower()}")
+        return styled(button, "iw-steady-button", f"iw-answer-{title.lower()}")
 
     def _guarded(self, action: Callable[[], None]) -> None:
         try:

@@ -10,6 +10,8 @@ from tests.helpers import quietly
 
 CELL = """
 import invwidgets as iw
+
+pytestmark = pytest.mark.browser
 iw.explore(sweep=iw.rotation(steps=7), samples=500, hide=["sparsity"])
 """
 

@@ -1,6 +1,9 @@
+import pytest
 from playwright.sync_api import expect
 
 from scripts.lab import PATIENCE
+
+pytestmark = pytest.mark.browser
 
 EXPLORER = "import invwidgets as iw\nex = iw.explore(sweep=iw.rotation(steps=7))\nex"
 

@@ -1,11 +1,14 @@
 import json
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 import invwidgets as iw
 from scripts.lab import PATIENCE
 from tests.browser.actions import assert_painted, drag
+
+pytestmark = pytest.mark.browser
 
 
 def test_the_gallery(lab):
