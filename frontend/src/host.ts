@@ -8,9 +8,14 @@ export interface WidgetModel<Traits> {
   send(content: object): void;
 }
 
+/** Notebook 7 takes arrow keys before they arrive, unless the focused element itself objects. */
+function claimKeys({ target }: Event): void {
+  (target as Element).setAttribute("data-lm-suppress-shortcuts", "true");
+}
+
 /** Keeps the notebook's shortcuts off our keys, and gives the sliders' handles their names. */
 function adoptControls(explorer: Element): void {
-  explorer.setAttribute("data-lm-suppress-shortcuts", "true");
+  explorer.addEventListener("focusin", claimKeys);
   for (const input of explorer.querySelectorAll(".iw-input")) {
     const name = input.querySelector(".widget-label")?.textContent?.split(" (")[0] ?? "";
     for (const handle of input.querySelectorAll("[role=slider]")) {
@@ -30,7 +35,7 @@ export function mount<Traits>(
   listeners: Record<string, () => void>,
   redraw: () => void,
 ): () => void {
-  root.setAttribute("data-lm-suppress-shortcuts", "true");
+  root.addEventListener("focusin", claimKeys);
   parent.append(root);
   const theme = new MutationObserver(redraw);
   theme.observe(document.body, {

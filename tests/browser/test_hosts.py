@@ -26,6 +26,8 @@ def test_the_explorer_draws_and_follows_its_controls(lab, route):
             notebook.wait_for_kernel()
             notebook.command("notebook:run-all-cells")
         notebook.finished("no-augmentation")
+        clipped = "all => all.some(area => area.scrollHeight > area.clientHeight + 9)"
+        assert not page.locator(".jp-Cell-outputArea").evaluate_all(clipped)
         page.locator(".iw-model [role=slider]").press("ArrowRight")
         notebook.finished("slight-rotation")
         expected = quietly("slight-rotation", None, iw.rotation(steps=7), samples=500)
