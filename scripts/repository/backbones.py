@@ -42,7 +42,7 @@ def backbones() -> None:
         seen, codes = _first(images_for("train", False), _TRAINED)
         plain = features(seen).numpy()
         spread = np.sqrt(plain.var(0).mean())
-        head = LogisticRegression(C=0.05, max_iter=300).fit(plain / spread, codes)
+        head = LogisticRegression(C=0.05, max_iter=2000).fit(plain / spread, codes)
         unseen, truth = _first(images_for("label", False), _LABELLED)
         before = head.score(features(unseen).numpy() / spread, truth)
         for transform, thirds in product(TESTED_RANGES, (3, 1)):

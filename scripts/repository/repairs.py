@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from invwidgets.repairs.calls import opened
 from invwidgets.repairs.plans import Plan
 from invwidgets.repairs.shop import Shop
 from invwidgets.repairs.tuning import Tuning
-from invwidgets.repository.catalog import members, sweep_of
+from invwidgets.repository.catalog import Member, members, sweep_of
 from invwidgets.repository.labels import accuracies
+from invwidgets.transforms.catalog import TESTED_RANGES
 from scripts.repository.figures import show
 from scripts.repository.training import images_for, label, trained
 
@@ -38,12 +40,7 @@ def builtin_repairs() -> None:
 
 def repairs() -> None:
     """Each action's gain, on the first variant models of each transform."""
-    variant = [each for each in members().values() if label(each).name == "variant"]
-    chosen = [
-        each
-        for transform in dict.fromkeys(m.transform for m in variant)
-        for each in [m for m in variant if m.transform == transform][:_MODELS_FOR_EACH]
-    ]
+    chosen = [each for transform in TESTED_RANGES for each in _first_variant(transform)]
     gains: dict[str, list[tuple[float, float]]] = {}
     for member in chosen:
         model, sweep = trained(member), sweep_of(member.transform, steps=_STEPS)
@@ -64,6 +61,11 @@ def repairs() -> None:
         figures = (text.replace("-", "−") for text in (middle, f"{np.median(plain):+z.1f}"))
         lines.append([name, *figures, f"{np.sum(worst >= 1)} of {len(worst)}"])
     show(["Action", "Gain at the worst value", "Untransformed", "Gain a point or more"], lines)
+
+
+def _first_variant(transform: str) -> list[Member]:
+    among = (each for each in members().values() if each.transform == transform)
+    return list(islice((m for m in among if label(m).name == "variant"), _MODELS_FOR_EACH))
 
 
 def _plans(shop: Shop) -> dict[str, Plan]:
