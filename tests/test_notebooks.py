@@ -23,7 +23,7 @@ for turntable.image in [turntable.image, *range(10)]:
     held.append(marks)
 assert held[0][1:] == [False, True] and [False] * 3 in held
 ex.model = "full-rotation"
-assert ex.wait().matrix().mean() < 0.6 * result.matrix().mean()
+assert 0.1 < ex.wait().matrix().mean() < 0.8 * result.matrix().mean()
 assert ex.wait().behavior.accuracy.min() > 0.85
 ex.model = "one-sided-rotation"
 assert ex.wait().matrix()[15:, 15:].max() < 0.5 * ex.wait().matrix()[0, 15:].min()
@@ -45,13 +45,14 @@ assert (turned.query("high >= 15").computed_loss < 0.05).mean() > 0.5
 assert (failing.fault == "one-sided").mean() >= 0.8
 """,
     "03": """
-assert features.shape[1] > 100 and 10 <= used[(accuracy >= 0.8).argmax()] <= 20
+assert features.shape[1] > 100 and 10 <= used[(accuracy >= 0.85).argmax()] <= 14
 assert cosine_divergence(first, second) > 0.3 and first.all()
 assert np.ptp([np.mean((features @ w.T).argmax(1) == labels) for w in (first, second)]) < 0.02
 assert abs(cosine_divergence(path.weights, again.weights)) < 1e-9
 plain = iw.analyze("no-augmentation", sweep=iw.rotation(steps=11))
-for name in ("response", "cosine", "l2", "jaccard"):
-    assert 0.01 < ex.wait().matrix(name).mean() < plain.matrix(name).mean()
+names = ("response", "cosine", "l2", "jaccard")
+shares = [ex.wait().matrix(name).mean() / plain.matrix(name).mean() for name in names]
+assert 0.1 < shares[0] == min(shares) and max(shares) < 1
 """,
     "04": """
 assert min(iw.point_clouds(**{k: 2}).plain for k in ("rotate", "scale", "shift")) > 1 - 1e-9

@@ -1,6 +1,7 @@
 """Keeps the user's model out of harm: work runs on a copy, or on a loan that is put back."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -81,7 +82,10 @@ def hold(model: Model, device: torch.device) -> HeldModel:
         return HeldModel(Estimator(model) if is_estimator(model) else model)
     module = unwrapped(model)
     try:
-        with torch.no_grad():  # TorchScript's copies of its parameters would not be leaves.
+        # With gradients, TorchScript's copies of its parameters would not be leaves.
+        with torch.no_grad(), warnings.catch_warnings():
+            # Copying an exported module trips one of torch's own deprecations.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             private = copy.deepcopy(module)
     except Exception:  # Locks, open files and non-leaf tensors each fail in their own way.
         return HeldModel(module, borrowed=True)

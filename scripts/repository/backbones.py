@@ -21,11 +21,11 @@ from scripts.repository.figures import SCORES, scores, show
 from scripts.repository.training import images_for
 
 NAMES = ("resnet18.a1_in1k", "resnet50.a1_in1k")
-_SIDE, _TRAINED, _ANALYZED, _LABELLED = 64, 2000, 800, 1000
+_SIDE, _TRAINED, _ANALYZED, _LABELLED, _STEPS = 64, 2000, 800, 1000, 11
 
 
 def backbones() -> None:
-    """Each at the whole range and a third of it, at the two ends and the identity."""
+    """Each at the whole range and a third of it. Its label comes from the two ends."""
     lines, variant, chances = [], [], []
     for name in NAMES:
         body = load_named(f"timm:{name}")
@@ -46,7 +46,7 @@ def backbones() -> None:
         unseen, truth = _first(images_for("label", False), _LABELLED)
         before = head.score(features(unseen).numpy() / spread, truth)
         for transform, thirds in product(TESTED_RANGES, (3, 1)):
-            sweep = sweep_of(transform, thirds, 3)
+            sweep = sweep_of(transform, thirds, _STEPS)
             low, high = (
                 head.score(features(sweep.fn(unseen, end)).numpy() / spread, truth)
                 for end in sweep.values[[0, -1]].tolist()

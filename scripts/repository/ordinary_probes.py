@@ -23,7 +23,9 @@ def ordinary_probes() -> None:
     """Medians over models, of runs that differ in their seed and the order of the images."""
     images, labels = (each[:_IMAGES] for each in read_sample())
     found: dict[str, list[list[float]]] = {}
-    for member in islice((m for m in members().values() if label(m).name != "near chance"), _MODELS):
+    for member in islice(
+        (m for m in members().values() if label(m).name != "near chance"), _MODELS
+    ):
         model = trained(member)
         assert isinstance(model, FamilyCNN)
         with torch.no_grad():
