@@ -8,10 +8,10 @@ from scripts.lab import PATIENCE, Notebook
 from tests.browser.actions import assert_painted, spot
 from tests.helpers import quietly
 
+pytestmark = pytest.mark.browser
+
 CELL = """
 import invwidgets as iw
-
-pytestmark = pytest.mark.browser
 iw.explore(sweep=iw.rotation(steps=7), samples=500, hide=["sparsity"])
 """
 

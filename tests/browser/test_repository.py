@@ -59,15 +59,16 @@ def test_ratings_are_downloaded_merged_and_outlast_the_kernel(lab, tmp_path):
             expect(status).to_contain_text(f"{done} of 4")
 
         expect(notebook.view("examples").locator("img")).to_have_count(25, timeout=PATIENCE)
-        answer("variant", 1)
-        answer("invariant", 2)
-        pictures = (
-            notebook.view("examples").locator("img").evaluate_all("all => all.map(i => i.src)")
-        )
+        picture = notebook.view("examples").locator("img").first
+        for done, side in enumerate(("variant", "invariant"), 1):
+            before = picture.get_attribute("src")
+            answer(side, done)
+            expect(picture).not_to_have_attribute("src", before)
+        third = picture.get_attribute("src")
         notebook.restart()
         notebook.run_all()
         expect(status).to_contain_text("2 of 4", timeout=PATIENCE)
-        expect(notebook.view("examples").locator("img").first).to_have_attribute("src", pictures[0])
+        expect(picture).to_have_attribute("src", third)
         answer("invariant", 3)
         answer("variant", 4)
         expect(notebook.view("agreement")).to_contain_text("takes two raters")
