@@ -129,7 +129,7 @@ def all_cards(record: Record, kind: str) -> list[Card]:
         subtitle="Its metadata and figures",
         help="The model's row of the survey's table. The figures response, cosine and cka are the "
         "means of those matrices, without their diagonals.",
-        span=0.8,
+        span=1.8,
         header=[],
         rows=facts,
     )

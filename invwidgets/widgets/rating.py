@@ -48,6 +48,7 @@ class RatingStudy(Bench):
         self._results.observe(lambda _: self._draw(), "value")
         self._download = Download(file=f"ratings-{study.owner['rater']}.json")
         self._upload = ipw.FileUpload(accept=".json", multiple=True, description="Merge")
+        self._upload.add_class("iw-merge")
         self._upload.observe(
             lambda change: self._guarded(partial(self._merge, change.new)), "value"
         )
