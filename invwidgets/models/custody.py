@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import torch
@@ -95,6 +95,17 @@ def hold(model: Model, device: torch.device) -> HeldModel:
                 setattr(parent, name, child._orig_mod)
     _set_eval(private)
     return HeldModel(private.to(device))
+
+
+def reserve(model: Model, device: torch.device) -> tuple[Callable[[], HeldModel], bool]:
+    """What will give the held model, and whether that is borrowed.
+
+    A module is copied as it is now. A name is loaded later, since that may fail or be slow.
+    """
+    if isinstance(model, str):
+        return partial(hold, model, device), False
+    held = hold(model, device)
+    return lambda: held, held.borrowed
 
 
 def unwrapped(module: Model) -> Model:

@@ -8,7 +8,7 @@ from invwidgets.analysis.schedule import Pause
 from invwidgets.analysis.store import Store
 from invwidgets.layerwise.depth import DepthProfile, depth_heatmap, profiles
 from invwidgets.layerwise.reader import Layers, Setting
-from invwidgets.models.custody import hold
+from invwidgets.models.custody import reserve
 from invwidgets.models.devices import resolve_device
 from invwidgets.models.extractor import Block
 from invwidgets.models.fingerprints import fingerprint
@@ -78,20 +78,19 @@ class Depth:
         if known := self._finished.get((request, content)):
             self.latest.start(lambda _: iter([known]), here=True)
             return
-        # A module is copied as it is now. A name is loaded later, since that may fail or be slow.
-        held = None if isinstance(model, str) else hold(model, device)
+        held, borrowed = reserve(model, device)
         about = (request.samples, workspace.sweep_of(request), request.measure, device)
         setting = Setting(data.images, data.order.indices, *about)
         tap = workspace.tap_of(request)
         recall = Recall(self._features, (content, request.data), anew)
 
         def work(pause: Pause) -> Iterator[DepthProfile]:
-            side = Layers(request.model, held or hold(model, device), None, tap, setting, recall)
+            side = Layers(request.model, held(), None, tap, setting, recall)
             for profile in profiles(side, setting, pause):
                 yield profile
             self._finished.put((request, content), profile, 1)
 
-        self.latest.start(work, here=bool(held and held.borrowed))
+        self.latest.start(work, here=borrowed)
 
     def _picked(self, _: str, row: int, column: int) -> None:
         profile = self.latest.attempt.answer

@@ -16,7 +16,7 @@ from invwidgets.checks import one_of, passes_options_to
 from invwidgets.layerwise.calls import arrange, side_name, two_lists
 from invwidgets.layerwise.pair import Comparison, comparisons, pair_heatmap
 from invwidgets.layerwise.reader import Layers, Responses, Side, are_responses, response_rows
-from invwidgets.models.custody import hold
+from invwidgets.models.custody import HeldModel, reserve
 from invwidgets.models.extractor import Block
 from invwidgets.models.fingerprints import fingerprint
 from invwidgets.models.recipes import builtin_models
@@ -101,12 +101,11 @@ class Pair(Bench):
             if are_responses(side):
                 makers.append(partial(Responses, name, side, setting))
                 continue
-            # A module is copied as it is now. A name is loaded later, as that may fail or be slow.
-            held = None if isinstance(side, str) else hold(side, setting.device)
-            borrowed |= bool(held and held.borrowed)
+            held, on_loan = reserve(side, setting.device)
+            borrowed |= on_loan
             recall = Recall(self._features, (index, fingerprint(side)))
             about = (self._layers[index], self._taps[index], setting, recall)
-            makers.append(partial(_layers, name, held, side, about))
+            makers.append(partial(_layers, name, held, about))
 
         def work(pause: Pause) -> Iterator[Comparison]:
             first, second = (make() for make in makers)
@@ -180,8 +179,8 @@ class Pair(Bench):
         )
 
 
-def _layers(name: str, held: Any, model: Any, about: tuple[Any, ...]) -> Side:
-    return Layers(name, held or hold(model, about[2].device), *about)
+def _layers(name: str, held: Callable[[], HeldModel], about: tuple[Any, ...]) -> Side:
+    return Layers(name, held(), *about)
 
 
 @passes_options_to(arrange)
