@@ -2,8 +2,8 @@
 
     python3 dev.py binder
 
-repo2docker reads the committed tree. Its base environment and ours are built, and the hooks run.
-Then a browser runs each notebook on a server that has one core and no network.
+repo2docker reads the committed tree. Its base environment is built and updated with ours, and the
+hooks run. Then a browser runs each notebook on a server that has one core and no network.
 """
 
 import argparse
@@ -18,6 +18,8 @@ import venv
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import psutil
 
@@ -32,13 +34,32 @@ _SECONDS, _ALONE_GB, _TOGETHER_GB = 60, 1.2, 2
 
 def run(*command: object, **options: object) -> str:
     """Run a command that must succeed, and return what it prints."""
-    return subprocess.check_output(list(map(str, command)), text=True, **options)  # type: ignore[call-overload]
+    try:
+        return subprocess.check_output(list(map(str, command)), text=True, **options)  # type: ignore[call-overload]
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error.output}\n{error}")
 
 
 def variables() -> dict[str, str]:
     """Those of a Binder session."""
     path = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
     return {"PATH": path, "MEM_LIMIT": str(2 * 2**30), "CPU_LIMIT": "1"}
+
+
+def base_lock() -> Path:
+    """The exact builds of repo2docker's base image, less those that a mirror lacks."""
+    name = "environment.py-3.11-linux-64.lock"
+    (lock,) = TOOL.glob(f"lib/*/site-packages/repo2docker/buildpacks/conda/{name}")
+    kept = ["@EXPLICIT"]
+    for line in lock.read_text().splitlines():
+        if line.startswith("https://"):
+            try:
+                urlopen(line, timeout=60).close()
+                kept.append(line)
+            except HTTPError as error:
+                print(f"Left out of the base image: {line.split('/')[-1].split('#')[0]}, {error}")
+    (WORK / name).write_text("\n".join(kept))
+    return WORK / name
 
 
 def build() -> None:
@@ -52,10 +73,10 @@ def build() -> None:
     for name in ("environment.yml", "postBuild", "start"):
         if f"binder/{name}" not in dockerfile:
             sys.exit(f"repo2docker does not use binder/{name}:\n{dockerfile}")
-    (base,) = TOOL.glob("lib/*/site-packages/repo2docker/buildpacks/conda/environment.py-3.11.yml")
     shutil.rmtree(ENVIRONMENT, ignore_errors=True)
-    specs = ("-f", base, "-f", TREE / "binder" / "environment.yml")
-    run("micromamba", "create", "--yes", "--quiet", "--prefix", ENVIRONMENT, *specs)
+    into = ("--yes", "--prefix", ENVIRONMENT, "--file")
+    run("micromamba", "create", *into, base_lock())
+    run("micromamba", "env", "update", *into, TREE / "binder" / "environment.yml")
     run("bash", "binder/postBuild", cwd=TREE, env=os.environ | variables())
 
 
