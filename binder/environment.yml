@@ -6,7 +6,7 @@ dependencies:
   - pytorch-cpu=2.13.0
   # Binder's base image has 7.0.1, which raises LookupError when a thread updates a widget.
   - ipykernel=7.4.0
-  # That of the base image. 4.6 needs a newer Node.js than the image has.
+  # That of the base image, which also holds a Notebook 7.4 that needs it.
   - jupyterlab=4.4.9
   - anywidget=0.11.0
   - cloudpickle=3.1.2
