@@ -71,7 +71,9 @@ def _departures(findings: Findings, kind: str) -> Iterator[str]:
     elif not settings.get("labelled", True):
         yield "no labels"
     if not _FEATURES[0] <= subject.width <= _FEATURES[1]:
-        yield "{:,} features, not {} to {}".format(subject.width, *_FEATURES)
+        lenient = " (on pretrained backbones it missed losses of up to 13%)"
+        widths = "{:,} features, not {} to {}".format(subject.width, *_FEATURES)
+        yield widths + lenient * (subject.width > _FEATURES[1])
     if settings.get("layer") is not None:
         yield "a layer of your choice"
     if changed := [name for name, usual in _USUAL.items() if settings.get(name) != usual]:
