@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from invwidgets.checks import Array, known_keywords, one_of, read_only, real, whole
 from invwidgets.plots import scales
-from invwidgets.plots.canvas import InlineFigure
+from invwidgets.plots.canvas import new_figure
+from invwidgets.plots.inline import InlineFigure
 from invwidgets.similarity.alignment import cka
 from invwidgets.similarity.inputs import centered_pair
 from invwidgets.similarity.names import MEASURES
@@ -129,7 +130,7 @@ def reach(clouds: Clouds) -> float:
 
 
 def _draw(clouds: Clouds) -> InlineFigure:
-    figure = InlineFigure(figsize=(11, 3.7), layout="constrained")
+    figure = new_figure((11, 3.7))
     *panels, bars = figure.subplots(1, 3)
     limits = -reach(clouds), reach(clouds)
     for axes, points, title in zip(

@@ -12,7 +12,7 @@ from PIL import Image
 from invwidgets.checks import Array
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.models.builtin import SmallCNN, load_builtin
-from invwidgets.plots.canvas import BLUE, ORANGE, InlineFigure
+from invwidgets.plots.canvas import BLUE, ORANGE, new_figure
 from invwidgets.plots.cards import draw
 from invwidgets.repository.collection import load_survey, records_of
 from invwidgets.repository.evidence import matrix_card
@@ -57,7 +57,7 @@ def anscombe() -> dict[str, Array]:
 
 def scatter_plots(sets: dict[str, Array]) -> Figure:
     """Each set of points with its least-squares line."""
-    figure = InlineFigure(figsize=(11, 2.8), layout="constrained")
+    figure = new_figure((11, 2.8))
     panels = figure.subplots(1, len(sets), sharex=True, sharey=True)
     for axes, (name, (x, y)) in zip(panels, sets.items(), strict=True):
         slope, intercept = np.polyfit(x, y, 1)

@@ -1,27 +1,30 @@
 """What all our matplotlib pictures share. It never touches pyplot, so any thread may draw."""
 
-import io
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.colors import FuncNorm
-from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
 from invwidgets.checks import Array
 from invwidgets.plots.scales import Scale
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from invwidgets.plots.inline import InlineFigure
+
 BLUE, ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
 
 
-class InlineFigure(Figure):
-    """A Figure that a notebook shows without pyplot's backend."""
+def new_figure(
+    size: tuple[float, float], layout: Literal["constrained"] | None = "constrained"
+) -> InlineFigure:
+    """An empty figure that shows itself in a notebook."""
+    from invwidgets.plots.inline import InlineFigure
 
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=100)
-        return buffer.getvalue()
+    return InlineFigure(figsize=size, layout=layout)
 
 
 def plain(text: str) -> str:
@@ -44,6 +47,8 @@ def paint_cells(
     bar = axes.inset_axes((1.04, 0, 0.05, 1))
     axes.figure.colorbar(image, cax=bar, label=plain(quantity), extend=extend)
     if cell:
+        from matplotlib.patches import Rectangle
+
         corner = (cell[1] - 0.5, cell[0] - 0.5)
         axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="white", linewidth=1.5))
 

@@ -1,18 +1,23 @@
 """Cards, as plain data that both a sheet and matplotlib draw. See frontend/src/sheet/cards.ts."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from invwidgets.checks import Array
-from invwidgets.plots.canvas import BLUE, ORANGE, InlineFigure, paint_cells, plain, signed_roots
+from invwidgets.plots.canvas import BLUE, ORANGE, new_figure, paint_cells, plain, signed_roots
 from invwidgets.plots.scales import Scale, tick_indices
 from invwidgets.transforms.sweep import Axis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Steps:
     ticks: list[tuple[int, str]]
 
     @classmethod
-    def of(cls, axis: Axis) -> "Steps":
+    def of(cls, axis: Axis) -> Steps:
         """Those of a sweep."""
         ticks = [(step, axis.number(step)) for step in tick_indices(len(axis.values))]
         return cls(axis.label, axis.places, ticks)
@@ -181,10 +186,10 @@ class TableCard(Card):
         axes.set_axis_off()
 
 
-def draw(cards: Sequence[Card]) -> InlineFigure:
+def draw(cards: Sequence[Card]) -> Figure:
     """The cards side by side."""
     spans = [card.span for card in cards]
-    figure = InlineFigure(figsize=(min(15, 4.4 * sum(spans)), 4.2), layout="constrained")
+    figure = new_figure((min(15, 4.4 * sum(spans)), 4.2))
     panels = figure.subplots(1, len(cards), squeeze=False, width_ratios=spans)[0]
     for card, axes in zip(cards, panels, strict=True):
         card.draw(axes)

@@ -12,7 +12,8 @@ from invwidgets.analysis.findings import Findings
 from invwidgets.checks import Array
 from invwidgets.measures.names import MERGES, Divergence, divergence_name
 from invwidgets.plots import scales, summary
-from invwidgets.plots.canvas import BLUE, ORANGE, InlineFigure, paint_cells, plain, signed_roots
+from invwidgets.plots.canvas import BLUE, ORANGE, new_figure, paint_cells, plain, signed_roots
+from invwidgets.plots.inline import InlineFigure
 from invwidgets.plots.layers import default_cell, layer_picture
 from invwidgets.similarity.names import MEASURES
 
@@ -26,7 +27,7 @@ def draw(
 ) -> InlineFigure:
     """The whole figure, or with `brief` its first row: the matrix, the layers and CKA."""
     cell = cell or default_cell(findings)
-    figure = InlineFigure(figsize=(14, 4.2 if brief else 9.8))
+    figure = new_figure((14, 4.2 if brief else 9.8), layout=None)
     figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.06)
     mosaic: Any = [["matrix", f"strip {index}", "cka"] for index in range(3)]
     if brief:

@@ -1,13 +1,19 @@
 """A labelled table of similarities, as both matplotlib and the widgets draw it."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import colormaps
 
 from invwidgets.checks import Array
-from invwidgets.plots.canvas import InlineFigure, paint_cells, plain
+from invwidgets.plots.canvas import new_figure, paint_cells, plain
 from invwidgets.plots.scales import Scale
+
+if TYPE_CHECKING:
+    from invwidgets.plots.inline import InlineFigure
 
 # Up to this many columns, cells show their numbers.
 NUMBERED_COLUMNS = 13
@@ -34,7 +40,7 @@ def draw(heatmap: Heatmap) -> InlineFigure:
     values, scale = heatmap.values, heatmap.scale
     below = 0 if heatmap.ticks else 0.07 * max(map(len, heatmap.columns))
     size = 7.5 + 0.07 * max(map(len, heatmap.rows)), 1.6 + below + max(2, 0.26 * len(values))
-    figure = InlineFigure(figsize=size, layout="constrained")
+    figure = new_figure(size)
     axes = figure.subplots()
     paint_cells(axes, values, scale, heatmap.quantity)
     axes.set(aspect="auto", xlabel=plain(heatmap.x_label), ylabel=plain(heatmap.y_label))

@@ -1,16 +1,21 @@
 """What the widgets beside the explorer share: controls over a sheet, and a still picture."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
-from matplotlib.figure import Figure
 
 from invwidgets.widgets import host
 from invwidgets.widgets.inputs import Inputs, styled
 from invwidgets.widgets.sheet import Sheet
 from invwidgets.widgets.shell import Shell
 from invwidgets.widgets.worker import Worker
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _LULL_SECONDS = 1.5
 
@@ -49,6 +54,9 @@ class Bench(Shell):
         if self._picture and self._still.displayed:
             draw, text = self._picture
             if self._background:
+                # The widget is on show by now. On the painter's thread, this import could collide
+                # with the user's own.
+                import_module("invwidgets.plots.inline")
                 self._painter.submit(lambda: self._still.show(draw(), text), _LULL_SECONDS)
             else:
                 self._still.show(draw(), text)

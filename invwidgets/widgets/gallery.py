@@ -1,15 +1,17 @@
 """The gallery: every model of a survey as a small matrix."""
 
+from __future__ import annotations
+
 import os
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
 import numpy as np
 import traitlets
 
 from invwidgets.checks import Array, known_keywords, one_of
-from invwidgets.plots.canvas import InlineFigure, plain
+from invwidgets.plots.canvas import new_figure, plain
 from invwidgets.reports.packing import pack
 from invwidgets.repository.collection import Survey, load_survey, records_of
 from invwidgets.repository.evidence import LOOKS, all_cards
@@ -18,6 +20,9 @@ from invwidgets.widgets.bench import Bench
 from invwidgets.widgets.filters import Filters
 from invwidgets.widgets.traits import Choice
 from invwidgets.widgets.wall import Wall, mosaic, sprite, thumbnails
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MENUS = ("matrix", "sort", "x", "y")
 _STILL_TILES, _STILL_COLUMNS = 600, 40
@@ -118,9 +123,9 @@ class Gallery(Bench):
         captions = listing.texts(self.sort)
         return {"order": order.tolist(), "sort": self.sort, "captions": captions, "axes": axes}
 
-    def _figure(self, order: Array) -> InlineFigure:
+    def _figure(self, order: Array) -> Figure:
         _, quantity, scale, _ = LOOKS[self.matrix]
-        figure = InlineFigure(figsize=(12, 5), layout="constrained")
+        figure = new_figure((12, 5))
         axes, shown = figure.subplots(), self._tiles[order[:_STILL_TILES]]
         if len(shown):
             columns = min(_STILL_COLUMNS, int(np.ceil(np.sqrt(2.6 * len(shown)))))
