@@ -255,6 +255,7 @@ def _run(source: Source, fitting: Fitting, device: torch.device, progress: bool)
     subject, meter, quiet = source.subject, source.meter, {"leave": False, "disable": not progress}
     with tqdm(desc="reading", total=len(source.sample), unit=" images", delay=0.5, **quiet) as bar:
         source.load(bar.update)
+        bar.n = bar.total  # In a notebook, a bar that ends short stays on the page, in red.
     steps, form = len(subject.values), "{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]"
     with tqdm(desc=subject.transform, total=steps, bar_format=form, smoothing=0.05, **quiet) as bar:
 
@@ -265,7 +266,7 @@ def _run(source: Source, fitting: Fitting, device: torch.device, progress: bool)
         analysis = Analysis(source, fitting, device, advance)
         for _ in analysis.steps(advance):
             advance()
-        findings = analysis.snapshot()
+        findings, bar.n = analysis.snapshot(), steps
     if not findings.converged:
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=4)
     if warning := idle_warning(subject, source.idle):
