@@ -1,0 +1,146 @@
+"""Release 0.1.0 holds: the same API, the same numbers and the same files.
+
+A failure here means that users' programs or files break. Change the code, and not these tests.
+"""
+
+import io
+import json
+import shutil
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from distributed import Client
+
+import invwidgets as iw
+from tests.release import cases
+from tests.release.cases import QUIET, SAMPLES, SURVEY_OPTIONS, SURVEYED, SWEEP
+
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+# A network's float32 rounds otherwise on another processor, which can change one prediction, or
+# whether one weight is zero.
+COUNTED = ("jaccard", "transfer", "accuracy", "flip_rate", "drop interval", "probability")
+
+
+def assert_numbers(found, expected, tolerance, counted_tolerance):
+    for name, value in expected["arrays"].items():
+        allowed = counted_tolerance if name in COUNTED else tolerance
+        np.testing.assert_allclose(found["arrays"][name], value, allowed, allowed, err_msg=name)
+    assert (found["words"], found["validated"]) == (expected["words"], expected["validated"])
+    assert {name: found["settings"][name] for name in expected["settings"]} == expected["settings"]
+
+
+def assert_accepts_the_same(found, expected, name):
+    """Old calls still work: new parameters are optional, and move no positional one."""
+    positional = [each for each in expected if each[1].startswith("POSITIONAL")]
+    assert found[: len(positional)] == positional, name
+    assert all(each in found for each in expected), name
+    assert all(each[2] != "required" for each in found if each not in expected), name
+
+
+def test_every_name_argument_trait_and_flag_is_still_there(tmp_path):
+    found, expected = cases.surface(tmp_path), EXPECTED["surface"]
+    assert set(expected["names"]) <= set(found["names"])
+    for name, parameters in expected["functions"].items():
+        assert_accepts_the_same(found["functions"][name], parameters, name)
+    for owner, members in expected["members"].items():
+        assert set(members) <= set(found["members"][owner]), owner
+        for name, parameters in members.items():
+            if parameters is not None:
+                assert_accepts_the_same(found["members"][owner][name], parameters, (owner, name))
+    assert found["verdict fields"][:3] == expected["verdict fields"]
+    for widget, traits in expected["traits"].items():
+        assert {name: found["traits"][widget][name] for name in traits} == traits
+    for command, flags in expected["flags"].items():
+        assert set(flags) <= set(found["flags"][command])
+
+
+def test_the_options_behind_stars_keep_their_names_and_defaults():
+    shared = {"preprocess": None, "layout": None, "cache": True, "cache_key": None}
+    shared |= {"device": "auto"}
+    layerwise = shared | {"pool": "auto", "size": None, "skip_broken": False, "seed": 0}
+    layerwise |= {"precision": "float32", "samples": 100, "sweep": SWEEP}
+    profile = iw.depth_profile("no-augmentation", **layerwise, **QUIET)
+    np.testing.assert_allclose(profile.matrix, EXPECTED["others"]["depth"], atol=1e-4)
+    pair = iw.explore_pair(**layerwise, background=False)
+    np.testing.assert_allclose(pair.wait().matrix, EXPECTED["others"]["pair"], atol=1e-4)
+    pair.close()
+    result = iw.analyze("no-augmentation", None, SWEEP, samples=300, lambdas=8, **QUIET)
+    options = shared | {"head_classes": None, "groups": None}
+    repair = iw.repair(result, "no-augmentation", action="combine", **options, **QUIET)
+    assert repair.indices.tolist() == EXPECTED["others"]["repair images"]
+
+
+@pytest.mark.parametrize("name", cases.ANALYSES)
+def test_an_analysis_gives_the_same_numbers(name):
+    tolerances = (1e-6, 2e-3) if name.startswith("features") else (1e-3, 0.012)
+    assert_numbers(cases.numbers(cases.ANALYSES[name]()), EXPECTED["analyses"][name], *tolerances)
+
+
+def test_depth_model_against_model_and_repair_give_the_same_numbers():
+    found = cases.other_numbers()
+    for name, expected in EXPECTED["others"].items():
+        allowed = 0.007 if name in ("repair before", "repair after") else 5e-4
+        np.testing.assert_allclose(found[name], expected, atol=allowed, err_msg=name)
+
+
+def test_the_json_answer_keeps_its_fields():
+    def shape(value):
+        if isinstance(value, dict):
+            return {name: shape(each) for name, each in value.items() if name != "versions"}
+        return shape(value[0]) if isinstance(value, list) and value else None
+
+    found, expected = cases.answer(), EXPECTED["command"]
+    assert shape(found) == shape(expected)
+    assert (found["status"], found["answer"]["version"]) == (expected["status"], 1)
+
+
+def test_a_saved_result_opens_whole_and_can_be_saved_again(tmp_path):
+    result, expected = iw.load(SAMPLES / "result.iw"), EXPECTED["saved"]
+    result.save(tmp_path / "again.iw")
+    for each in (result, iw.load(tmp_path / "again.iw")):
+        assert_numbers(cases.numbers(each), expected, 1e-9, 1e-9)
+        assert (repr(each), repr(each.check())) == (expected["text"], expected["check"])
+
+
+@pytest.mark.parametrize("name", ["survey.iws", "survey"])
+def test_a_survey_opens_whole(name):
+    table = iw.load_survey(SAMPLES / name).table()
+    found, expected = (
+        pd.read_csv(io.StringIO(text), index_col=0).sort_values("name", ignore_index=True)
+        for text in (table.to_csv(), EXPECTED["survey"])
+    )
+    pd.testing.assert_frame_equal(found[expected.columns], expected)
+
+
+def test_a_survey_folder_resumes(tmp_path):
+    folder = shutil.copytree(SAMPLES / "survey", tmp_path / "survey")
+    results = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.glob("*.iw")}
+    assert len(results) == 2
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as dask:
+        survey = iw.survey([*SURVEYED, "untrained"], folder=folder, client=dask, **SURVEY_OPTIONS)
+    assert (survey.names, survey.failures) == ([*SURVEYED, "untrained"], {})
+    assert {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in results} == results
+    assert survey.result("full-rotation").matrix().shape == (3, 3)
+    with pytest.raises(ValueError, match="other"):
+        iw.survey(SURVEYED, folder=folder, **SURVEY_OPTIONS | {"seed": 1})
+
+
+@pytest.mark.parametrize("name", cases.REPAIRS)
+def test_a_pickled_repair_runs_and_can_be_analyzed(name):
+    model = torch.load(SAMPLES / f"{name}.pt", weights_only=False).float()
+    np.testing.assert_allclose(model(cases.images()).detach(), EXPECTED["outputs"][name], atol=1e-3)
+    # Color images of another size are read only by way of the model's own preprocessing.
+    gray = np.random.default_rng(0).integers(0, 256, (40, 1, 32, 32), np.uint8)
+    result = iw.analyze(model, (gray.repeat(3, 1), np.arange(40) % 10), SWEEP, lambdas=2, **QUIET)
+    assert result.settings["frame"] == [1, 28, 28]
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+def test_a_pickled_estimator_predicts():
+    estimator = joblib.load(SAMPLES / "estimator.joblib")
+    assert isinstance(estimator, iw.SparseLinearClassifier)
+    scores = estimator.decision_function(cases.drifting_features(0)[0][0, :8])
+    np.testing.assert_allclose(scores, EXPECTED["outputs"]["estimator"], atol=1e-12)

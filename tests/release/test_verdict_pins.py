@@ -1,0 +1,28 @@
+"""The verdict's probability in release 0.1.0, where it is sensitive: far from both 0 and 1."""
+
+import pytest
+
+import invwidgets as iw
+from tests.release.cases import QUIET, drifting_features
+
+
+@pytest.mark.parametrize(
+    ("drift", "label", "probability"),
+    [(0.25, "invariant", 0.0913), (0.3, "inconclusive", 0.3667), (0.4, "variant", 0.8267)],
+)
+def test_the_probability_of_given_features(drift, label, probability):
+    verdict = iw.analyze_features(*drifting_features(drift, 900), lambdas=6, **QUIET).verdict
+    assert verdict.label == label
+    assert verdict.probability == pytest.approx(probability, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("model", "sweep", "probability"),
+    [
+        ("slight-rotation", iw.rotation(-9, 9, 3), 0.5248),
+        ("no-augmentation", iw.scaling(0.92, 1.08, 3), 0.1145),
+    ],
+)
+def test_the_probability_of_a_built_in_model(model, sweep, probability):
+    verdict = iw.analyze(model, None, sweep, samples=1000, lambdas=6, **QUIET).verdict
+    assert verdict.probability == pytest.approx(probability, abs=0.06)
