@@ -88,7 +88,7 @@ def binder(arguments: list[str]) -> None:
 
 def gpu(arguments: list[str]) -> None:
     build("benchmarks")
-    run(BIN / "python", "-m", "pytest", "tests/test_cuda.py", *arguments)
+    run(BIN / "python", "-m", "pytest", "tests/features/test_cuda.py", *arguments)
     benchmark(["gpu"])
 
 

@@ -10,30 +10,31 @@ from torch import Tensor, nn
 import invwidgets as iw
 from benchmarks import inputs
 from benchmarks.timing import race, report, seconds
-from invwidgets.analysis.extraction import Extraction, Recall
-from invwidgets.analysis.feed import Feed
-from invwidgets.analysis.meter import Meter
-from invwidgets.analysis.options import Tap
-from invwidgets.analysis.schedule import carry_on
 from invwidgets.data.loading import load_images
-from invwidgets.models.custody import hold
-from invwidgets.models.devices import computing_in
-from invwidgets.models.extractor import Block, Extractor
+from invwidgets.features.inputs import InputPipeline
+from invwidgets.features.reader import Extraction, Recall
+from invwidgets.models.extractor import Extractor, FeatureBatch
+from invwidgets.models.wrapper import prepare_model
+from invwidgets.options import ExtractionOptions
+from invwidgets.runtime.devices import computing_in
+from invwidgets.runtime.progress import ProgressTracker, never_cancelled
 
 
 def extraction() -> None:
     """From stored pixels to features, rotation included, against a plain loop."""
     model, cpu, sweep = inputs.resnet(), torch.device("cpu"), iw.rotation()
     pixels, indices = (255 * inputs.enlarged(inputs.images(192)[0])).byte(), np.arange(192)
-    tap = Tap(None, "auto", inputs.normalized, None, None, False, "float32", False, None)
-    held = hold(model, cpu)
-    feed = Feed(load_images(pixels), held, tap, sweep, cpu)
+    tap = ExtractionOptions(
+        None, "auto", inputs.normalized, None, None, False, "float32", False, None
+    )
+    held = prepare_model(model, cpu)
+    feed = InputPipeline(load_images(pixels), held, tap, sweep, cpu)
     extractor = Extractor(held, feed.inputs(pixels[:2], 0), None, "auto", "float32")
-    blocks = Extraction(extractor, feed, tap, Recall(), Meter(0)).blocks
+    blocks = Extraction(extractor, feed, tap, Recall(), ProgressTracker(0)).blocks
     body, found = nn.Sequential(*list(model.children())[:-1]), {}
 
     def ours() -> None:
-        found["ours"] = Block.joined(list(blocks(indices, 10, carry_on))).features
+        found["ours"] = FeatureBatch.joined(list(blocks(indices, 10, never_cancelled))).features
 
     @torch.no_grad()
     def plain() -> None:

@@ -10,8 +10,8 @@ import invwidgets as iw
 from benchmarks import inputs, solvers
 from benchmarks.similarity import pair_by_pair
 from benchmarks.timing import race, report, seconds
-from invwidgets.checks import Array
 from invwidgets.models.builtin import load_builtin
+from invwidgets.validation import Array
 
 
 def whole() -> None:

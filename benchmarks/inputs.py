@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 import invwidgets as iw
-from invwidgets.checks import Array
 from invwidgets.data.fashion import read_sample
 from invwidgets.models.builtin import load_builtin
+from invwidgets.validation import Array
 
 RESNET = "resnet50.a1_in1k"
 _KEPT = Path(__file__).parents[1] / "build"

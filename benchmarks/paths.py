@@ -10,7 +10,7 @@ import invwidgets as iw
 from benchmarks import inputs
 from benchmarks.solvers import PEERS, Solver
 from benchmarks.timing import one_thread, race, report, seconds
-from invwidgets.checks import Array
+from invwidgets.validation import Array
 
 # A peer stops as early as it can while every path is this close to the optimum, in relative norm.
 ACCURACY = 1e-5

@@ -7,11 +7,11 @@ import torch
 
 from benchmarks import inputs
 from benchmarks.timing import race, report, seconds
-from invwidgets.analysis.alignments import Alignments
-from invwidgets.analysis.schedule import carry_on
-from invwidgets.checks import Array
+from invwidgets.runtime.progress import never_cancelled
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.matrix import Matrix
+from invwidgets.similarity.pairwise import Alignments
+from invwidgets.similarity.tiles import Matrix
+from invwidgets.validation import Array
 
 
 def narrow() -> None:
@@ -43,7 +43,7 @@ def _ours(features: Array) -> Array:
     alignments = Alignments(features.shape[0], features.shape[1], features.shape[2], seed=0)
     for slot, each in enumerate(features):
         alignments.add(slot, Centered(Matrix(each), torch.device("cpu")))
-    alignments.update(carry_on)
+    alignments.update(never_cancelled)
     return alignments.matrix(debiased=True)
 
 

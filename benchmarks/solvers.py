@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from invwidgets.checks import Array
+from invwidgets.validation import Array
 
 L1_RATIO = 0.1
 

@@ -11,7 +11,7 @@ const { outputFiles } = await build({
     upload: "src/upload.ts",
     page: "src/page/index.ts",
   },
-  outdir: "../invwidgets/reports/static",
+  outdir: "../invwidgets/views/static",
   bundle: true,
   minify: true,
   format: "esm",

@@ -9,22 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from invwidgets.api import analyze, analyze_features, explore, load
-    from invwidgets.clouds import point_clouds
     from invwidgets.layerwise.calls import compare_models, depth_profile
     from invwidgets.models.recipes import builtin_models
-    from invwidgets.repairs.calls import rank_features, repair
-    from invwidgets.repairs.estimator import SparseLinearClassifier
-    from invwidgets.repository.collection import Survey, load_survey
-    from invwidgets.repository.ratings import load_ratings
-    from invwidgets.repository.rebuilding import repository_model
+    from invwidgets.repairs.api import rank_features, repair
     from invwidgets.result import Result
-    from invwidgets.similarity.alignment import cka
+    from invwidgets.similarity.cka import cka
     from invwidgets.similarity.inference import cka_interval, cka_test
     from invwidgets.similarity.streaming import StreamingCKA
     from invwidgets.similarity.subspaces import procrustes, pwcca, svcca
+    from invwidgets.sparse.estimator import SparseLinearClassifier
     from invwidgets.sparse.fit import sparse_path
     from invwidgets.surveys.run import survey
-    from invwidgets.transforms.catalog import (
+    from invwidgets.surveys.survey import Survey, load_survey
+    from invwidgets.transforms.builtin import (
         blur,
         brightness,
         contrast,
@@ -38,11 +35,14 @@ if TYPE_CHECKING:
         translation,
     )
     from invwidgets.transforms.sweep import Sweep
+    from invwidgets.views.cka_demo import point_clouds
     from invwidgets.widgets.gallery import gallery
     from invwidgets.widgets.pair import explore_pair
     from invwidgets.widgets.playground import playground
     from invwidgets.widgets.rating import rating_study
-    from invwidgets.widgets.repairer import explore_repair
+    from invwidgets.widgets.repair import explore_repair
+    from invwidgets.zoo.ratings import load_ratings
+    from invwidgets.zoo.rebuild import repository_model
 
 __version__ = "0.1.0"
 
@@ -94,33 +94,33 @@ __all__ = [
 # Names load on first use, because torch alone takes seconds to import. The rest are sweeps.
 _HOMES = {
     "Result": "result",
-    "SparseLinearClassifier": "repairs.estimator",
+    "SparseLinearClassifier": "sparse.estimator",
     "StreamingCKA": "similarity.streaming",
-    "Survey": "repository.collection",
+    "Survey": "surveys.survey",
     "Sweep": "transforms.sweep",
     "analyze": "api",
     "analyze_features": "api",
     "builtin_models": "models.recipes",
-    "cka": "similarity.alignment",
+    "cka": "similarity.cka",
     "cka_interval": "similarity.inference",
     "cka_test": "similarity.inference",
     "compare_models": "layerwise.calls",
     "depth_profile": "layerwise.calls",
     "explore": "api",
     "explore_pair": "widgets.pair",
-    "explore_repair": "widgets.repairer",
+    "explore_repair": "widgets.repair",
     "gallery": "widgets.gallery",
     "load": "api",
-    "load_ratings": "repository.ratings",
-    "load_survey": "repository.collection",
+    "load_ratings": "zoo.ratings",
+    "load_survey": "surveys.survey",
     "playground": "widgets.playground",
-    "point_clouds": "clouds",
+    "point_clouds": "views.cka_demo",
     "procrustes": "similarity.subspaces",
     "pwcca": "similarity.subspaces",
-    "rank_features": "repairs.calls",
+    "rank_features": "repairs.api",
     "rating_study": "widgets.rating",
-    "repair": "repairs.calls",
-    "repository_model": "repository.rebuilding",
+    "repair": "repairs.api",
+    "repository_model": "zoo.rebuild",
     "sparse_path": "sparse.fit",
     "survey": "surveys.run",
     "svcca": "similarity.subspaces",
@@ -132,7 +132,7 @@ def __getattr__(name: str) -> Any:
         return import_module("invwidgets.testing")
     if name not in __all__:
         raise AttributeError(f"invwidgets has no {name!r}. It offers: {', '.join(__all__)}.")
-    return getattr(import_module(f"invwidgets.{_HOMES.get(name, 'transforms.catalog')}"), name)
+    return getattr(import_module(f"invwidgets.{_HOMES.get(name, 'transforms.builtin')}"), name)
 
 
 def __dir__() -> list[str]:

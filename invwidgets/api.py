@@ -8,26 +8,26 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from invwidgets.analysis.options import Fitting, Tap, usual_count
-from invwidgets.checks import known_keywords, numeric
+from invwidgets.data.dataset import encode_labels
 from invwidgets.data.frame import check_size
-from invwidgets.data.labels import encode_labels
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import arrange, order_of, take
-from invwidgets.measures.names import Divergence
+from invwidgets.metrics.names import Divergence
 from invwidgets.models.names import model_name
-from invwidgets.transforms.catalog import rotation
+from invwidgets.options import ExtractionOptions, FitOptions, usual_count
+from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
+from invwidgets.validation import known_keywords, numeric
 
 if TYPE_CHECKING:
     import torch
 
     from invwidgets.analysis.findings import Findings
     from invwidgets.analysis.source import Source
-    from invwidgets.models.custody import Model
+    from invwidgets.models.wrapper import Model
     from invwidgets.result import Result
-    from invwidgets.widgets.explorer import Explorer
-    from invwidgets.widgets.viewer import Viewer
+    from invwidgets.widgets.explorer.viewer import Viewer
+    from invwidgets.widgets.explorer.widget import Explorer
 
 
 @known_keywords
@@ -94,28 +94,28 @@ def analyze(
         seed: Fixes which images are taken and held out.
         progress: Whether to show a progress bar.
     """
-    from invwidgets.analysis.extraction import Recall
-    from invwidgets.analysis.feed import Feed
-    from invwidgets.analysis.gallery import with_gallery
     from invwidgets.analysis.model_source import ModelSource
-    from invwidgets.models.custody import hold
-    from invwidgets.models.devices import resolve_device, within_cores
+    from invwidgets.analysis.thumbnails import with_thumbnails
+    from invwidgets.features.inputs import InputPipeline
+    from invwidgets.features.reader import Recall
+    from invwidgets.models.wrapper import prepare_model
     from invwidgets.result import Result
+    from invwidgets.runtime.devices import resolve_device, within_cores
 
     name = model_name(model)
     reading = (preprocess, check_size(size), head_classes, skip_broken)
-    tap = Tap(layer, pool, *reading, precision, cache, cache_key)
+    tap = ExtractionOptions(layer, pool, *reading, precision, cache, cache_key)
     sweep = rotation() if sweep is None else check_sweep(sweep)
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
+    fitting = FitOptions.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
     where = resolve_device(device)
     images = load_images(data, layout)
     order = order_of(images, groups, holdout, seed)
     count = usual_count(model, images, tap) if samples is None else samples
-    held = hold(model, where)
-    feed = Feed(images, held, tap, sweep, where)
+    held = prepare_model(model, where)
+    feed = InputPipeline(images, held, tap, sweep, where)
     with within_cores():
         source = ModelSource(name, held, tap, feed, order, count, fitting, Recall())
-        return Result(with_gallery(_run(source, fitting, where, progress), feed))
+        return Result(with_thumbnails(_run(source, fitting, where, progress), feed))
 
 
 @known_keywords
@@ -149,10 +149,10 @@ def analyze_features(
         predictions: (τ, n), the labels that the model's head predicted.
     """
     from invwidgets.analysis.array_source import ArraySource
-    from invwidgets.models.devices import resolve_device, within_cores
     from invwidgets.result import Result
+    from invwidgets.runtime.devices import resolve_device, within_cores
 
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
+    fitting = FitOptions.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
     where = resolve_device(device)
     array = numeric("features", features)
     if array.ndim != 3:
@@ -215,13 +215,13 @@ def explore(
             updates: in a headless run, Colab and marimo.
     """
     given = dict(locals())
-    from invwidgets.widgets.explorer import Explorer
-    from invwidgets.widgets.recreation import sources
-    from invwidgets.widgets.workspace import Workspace
+    from invwidgets.widgets.explorer.codegen import sources
+    from invwidgets.widgets.explorer.widget import Explorer
+    from invwidgets.widgets.explorer.workspace import Workspace
 
     # Importing that module takes torch, and without it there can be no Result.
     if isinstance(model, getattr(sys.modules.get("invwidgets.result"), "Result", ())):
-        from invwidgets.widgets.viewer import Viewer
+        from invwidgets.widgets.explorer.viewer import Viewer
 
         if data is not None or sweep is not None or depth or measure != "cka":
             raise ValueError(
@@ -229,9 +229,9 @@ def explore(
                 "out data, sweep, measure and depth."
             )
         return Viewer(cast("Result", model), divergence, state, hide)
-    fitting = Fitting.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
+    fitting = FitOptions.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
     reading = (preprocess, check_size(size), head_classes, skip_broken)
-    tap = Tap(layer, pool, *reading, precision, cache, cache_key)
+    tap = ExtractionOptions(layer, pool, *reading, precision, cache, cache_key)
     workspace = Workspace(model, sweep, tap, fitting, device)
     workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
     arguments = sources(explore, given | {"state": None})
@@ -246,18 +246,18 @@ def load(path: str | os.PathLike[str]) -> Result:
     return Result(load_findings(path))
 
 
-def _run(source: Source, fitting: Fitting, device: torch.device, progress: bool) -> Findings:
+def _run(source: Source, fitting: FitOptions, device: torch.device, progress: bool) -> Findings:
     from tqdm.auto import tqdm
 
     from invwidgets.analysis.pipeline import Analysis, idle_warning
     from invwidgets.sparse.fit import NOT_CONVERGED
 
-    subject, meter, quiet = source.subject, source.meter, {"leave": False, "disable": not progress}
+    info, meter, quiet = source.info, source.meter, {"leave": False, "disable": not progress}
     with tqdm(desc="reading", total=len(source.sample), unit=" images", delay=0.5, **quiet) as bar:
         source.load(bar.update)
         bar.n = bar.total  # In a notebook, a bar that ends short stays on the page, in red.
-    steps, form = len(subject.values), "{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]"
-    with tqdm(desc=subject.transform, total=steps, bar_format=form, smoothing=0.05, **quiet) as bar:
+    steps, form = len(info.values), "{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]"
+    with tqdm(desc=info.transform, total=steps, bar_format=form, smoothing=0.05, **quiet) as bar:
 
         def advance() -> None:
             if (ahead := steps * meter.done / meter.total - bar.n) > 1e-6:
@@ -269,6 +269,6 @@ def _run(source: Source, fitting: Fitting, device: torch.device, progress: bool)
         findings, bar.n = analysis.snapshot(), steps
     if not findings.converged:
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=4)
-    if warning := idle_warning(subject, source.idle):
+    if warning := idle_warning(info, source.idle):
         warnings.warn(warning, stacklevel=4)
     return findings

@@ -9,14 +9,14 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from invwidgets.checks import Array
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.models.builtin import SmallCNN, load_builtin
-from invwidgets.plots.canvas import BLUE, ORANGE, new_figure
-from invwidgets.plots.cards import draw
-from invwidgets.repository.collection import load_survey, records_of
-from invwidgets.repository.evidence import matrix_card
-from invwidgets.widgets.turntable import Turntable
+from invwidgets.surveys.survey import load_survey, records_of
+from invwidgets.validation import Array
+from invwidgets.views.cards import draw
+from invwidgets.views.mpl import BLUE, ORANGE, new_figure
+from invwidgets.views.survey import matrix_card
+from invwidgets.widgets.rotation_demo import RotationDemo as Turntable
 
 __all__ = [
     "Turntable",
@@ -71,8 +71,8 @@ def scatter_plots(sets: dict[str, Array]) -> Figure:
 
 def matrices(names: list[str]) -> Figure:
     """The invariance matrices of some of the repository's models."""
-    portraits = {record.name: record.portrait for record in records_of(load_survey())}
-    cards = [matrix_card(portrait, "response") for name in names if (portrait := portraits[name])]
+    summaries = {record.name: record.summary for record in records_of(load_survey())}
+    cards = [matrix_card(summary, "response") for name in names if (summary := summaries[name])]
     figure = draw(cards)
     figure.set_size_inches(4 * len(cards), 3.4)
     for axes, name in zip(figure.axes, names, strict=False):

@@ -11,12 +11,12 @@ import numpy as np
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import save_findings
-from invwidgets.checks import Array, confidence_level, known_keywords, one_of, read_only, whole
-from invwidgets.measures.behavior import Behavior
-from invwidgets.measures.names import DIVERGENCES, MERGES, Divergence
-from invwidgets.measures.tolerance import Check, check_max_drop
-from invwidgets.measures.verdict import Verdict
-from invwidgets.plots import summary
+from invwidgets.metrics.behavior import Behavior
+from invwidgets.metrics.names import DIVERGENCES, MERGES, Divergence
+from invwidgets.metrics.tolerance import Check, check_max_drop
+from invwidgets.metrics.verdict import Verdict
+from invwidgets.validation import Array, confidence_level, known_keywords, one_of, read_only, whole
+from invwidgets.views import text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,7 +37,7 @@ class Result:
     @property
     def values(self) -> Array:
         """The sweep's values, (τ,)."""
-        return read_only(self._findings.subject.values)
+        return read_only(self._findings.info.values)
 
     @property
     def lambdas(self) -> Array:
@@ -53,12 +53,12 @@ class Result:
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of the classes, in the order of `weights`."""
-        return self._findings.subject.class_names
+        return self._findings.info.class_names
 
     @property
     def layer(self) -> str:
         """Where the features were taken, in words."""
-        return self._findings.subject.layer
+        return self._findings.info.layer
 
     @property
     def indices(self) -> Array:
@@ -155,7 +155,7 @@ class Result:
     @known_keywords
     def plot(self, divergence: Divergence = "response") -> Figure:
         """The matrix, sparse layers, CKA, behavior, transfer and verdict, as one figure."""
-        from invwidgets.plots.figure import draw
+        from invwidgets.views.figure import draw
 
         return draw(self._findings, _checked(divergence))
 
@@ -166,21 +166,21 @@ class Result:
         "behavior" has a row for each value, "classes" for each class and value, "images" for each
         image from the most fragile on, and "matrix" for each pair of values.
         """
-        from invwidgets.reports.tables import table
+        from invwidgets.views.tables import table
 
         return table(self._findings, name)
 
     @known_keywords
     def to_csv(self, path: str | os.PathLike[str], table: str = "behavior") -> None:
         """Write a `table` for a spreadsheet. A name that would run as a formula gets a ' first."""
-        from invwidgets.reports.tables import write_csv
+        from invwidgets.views.tables import write_csv
 
         write_csv(self.table(table), path)
 
     @known_keywords
     def to_html(self, path: str | os.PathLike[str], *, max_drop: float = 0.01) -> None:
         """Write the explorer's views as one page, which needs no kernel and no network."""
-        from invwidgets.reports.page import write_page
+        from invwidgets.views.html import write_page
 
         write_page(self._findings, path, check_max_drop(max_drop))
 
@@ -189,13 +189,13 @@ class Result:
         save_findings(self._findings, path)
 
     def __repr__(self) -> str:
-        return summary.as_text(self._findings)
+        return text.as_text(self._findings)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        from invwidgets.plots.figure import draw
+        from invwidgets.views.figure import draw
 
         picture = draw(self._findings, "response", brief=True)._repr_png_()
-        return {"text/html": summary.as_html(self._findings, picture)}
+        return {"text/html": text.as_html(self._findings, picture)}
 
 
 def findings_of(result: Result) -> Findings:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from invwidgets.api import analyze
-from invwidgets.checks import confidence_level
-from invwidgets.measures.tolerance import check_max_drop
+from invwidgets.metrics.tolerance import check_max_drop
 from invwidgets.result import Result
 from invwidgets.similarity.properties import check_similarity
 from invwidgets.transforms.sweep import Sweep
+from invwidgets.validation import confidence_level
 
 __all__ = ["assert_invariant", "check_similarity"]
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import invwidgets as iw
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
-from invwidgets.sparse import centering, solve
+from invwidgets.sparse import fit, moments
 
 
 def pytest_runtest_setup(item):
@@ -53,8 +53,8 @@ def folder(fashion, tmp_path_factory):
 @pytest.fixture(params=["compiled", "batched"])
 def solver(request, monkeypatch):
     """Runs the test with each solver, on the CPU."""
-    monkeypatch.setattr(solve, "is_batched", lambda _: request.param == "batched")
-    monkeypatch.setattr(centering, "is_compiled", lambda _: request.param == "compiled")
+    monkeypatch.setattr(fit, "is_batched", lambda _: request.param == "batched")
+    monkeypatch.setattr(moments, "is_compiled", lambda _: request.param == "compiled")
     return request.param
 
 

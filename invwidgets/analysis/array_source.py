@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from invwidgets.analysis.findings import Subject
-from invwidgets.analysis.head import Head, head_of_labels
-from invwidgets.analysis.meter import Meter
-from invwidgets.analysis.schedule import Pause
-from invwidgets.analysis.source import Reading, check_size, first_broken
-from invwidgets.checks import Array, as_array, finite, numeric, whole
-from invwidgets.data.labels import Labels, encode
+from invwidgets.analysis.class_mapping import Head, head_of_labels
+from invwidgets.analysis.findings import AnalysisInfo
+from invwidgets.analysis.source import Reading, check_analysis_size, first_broken
+from invwidgets.data.dataset import Labels, encode
 from invwidgets.data.sampling import Sample
-from invwidgets.similarity.matrix import Matrix
+from invwidgets.runtime.progress import CancelCheck, ProgressTracker
+from invwidgets.similarity.tiles import Matrix
 from invwidgets.transforms.sweep import check_values
+from invwidgets.validation import Array, as_array, finite, numeric, whole
 
 
 class ArraySource:
@@ -46,9 +45,9 @@ class ArraySource:
         slot = self._place_reference(reference, values)
         identity = float(values[slot]) if slot < steps else None
         about = ("given features", "the given array", width, "transform", "")
-        self.subject = Subject(*about, values, slot, labels.names, identity)
-        check_size(self.subject, len(sample), Matrix(features[0]).dtype.itemsize)
-        self.meter = Meter(self.subject.slots * len(sample))
+        self.info = AnalysisInfo(*about, values, slot, labels.names, identity)
+        check_analysis_size(self.info, len(sample), Matrix(features[0]).dtype.itemsize)
+        self.meter = ProgressTracker(self.info.slots * len(sample))
         self._chosen: list[Array] = []
         if predictions is not None:
             array = as_array("predictions", predictions)
@@ -63,14 +62,14 @@ class ArraySource:
             if slot == steps:
                 self._chosen.append(self._chosen[self._nearest_to_reference()])
 
-    def load(self, pause: Pause) -> None:
+    def load(self, check_cancelled: CancelCheck) -> None:
         pass
 
-    def begin(self, pause: Pause) -> Reading:
-        return self.read(self.subject.reference, pause)
+    def begin(self, check_cancelled: CancelCheck) -> Reading:
+        return self.read(self.info.reference, check_cancelled)
 
-    def read(self, slot: int, pause: Pause) -> Reading:
-        pause()
+    def read(self, slot: int, check_cancelled: CancelCheck) -> Reading:
+        check_cancelled()
         indices = self.sample.indices
         home = Matrix(self._features[slot], indices)
         features = home.read(self._device)
@@ -115,6 +114,6 @@ class ArraySource:
         if gaps[index] > 0:
             self.notes.append(
                 "There are no predictions for the reference, so flips are counted from the value "
-                f"{self.subject.places[index]}, whose features are nearest to it."
+                f"{self.info.value_labels[index]}, whose features are nearest to it."
             )
         return index

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from invwidgets.analysis.predictions import Predictions
-from invwidgets.checks import Array
-from invwidgets.measures.associativity import Associativity
-from invwidgets.measures.behavior import Behavior
-from invwidgets.measures.divergences import custom_matrix, custom_value
-from invwidgets.measures.names import Divergence
-from invwidgets.measures.tolerance import Check, Outcomes, check
-from invwidgets.measures.verdict import IDLE, MIN_HELD_OUT, Verdict
+from invwidgets.metrics.associativity import Associativity
+from invwidgets.metrics.behavior import Behavior
+from invwidgets.metrics.divergences import custom_matrix, custom_value
+from invwidgets.metrics.names import Divergence
+from invwidgets.metrics.tolerance import Check, Outcomes, check
+from invwidgets.metrics.verdict import IDLE, MIN_HELD_OUT, Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.transforms.sweep import Axis
+from invwidgets.validation import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class AnalysisInfo:
     """What was analyzed."""
 
     model: str
@@ -49,13 +49,13 @@ class Subject:
         return Axis(self.transform, self.unit, self.values, self.identity)
 
     @property
-    def places(self) -> list[str]:
+    def value_labels(self) -> list[str]:
         """The values as text."""
-        return self.axis.places
+        return self.axis.value_labels
 
 
 @dataclass(frozen=True, eq=False)
-class Gallery:
+class Thumbnails:
     """Thumbnails of a few of the scored images."""
 
     positions: Array  # (g,) among the scored images
@@ -66,7 +66,7 @@ class Gallery:
 class Findings:
     """One snapshot of an analysis. Cells that are not yet computed, or are undefined, hold NaN."""
 
-    subject: Subject
+    info: AnalysisInfo
     indices: Array  # (n,) the positions of the analyzed images in the user's data
     held_out: Array  # (n,)
     paths: tuple[SparsePath | None, ...]  # (slots,)
@@ -82,11 +82,13 @@ class Findings:
     predictions: Predictions
     verdict: Verdict | None  # None until the analysis is complete
     converged: bool
-    idle: Array  # (τ,): where the transform changes no pixel, the identity aside
+    no_op: Array  # (τ,): where the transform changes no pixel, the identity aside
     notes: tuple[str, ...]
     settings: dict[str, Any]
-    gallery: Gallery | None = None
-    likeness: tuple[str, Array] | None = None  # a measure shown in place of CKA, and its matrix
+    thumbnails: Thumbnails | None = None
+    other_similarity: tuple[str, Array] | None = (
+        None  # a measure shown in place of CKA, and its matrix
+    )
     probes: Array | None = None  # (2, slots): their accuracies, once the analysis is complete
     layers_beat_chance: bool = True
     # If these are only the first images: how many there will be, and how many the layers need.
@@ -100,7 +102,7 @@ class Findings:
     @property
     def steps(self) -> int:
         """τ."""
-        return len(self.subject.values)
+        return len(self.info.values)
 
     @property
     def lambdas(self) -> Array:
@@ -116,7 +118,7 @@ class Findings:
     def nbytes(self) -> int:
         """About how much memory this holds."""
         paths = [*self.paths, *self.halves, *self.associativity.merged.values()]
-        arrays = (self.transfer, self.predictions.chosen, *self.divergences.values())
+        arrays = (self.transfer, self.predictions.predicted, *self.divergences.values())
         weights = sum(rows_of(path).nnz for path in paths if path)
         return 16 * weights + sum(array.nbytes for array in arrays)
 
@@ -133,11 +135,13 @@ class Findings:
     @property
     def measure(self) -> str:
         """What the views compare the features by."""
-        return self.likeness[0] if self.likeness else "cka"
+        return self.other_similarity[0] if self.other_similarity else "cka"
 
     def similarity(self) -> Array:
         """That measure's matrix, (τ, τ)."""
-        return self.over_sweep(self.likeness[1] if self.likeness else self.cka_debiased)
+        return self.over_sweep(
+            self.other_similarity[1] if self.other_similarity else self.cka_debiased
+        )
 
     def sampling_variability(self, divergence: Divergence) -> float:
         """The divergence between the two halves' paths."""
@@ -149,7 +153,7 @@ class Findings:
     @cached_property
     def by_fragility(self) -> tuple[Array, Array]:
         """See `Predictions.by_fragility`. With no identity, the mildest values flip the fewest."""
-        values, identity = self.subject.values, self.subject.identity
+        values, identity = self.info.values, self.info.identity
         flips = self.predictions.flipped.sum(1)
         return self.predictions.by_fragility(flips if identity is None else abs(values - identity))
 
@@ -164,22 +168,22 @@ class Findings:
         return {}
 
     def _check(self, max_drop: float, confidence: float) -> Check:
-        predictions, subject = self.predictions, self.subject
+        predictions, info = self.predictions, self.info
         if len(predictions.images) == 0:
             nothing = np.full((self.steps, 2), np.nan)
             reason = "There is no head, and no image is held out. Raise holdout."
             return Check("inconclusive", reason, None, None, nothing[:, 0], nothing)
         changes, measure = predictions.flipped, f"the flips of {predictions.source} reach"
         if predictions.comparable:
-            right = np.vstack([predictions.reference, predictions.chosen]) == predictions.truth
+            right = np.vstack([predictions.reference, predictions.predicted]) == predictions.truth
             changes = right[:1].astype(np.int8) - right[1:]
             measure = f"the accuracy of {predictions.source} drops"
-        tested, obstacle = np.arange(self.steps) != subject.reference, ""
-        if self.idle[tested].all():
+        tested, obstacle = np.arange(self.steps) != info.reference, ""
+        if self.no_op[tested].all():
             obstacle = IDLE
-        elif len(np.unique(np.vstack([predictions.reference, predictions.chosen]))) == 1:
+        elif len(np.unique(np.vstack([predictions.reference, predictions.predicted]))) == 1:
             obstacle = f"All predictions of {predictions.source} are the same, so none can change."
         elif predictions.at_chance and len(predictions.images) >= MIN_HELD_OUT:
             obstacle = f"The accuracy of {predictions.source} is at chance, so it cannot drop."
-        about = (subject.values, subject.places, tested, subject.identity, measure, obstacle)
+        about = (info.values, info.value_labels, tested, info.identity, measure, obstacle)
         return check(Outcomes(changes, predictions.groups, *about), max_drop, confidence)

@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from invwidgets.analysis import head as heads
-from invwidgets.analysis.extraction import Extraction, Recall
-from invwidgets.analysis.feed import Feed, changes_pixels
-from invwidgets.analysis.findings import Findings, Subject
-from invwidgets.analysis.meter import Meter
-from invwidgets.analysis.options import Fitting, Tap
-from invwidgets.analysis.schedule import Pause
-from invwidgets.analysis.source import Reading, check_size
-from invwidgets.analysis.stand_ins import stand_ins
+from invwidgets.analysis import class_mapping as heads
+from invwidgets.analysis.findings import AnalysisInfo, Findings
+from invwidgets.analysis.pseudo_labels import stand_ins
+from invwidgets.analysis.source import Reading, check_analysis_size
 from invwidgets.data.sampling import Sample, take
-from invwidgets.measures.behavior import beats_chance
-from invwidgets.measures.calibration import shipped
-from invwidgets.models.custody import HeldModel
-from invwidgets.models.extractor import Block, Extractor
-from invwidgets.models.fingerprints import digest, lasting
-from invwidgets.transforms.operation import Operation
+from invwidgets.features.inputs import InputPipeline, changes_pixels
+from invwidgets.features.reader import Extraction, Recall
+from invwidgets.metrics.behavior import beats_chance
+from invwidgets.metrics.calibration import shipped
+from invwidgets.models.extractor import Extractor, FeatureBatch
+from invwidgets.models.wrapper import PreparedModel
+from invwidgets.options import ExtractionOptions, FitOptions
+from invwidgets.runtime.hashing import digest, stable_repr
+from invwidgets.runtime.progress import CancelCheck, ProgressTracker
+from invwidgets.transforms.builtin import Operation
 
 # With fewer images than either, a draft shows no sparse layers.
 _LEAST_IMAGES, _IMAGES_PER_CLASS = 96, 12
@@ -35,12 +34,12 @@ class ModelSource:
     def __init__(
         self,
         name: str,
-        model: HeldModel,
-        tap: Tap,
-        feed: Feed,
+        model: PreparedModel,
+        tap: ExtractionOptions,
+        feed: InputPipeline,
         order: Sample,
         count: int,
-        fitting: Fitting,
+        fitting: FitOptions,
         recall: Recall,
     ) -> None:
         if model.repaired_classes:  # What was told of the old head does not hold for the new one.
@@ -64,7 +63,7 @@ class ModelSource:
         self.first_image = int(first[0])
         probe = feed.inputs(feed.pixels(first), sweep.identity)
         self._extractor = Extractor(model, probe, tap.layer, tap.pool, tap.precision)
-        self.meter = Meter(len(self._values) * count)
+        self.meter = ProgressTracker(len(self._values) * count)
         self._extraction = Extraction(self._extractor, feed, tap, recall, self.meter)
         self.block, self.heavy = self._extraction.block, self._extractor.heavy
         self._outputs, width = self._extractor.outputs, self._extractor.width
@@ -78,7 +77,7 @@ class ModelSource:
         if told and not self._outputs:
             raise ValueError("head_classes is given, but the model has no head. Leave it out.")
         self._names = heads.known_names(self._outputs, model.output_names, tap.head_classes)
-        self.subject = Subject(
+        self.info = AnalysisInfo(
             name,
             self._extractor.description,
             self._extractor.width,
@@ -90,7 +89,7 @@ class ModelSource:
             sweep.identity,
             tuple(self._extractor.layers),
         )
-        check_size(self.subject, count, 4, pixels if data.needs_decoding(feed.frame) else 0)
+        check_analysis_size(self.info, count, 4, pixels if data.needs_decoding(feed.frame) else 0)
         self.settings: dict[str, Any] = {
             "data": data.origin,
             "layer": tap.layer,
@@ -111,7 +110,7 @@ class ModelSource:
         """The finished analysis, if an earlier one left it on disk."""
         disk, key = self._extraction.disk, self._key
         found = disk.get_findings(key) if disk and key else None
-        return found and replace(found, subject=replace(found.subject, layers=self.subject.layers))
+        return found and replace(found, info=replace(found.info, layers=self.info.layers))
 
     def keep(self, findings: Findings) -> None:
         """Leave it there."""
@@ -134,9 +133,9 @@ class ModelSource:
             self._tap.head_classes,
             self._names,
         )
-        subject = replace(self.subject, layers=())
+        info = replace(self.info, layers=())
         return features and digest(
-            features, lasting([*about, vars(subject)]), self.notes, shipped()
+            features, stable_repr([*about, vars(info)]), self.notes, shipped()
         )
 
     def features_of(self, inputs: Tensor) -> Tensor:
@@ -150,7 +149,7 @@ class ModelSource:
         other._is_prefix = True
         return other
 
-    def load(self, pause: Pause) -> None:
+    def load(self, check_cancelled: CancelCheck) -> None:
         if self.loaded:
             return
         feed, places = self._feed, []
@@ -158,7 +157,7 @@ class ModelSource:
             for place in feed.readable(self._order.indices, len(self.sample)):
                 places.append(place)
                 self.meter.decoded = len(places)
-                pause()
+                check_cancelled()
         finally:
             self.meter.decoded = None
             self.meter.interrupt()
@@ -170,15 +169,15 @@ class ModelSource:
             self.notes.append(feed.skipped)
         self.loaded = True
 
-    def begin(self, pause: Pause) -> Reading:
-        reading, labels = self.read(self.subject.reference, pause), self._feed.data.labels
+    def begin(self, check_cancelled: CancelCheck) -> Reading:
+        reading, labels = self.read(self.info.reference, check_cancelled), self._feed.data.labels
         chosen, count = reading.chosen, self._outputs
         outputs = heads.captions(count, self._names)
         if labels is None:
             features = reading.features.cpu().numpy()
             computed = stand_ins(features, chosen, outputs, self._fitting.seed)
             self.sample = replace(self.sample, codes=computed.codes)
-            self.subject = replace(self.subject, class_names=computed.names)
+            self.info = replace(self.info, class_names=computed.names)
             self._note(computed.note)
             self.head = (
                 heads.make_head(heads.OWN_HEAD, outputs, computed.names, {}) if count else None
@@ -193,18 +192,20 @@ class ModelSource:
                 self.head = None
         return reading
 
-    def extract(self, slot: int, pause: Pause) -> list[Block]:
+    def extract(self, slot: int, check_cancelled: CancelCheck) -> list[FeatureBatch]:
         """One slot's blocks, which the caches then hold."""
-        return list(self._extraction.blocks(self.sample.indices, self._values[slot], pause))
+        return list(
+            self._extraction.blocks(self.sample.indices, self._values[slot], check_cancelled)
+        )
 
-    def read(self, slot: int, pause: Pause) -> Reading:
-        features, chosen = Block.joined(self.extract(slot, pause))
+    def read(self, slot: int, check_cancelled: CancelCheck) -> Reading:
+        features, chosen = FeatureBatch.joined(self.extract(slot, check_cancelled))
         if self._hidden_head:
             chosen = features.argmax(1)
         if self._extraction.disk:
             self._note(self._extraction.disk.trouble)
         glimpse = features[: self.block]
-        if slot == self.subject.reference:
+        if slot == self.info.reference:
             self._reference = glimpse.clone()
         # Equal pixels give equal features, so pixels need a look only if those agree.
         elif (glimpse - self._reference).abs().max() <= 1e-3 * self._reference.abs().max():

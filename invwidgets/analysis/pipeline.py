@@ -9,32 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.analysis.alignments import BATCH, Alignments
-from invwidgets.analysis.findings import Findings, Subject
-from invwidgets.analysis.head import STAND_IN, Head
-from invwidgets.analysis.judging import verdict_of
-from invwidgets.analysis.likenesses import Likenesses
-from invwidgets.analysis.options import Fitting
+from invwidgets.analysis.class_mapping import STAND_IN, Head
+from invwidgets.analysis.evidence import verdict_of
+from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.analysis.predictions import Predictions
-from invwidgets.analysis.probing import probe_accuracies
-from invwidgets.analysis.scaling import Scaler
-from invwidgets.analysis.schedule import Pause, carry_on, coarse_to_fine
-from invwidgets.analysis.shelf import Shelf
 from invwidgets.analysis.source import Reading, Source
-from invwidgets.analysis.transfers import Transfers
-from invwidgets.analysis.versions import versions
-from invwidgets.checks import Array
-from invwidgets.measures.associativity import associativity
-from invwidgets.measures.behavior import beats_chance
-from invwidgets.measures.divergences import compare
-from invwidgets.measures.names import DIVERGENCES
-from invwidgets.measures.transfer import predict
+from invwidgets.features.spill import SpillStore
+from invwidgets.metrics.associativity import associativity
+from invwidgets.metrics.behavior import beats_chance
+from invwidgets.metrics.divergences import compare
+from invwidgets.metrics.names import DIVERGENCES
+from invwidgets.metrics.probes import probe_accuracies
+from invwidgets.metrics.transfer import Transfers, predict
+from invwidgets.options import FitOptions
+from invwidgets.runtime.hashing import versions
+from invwidgets.runtime.progress import CancelCheck, coarse_to_fine, never_cancelled
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.matrix import Matrix
-from invwidgets.sparse.fit import NOT_CONVERGED, fit_path
-from invwidgets.sparse.grid import lambda_grid
-from invwidgets.sparse.moments import Moments
+from invwidgets.similarity.pairwise import BATCH, Alignments, Likenesses
+from invwidgets.similarity.tiles import Matrix
+from invwidgets.sparse.fit import NOT_CONVERGED, fit_path, lambda_grid
+from invwidgets.sparse.moments import Moments, Scaler
 from invwidgets.sparse.path import SparsePath
+from invwidgets.validation import Array
 
 _NOISY = 0.25
 
@@ -42,25 +38,31 @@ _NOISY = 0.25
 class Analysis:
     """One run. Creating it reads the reference, which fixes the feature scale and the λ grid.
 
-    Iterate over `steps()` to do the work, and take a `snapshot()` after any step. If `pause`
+    Iterate over `steps()` to do the work, and take a `snapshot()` after any step. If `check_cancelled`
     raises, nothing is lost, and `steps()` goes on from there.
     """
 
     def __init__(
-        self, source: Source, fitting: Fitting, device: torch.device, pause: Pause = carry_on
+        self,
+        source: Source,
+        fitting: FitOptions,
+        device: torch.device,
+        check_cancelled: CancelCheck = never_cancelled,
     ) -> None:
         self._source, self._fitting, self._device = source, fitting, device
-        self._waiting: Reading | None = source.begin(pause)
-        self._subject, self._sample = subject, sample = source.subject, source.sample
-        self._steps, slots = len(subject.values), subject.slots
+        self._waiting: Reading | None = source.begin(check_cancelled)
+        self._info, self._sample = info, sample = source.info, source.sample
+        self._steps, slots = len(info.values), info.slots
         self._fitted, features = ~sample.held_out, self._waiting.features
         self._scaler = Scaler(features[self._fitted], fitting.scale)
         moments = self._moments(features, self._fitted)
         self._covariance = moments.gram
-        pause()
+        check_cancelled()
         self._lambdas = lambda_grid(moments, fitting.l1_ratio, fitting.lambdas)
         sides = [side for side in (~sample.second_half, sample.second_half) if side.any()]
-        self._halves = tuple(self._fit(self._moments(features, side), pause) for side in sides)
+        self._halves = tuple(
+            self._fit(self._moments(features, side), check_cancelled) for side in sides
+        )
         apart = compare(self._halves, self._covariance)
         self._variability = {
             name: float(apart.whole(name)[0, 1]) if len(sides) == 2 else np.nan
@@ -76,9 +78,9 @@ class Analysis:
         self._scored = np.ones(len(sample), bool) if self._head else sample.held_out
         self._chosen = np.full((slots, self._scored.sum()), -1, np.int32)
         self._paths: dict[int, SparsePath] = {}
-        self._shelf = Shelf()
+        self._shelf = SpillStore()
         self._transfers = Transfers(len(self._lambdas), slots, sample, self._scaler, device)
-        self._alignments = Alignments(slots, len(sample), subject.width, fitting.seed)
+        self._alignments = Alignments(slots, len(sample), info.width, fitting.seed)
         self._likenesses = None
         if fitting.measure != "cka":
             self._likenesses = Likenesses(slots, fitting.measure, self._shelf)
@@ -89,33 +91,33 @@ class Analysis:
         """How many transforms are."""
         return sum(slot < self._steps for slot in list(self._paths))
 
-    def steps(self, pause: Pause = carry_on) -> Iterator[int]:
+    def steps(self, check_cancelled: CancelCheck = never_cancelled) -> Iterator[int]:
         """Work through the sweep from coarse to fine, yielding how many transforms are done."""
-        for slot in coarse_to_fine(self._steps, self._subject.reference):
+        for slot in coarse_to_fine(self._steps, self._info.reference):
             if slot not in self._paths:
-                self._waiting = self._waiting or self._source.read(slot, pause)
-                self._add(slot, self._waiting, pause)
+                self._waiting = self._waiting or self._source.read(slot, check_cancelled)
+                self._add(slot, self._waiting, check_cancelled)
                 self._waiting = None
                 if slot < self._steps:
                     yield self.done
 
-    def snapshot(self, pause: Pause = carry_on) -> Findings:
+    def snapshot(self, check_cancelled: CancelCheck = never_cancelled) -> Findings:
         """All that is known so far."""
         assert self._pooled is not None, "snapshot() comes after a step"
-        subject, slots = self._subject, sorted(self._paths)
-        self._alignments.update(pause)
-        self._transfers.update(pause)
-        likeness = None
+        info, slots = self._info, sorted(self._paths)
+        self._alignments.update(check_cancelled)
+        self._transfers.update(check_cancelled)
+        other_similarity = None
         if self._likenesses:
-            self._likenesses.update(pause)
-            likeness = self._fitting.measure, self._likenesses.matrix.copy()
+            self._likenesses.update(check_cancelled)
+            other_similarity = self._fitting.measure, self._likenesses.matrix.copy()
         transfer = self._transfers.accuracy.copy()
         comparison = compare([self._paths[slot] for slot in slots], self._covariance)
-        divergences = {name: np.full((subject.slots,) * 2, np.nan) for name in DIVERGENCES}
+        divergences = {name: np.full((info.slots,) * 2, np.nan) for name in DIVERGENCES}
         for name, matrix in divergences.items():
             matrix[np.ix_(slots, slots)] = comparison.whole(name)
         swept = [self._paths[slot] for slot in slots if slot < self._steps]
-        merging = associativity(swept, self._fit(self._pooled, pause), self._covariance)
+        merging = associativity(swept, self._fit(self._pooled, check_cancelled), self._covariance)
         fits = (*self._paths.values(), *self._halves, merging.combined)
         converged = all(path.converged.all() for path in fits)
         debiased = self._alignments.matrix(debiased=True)
@@ -123,10 +125,10 @@ class Analysis:
         idle = np.isin(np.arange(self._steps), self._source.idle)
 
         findings = Findings(
-            subject=subject,
+            info=info,
             indices=self._sample.indices,
             held_out=self._sample.held_out,
-            paths=tuple(self._paths.get(slot) for slot in range(subject.slots)),
+            paths=tuple(self._paths.get(slot) for slot in range(info.slots)),
             divergences=divergences,
             halves=self._halves,
             variability=self._variability,
@@ -139,23 +141,23 @@ class Analysis:
             predictions=predictions,
             verdict=None,
             converged=converged,
-            idle=idle,
+            no_op=idle,
             notes=tuple(self._notes(converged)),
             settings=self._settings(),
-            likeness=likeness,
+            other_similarity=other_similarity,
         )
         if len(swept) < self._steps:
             return findings
-        probes = probe_accuracies(self._transfers.read, subject, self._sample, pause)
+        probes = probe_accuracies(self._transfers.read, info, self._sample, check_cancelled)
         findings = replace(findings, probes=probes, layers_beat_chance=self._layers_beat_chance())
         return replace(findings, verdict=verdict_of(findings))
 
-    def _add(self, slot: int, reading: Reading, pause: Pause) -> None:
+    def _add(self, slot: int, reading: Reading, check_cancelled: CancelCheck) -> None:
         moments, gain = self._moments(reading.features, self._fitted), 1.0
         if self._removes_gain and moments.varying and self._covariance.trace() > 0:
             gain = float(moments.gram.trace() / self._covariance.trace()) ** 0.5
             moments = self._scaler.divided(moments, gain)
-        self._paths[slot] = path = self._fit(moments, pause)
+        self._paths[slot] = path = self._fit(moments, check_cancelled)
         if slot < self._steps:
             self._pooled = moments if self._pooled is None else self._pooled + moments
         centered = Centered(Matrix(reading.features), self._device)
@@ -167,19 +169,19 @@ class Analysis:
         if self._head:
             self._chosen[slot] = self._head.codes[reading.chosen]
         else:
-            reference = self._paths[self._subject.reference]
+            reference = self._paths[self._info.reference]
             self._chosen[slot] = predict(reference, self._transfers.held_out(slot))[-1]
 
     def _moments(self, features: Tensor, taken: Array) -> Moments:
-        classes, codes = len(self._subject.class_names), self._sample.codes[taken]
+        classes, codes = len(self._info.class_names), self._sample.codes[taken]
         return self._scaler.moments(features, np.flatnonzero(taken), codes, classes)
 
-    def _fit(self, moments: Moments, pause: Pause) -> SparsePath:
-        pause()
+    def _fit(self, moments: Moments, check_cancelled: CancelCheck) -> SparsePath:
+        check_cancelled()
         return fit_path(moments, self._lambdas, self._fitting.l1_ratio)
 
     def _predictions(self) -> Predictions:
-        names, scored = self._subject.class_names, self._sample.part(self._scored)
+        names, scored = self._info.class_names, self._sample.part(self._scored)
         head = self._head or Head(STAND_IN, np.arange(len(names)), names, self._source.labelled)
         return Predictions(
             source=head.source,
@@ -187,8 +189,8 @@ class Analysis:
             files=tuple(map(self._source.name, scored.indices.tolist())),
             groups=scored.groups,
             truth=scored.codes,
-            chosen=self._chosen[: self._steps].copy(),
-            reference=self._chosen[self._subject.reference].copy(),
+            predicted=self._chosen[: self._steps].copy(),
+            reference=self._chosen[self._info.reference].copy(),
             names=head.names,
             comparable=head.comparable,
         )
@@ -197,16 +199,16 @@ class Analysis:
         fitting = vars(self._fitting) | {"lambdas": np.asarray(self._fitting.lambdas).tolist()}
         run = {"samples": len(self._sample), "device": str(self._device), "versions": versions()}
         about = {
-            "model": self._subject.model,
-            "transform": self._subject.transform,
+            "model": self._info.model,
+            "transform": self._info.transform,
             "labelled": self._source.labelled,
         }
         return json.loads(json.dumps(about | self._source.settings | fitting | run, default=float))
 
     def _layers_beat_chance(self) -> bool:
-        path = self._paths[self._subject.reference]
+        path = self._paths[self._info.reference]
         # On centered features the bias is the class's share, which lets a large class always win.
-        held_out = self._transfers.held_out(self._subject.reference)
+        held_out = self._transfers.held_out(self._info.reference)
         chosen = predict(path, held_out, np.zeros_like(path.bias))
         return beats_chance(chosen[-1], self._sample.codes[self._sample.held_out])
 
@@ -233,18 +235,18 @@ class Analysis:
                 f"CKA is estimated, from the pairs within random batches of {BATCH} images. Its "
                 f"standard error is at most {self._alignments.error:.2g}."
             )
-        if warning := idle_warning(self._subject, self._source.idle):
+        if warning := idle_warning(self._info, self._source.idle):
             yield warning
         if not converged:
             yield NOT_CONVERGED
 
 
-def idle_warning(subject: Subject, slots: list[int]) -> str:
+def idle_warning(info: AnalysisInfo, slots: list[int]) -> str:
     """Says where the transform does nothing. One such value is its identity, if it named none."""
-    if len(slots) <= (subject.identity is None):
+    if len(slots) <= (info.identity is None):
         return ""
-    places = ", ".join(subject.places[slot] for slot in sorted(slots)[:8])
+    places = ", ".join(info.value_labels[slot] for slot in sorted(slots)[:8])
     return (
-        f"{subject.transform} changes no pixels at {places}{', …' * (len(slots) > 8)}, so those "
+        f"{info.transform} changes no pixels at {places}{', …' * (len(slots) > 8)}, so those "
         "cells say nothing about the model."
     )

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from invwidgets.checks import Array
-from invwidgets.measures.behavior import Behavior, beats_chance, behavior
+from invwidgets.metrics.behavior import Behavior, beats_chance, behavior
+from invwidgets.validation import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Predictions:
     files: tuple[str, ...]  # (m,) their names
     groups: Array  # (m,)
     truth: Array  # (m,) indices into the class names
-    chosen: Array  # (τ, m) indices into `names`; −1 where not yet computed
+    predicted: Array  # (τ, m) indices into `names`; −1 where not yet computed
     reference: Array  # (m,) the same, for the untransformed images
     names: tuple[str, ...]  # the class names, then the head's other outputs
     comparable: bool  # whether `chosen` can be held against `truth`
@@ -27,12 +27,12 @@ class Predictions:
     def behavior(self) -> Behavior:
         """Accuracy and flips over all images."""
         truth = self.truth if self.comparable else None
-        return behavior(self.source, self.chosen, self.reference, truth, self.groups)
+        return behavior(self.source, self.predicted, self.reference, truth, self.groups)
 
     @cached_property
     def flipped(self) -> Array:
         """(τ, m): predicted otherwise than when untransformed."""
-        return (self.chosen != self.reference) & (self.chosen >= 0)
+        return (self.predicted != self.reference) & (self.predicted >= 0)
 
     @property
     def at_chance(self) -> bool:

@@ -9,39 +9,39 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from invwidgets.analysis import container
-from invwidgets.analysis.findings import Findings, Gallery, Subject
+from invwidgets.analysis.findings import AnalysisInfo, Findings, Thumbnails
 from invwidgets.analysis.predictions import Predictions
-from invwidgets.checks import Array, one_of
-from invwidgets.measures.associativity import Associativity
-from invwidgets.measures.divergences import Comparison
-from invwidgets.measures.names import DIVERGENCES, MERGES
-from invwidgets.measures.verdict import LABELS, Verdict
+from invwidgets.metrics.associativity import Associativity
+from invwidgets.metrics.divergences import PathComparison
+from invwidgets.metrics.names import DIVERGENCES, MERGES
+from invwidgets.metrics.verdict import LABELS, Verdict
+from invwidgets.runtime import container
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.transforms.sweep import check_values
+from invwidgets.validation import Array, one_of
 
 FORMAT, VERSION = "invwidgets result", 1
 
 
 def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool = True) -> None:
     """Write the file atomically."""
-    subject, said, merging = findings.subject, findings.predictions, findings.associativity
+    info, said, merging = findings.info, findings.predictions, findings.associativity
     assert findings.verdict is not None
-    gallery = findings.gallery
+    thumbnails = findings.thumbnails
     content = {
         "settings": findings.settings,
-        "model": subject.model,
-        "layer": subject.layer,
-        "width": subject.width,
-        "transform": subject.transform,
-        "unit": subject.unit,
-        "values": subject.values,
-        "identity": None if subject.identity is None else float(subject.identity),
-        "reference": subject.reference,
-        "idle": findings.idle,
-        "classes": subject.class_names,
+        "model": info.model,
+        "layer": info.layer,
+        "width": info.width,
+        "transform": info.transform,
+        "unit": info.unit,
+        "values": info.values,
+        "identity": None if info.identity is None else float(info.identity),
+        "reference": info.reference,
+        "idle": findings.no_op,
+        "classes": info.class_names,
         "verdict": {
             "label": findings.verdict.label,
             "reasons": findings.verdict.reasons,
@@ -65,7 +65,7 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
         "cka_plain": findings.cka_plain,
         "cka_debiased": findings.cka_debiased,
         **({"cka_error": findings.cka_error} if findings.cka_error else {}),
-        **({"likeness": findings.likeness} if findings.likeness else {}),
+        **({"likeness": findings.other_similarity} if findings.other_similarity else {}),
         "transfer": findings.transfer,
         "predictions": {
             "source": said.source,
@@ -73,12 +73,13 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
             "files": said.files,
             "groups": np.unique(said.groups, return_inverse=True)[1],
             "truth": said.truth,
-            "chosen": said.chosen,
+            "chosen": said.predicted,
             "reference": said.reference,
             "names": said.names,
             "comparable": said.comparable,
         },
-        "gallery": gallery and {"positions": gallery.positions, "pictures": gallery.pictures},
+        "gallery": thumbnails
+        and {"positions": thumbnails.positions, "pictures": thumbnails.pictures},
     }
     container.write(path, FORMAT, VERSION, content, packed)
 
@@ -86,7 +87,7 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
 def load_findings(path: str | os.PathLike[str]) -> Findings:
     """Read a file, and check that its parts fit together."""
     with container.reading(path, FORMAT, VERSION) as stored:
-        subject = Subject(
+        info = AnalysisInfo(
             model=str(stored["model"]),
             layer=str(stored["layer"]),
             width=int(stored["width"]),
@@ -97,23 +98,26 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             class_names=_texts(stored["classes"]),
             identity=None if stored["identity"] is None else float(stored["identity"]),
         )
-        check_width(subject.width)
-        steps, slots, lambdas = len(subject.values), subject.slots, _shaped(stored["lambdas"], None)
+        check_width(info.width)
+        steps, slots, lambdas = len(info.values), info.slots, _shaped(stored["lambdas"], None)
         k, square = len(lambdas), (slots, slots)
 
         def path_of(entry: dict[str, Array]) -> SparsePath:
-            return _unpack_path(entry, lambdas, len(subject.class_names), subject.width)
+            return _unpack_path(entry, lambdas, len(info.class_names), info.width)
 
         if len(stored["paths"]) != slots:
             raise ValueError("paths are missing")
-        predictions = _unpack_predictions(stored["predictions"], subject)
-        gallery = stored["gallery"] and _unpack_gallery(stored["gallery"], predictions)
-        if likeness := stored.get("likeness"):
-            likeness = one_of("measure", likeness[0], MEASURES), _shaped(likeness[1], *square)
+        predictions = _unpack_predictions(stored["predictions"], info)
+        thumbnails = stored["gallery"] and _unpack_gallery(stored["gallery"], predictions)
+        if other_similarity := stored.get("likeness"):
+            other_similarity = (
+                one_of("measure", other_similarity[0], MEASURES),
+                _shaped(other_similarity[1], *square),
+            )
         label = one_of("verdict", stored["verdict"]["label"], LABELS)
         probability, probes = stored["verdict"].get("probability"), stored.get("probes")
         return Findings(
-            subject=subject,
+            info=info,
             indices=_shaped(stored["indices"], None),
             held_out=_shaped(stored["held_out"], len(stored["indices"])),
             paths=tuple(map(path_of, stored["paths"])),
@@ -125,7 +129,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             associativity=Associativity(
                 path_of(stored["combined"]),
                 {merge: path_of(stored["merged"][merge]) for merge in MERGES},
-                Comparison(
+                PathComparison(
                     _shaped(stored["merge_norms"], 3, k, 3),
                     _shaped(stored["merge_distances"], 3, k, 3, 3),
                 ),
@@ -144,11 +148,11 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             probes=None if probes is None else _shaped(probes, 2, slots),
             layers_beat_chance=bool(stored.get("layers_beat_chance", True)),
             converged=bool(stored["converged"]),
-            idle=_shaped(stored["idle"], steps),
+            no_op=_shaped(stored["idle"], steps),
             notes=_texts(stored["notes"]),
             settings=dict(stored["settings"]),
-            gallery=gallery,
-            likeness=likeness,
+            thumbnails=thumbnails,
+            other_similarity=other_similarity,
         )
 
 
@@ -172,31 +176,31 @@ def _unpack_path(entry: dict[str, Array], lambdas: Array, classes: int, width: i
     )
 
 
-def _unpack_predictions(entry: dict[str, Any], subject: Subject) -> Predictions:
+def _unpack_predictions(entry: dict[str, Any], info: AnalysisInfo) -> Predictions:
     files, names = _texts(entry["files"]), _texts(entry["names"])
     count = len(files)
-    if names[: len(subject.class_names)] != subject.class_names:
+    if names[: len(info.class_names)] != info.class_names:
         raise ValueError("the class names differ")
     return Predictions(
         source=str(entry["source"]),
         images=_shaped(entry["images"], count),
         files=files,
         groups=_indices(entry["groups"], count, count),
-        truth=_indices(entry["truth"], len(subject.class_names), count),
-        chosen=_indices(entry["chosen"], len(names), len(subject.values), count),
+        truth=_indices(entry["truth"], len(info.class_names), count),
+        predicted=_indices(entry["chosen"], len(names), len(info.values), count),
         reference=_indices(entry["reference"], len(names), count),
         names=names,
         comparable=bool(entry["comparable"]),
     )
 
 
-def _unpack_gallery(entry: dict[str, Array], predictions: Predictions) -> Gallery:
-    steps, count = predictions.chosen.shape
+def _unpack_gallery(entry: dict[str, Array], predictions: Predictions) -> Thumbnails:
+    steps, count = predictions.predicted.shape
     positions = _indices(entry["positions"], count, None)
     pictures = _shaped(entry["pictures"], steps, len(positions), None, None, None)
     if pictures.dtype != np.uint8 or pictures.shape[2] not in (1, 3):
         raise ValueError("the pictures are not images")
-    return Gallery(positions, pictures)
+    return Thumbnails(positions, pictures)
 
 
 def _shaped(array: Array, *shape: int | None) -> Array:

@@ -10,12 +10,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from invwidgets.analysis.container import check_writable
-from invwidgets.checks import confidence_level
 from invwidgets.cli.options import add_shared, passed_on, say, sweep_of, with_flags
+from invwidgets.runtime.files import check_writable
+from invwidgets.validation import confidence_level
 
 if TYPE_CHECKING:
-    from invwidgets.measures.tolerance import Check
+    from invwidgets.metrics.tolerance import Check
     from invwidgets.result import Result
 
 _STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("--out and --html would overwrite an input or each other. Rename them.")
 
     from invwidgets.api import analyze
-    from invwidgets.measures.tolerance import check_max_drop
+    from invwidgets.metrics.tolerance import check_max_drop
     from invwidgets.models.loading import load_model
 
     max_drop, confidence = check_max_drop(options.max_drop), confidence_level(options.confidence)

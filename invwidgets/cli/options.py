@@ -6,9 +6,8 @@ import re
 import sys
 from typing import Any
 
-from invwidgets.analysis.options import PRECISIONS
-from invwidgets.transforms.catalog import SWEEPS
-from invwidgets.transforms.operation import BORDERS, INTERPOLATIONS
+from invwidgets.options import PRECISIONS
+from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, SWEEPS
 from invwidgets.transforms.sweep import Sweep
 
 _PASSED_ON = (

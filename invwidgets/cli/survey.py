@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from invwidgets.analysis.container import check_writable
 from invwidgets.cli.options import add_shared, passed_on, say, sweep_of
+from invwidgets.runtime.files import check_writable
 
 
 def describe(parser: argparse.ArgumentParser) -> None:

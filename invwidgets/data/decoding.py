@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from invwidgets.checks import Array
+from invwidgets.validation import Array
 
 MAX_PIXELS = 170_000_000
 HEIC = (".heic", ".heif")

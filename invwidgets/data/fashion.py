@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from invwidgets.checks import Array
+from invwidgets.validation import Array
 
 SAMPLE_FILE = Path(__file__).parent / "fashion_mnist.npz"
 

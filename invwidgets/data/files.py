@@ -10,10 +10,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
+from invwidgets.data.dataset import ImageSet, encode_labels
 from invwidgets.data.decoding import SUFFIXES
-from invwidgets.data.images import ImageSet
-from invwidgets.data.labels import encode_labels
-from invwidgets.data.table import locate, read_table
+from invwidgets.data.label_table import locate, read_table
 
 MAX_FILE_BYTES = 512 * 10**6
 MAX_ARCHIVE_BYTES = 100 * 10**9

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from invwidgets.checks import Array, whole
+from invwidgets.validation import Array, whole
 
 
 @dataclass(frozen=True)

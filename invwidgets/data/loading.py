@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from invwidgets.checks import Array, as_array, numeric
 from invwidgets.data import fashion
-from invwidgets.data.arrays import standard
+from invwidgets.data.dataset import ImageSet, Opener, encode_labels
 from invwidgets.data.decoding import from_array
 from invwidgets.data.files import read_file, read_path
-from invwidgets.data.images import ImageSet, Opener
-from invwidgets.data.labels import encode_labels
-from invwidgets.data.limits import check_fits
+from invwidgets.runtime.limits import check_fits
+from invwidgets.validation import Array, as_array, finite, numeric, one_of
 
 _FORMS = (
     "Pass (images, labels), images alone, a dataset, a loader, or the path of a folder, ZIP file "
@@ -184,3 +182,55 @@ def _opener(image: Any, layout: str | None) -> Opener:
     if isinstance(image, np.ndarray):
         return partial(from_array, standard(image[None], layout)[0])
     return image if callable(image) else lambda: image
+
+
+LAYOUTS = ("NCHW", "NHWC", "NHW")
+_CHANNELS = (1, 3, 4)
+
+
+def standard(images: Any, layout: str | None) -> Array:
+    """(n, channels, height, width) of uint8, uint16, or floats in [0, 1]. It may share memory."""
+    array = finite("images", images)
+    if array.size == 0:
+        raise ValueError("There are no images. Give images of at least two classes.")
+    layout = _guess(array.shape) if layout is None else one_of("layout", layout, LAYOUTS)
+    if len(layout) != array.ndim:
+        raise ValueError(f"layout={layout!r} does not fit images of shape {array.shape}.")
+    if layout != "NCHW":
+        array = array[:, None] if layout == "NHW" else array.transpose(0, 3, 1, 2)
+    if array.dtype in (np.uint8, np.uint16):
+        return array
+    low, high = float(array.min()), float(array.max())
+    if low >= -1e-3 and high <= 1 + 1e-3:
+        return array if array.dtype.kind == "f" else array.astype(np.float32)
+    if array.dtype.kind != "f" and low >= 0 and high <= 255:
+        return array.astype(np.uint8)
+    cure = (
+        "They look normalized, which would make brightness and borders wrong. Pass them as they "
+        "were, and normalize with preprocess=lambda x: (x - mean) / std."
+        if low < 0
+        else "Divide them by their white level, such as 255, or pass them as uint8."
+    )
+    raise ValueError(f"The images must lie in [0, 1], but run from {low:.3g} to {high:.3g}. {cure}")
+
+
+def _guess(shape: tuple[int, ...]) -> str:
+    if len(shape) == 3:
+        options = ["NHW"] if shape[2] not in _CHANNELS else []
+    elif len(shape) == 4:
+        options = [name for name in LAYOUTS[:2] if shape[name.index("C")] in _CHANNELS]
+        if not options:  # Many channels: the two equal sides are the image's.
+            square = {"NCHW": shape[2] == shape[3], "NHWC": shape[1] == shape[2]}
+            options = [name for name in square if square[name]]
+    else:
+        raise ValueError(
+            f"The images have shape {shape}. Give (n, height, width), "
+            "(n, channels, height, width) or (n, height, width, channels)."
+        )
+    if len(options) != 1:
+        choices = 'layout="NHW"' if len(shape) == 3 else 'layout="NCHW" or layout="NHWC"'
+        raise ValueError(
+            f"The layout of images of shape {shape} is ambiguous. The first axis must count the "
+            f"images; say what the others are with {choices}."
+        )
+    return options[0]

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from invwidgets.checks import Array, whole
-from invwidgets.data.images import ImageSet
-from invwidgets.data.labels import Labels, encode
+from invwidgets.data.dataset import ImageSet, Labels, encode
+from invwidgets.validation import Array, whole
 
 MIN_IMAGES = 10
 

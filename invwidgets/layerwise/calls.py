@@ -8,27 +8,27 @@ from typing import Any, TypeVar
 import torch
 from tqdm.auto import tqdm
 
-from invwidgets.analysis.extraction import Recall
-from invwidgets.analysis.options import Tap
-from invwidgets.analysis.schedule import carry_on
-from invwidgets.checks import one_of, passes_options_to, whole
 from invwidgets.data.frame import check_size
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import order_of
+from invwidgets.features.reader import Recall
 from invwidgets.layerwise.depth import DepthProfile, profiles
 from invwidgets.layerwise.pair import Comparison, comparisons
 from invwidgets.layerwise.reader import Layers, Responses, Setting, are_responses, image_count
-from invwidgets.models.custody import Model, hold
-from invwidgets.models.devices import resolve_device, within_cores
 from invwidgets.models.names import model_name
+from invwidgets.models.wrapper import Model, prepare_model
+from invwidgets.options import ExtractionOptions
+from invwidgets.runtime.devices import resolve_device, within_cores
+from invwidgets.runtime.progress import never_cancelled
 from invwidgets.similarity.names import MEASURES, TOO_FEW
-from invwidgets.transforms.catalog import rotation
+from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
+from invwidgets.validation import one_of, passes_options_to, whole
 
 T = TypeVar("T", DepthProfile, Comparison)
 
 
-def arrange(
+def layerwise_options(
     sides: Sequence[Any],
     data: Any,
     sweep: Sweep | None,
@@ -47,7 +47,7 @@ def arrange(
     samples: int | None = None,
     device: str | torch.device = "auto",
     seed: int = 0,
-) -> tuple[Setting, list[Tap]]:
+) -> tuple[Setting, list[ExtractionOptions]]:
     """Check the shared options. Returns the setting, and how the images reach each side."""
 
     def for_each(option: Any) -> list[Any]:
@@ -55,7 +55,9 @@ def arrange(
         return option if apart else [option] * len(sides)
 
     taps = [
-        Tap(None, pool, own, check_size(side), None, skip_broken, precision, cache, key)
+        ExtractionOptions(
+            None, pool, own, check_size(side), None, skip_broken, precision, cache, key
+        )
         for own, side, key in zip(*map(for_each, (preprocess, size, cache_key)), strict=True)
     ]
     sweep = rotation() if sweep is None else check_sweep(sweep)
@@ -67,7 +69,7 @@ def arrange(
     return Setting(images, order, count, sweep, measure, where), taps
 
 
-@passes_options_to(arrange)
+@passes_options_to(layerwise_options)
 def depth_profile(
     model: Model,
     data: Any = None,
@@ -87,13 +89,13 @@ def depth_profile(
             cache_key, samples, device and seed.
     """
     name = model_name(model)
-    setting, (tap,) = arrange([model], data, sweep, measure, **options)
+    setting, (tap,) = layerwise_options([model], data, sweep, measure, **options)
     with within_cores():
-        side = Layers(name, hold(model, setting.device), layers, tap, setting, Recall())
-        return _last(profiles(side, setting, carry_on), setting.sweep, progress)
+        side = Layers(name, prepare_model(model, setting.device), layers, tap, setting, Recall())
+        return _last(profiles(side, setting, never_cancelled), setting.sweep, progress)
 
 
-@passes_options_to(arrange)
+@passes_options_to(layerwise_options)
 def compare_models(
     first: Any,
     second: Any,
@@ -116,16 +118,16 @@ def compare_models(
             one for each side.
     """
     sides, names = (first, second), [side_name(first), side_name(second)]
-    setting, taps = arrange(sides, data, sweep, measure, **options)
+    setting, taps = layerwise_options(sides, data, sweep, measure, **options)
     with within_cores():
         left, right = (
             Responses(name, side, setting)
             if are_responses(side)
-            else Layers(name, hold(side, setting.device), chosen, tap, setting, Recall())
+            else Layers(name, prepare_model(side, setting.device), chosen, tap, setting, Recall())
             for name, side, chosen, tap in zip(names, sides, two_lists(layers), taps, strict=True)
         )
         return _last(
-            comparisons(left, right, setting, carry_on, lambda: 0), setting.sweep, progress
+            comparisons(left, right, setting, never_cancelled, lambda: 0), setting.sweep, progress
         )
 
 

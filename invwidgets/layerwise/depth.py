@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
-from invwidgets.analysis.schedule import Pause, coarse_to_fine
-from invwidgets.checks import Array, read_only
 from invwidgets.layerwise.reader import Setting, Side
-from invwidgets.plots import heatmap, scales
+from invwidgets.runtime.progress import CancelCheck, coarse_to_fine
 from invwidgets.similarity.names import MEASURES
-from invwidgets.similarity.table import Scorer
+from invwidgets.similarity.pairwise import Scorer
 from invwidgets.transforms.sweep import Axis, axis_of
+from invwidgets.validation import Array, read_only
+from invwidgets.views import heatmap, scales
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +59,7 @@ def depth_heatmap(profile: DepthProfile) -> heatmap.Heatmap:
         f"{profile._model} on {len(profile.indices):,} images, against the untransformed ones",
         profile.matrix,
         profile.layers,
-        tuple(axis.places),
+        tuple(axis.value_labels),
         {tick: axis.number(tick) for tick in scales.tick_indices(len(axis.values))},
         axis.label,
         "layer, from the input up",
@@ -68,16 +68,18 @@ def depth_heatmap(profile: DepthProfile) -> heatmap.Heatmap:
     )
 
 
-def profiles(side: Side, setting: Setting, pause: Pause) -> Iterator[DepthProfile]:
+def profiles(side: Side, setting: Setting, check_cancelled: CancelCheck) -> Iterator[DepthProfile]:
     """The profile after each value, from coarse to fine. Each value takes one forward pass."""
     sweep, scorer = setting.sweep, Scorer(setting.measure)
-    values, indices = sweep.values.tolist(), side.readable(setting.order, pause)
-    reference = side.at(indices, sweep.identity, pause)
+    values, indices = sweep.values.tolist(), side.readable(setting.order, check_cancelled)
+    reference = side.at(indices, sweep.identity, check_cancelled)
     matrix, done = np.full((len(reference), len(values)), np.nan), np.zeros(len(values), bool)
     first = values.index(sweep.identity) if sweep.identity in values else 0
     for step in coarse_to_fine(len(values), first):
         moved = (
-            reference if values[step] == sweep.identity else side.at(indices, values[step], pause)
+            reference
+            if values[step] == sweep.identity
+            else side.at(indices, values[step], check_cancelled)
         )
         matrix[:, step], done[step] = list(map(scorer, reference, moved)), True
         yield DepthProfile(

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
-from invwidgets.analysis.schedule import Pause
-from invwidgets.checks import Array, read_only
 from invwidgets.layerwise.depth import notes_on
 from invwidgets.layerwise.reader import Setting, Side
-from invwidgets.plots import heatmap, scales
+from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity.names import MEASURES
-from invwidgets.similarity.table import Scorer
+from invwidgets.similarity.pairwise import Scorer
 from invwidgets.transforms.sweep import Axis, axis_of
+from invwidgets.validation import Array, read_only
+from invwidgets.views import heatmap, scales
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +58,7 @@ def pair_heatmap(comparison: Comparison, step: int) -> heatmap.Heatmap:
     axis, (first, second) = comparison._axis, comparison._names
     return heatmap.Heatmap(
         "Model against model",
-        f"On {len(comparison.indices):,} images, at {axis.name} {axis.places[step]}",
+        f"On {len(comparison.indices):,} images, at {axis.name} {axis.value_labels[step]}",
         comparison.matrix[step],
         comparison.rows,
         comparison.columns,
@@ -71,20 +71,26 @@ def pair_heatmap(comparison: Comparison, step: int) -> heatmap.Heatmap:
 
 
 def comparisons(
-    first: Side, second: Side, setting: Setting, pause: Pause, wanted: Callable[[], int]
+    first: Side,
+    second: Side,
+    setting: Setting,
+    check_cancelled: CancelCheck,
+    wanted: Callable[[], int],
 ) -> Iterator[Comparison]:
     """The comparison after each value. The one nearest to the `wanted` step is always next."""
     sweep, scorer = setting.sweep, Scorer(setting.measure)
-    indices = second.readable(first.readable(setting.order, pause), pause)[: setting.count]
+    indices = second.readable(first.readable(setting.order, check_cancelled), check_cancelled)[
+        : setting.count
+    ]
     matrix = np.full((len(sweep), len(first.names), len(second.names)), np.nan)
     done = np.zeros(len(sweep), bool)
     while len(left := np.flatnonzero(~done)):
         step = left[np.abs(left - wanted()).argmin()]
         rows, columns = (
-            side.at(indices, sweep.values[step].item(), pause) for side in (first, second)
+            side.at(indices, sweep.values[step].item(), check_cancelled) for side in (first, second)
         )
         for index, row in enumerate(rows):
-            pause()
+            check_cancelled()
             matrix[step, index] = [scorer(row, column) for column in columns]
         done[step] = True
         yield Comparison(

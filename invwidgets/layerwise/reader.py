@@ -7,23 +7,22 @@ from typing import Any, Protocol
 
 import torch
 
-from invwidgets.analysis.extraction import Extraction, Recall
-from invwidgets.analysis.feed import Feed
-from invwidgets.analysis.meter import Meter
-from invwidgets.analysis.options import Tap, usual_count
-from invwidgets.analysis.schedule import Pause
-from invwidgets.analysis.shelf import gathered
-from invwidgets.checks import Array, whole
-from invwidgets.data.images import ImageSet
-from invwidgets.data.limits import check_fits
+from invwidgets.data.dataset import ImageSet
 from invwidgets.data.sampling import MIN_IMAGES
-from invwidgets.models.custody import HeldModel
+from invwidgets.features.inputs import InputPipeline
+from invwidgets.features.reader import Extraction, Recall
+from invwidgets.features.spill import gathered
 from invwidgets.models.stack import Stack
+from invwidgets.models.wrapper import PreparedModel
+from invwidgets.options import ExtractionOptions, usual_count
+from invwidgets.runtime.limits import check_fits
+from invwidgets.runtime.progress import CancelCheck, ProgressTracker
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.inputs import as_rows, centered
-from invwidgets.similarity.matrix import Matrix
-from invwidgets.similarity.table import Prepared
+from invwidgets.similarity.pairwise import Prepared
+from invwidgets.similarity.tiles import Matrix
 from invwidgets.transforms.sweep import Sweep
+from invwidgets.validation import Array, whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +44,12 @@ class Side(Protocol):
     names: tuple[str, ...]
     notes: list[str]
 
-    def readable(self, order: Array, pause: Pause) -> Array:
+    def readable(self, order: Array, check_cancelled: CancelCheck) -> Array:
         """The first images of `order` that this side can read, as many as are asked for."""
 
-    def at(self, indices: Array, value: float | None, pause: Pause) -> list[Prepared]:
+    def at(
+        self, indices: Array, value: float | None, check_cancelled: CancelCheck
+    ) -> list[Prepared]:
         """Each representation of the images `indices`, at one value of the sweep."""
 
 
@@ -58,36 +59,38 @@ class Layers:
     def __init__(
         self,
         name: str,
-        model: HeldModel,
+        model: PreparedModel,
         names: Sequence[str] | None,
-        tap: Tap,
+        tap: ExtractionOptions,
         setting: Setting,
         recall: Recall,
     ) -> None:
         self.name, self._setting = name, setting
-        self._feed = feed = Feed(setting.images, model, tap, setting.sweep, setting.device)
+        self._feed = feed = InputPipeline(setting.images, model, tap, setting.sweep, setting.device)
         probe = feed.inputs(feed.pixels(feed.first(setting.order)), setting.sweep.identity)
         self._stack = stack = Stack(model, probe, names, tap.pool, tap.precision)
         self.names, self.notes = stack.names, [*setting.images.notes, *feed.notes]
-        self._extraction = Extraction(stack, feed, tap, recall, Meter(0))
+        self._extraction = Extraction(stack, feed, tap, recall, ProgressTracker(0))
         count, widths, block = setting.count, stack.widths, self._extraction.block
         kept = sum(16 * count * min(count, width) for width in widths)
         what = f"{count:,} images × {stack.width:,} features of {len(widths)} layers"
         check_fits(what, 16 * block * stack.width + kept, "Lower samples=, or name fewer layers=.")
 
-    def readable(self, order: Array, pause: Pause) -> Array:
+    def readable(self, order: Array, check_cancelled: CancelCheck) -> Array:
         places = []
         for place in self._feed.readable(order, self._setting.count):
             places.append(place)
-            pause()
+            check_cancelled()
         self.notes += filter(None, [self._feed.skipped])
         return order[places]
 
-    def at(self, indices: Array, value: float | None, pause: Pause) -> list[Prepared]:
-        blocks = self._extraction.blocks(indices, value, pause)
+    def at(
+        self, indices: Array, value: float | None, check_cancelled: CancelCheck
+    ) -> list[Prepared]:
+        blocks = self._extraction.blocks(indices, value, check_cancelled)
         features, prepared = gathered((block.features for block in blocks), len(indices)), []
         for start, stop in pairwise(accumulate(self._stack.widths, initial=0)):
-            pause()
+            check_cancelled()
             layer = Centered(Matrix(features[:, start:stop]), self._setting.device)
             prepared.append(Prepared(layer, self._setting.measure))
         return prepared
@@ -102,10 +105,12 @@ class Responses:
         self.names, self._prepared = tuple(self._rows), list[Prepared]()
         self.notes = [f"The transform does not reach the {name}: they are taken as given."]
 
-    def readable(self, order: Array, pause: Pause) -> Array:
+    def readable(self, order: Array, check_cancelled: CancelCheck) -> Array:
         return order
 
-    def at(self, indices: Array, value: float | None, pause: Pause) -> list[Prepared]:
+    def at(
+        self, indices: Array, value: float | None, check_cancelled: CancelCheck
+    ) -> list[Prepared]:
         device, measure = self._setting.device, self._setting.measure
         self._prepared = self._prepared or [
             Prepared(Centered(Matrix(rows, indices, torch.float64), device), measure)
@@ -136,7 +141,9 @@ def response_rows(given: Any, count: int) -> dict[str, Any]:
     return found
 
 
-def image_count(samples: int | None, models: Sequence[Any], images: ImageSet, tap: Tap) -> int:
+def image_count(
+    samples: int | None, models: Sequence[Any], images: ImageSet, tap: ExtractionOptions
+) -> int:
     """How many images to take."""
     usual = [usual_count(model, images, tap) for model in models]
     count = min(usual, default=len(images)) if samples is None else whole("samples", samples, 0)

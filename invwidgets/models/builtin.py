@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from invwidgets.checks import one_of
 from invwidgets.data.fashion import CLASS_NAMES
 from invwidgets.data.frame import Frame
-from invwidgets.models.intake import Intake, OutputNames
+from invwidgets.models.preprocessing import OutputNames, Preprocessing
 from invwidgets.models.recipes import RAW_PIXELS, builtin_models
+from invwidgets.validation import one_of
 
 WEIGHTS = Path(__file__).parent / "weights"
 
@@ -19,7 +19,7 @@ WEIGHTS = Path(__file__).parent / "weights"
 class GrayCNN(nn.Module):
     """A classifier of gray 28 × 28 images into Fashion-MNIST's classes."""
 
-    intake = Intake("the built-in CNNs' recipe", Frame(28, 28, channels=1))
+    preprocessing = Preprocessing("the built-in CNNs' recipe", Frame(28, 28, channels=1))
     output_names: OutputNames | None = tuple((name,) for name in CLASS_NAMES)
 
     def forward(self, images: Tensor) -> Tensor:

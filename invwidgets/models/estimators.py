@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from invwidgets.models.intake import OutputNames
 from invwidgets.models.layers import Decision
+from invwidgets.models.preprocessing import OutputNames
 
 
 class _Transform(nn.Module):

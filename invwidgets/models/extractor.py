@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from invwidgets.models.custody import HeldModel
-from invwidgets.models.devices import computing_in
-from invwidgets.models.fingerprints import digest
+from invwidgets.models.fusion import fuse_conv_bn
 from invwidgets.models.layers import (
     Layer,
     check_layer_name,
     find_layer,
-    listening,
+    forward_hooks,
     submodules,
     trace,
 )
 from invwidgets.models.outputs import main_tensor, pooled
-from invwidgets.models.quickening import quickened
+from invwidgets.models.wrapper import PreparedModel
+from invwidgets.runtime.devices import computing_in
+from invwidgets.runtime.hashing import digest
 
 # A network is worth quickening if its layers put out this many values for an image.
 HEAVY = 200_000
@@ -30,24 +30,24 @@ class ForwardError(ValueError, RuntimeError):
     """torch refused to run the model on these images. Code that expects torch's error sees it."""
 
 
-class Block(NamedTuple):
+class FeatureBatch(NamedTuple):
     """What a model gives for some images."""
 
     features: Tensor  # (n, d)
     predictions: Tensor | None  # (n,) indices of the head's outputs
 
     @classmethod
-    def joined(cls, parts: Sequence["Block"]) -> "Block":
+    def joined(cls, parts: Sequence["FeatureBatch"]) -> "FeatureBatch":
         """The images of all `parts`."""
         if len(parts) == 1:
             return parts[0]
         chosen = [part.predictions for part in parts if part.predictions is not None]
         return cls(torch.cat([p.features for p in parts]), torch.cat(chosen) if chosen else None)
 
-    def to(self, device: torch.device) -> "Block":
+    def to(self, device: torch.device) -> "FeatureBatch":
         """The same on `device`."""
         chosen = None if self.predictions is None else self.predictions.to(device)
-        return Block(self.features.to(device), chosen)
+        return FeatureBatch(self.features.to(device), chosen)
 
 
 class Extractor:
@@ -55,7 +55,7 @@ class Extractor:
 
     def __init__(
         self,
-        model: HeldModel,
+        model: PreparedModel,
         probe: Tensor,
         layer: str | None,
         pool: str,
@@ -93,7 +93,7 @@ class Extractor:
         self.width = block.features.shape[1]
         self.description = ", ".join(filter(None, [self._place(), *remarks]))
 
-    def __call__(self, images: Tensor) -> Block:
+    def __call__(self, images: Tensor) -> FeatureBatch:
         return self._run(images)[0]
 
     @property
@@ -119,7 +119,7 @@ class Extractor:
         assert isinstance(model.call, nn.Module)
         with suppress(Exception):  # A model may depend on its layout or its parts in any way.
             tapped = {tap.module for tap in self._taps}
-            self._model = HeldModel(quickened(model.call, self._inputs(probe), tapped))
+            self._model = PreparedModel(fuse_conv_bn(model.call, self._inputs(probe), tapped))
             block, _, scores = self._run(probe.clone())
             if all(map(_close, (block.features, scores), expected)):
                 return
@@ -157,7 +157,7 @@ class Extractor:
                 "If it needs another size or other channels, set size= or pass preprocess=."
             ) from error
 
-    def _run(self, images: Tensor) -> tuple[Block, list[str], Tensor | None]:
+    def _run(self, images: Tensor) -> tuple[FeatureBatch, list[str], Tensor | None]:
         taken: dict[tuple[Layer, ...], tuple[Tensor, list[str]]] = {}
         logits: list[Tensor] = []
         taps = {(tap.module, tap.call): tap for tap in self._taps}
@@ -181,7 +181,7 @@ class Extractor:
         modules = submodules(self._model.call)
         heard = {tap.module: modules[tap.module] for tap in (*self._taps, self._head) if tap}
         terms = computing_in(self._precision, self._device)
-        with self._model.evaluating(), terms, listening(heard, listen):
+        with self._model.evaluating(), terms, forward_hooks(heard, listen):
             output = self._model.call(self._inputs(images))
         if not taps:
             take(output)
@@ -196,7 +196,7 @@ class Extractor:
             predictions = (scores > 0 if logits else scores.argmax(1)).long()
         parts = [taken[(tap,)] for tap in self._taps] or [taken[()]]
         return (
-            Block(self._join([features for features, _ in parts]), predictions),
+            FeatureBatch(self._join([features for features, _ in parts]), predictions),
             parts[0][1],
             scores,
         )

@@ -11,11 +11,11 @@ import cloudpickle
 import torch
 from torch import nn
 
-from invwidgets.checks import suggest
 from invwidgets.models.builtin import load_builtin
 from invwidgets.models.libraries import load_named, load_weights, read_checkpoint
 from invwidgets.models.names import library_of, model_name
 from invwidgets.models.recipes import builtin_models
+from invwidgets.validation import suggest
 
 
 def load_model(name: str, checkpoint: Path | None) -> Any:

@@ -1,7 +1,7 @@
 """What `model=` accepts, as far as can be told without importing torch."""
 
-from invwidgets.checks import suggest
 from invwidgets.models.recipes import builtin_models
+from invwidgets.validation import suggest
 
 # The prefix of a model's name, and the package that loads it.
 LIBRARIES = {"timm": "timm", "torchvision": "torchvision", "hf": "transformers"}

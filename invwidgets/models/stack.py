@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from invwidgets.models.blocks import blocks
-from invwidgets.models.custody import HeldModel
 from invwidgets.models.extractor import Extractor
-from invwidgets.models.layers import Layer, check_layer_name, find_layer
+from invwidgets.models.layers import Layer, blocks, check_layer_name, find_layer
+from invwidgets.models.wrapper import PreparedModel
 
 
 class Stack(Extractor):
@@ -16,7 +15,7 @@ class Stack(Extractor):
 
     def __init__(
         self,
-        model: HeldModel,
+        model: PreparedModel,
         probe: Tensor,
         names: Sequence[str] | None,
         pool: str,

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from invwidgets.checks import Array
-from invwidgets.models.layers import check_layer_name, listening
+from invwidgets.models.layers import check_layer_name, forward_hooks
 from invwidgets.models.outputs import main_tensor, pooled
 from invwidgets.repairs.heads import LinearHead
-from invwidgets.repairs.material import Material
+from invwidgets.repairs.inputs import RepairData
+from invwidgets.validation import Array
 
 
 class Reheaded(nn.Module):
@@ -36,7 +36,7 @@ class Reheaded(nn.Module):
             if call == int(wanted or 1):  # At once, since the next layer may overwrite it.
                 scores.append(self._scores(inputs[0] if self.inward else output))
 
-        with listening({name: self.body.get_submodule(name)}, listen):
+        with forward_hooks({name: self.body.get_submodule(name)}, listen):
             self.body(images)
         return scores[0]
 
@@ -45,7 +45,7 @@ class Reheaded(nn.Module):
 
 
 def with_head(
-    material: Material, head: LinearHead | None, in_place: bool
+    material: RepairData, head: LinearHead | None, in_place: bool
 ) -> tuple[nn.Module, Array]:
     """A copy of the model, and the class that each of its outputs stands for.
 
@@ -69,7 +69,7 @@ def with_head(
         new: nn.Module = Reheaded(
             model, name if layer is None else layer, tap.pool, linear, layer is None
         )
-        vars(new)["repaired_intake"] = material.brief.model.intake
+        vars(new)["repaired_intake"] = material.brief.model.preprocessing
     else:
         assert isinstance(model, nn.Module)
         old = model.get_submodule(name)
@@ -82,7 +82,7 @@ def with_head(
         else:
             new = linear
     if own is None or not np.array_equal(own, codes):
-        vars(new)["repaired_classes"] = tuple(material.subject.class_names[c] for c in codes)
+        vars(new)["repaired_classes"] = tuple(material.info.class_names[c] for c in codes)
     return new.eval(), codes
 
 

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from invwidgets.analysis.scaling import Scaler
-from invwidgets.checks import Array
-from invwidgets.measures.associativity import merged
-from invwidgets.measures.probes import fit_probe, spread_over
-from invwidgets.repairs.material import Material
+from invwidgets.metrics.associativity import merged
+from invwidgets.metrics.probes import fit_probe, spread_over
+from invwidgets.repairs.inputs import RepairData
 from invwidgets.sparse.fit import fit_path
-from invwidgets.sparse.moments import Moments
+from invwidgets.sparse.moments import Moments, Scaler
 from invwidgets.sparse.path import SparsePath
+from invwidgets.validation import Array
 
 # The result's path goes on for this many rows, to this share of its last λ.
 _MORE_ROWS, _DENSEST = 6, 0.05
@@ -53,10 +52,10 @@ class LinearHead:
 class Heads:
     """All are fitted on the material's fitting images."""
 
-    def __init__(self, material: Material) -> None:
+    def __init__(self, material: RepairData) -> None:
         self._material, fitting = material, material.brief.fitting
-        self._l1_ratio, self._steps = fitting.l1_ratio, len(material.subject.values)
-        plain = material.features[material.subject.reference, material.fitting]
+        self._l1_ratio, self._steps = fitting.l1_ratio, len(material.info.values)
+        plain = material.features[material.info.reference, material.fitting]
         self.means, self._scaler = plain.mean(0), Scaler(plain, fitting.scale)
         lambdas = material.brief.findings.lambdas
         self.last_row = len(lambdas) - 1
@@ -82,7 +81,7 @@ class Heads:
             head = LinearHead(
                 functional.pad(weight, (0, 0, 1, 0)), functional.pad(head.bias, (1, 0)), codes
             )
-        slot = material.subject.reference
+        slot = material.info.reference
         agrees = np.mean(head.predict(material.features[slot]) == material.own[slot]) > 0.98
         return head if agrees else None
 
@@ -109,7 +108,7 @@ class Heads:
         images, slots = spread_over(material.fitting, self._steps, _VIEWS)
         images = np.concatenate([images, *[material.fitting] * _PLAIN_VIEWS])
         slots = np.pad(
-            slots, (0, len(images) - len(slots)), constant_values=material.subject.reference
+            slots, (0, len(images) - len(slots)), constant_values=material.info.reference
         )
         scaled = torch.from_numpy(self._scaler.columns(material.features[slots, images]).T).double()
         scaled[:, list(off)] = 0
@@ -138,8 +137,39 @@ class Heads:
 
     @cached_property
     def _plain(self) -> Moments:
-        return self._moments(self._material.subject.reference)
+        return self._moments(self._material.info.reference)
 
     @cached_property
     def _pooled(self) -> Moments:
         return sum(map(self._moments, range(1, self._steps)), self._moments(0))
+
+
+def costs(head: LinearHead, material: RepairData) -> Array:
+    """(d,), on the fitting images. They add up to the mean drop in accuracy over the sweep.
+
+    Where a transform changes a prediction from one output to another, the margin between the two
+    has moved by a sum with a term for each feature. Each takes its term's share of that image.
+    """
+    rows, steps = material.fitting, len(material.info.values)
+    truth, weight = material.sample.codes[rows], head.weight.double()
+
+    def read(slot: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        features = material.features[slot, rows]
+        chosen = functional.linear(features, head.weight, head.bias).argmax(1)
+        return features.double(), chosen, torch.from_numpy(head.codes[chosen.numpy()] == truth)
+
+    plain, before, right_before = read(material.info.reference)
+    total = torch.zeros(weight.shape[1], dtype=torch.float64)
+    for features, after, right in map(read, range(steps)):
+        changed = right != right_before
+        terms = (weight[after[changed]] - weight[before[changed]]) * (features - plain)[changed]
+        shares = (terms / terms.sum(1, keepdim=True)).nan_to_num(0, 0, 0)
+        total += (2 * right_before[changed].double() - 1) @ shares
+    return total.numpy() / (steps * len(rows))
+
+
+def served(head: LinearHead, names: tuple[str, ...]) -> list[str]:
+    """For each feature, the class for which it has the largest weight; empty if it has none."""
+    known = np.flatnonzero(head.codes < len(names))
+    best = head.codes[known[head.weight[known].argmax(0).numpy()]]
+    return [names[c] * bool(used) for c, used in zip(best, head.weight.any(0), strict=True)]

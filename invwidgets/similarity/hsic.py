@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.checks import Array
-from invwidgets.similarity.matrix import ALL, Matrix, spans
+from invwidgets.similarity.tiles import ALL, Matrix, spans
+from invwidgets.validation import Array
 
 _TILE_ELEMENTS = 2**21
 _KEPT_ELEMENTS = 2**23  # of the rows that the Gram form holds for all sets together
@@ -59,9 +59,9 @@ class Centered:
 
 
 def feature_form(
-    left: Sequence[Centered], right: Sequence[Centered], pause: Callable[[], Any]
+    left: Sequence[Centered], right: Sequence[Centered], check_cancelled: Callable[[], Any]
 ) -> Array:
-    """‖XᵀY‖² for each X of `left` and each Y of `[*left, *right]`. `pause` is called in between."""
+    """‖XᵀY‖² for each X of `left` and each Y of `[*left, *right]`. `check_cancelled` is called in between."""
     sets = [*left, *right]
     products, widest = np.zeros((len(left), len(sets))), max(x.width for x in sets)
     # Sets go in groups, so that a tile is read once for many products.
@@ -70,7 +70,7 @@ def feature_form(
         pairs = [(i, j) for i in first for j in second if i <= j and i < len(left)]
         sums: dict[tuple[int, int], Tensor] = {}
         for rows in spans(sets[0].count, max(2048, _TILE_ELEMENTS // (widest * len(first)))):
-            pause()
+            check_cancelled()
             tiles = {at: sets[at].tile(rows) for at in {at for pair in pairs for at in pair}}
             for i, j in pairs:
                 part = (tiles[i].T @ tiles[j]).double()
@@ -83,7 +83,7 @@ def feature_form(
 
 
 def gram_form(
-    sets: Sequence[Centered], pause: Callable[[], Any], rows: Array | None = None
+    sets: Sequence[Centered], check_cancelled: Callable[[], Any], rows: Array | None = None
 ) -> Array:
     """The same for all pairs of `sets`, from one block of each n × n kernel at a time.
 
@@ -99,7 +99,7 @@ def gram_form(
     for a, top in enumerate(parts):
         kept = [x.tile(top) if len(x.column_spans) == 1 else None for x in sets]
         for b, side in enumerate(parts[a:], a):
-            pause()
+            check_cancelled()
             kernels = buffer[: len(sets) * sizes[a] * sizes[b]].view(len(sets), sizes[a], -1)
             for kernel, tile, x in zip(kernels, kept, sets, strict=True):
                 if tile is None:
@@ -132,7 +132,7 @@ def normalized(hsic: Array, products: Array) -> Array:
 
 
 def sampled_form(
-    sets: Sequence[Centered], pause: Callable[[], Any], batches: Sequence[Array]
+    sets: Sequence[Centered], check_cancelled: Callable[[], Any], batches: Sequence[Array]
 ) -> tuple[Array, float]:
     """An estimate of `gram_form`, and the largest standard error that it gives any CKA.
 
@@ -142,7 +142,7 @@ def sampled_form(
     """
     diagonals = np.stack([x.diagonal for x in sets])
     own = np.array([np.einsum("in,jn->ij", diagonals[:, b], diagonals[:, b]) for b in batches])
-    between = np.array([gram_form(sets, pause, batch) for batch in batches]) - own
+    between = np.array([gram_form(sets, check_cancelled, batch) for batch in batches]) - own
     pairs, count = np.array([len(b) * (len(b) - 1) for b in batches]), diagonals.shape[1]
 
     def from_batches(taken: Array) -> Array:

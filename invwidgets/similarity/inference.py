@@ -11,12 +11,11 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from invwidgets.checks import Array, confidence_level, known_keywords, whole
-from invwidgets.similarity.alignment import defined, is_tall
+from invwidgets.similarity.cka import check_kernel, defined, is_tall, whole_kernel
 from invwidgets.similarity.hsic import Centered, alignment
 from invwidgets.similarity.inputs import centered_pair
-from invwidgets.similarity.kernels import check_kernel, whole_kernel
-from invwidgets.similarity.matrix import spans
+from invwidgets.similarity.tiles import spans
+from invwidgets.validation import Array, confidence_level, known_keywords, whole
 
 _PAIRS = ((0, 1), (0, 0), (1, 1))
 _TILE_ELEMENTS = 2**21

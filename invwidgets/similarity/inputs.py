@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.checks import Array, numeric
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.matrix import Matrix, spans
+from invwidgets.similarity.tiles import Matrix, spans
+from invwidgets.validation import Array, numeric
 
 
 def centered_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from invwidgets.checks import Array, known_keywords, real
+from invwidgets.validation import Array, known_keywords, real
 
 Similarity: TypeAlias = Callable[[Array, Array], float]
 # What was found, and what was expected.

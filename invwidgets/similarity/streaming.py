@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.checks import Array, known_keywords
-from invwidgets.similarity import alignment
+from invwidgets.similarity import cka
+from invwidgets.similarity.cka import check_kernel
 from invwidgets.similarity.hsic import Centered, normalized, unbiased
 from invwidgets.similarity.inputs import as_pair
-from invwidgets.similarity.kernels import check_kernel
-from invwidgets.similarity.matrix import Matrix, spans
+from invwidgets.similarity.tiles import Matrix, spans
+from invwidgets.validation import Array, known_keywords
 
 _LEAST_ROWS = 4
 
@@ -65,18 +65,18 @@ class StreamingCKA:
             raise ValueError(f"CKA needs {least} rows, and has {self.count}. Call update().")
         if not self._sums.varies:
             raise ValueError("x or y is constant, so CKA is undefined. Give features that vary.")
-        return alignment.defined(self._sums.cka(self._debiased))
+        return cka.defined(self._sums.cka(self._debiased))
 
     def __repr__(self) -> str:
         kind = {None: "", True: ", exact", False: ", by minibatches"}[self.exact]
         return f"<StreamingCKA of {self.count:,} rows{kind}>"
 
     def _begin(self, width: int) -> "_Moments | _Minibatches":
-        if self._kernel == "linear" and width <= alignment.MOST_FEATURES:
+        if self._kernel == "linear" and width <= cka.MOST_FEATURES:
             return _Moments()
         if not self._debiased:
             raise ValueError(
-                f"With the RBF kernel or over {alignment.MOST_FEATURES:,} features, batches give "
+                f"With the RBF kernel or over {cka.MOST_FEATURES:,} features, batches give "
                 "only the debiased CKA. Use debiased=True, or cka() on all rows."
             )
         return _Minibatches(self._kernel, self._threshold)
@@ -154,7 +154,7 @@ class _Minibatches:
                 self._waiting = rows
                 return
             left, right = (Centered(Matrix(each), each.device) for each in rows)
-        products, diagonals = alignment.pair_products(left, right, self._kernel, self._threshold)
+        products, diagonals = cka.pair_products(left, right, self._kernel, self._threshold)
         n, extents = left.count, np.array([left.extent, right.extent])
         self._scales = np.where(self._scales > 0, self._scales, extents)
         # Each batch comes rescaled by its own extent. An RBF kernel has no scale to restore.

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.checks import known_keywords, real
-from invwidgets.data.limits import check_fits
+from invwidgets.runtime.limits import check_fits
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.inputs import centered_pair
-from invwidgets.similarity.matrix import ALL
 from invwidgets.similarity.names import MEASURES, TOO_FEW
+from invwidgets.similarity.tiles import ALL
+from invwidgets.validation import known_keywords, real
 
 VARIANCE = 0.99
 # With fewer rows than this for each direction, chance alone gives high canonical correlations.

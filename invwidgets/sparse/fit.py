@@ -7,15 +7,14 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from invwidgets.checks import Array, finite, known_keywords, numeric, read_only
-from invwidgets.data.labels import encode_labels
-from invwidgets.models.devices import resolve_device
-from invwidgets.sparse.compiled import kernel
-from invwidgets.sparse.grid import lambda_grid
+from invwidgets.data.dataset import encode_labels
+from invwidgets.options import check_l1_ratio, check_lambdas
+from invwidgets.runtime.devices import map_on_cores, resolve_device
+from invwidgets.sparse import solver_cpu, solver_torch
 from invwidgets.sparse.moments import Moments, check_width
 from invwidgets.sparse.path import SparsePath
-from invwidgets.sparse.penalty import check_l1_ratio, check_lambdas
-from invwidgets.sparse.solve import solve
+from invwidgets.sparse.solver_cpu import kernel
+from invwidgets.validation import Array, finite, known_keywords, numeric, read_only
 
 NOT_CONVERGED = (
     "Some sparse layers did not converge, so their weights are approximate. "
@@ -93,3 +92,93 @@ def sparse_path(
     if not path.converged.all():
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=3)
     return path
+
+
+MAX_FEATURES_PER_CLASS = 128
+
+# The end of the path lies between these fractions of λ_max. The upper one keeps a path over a
+# handful of features from ending where it begins.
+_EARLIEST, _LATEST = 0.9, 1e-3
+_COARSE_STEPS, _BISECTIONS = 31, 7
+
+
+def lambda_grid(moments: Moments, l1_ratio: float, lambdas: int | Array) -> Array:
+    """The given values, or that many, evenly spaced in log λ from just below λ_max.
+
+    The path ends where a class uses, on average, a quarter of the varying features or 128,
+    whichever is fewer.
+    """
+    if not isinstance(lambdas, int):
+        return lambdas
+    largest = float(moments.cross.abs().max()) / l1_ratio
+    if largest == 0:  # Every layer is empty at every λ, so any grid will do.
+        return np.geomspace(1, _LATEST, lambdas + 1)[1:]
+    return np.geomspace(largest, _end(moments, l1_ratio, largest), lambdas + 1)[1:]
+
+
+def _end(moments: Moments, l1_ratio: float, largest: float) -> float:
+    budget = max(1, min(moments.varying / 4, MAX_FEATURES_PER_CLASS)) * len(moments.cross)
+    weights = None
+
+    def fits(value: float) -> bool:
+        nonlocal weights
+        weights = solve(moments, np.array([value]), l1_ratio, start=weights)[0][:, 0]
+        return int(np.count_nonzero(weights)) <= budget
+
+    within = largest * _EARLIEST
+    for beyond in np.geomspace(within, largest * _LATEST, _COARSE_STEPS).tolist():
+        if not fits(beyond):
+            break
+        within = beyond
+    for _ in range(_BISECTIONS if within > beyond else 0):
+        middle = within * (beyond / within) ** 0.5
+        within, beyond = (middle, beyond) if fits(middle) else (within, middle)
+    return within
+
+
+# How far an optimality condition may be off, in standard deviations of its feature.
+TOLERANCE = 1e-11
+
+# Below this width, a solve takes less time than starting threads for it.
+_THREADED_WIDTH = 256
+
+
+def is_batched(moments: Moments) -> bool:
+    """Whether the torch solver does the work, as against the compiled one."""
+    return moments.gram.is_cuda
+
+
+def solve(
+    moments: Moments,
+    lambdas: Array,
+    l1_ratio: float,
+    classes: slice = slice(None),
+    start: Array | None = None,
+) -> tuple[Array, Array]:
+    """Weights (classes, k, d) and whether each converged (classes, k). `start` is a first guess."""
+    gram, cross = moments.gram, moments.cross[classes]
+    l1, l2 = lambdas * l1_ratio, lambdas * (1 - l1_ratio)
+    tolerance = TOLERANCE * gram.diagonal().sqrt()
+    start = np.zeros(cross.shape) if start is None else np.ascontiguousarray(start)
+    if not is_batched(moments):
+        return _on_cores(gram.numpy(), cross.numpy(), l1, l2, tolerance.numpy(), start)
+    lasso, ridge, guess = (torch.tensor(array, device=gram.device) for array in (l1, l2, start))
+    weights, converged = solver_torch.solve(
+        gram, cross, lasso, ridge, tolerance, guess, solver_torch.MAX_ROUNDS
+    )
+    return weights.cpu().numpy(), converged.cpu().numpy()
+
+
+def _on_cores(
+    gram: Array, cross: Array, l1: Array, l2: Array, tolerance: Array, start: Array
+) -> tuple[Array, Array]:
+    def run(part: slice) -> tuple[Array, Array]:
+        return solver_cpu.solve(
+            gram, cross[part], l1, l2, tolerance, start[part], solver_cpu.MAX_ROUNDS
+        )
+
+    if len(gram) < _THREADED_WIDTH:
+        return run(slice(None))
+    each = [slice(label, label + 1) for label in range(len(cross))]
+    weights, converged = zip(*map_on_cores(run, each), strict=True)
+    return np.concatenate(weights), np.concatenate(converged)

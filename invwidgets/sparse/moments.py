@@ -1,13 +1,13 @@
 """All that a least-squares fit needs to know about features and labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
-from invwidgets.checks import Array
-from invwidgets.sparse.centering import center
+from invwidgets.validation import Array
 
 # A Gram matrix of this width takes 0.5 GB, and an analysis holds three.
 MAX_FEATURES = 8192
@@ -88,3 +88,96 @@ def check_width(width: int) -> None:
             f"There are {width:,} features for each image, and from 1 to {MAX_FEATURES:,} can be "
             'fitted. Pool them (pool="mean"), or choose another layer.'
         )
+
+
+def is_compiled(features: Tensor) -> bool:
+    """Whether the compiled loop does the work, as against torch."""
+    return features.is_cpu
+
+
+def center(
+    features: Tensor, rows: Array, codes: Array, middle: Tensor, factor: Tensor, sums: Tensor
+) -> Tensor:
+    """(features[rows] − middle) · factor. Each row is also added to `sums` at its code."""
+    if not is_compiled(features):
+        tile = (features[rows] - middle).mul_(factor)
+        # A product, because atomic additions on a GPU come in a different order each time.
+        sums.addmm_(torch.from_numpy(np.arange(len(sums))[:, None] == codes).to(tile), tile)
+        return tile
+    tile = middle.new_empty(len(rows), len(middle))
+    _center(rows, codes, *(each.numpy() for each in (features, middle, factor, sums, tile)))
+    return tile
+
+
+@njit(cache=True, nogil=True)
+def _center(
+    rows: Array,
+    codes: Array,
+    features: Array,
+    middle: Array,
+    factor: Array,
+    sums: Array,
+    out: Array,
+) -> None:
+    for place in range(len(rows)):
+        row, target, total = features[rows[place]], out[place], sums[codes[place]]
+        for j in range(len(middle)):
+            target[j] = (row[j] - middle[j]) * factor[j]
+        for j in range(len(middle)):
+            total[j] += target[j]
+
+
+_COLUMNS = 256
+
+
+class Scaler:
+    """Centers on the reference's mean, and divides by its spread.
+
+    `scale` is "global" for one divisor, the root-mean-square standard deviation of the features
+    that vary, or "feature" for one each. The layers' biases absorb the centering.
+    """
+
+    def __init__(self, reference: Tensor, scale: str) -> None:
+        self._rounding = 2 * torch.finfo(reference.dtype).eps
+        varies, first = self._varies(reference), reference[0].double()
+        # Dividing by it first keeps the squares of huge and tiny features in range.
+        extent = ((reference.amax(0).double() - reference.amin(0)) * varies).max()
+        extent = extent if varies.any() else extent + 1
+        parts = [
+            torch.std_mean((part.double() - part[0]).div_(extent), 0, correction=0)
+            for part in reference.split(_COLUMNS, 1)
+        ]
+        spread, shift = (torch.cat(each) for each in zip(*parts, strict=True))
+        self._mean, divisor = first + shift * extent, torch.ones_like(first)
+        if varies.any():
+            divisor *= spread[varies].square().mean().sqrt() * extent
+            if scale == "feature":
+                divisor = torch.where(varies, spread * extent, divisor)
+        self._factor = 1 / divisor
+
+    def moments(self, features: Tensor, rows: Array, codes: Array, classes: int) -> Moments:
+        """Those of the scaled `features[rows]`, whose classes are `codes`."""
+        varies = self._varies(features)
+        found = Moments.of(features, codes, classes, rows, self._mean, self._factor * varies)
+        level = (features[0] - self._mean) * self._factor
+        return replace(found, mean=torch.where(varies, found.mean, level))
+
+    def divided(self, moments: Moments, gain: float) -> Moments:
+        """What `moments` would be if the features had been divided by `gain`."""
+        origin = self._mean * self._factor
+        mean = (moments.mean + origin) / gain - origin if gain != 1 else moments.mean
+        return replace(moments, mean=mean, gram=moments.gram / gain**2, cross=moments.cross / gain)
+
+    def columns(self, features: Tensor) -> Array:
+        """The scaled `features`, transposed, in float32 on the CPU."""
+        return (features - self._mean).mul_(self._factor).float().T.contiguous().cpu().numpy()
+
+    def folded(self, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """A layer on the scaled features, as one on the features themselves."""
+        weights = weights * self._factor
+        return weights, bias - weights @ self._mean
+
+    def _varies(self, features: Tensor) -> Tensor:
+        """Which features vary by more than their last digit."""
+        low, high = features.amin(0), features.amax(0)
+        return high - low > self._rounding * high.abs()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from invwidgets.checks import Array
+from invwidgets.validation import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

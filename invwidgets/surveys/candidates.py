@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from invwidgets.models.fingerprints import digest, lasting
 from invwidgets.models.libraries import load_weights, read_checkpoint
 from invwidgets.models.loading import load_model
 from invwidgets.models.names import library_of, model_name
 from invwidgets.models.recipes import builtin_models
-from invwidgets.repository.records import COLUMNS
+from invwidgets.runtime.hashing import digest, stable_repr
+from invwidgets.surveys.records import COLUMNS
 
 _SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt")
 
@@ -46,7 +46,7 @@ class Candidate:
         """Changes when the model's code or weights do, and not when its files are moved."""
         parts = [_content(self.checkpoint)] if self.checkpoint else []
         if not isinstance(self.model, str) or _is_name(self.model):
-            return digest(lasting(self.model), *parts)
+            return digest(stable_repr(self.model), *parts)
         file, name = _split(self.model)
         return digest(_content(Path(file)), name, *parts)
 

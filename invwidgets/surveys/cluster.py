@@ -14,7 +14,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 from distributed import Client, Future, LocalCluster
 
-from invwidgets.data.limits import core_limit, memory_limit
+from invwidgets.runtime.limits import core_limit, memory_limit
 
 _BYTES_OF_A_WORKER = 10**9
 _POLL_SECONDS = 1

@@ -1,30 +1,38 @@
 """`survey`."""
 
+from __future__ import annotations
+
 import inspect
 import os
+import tempfile
 import warnings
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm.auto import tqdm
 
-from invwidgets.analysis.container import check_writable, replacing
-from invwidgets.analysis.disk import cache_folder
-from invwidgets.analysis.options import Fitting, Tap
+from invwidgets.analysis.storage import save_findings
 from invwidgets.api import analyze
-from invwidgets.checks import passes_options_to, whole
+from invwidgets.data.dataset import ImageSet
 from invwidgets.data.frame import check_size
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import order_of, take
-from invwidgets.models.fingerprints import digest
-from invwidgets.repository.collection import RECORD, RESULT, Survey, file_of, record_files
-from invwidgets.repository.records import Record, read_records, write_records
-from invwidgets.surveys.candidates import candidates, checked_metadata
-from invwidgets.surveys.task import Setting, analyzed, failed
-from invwidgets.transforms.catalog import rotation
+from invwidgets.features.cache import cache_folder
+from invwidgets.options import ExtractionOptions, FitOptions
+from invwidgets.result import findings_of
+from invwidgets.runtime.files import atomic_write, check_writable
+from invwidgets.runtime.hashing import digest, stable_repr
+from invwidgets.surveys.candidates import Candidate, candidates, checked_metadata
+from invwidgets.surveys.records import Record, read_records, write_records
+from invwidgets.surveys.summaries import summarize
+from invwidgets.surveys.survey import RECORD, RESULT, Survey, file_of, record_files
+from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
+from invwidgets.validation import passes_options_to, whole
 
 
 @passes_options_to(analyze)
@@ -74,7 +82,7 @@ def survey(
 
     for name in found:
         old = _stored(home, name)
-        if old and old.portrait and old.key == contents[name]:
+        if old and old.summary and old.key == contents[name]:
             records[name] = old
             if described.get(name, old.metadata) != old.metadata:
                 keep(old)
@@ -97,7 +105,7 @@ def survey(
                     answer = failed(tasks[task], answer), b""
                 record, content = answer
                 if content:  # First, since the record is what marks a model as done.
-                    with replacing(file_of(home, record.name, RESULT)) as file:
+                    with atomic_write(file_of(home, record.name, RESULT)) as file:
                         file.write(content)
                 keep(record)
                 bar.update()
@@ -111,7 +119,7 @@ def survey(
     return outcome
 
 
-def _setting(data: Any, sweep: Sweep, given: dict[str, Any]) -> tuple[Setting, str]:
+def _setting(data: Any, sweep: Sweep, given: dict[str, Any]) -> tuple[SurveyInputs, str]:
     """Refuse here what would fail for every model."""
     if "model" in given:
         raise TypeError("survey() takes models=, not model=.")
@@ -119,14 +127,18 @@ def _setting(data: Any, sweep: Sweep, given: dict[str, Any]) -> tuple[Setting, s
     options = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
     options |= {"cache": False} | given | {"progress": False}
     options["size"] = check_size(options["size"])
-    Tap(**{name: options[name] for name in inspect.signature(Tap).parameters})
-    fitting = Fitting.checked(*(options[name] for name in inspect.signature(Fitting).parameters))
+    ExtractionOptions(
+        **{name: options[name] for name in inspect.signature(ExtractionOptions).parameters}
+    )
+    fitting = FitOptions.checked(
+        *(options[name] for name in inspect.signature(FitOptions).parameters)
+    )
     images = load_images(data, options["layout"])
     order = order_of(images, options["groups"], fitting.holdout, fitting.seed)
     count = len(order) if options["samples"] is None else options["samples"]
     take(order, images.labels, count, fitting.holdout)
     path = Path(data).expanduser().resolve() if isinstance(data, str | os.PathLike) else None
-    setting = Setting(path or images, sweep, options)
+    setting = SurveyInputs(path or images, sweep, options)
     return setting, setting.key(images)
 
 
@@ -157,3 +169,63 @@ def _stored(home: Path, name: str) -> Record | None:
     except (FileNotFoundError, ValueError):
         return None
     return record if file_of(home, name, RESULT).exists() else None
+
+
+# These change how the work is done, and not its outcome.
+_INCIDENTAL = ("cache", "device", "progress")
+_GLANCE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class SurveyInputs:
+    """What all models of a survey share."""
+
+    data: ImageSet | Path  # a path is read by each worker
+    sweep: Sweep
+    options: dict[str, Any]
+
+    def key(self, images: ImageSet) -> str:
+        """The same in every process for the same `images`, sweep and options."""
+        pixels: list[object] = []
+        if isinstance(images.images, np.ndarray):
+            pixels = [stable_repr(images.images)]
+        else:  # Reading every file would take long, so a few stand for all, beside the names.
+            for opener in images.images[:: -(-len(images) // _GLANCE)]:
+                with suppress(OSError, ValueError):  # An analysis reports or skips it.
+                    content = opener()
+                    pixels.append(content if isinstance(content, bytes) else content.tobytes())
+        labels = images.labels and (images.labels.names, stable_repr(images.labels.codes))
+        options = {name: v for name, v in self.options.items() if name not in _INCIDENTAL}
+        sweep = [getattr(self.sweep, field.name) for field in fields(self.sweep)]
+        about = (images.names, images.groups, sweep, options)
+        return digest(*pixels, labels, stable_repr(about))
+
+
+def analyzed(candidate: Candidate, setting: SurveyInputs, key: str) -> tuple[Record, bytes]:
+    """The model's record, and its whole result as a file's content. It never raises."""
+    try:
+        data = _read(setting.data, key) if isinstance(setting.data, Path) else setting.data
+        result = analyze(candidate.load(), data, setting.sweep, **setting.options)
+        findings = findings_of(result)
+        findings = replace(
+            findings,
+            info=replace(findings.info, model=candidate.name),
+            settings=findings.settings | {"model": candidate.name},
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            save_findings(findings, Path(scratch) / "result")
+            content = (Path(scratch) / "result").read_bytes()
+        return Record(candidate.name, summarize(findings)), content
+    except (Exception, SystemExit) as error:
+        return failed(candidate, error), b""
+
+
+def failed(candidate: Candidate, error: BaseException) -> Record:
+    """The record of a model that could not be analyzed."""
+    return Record(candidate.name, None, f"{type(error).__name__}: {error}")
+
+
+@lru_cache(1)
+def _read(path: Path, key: str) -> ImageSet:
+    """Once for each setting, since a worker may outlive the folder's content."""
+    return load_images(path)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from invwidgets.checks import Array, finite, read_only, real, whole
+from invwidgets.validation import Array, finite, read_only, real, whole
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,7 +30,7 @@ class Axis:
         return f"{self.name} ({self.unit.strip()})" if self.unit else self.name
 
     @cached_property
-    def places(self) -> list[str]:
+    def value_labels(self) -> list[str]:
         """The values as text, with no more digits than tell them apart."""
         digits = 3
         while len({f"{value:.{digits}g}" for value in self.values}) < len(self.values):
@@ -40,7 +40,7 @@ class Axis:
 
     def number(self, step: int) -> str:
         """One place, without the unit."""
-        return self.places[step].removesuffix(self.unit)
+        return self.value_labels[step].removesuffix(self.unit)
 
     def step(self, value: float | None) -> int:
         """The index of `value`; for None, of the value nearest to the identity."""

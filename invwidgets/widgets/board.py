@@ -6,7 +6,7 @@ from typing import Any
 import anywidget
 import traitlets
 
-from invwidgets.reports.assets import bundle, palettes
+from invwidgets.views.assets import bundle, palettes
 
 
 class Board(anywidget.AnyWidget):

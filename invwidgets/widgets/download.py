@@ -3,7 +3,7 @@
 import anywidget
 import traitlets
 
-from invwidgets.reports.assets import bundle
+from invwidgets.views.assets import bundle
 
 
 class Download(anywidget.AnyWidget):

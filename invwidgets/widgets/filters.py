@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as ipw
 import numpy as np
 
-from invwidgets.repository.listing import Listing, number_text
+from invwidgets.surveys.table import SurveyTable, number_text
 from invwidgets.widgets.inputs import Inputs, styled
 
 _MOST_KINDS, _MOST_STOPS = 40, 41
@@ -17,7 +17,7 @@ _COLUMN, _RANGE = "name", "error"
 class Filters:
     """What the user changes goes to `choose(filters)`."""
 
-    def __init__(self, listing: Listing, choose: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, listing: SurveyTable, choose: Callable[[dict[str, Any]], None]) -> None:
         self._listing, self._choose, self._filters = listing, choose, dict[str, Any]()
         self._inputs = inputs = Inputs(self._changed)
         self._menus = [

@@ -10,16 +10,16 @@ import ipywidgets as ipw
 import numpy as np
 import traitlets
 
-from invwidgets.checks import Array, known_keywords, one_of
-from invwidgets.plots.canvas import new_figure, plain
-from invwidgets.reports.packing import pack
-from invwidgets.repository.collection import Survey, load_survey, records_of
-from invwidgets.repository.evidence import LOOKS, all_cards
-from invwidgets.repository.listing import Listing
-from invwidgets.widgets.bench import Bench
+from invwidgets.surveys.survey import Survey, load_survey, records_of
+from invwidgets.surveys.table import SurveyTable
+from invwidgets.validation import Array, known_keywords, one_of
+from invwidgets.views.mpl import new_figure, plain
+from invwidgets.views.packing import pack
+from invwidgets.views.survey import LOOKS, all_cards
+from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.filters import Filters
+from invwidgets.widgets.model_grid import ModelGrid, mosaic, sprite, thumbnails
 from invwidgets.widgets.traits import Choice
-from invwidgets.widgets.wall import Wall, mosaic, sprite, thumbnails
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +28,7 @@ _MENUS = ("matrix", "sort", "x", "y")
 _STILL_TILES, _STILL_COLUMNS = 600, 40
 
 
-class Gallery(Bench):
+class Gallery(CardWidget):
     """Make one with `gallery`, whose keywords are its traits."""
 
     filters = Choice(help="For each column, a text or (low, high).")
@@ -41,7 +41,7 @@ class Gallery(Bench):
 
     def __init__(self, survey: Survey, start: dict[str, Any]) -> None:
         self._records, self._names = records_of(survey), survey.names
-        self._listing = listing = Listing([record.row for record in self._records])
+        self._listing = listing = SurveyTable([record.row for record in self._records])
         super().__init__(None)
         usual = {"x": "accuracy", "y": "worst_accuracy", "sort": "accuracy"}
         try:
@@ -62,7 +62,9 @@ class Gallery(Bench):
         self._filters = Filters(listing, partial(self._choose, "filters"))
         self._lay_out(self._filters.box, self._inputs.row(*self._inputs.widgets))
         verdicts = listing.texts("verdict")
-        self._wall = Wall(self._names, verdicts, lambda i: self._choose("selected", self._names[i]))
+        self._wall = ModelGrid(
+            self._names, verdicts, lambda i: self._choose("selected", self._names[i])
+        )
         self.children = [self.children[0], self._wall, self._sheet]
         self.observe(lambda change: self._draw(change.name), list(start))
         self._draw("matrix")

@@ -8,7 +8,7 @@ from typing import Any
 
 import ipywidgets as ipw
 
-from invwidgets.measures.names import MAX_DROPS
+from invwidgets.metrics.names import MAX_DROPS
 from invwidgets.similarity.names import MEASURES
 
 _TITLES = {

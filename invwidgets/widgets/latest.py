@@ -8,8 +8,8 @@ from functools import partial
 from time import monotonic
 from typing import Generic, TypeVar
 
-from invwidgets.analysis.schedule import Pause
-from invwidgets.models.devices import within_cores
+from invwidgets.runtime.devices import within_cores
+from invwidgets.runtime.progress import CancelCheck
 from invwidgets.widgets.worker import Worker
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Attempt(Generic[T]):
     state: str = "working"  # or done, cancelled or error
     settled: threading.Event = field(default_factory=threading.Event)
 
-    def pause(self) -> None:
+    def check_cancelled(self) -> None:
         """Stop the work if it is no longer wanted."""
         if self.state == "cancelled":
             raise CancelledError
@@ -45,7 +45,7 @@ class Latest(Generic[T]):
         self._show, self._background = show, background
         self._worker, self.lock = Worker(at_exit=self._abandon), threading.RLock()
 
-    def start(self, work: Callable[[Pause], Iterator[T]], here: bool = False) -> None:
+    def start(self, work: Callable[[CancelCheck], Iterator[T]], here: bool = False) -> None:
         """Replace the running work. With `here`, it must not run on another thread."""
         with self.lock:
             self._abandon()
@@ -84,12 +84,12 @@ class Latest(Generic[T]):
             self.attempt.state = "cancelled"
             self.attempt.settled.set()
 
-    def _run(self, attempt: Attempt[T], work: Callable[[Pause], Iterator[T]]) -> None:
+    def _run(self, attempt: Attempt[T], work: Callable[[CancelCheck], Iterator[T]]) -> None:
         due, ending = 0.0, "done"
         try:
             with within_cores():
-                attempt.pause()
-                for answer in work(attempt.pause):
+                attempt.check_cancelled()
+                for answer in work(attempt.check_cancelled):
                     attempt.answer = answer
                     if monotonic() >= due:
                         self._report(attempt)

@@ -9,21 +9,21 @@ from typing import Any
 import ipywidgets as ipw
 import traitlets
 
-from invwidgets.analysis.extraction import Recall
-from invwidgets.analysis.schedule import Pause
-from invwidgets.analysis.store import Store
-from invwidgets.checks import one_of, passes_options_to
-from invwidgets.layerwise.calls import arrange, side_name, two_lists
+from invwidgets.features.reader import Recall
+from invwidgets.layerwise.calls import layerwise_options, side_name, two_lists
 from invwidgets.layerwise.pair import Comparison, comparisons, pair_heatmap
 from invwidgets.layerwise.reader import Layers, Responses, Side, are_responses, response_rows
-from invwidgets.models.custody import HeldModel, reserve
-from invwidgets.models.extractor import Block
-from invwidgets.models.fingerprints import fingerprint
+from invwidgets.models.extractor import FeatureBatch
 from invwidgets.models.recipes import builtin_models
+from invwidgets.models.wrapper import PreparedModel, reserve
+from invwidgets.runtime.hashing import fingerprint
+from invwidgets.runtime.lru import LRUCache
+from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity.names import MEASURES
-from invwidgets.transforms.catalog import SWEEPS
+from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.sweep import Sweep, axis_of
-from invwidgets.widgets.bench import Bench
+from invwidgets.validation import one_of, passes_options_to
+from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.latest import Latest
 from invwidgets.widgets.progress import Progress, ProgressBar
@@ -35,7 +35,7 @@ _SIDES = ("first", "second")
 _USUAL = ("no-augmentation", "full-rotation")
 
 
-class Pair(Bench):
+class Pair(CardWidget):
     """Make one with `explore_pair`. Traits: `first`, `second`, `transform`, `value`, `measure`."""
 
     first = Choice(help="The name of the side along the rows.")
@@ -56,7 +56,7 @@ class Pair(Bench):
     ) -> None:
         sides = [usual if side is None else side for side, usual in zip(given, _USUAL, strict=True)]
         names, self._layers = list(map(side_name, sides)), two_lists(layers)
-        self._setting, self._taps = arrange(sides, data, sweep, measure, True, **options)
+        self._setting, self._taps = layerwise_options(sides, data, sweep, measure, True, **options)
         count, sweep = len(self._setting.images), self._setting.sweep
         self._choices = [
             {each: each for each in builtin_models()}
@@ -67,7 +67,7 @@ class Pair(Bench):
         self._sweeps = {sweep.name: sweep} | {
             n: make() for n, make in SWEEPS.items() if n != sweep.name
         }
-        self._features: Store[Block] = Store(_FEATURE_BYTES)
+        self._features: LRUCache[FeatureBatch] = LRUCache(_FEATURE_BYTES)
         super().__init__(background)
         self._latest: Latest[Comparison] = Latest(self._show, self._background)
         for trait, choices in zip(_SIDES, self._choices, strict=True):
@@ -107,9 +107,9 @@ class Pair(Bench):
             about = (self._layers[index], self._taps[index], setting, recall)
             makers.append(partial(_layers, name, held, about))
 
-        def work(pause: Pause) -> Iterator[Comparison]:
+        def work(check_cancelled: CancelCheck) -> Iterator[Comparison]:
             first, second = (make() for make in makers)
-            return comparisons(first, second, setting, pause, self._step)
+            return comparisons(first, second, setting, check_cancelled, self._step)
 
         self._latest.start(work, here=borrowed)
 
@@ -158,7 +158,7 @@ class Pair(Bench):
         for trait in (*_SIDES, "transform", "measure"):
             self._inputs.show(trait, getattr(self, trait))
         values = axis.values.tolist()
-        self._inputs.show("value", values[step], zip(axis.places, values, strict=True))
+        self._inputs.show("value", values[step], zip(axis.value_labels, values, strict=True))
         found, cards = attempt.answer, None
         done = int(found._done.sum()) if found else 0
         if found and found._axis is axis:
@@ -179,11 +179,11 @@ class Pair(Bench):
         )
 
 
-def _layers(name: str, held: Callable[[], HeldModel], about: tuple[Any, ...]) -> Side:
+def _layers(name: str, held: Callable[[], PreparedModel], about: tuple[Any, ...]) -> Side:
     return Layers(name, held(), *about)
 
 
-@passes_options_to(arrange)
+@passes_options_to(layerwise_options)
 def explore_pair(
     first: Any = None,
     second: Any = None,

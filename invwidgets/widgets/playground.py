@@ -6,12 +6,12 @@ from typing import Any
 import ipywidgets as ipw
 import traitlets
 
-from invwidgets.checks import one_of, passes_options_to
-from invwidgets.clouds import CHANGES, Clouds, check_change, point_clouds, reach, scores
-from invwidgets.plots.scales import POINTS, Scale
-from invwidgets.reports.packing import json_number, pack
 from invwidgets.similarity.names import MEASURES
-from invwidgets.widgets.bench import Bench
+from invwidgets.validation import one_of, passes_options_to
+from invwidgets.views.cka_demo import CHANGES, Clouds, check_change, point_clouds, reach, scores
+from invwidgets.views.packing import json_number, pack
+from invwidgets.views.scales import POINTS, Scale
+from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.traits import Choice
 
@@ -29,7 +29,7 @@ _LESSONS = {
 }
 
 
-class Playground(Bench):
+class Playground(CardWidget):
     """Make one with `playground`. Its traits are the arguments of `point_clouds`."""
 
     rotate, scale, stretch, shift = (Choice(CHANGES[n][0]) for n in list(CHANGES)[:4])

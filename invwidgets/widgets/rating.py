@@ -8,10 +8,14 @@ from typing import Any
 import ipywidgets as ipw
 import traitlets
 
-from invwidgets.checks import known_keywords, one_of
-from invwidgets.plots.cards import Card, TableCard, TextCard, draw
-from invwidgets.repository import evidence
-from invwidgets.repository.ratings import (
+from invwidgets.validation import known_keywords, one_of
+from invwidgets.views import survey
+from invwidgets.views.cards import Card, TableCard, TextCard, draw
+from invwidgets.widgets.base import CardWidget
+from invwidgets.widgets.download import Download
+from invwidgets.widgets.inputs import styled
+from invwidgets.widgets.traits import Choice
+from invwidgets.zoo.ratings import (
     ANSWERS,
     CONDITIONS,
     Ratings,
@@ -21,16 +25,12 @@ from invwidgets.repository.ratings import (
     rated_models,
     ratings_of,
 )
-from invwidgets.repository.study import Study
-from invwidgets.widgets.bench import Bench
-from invwidgets.widgets.download import Download
-from invwidgets.widgets.inputs import styled
-from invwidgets.widgets.traits import Choice
+from invwidgets.zoo.study import Study
 
 _TITLES = dict(zip(CONDITIONS, ("random examples", "matrix, layers, associativity"), strict=True))
 
 
-class RatingStudy(Bench):
+class RatingStudy(CardWidget):
     """Make one with `rating_study`. Its trait is `condition`."""
 
     condition = Choice(help='What models are judged from: "examples" or "evidence".')
@@ -125,10 +125,10 @@ class RatingStudy(Bench):
         if asking:
             model = questions[self._at]
             cards, given = self._evidence(model), study.answers(self.condition).get(model)
-            axis = _portrait(model).axis
+            axis = _summary(model).axis
             self._question.value = (
                 f"Model {self._at + 1}: does it keep 95 % of its accuracy under {axis.name} from "
-                f"{axis.places[0]} to {axis.places[-1]}?{f' You said {given}.' * bool(given)}"
+                f"{axis.value_labels[0]} to {axis.value_labels[-1]}?{f' You said {given}.' * bool(given)}"
             )
         else:
             cards = [self._report()]
@@ -137,12 +137,12 @@ class RatingStudy(Bench):
         self._keep_picture(partial(draw, cards), repr(self))
 
     def _evidence(self, model: str) -> list[Card]:
-        portrait = _portrait(model)
+        summary = _summary(model)
         if self.condition == "examples":
-            chosen = self._study.examples(model, len(portrait.examples))
-            return [evidence.examples_card(portrait, chosen)]
-        matrix = evidence.matrix_card(portrait, "response")
-        return [matrix, evidence.layers_card(portrait), evidence.associativity_card(portrait)]
+            chosen = self._study.examples(model, len(summary.examples))
+            return [survey.examples_card(summary, chosen)]
+        matrix = survey.matrix_card(summary, "response")
+        return [matrix, survey.layers_card(summary), survey.associativity_card(summary)]
 
     def _report(self) -> Card:
         study, me = self._study, self._study.owner["rater"]
@@ -179,8 +179,8 @@ class RatingStudy(Bench):
         return TableCard(header=header, rows=rows, **about)
 
 
-def _portrait(model: str) -> Any:
-    return rated_models()[model].portrait
+def _summary(model: str) -> Any:
+    return rated_models()[model].summary
 
 
 @known_keywords

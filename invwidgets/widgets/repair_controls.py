@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import ipywidgets as ipw
 
-from invwidgets.repairs.plans import ON_A_PATH, Plan
-from invwidgets.repairs.shop import Shop
+from invwidgets.repairs.search import ON_A_PATH, Plan, RepairSearch
 from invwidgets.widgets.inputs import Inputs, styled
 from invwidgets.widgets.progress import ProgressBar
 
@@ -50,7 +49,7 @@ class RepairControls:
         self.rows = inputs.row(*inputs.widgets), toolbar
 
     def show(
-        self, shop: Shop, plan: Plan, budget: float | None, can_undo: bool, busy: bool
+        self, shop: RepairSearch, plan: Plan, budget: float | None, can_undo: bool, busy: bool
     ) -> None:
         """Agree with `plan`."""
         inputs, on_path = self._inputs, plan.action in ON_A_PATH

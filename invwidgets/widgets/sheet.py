@@ -8,11 +8,11 @@ import anywidget
 import numpy as np
 import traitlets
 
-from invwidgets.plots.cards import Card, Steps
-from invwidgets.plots.heatmap import Heatmap
-from invwidgets.plots.scales import Scale
-from invwidgets.reports.assets import bundle, palettes
-from invwidgets.reports.packing import data_url, pack
+from invwidgets.views.assets import bundle, palettes
+from invwidgets.views.cards import Card, Steps
+from invwidgets.views.heatmap import Heatmap
+from invwidgets.views.packing import data_url, pack
+from invwidgets.views.scales import Scale
 
 
 class Sheet(anywidget.AnyWidget):

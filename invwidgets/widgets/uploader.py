@@ -9,9 +9,9 @@ from typing import IO, Any
 
 import anywidget
 
+from invwidgets.data.dataset import ImageSet
 from invwidgets.data.files import read_archive
-from invwidgets.data.images import ImageSet
-from invwidgets.reports.assets import bundle
+from invwidgets.views.assets import bundle
 
 MAX_UPLOAD_BYTES = 2 * 10**9
 

@@ -8,8 +8,8 @@ The stages are in order. Their work lies in build/repository, and the two long o
 import argparse
 from collections.abc import Callable
 
-from invwidgets.repository.catalog import RECIPES_FILE, write_members
 from invwidgets.surveys.cluster import connected
+from invwidgets.zoo.catalog import RECIPES_FILE, write_members
 from scripts.repository import figures
 from scripts.repository.backbones import backbones
 from scripts.repository.calibrating import calibrate

@@ -11,12 +11,12 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import invwidgets as iw
-from invwidgets.checks import Array
 from invwidgets.data.fashion import read_sample
 from invwidgets.models.libraries import load_named
-from invwidgets.repository.catalog import sweep_of
-from invwidgets.repository.labels import Label
-from invwidgets.transforms.catalog import TESTED_RANGES
+from invwidgets.transforms.builtin import TESTED_RANGES
+from invwidgets.validation import Array
+from invwidgets.zoo.catalog import sweep_of
+from invwidgets.zoo.rebuild import Label
 from scripts.repository.figures import SCORES, scores, show
 from scripts.repository.training import images_for
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
-from invwidgets.analysis.judging import evidence_of, verdict_of
-from invwidgets.checks import Array
-from invwidgets.measures import calibration
-from invwidgets.measures.calibration import OTHER, SIGNALS, Calibration, on_log_scale
-from invwidgets.measures.verdict import signals
-from invwidgets.repository.portraits import portrait_of
-from invwidgets.repository.study import SHOWN_EXAMPLES
-from invwidgets.transforms.catalog import TESTED_RANGES
+from invwidgets.analysis.evidence import evidence_of, verdict_of
+from invwidgets.metrics import calibration
+from invwidgets.metrics.calibration import OTHER, SIGNALS, Calibration, on_log_scale
+from invwidgets.metrics.verdict import signals
+from invwidgets.surveys.summaries import summarize
+from invwidgets.transforms.builtin import TESTED_RANGES
+from invwidgets.validation import Array
+from invwidgets.zoo.study import SHOWN_EXAMPLES
 from scripts.repository.runs import runs
 from scripts.repository.training import label
 
@@ -33,9 +33,9 @@ def rows(run: str) -> pd.DataFrame:
         truth, said = label(member, chosen.thirds), findings.predictions
         if truth.name == "near chance":
             continue
-        row = (findings.subject.reference, slice(findings.steps))
+        row = (findings.info.reference, slice(findings.steps))
         few = np.random.default_rng(member.seed).choice(len(said.truth), SHOWN_EXAMPLES, False)
-        figures = portrait_of(findings).figures
+        figures = summarize(findings).figures
         off = ~np.eye(findings.steps, dtype=bool)
         found.append(
             {

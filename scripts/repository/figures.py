@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from invwidgets.checks import Array
-from invwidgets.measures.agreement import cohen
-from invwidgets.measures.calibration import SIGNALS
-from invwidgets.measures.names import DIVERGENCES
-from invwidgets.repository.catalog import members
-from invwidgets.transforms.catalog import TESTED_RANGES
+from invwidgets.metrics.agreement import cohen
+from invwidgets.metrics.calibration import SIGNALS
+from invwidgets.metrics.names import DIVERGENCES
+from invwidgets.transforms.builtin import TESTED_RANGES
+from invwidgets.validation import Array
+from invwidgets.zoo.catalog import members
 from scripts.repository.calibrating import BAND, CALIBRATED_ON, left_out, rows
 from scripts.repository.training import label
 

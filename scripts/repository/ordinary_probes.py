@@ -7,10 +7,10 @@ import torch
 from sklearn.linear_model import SGDClassifier
 
 import invwidgets as iw
-from invwidgets.checks import Array
 from invwidgets.data.fashion import read_sample
 from invwidgets.models.families import FamilyCNN
-from invwidgets.repository.catalog import members
+from invwidgets.validation import Array
+from invwidgets.zoo.catalog import members
 from scripts.repository.figures import show
 from scripts.repository.training import label, trained
 

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict, replace
 
-from invwidgets.analysis.judging import verdict_of
-from invwidgets.repository.collection import SHIPPED_FILE
-from invwidgets.repository.portraits import portrait_of
-from invwidgets.repository.records import Record, write_records
+from invwidgets.analysis.evidence import verdict_of
+from invwidgets.surveys.records import Record, write_records
+from invwidgets.surveys.summaries import summarize
+from invwidgets.surveys.survey import SHIPPED_FILE
 from scripts.repository.runs import runs
 from scripts.repository.training import label
 
@@ -20,6 +20,6 @@ def pack() -> None:
         truth = label(member)
         about = {key: value for key, value in asdict(member).items() if key not in _LEFT_OUT}
         about |= {"computed_label": truth.name, "computed_loss": round(truth.loss, 5)}
-        portrait = portrait_of(replace(findings, verdict=verdict_of(findings)))
-        records.append(Record(member.name, portrait, metadata=about))
+        summary = summarize(replace(findings, verdict=verdict_of(findings)))
+        records.append(Record(member.name, summary, metadata=about))
     write_records(SHIPPED_FILE, records)

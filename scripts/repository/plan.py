@@ -3,8 +3,8 @@
 import numpy as np
 
 from invwidgets.models.families import FAMILIES
-from invwidgets.repository.catalog import Member
-from invwidgets.transforms.catalog import TESTED_RANGES
+from invwidgets.transforms.builtin import TESTED_RANGES
+from invwidgets.zoo.catalog import ZooEntry
 
 FAULTS = ("little data", "noisy labels", "thinned class", "gap", "one-sided")
 FAULTY_SHARE, UNAUGMENTED_SHARE = 0.4, 0.1
@@ -13,13 +13,13 @@ FAULTY_SHARE, UNAUGMENTED_SHARE = 0.4, 0.1
 REACH = {"rotation": (0.2, 1.8), "brightness": (0.1, 1.2), "scaling": (0.4, 1.9)}
 
 
-def draw(seed: int, count: int) -> list[Member]:
+def draw(seed: int, count: int) -> list[ZooEntry]:
     """`count` recipes for each transform. Every fourth of each family is kept for the end."""
     rng = np.random.default_rng(seed)
     return [_one(rng, transform, number) for number in range(count) for transform in TESTED_RANGES]
 
 
-def _one(rng: np.random.Generator, transform: str, number: int) -> Member:
+def _one(rng: np.random.Generator, transform: str, number: int) -> ZooEntry:
     middle, tested = TESTED_RANGES[transform]
     fault = str(rng.choice(FAULTS)) if rng.random() < FAULTY_SHARE else "none"
     augmented = fault in ("gap", "one-sided") or rng.random() > UNAUGMENTED_SHARE
@@ -33,7 +33,7 @@ def _one(rng: np.random.Generator, transform: str, number: int) -> Member:
     if fault == "gap":
         gap = low + (high - low) * (rng.uniform(0.05, 0.35) + np.array([0, rng.uniform(0.3, 0.6)]))
     little = fault == "little data"
-    return Member(
+    return ZooEntry(
         name=f"{transform}-{number:03}",
         transform=transform,
         split="final" if number // len(FAMILIES) % 4 == 3 else "development",

@@ -7,16 +7,15 @@ from itertools import islice
 import numpy as np
 
 import invwidgets as iw
-from invwidgets.analysis.schedule import carry_on
 from invwidgets.models.builtin import load_builtin
-from invwidgets.repairs.brief import brief
-from invwidgets.repairs.calls import opened
-from invwidgets.repairs.plans import Plan
-from invwidgets.repairs.shop import Shop
-from invwidgets.repairs.tuning import Tuning
-from invwidgets.repository.catalog import Member, members, sweep_of
-from invwidgets.repository.labels import accuracies
-from invwidgets.transforms.catalog import TESTED_RANGES
+from invwidgets.repairs.api import opened
+from invwidgets.repairs.finetune import Tuning
+from invwidgets.repairs.inputs import brief
+from invwidgets.repairs.search import Plan, RepairSearch
+from invwidgets.runtime.progress import never_cancelled
+from invwidgets.transforms.builtin import TESTED_RANGES
+from invwidgets.zoo.catalog import ZooEntry, members, sweep_of
+from invwidgets.zoo.rebuild import accuracies
 from scripts.repository.figures import show
 from scripts.repository.training import images_for, label, trained
 
@@ -47,7 +46,7 @@ def repairs() -> None:
         shop = opened(
             brief(iw.analyze(model, None, sweep, progress=False), model, None, None), False
         )
-        list(shop.fine_tune(Tuning(), carry_on))
+        list(shop.fine_tune(Tuning(), never_cancelled))
         for name, plan in _plans(shop).items():
             before, after = shop.before, shop.behavior(plan)
             gain = after.accuracy.min() - before.accuracy.min()
@@ -63,12 +62,12 @@ def repairs() -> None:
     show(["Action", "Gain at the worst value", "Untransformed", "Gain a point or more"], lines)
 
 
-def _first_variant(transform: str) -> list[Member]:
+def _first_variant(transform: str) -> list[ZooEntry]:
     among = (each for each in members().values() if each.transform == transform)
     return list(islice((m for m in among if label(m).name == "variant"), _MODELS_FOR_EACH))
 
 
-def _plans(shop: Shop) -> dict[str, Plan]:
+def _plans(shop: RepairSearch) -> dict[str, Plan]:
     off = Plan(off=tuple(sorted(shop.ranked[:_OFF])))
     return {
         "Select": shop.on_path(Plan("select"), None, None),

@@ -7,9 +7,9 @@ from typing import Any
 import invwidgets as iw
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import load_findings
-from invwidgets.repository.catalog import Member, members, sweep_of
-from invwidgets.repository.collection import RESULT, file_of
-from invwidgets.transforms.catalog import TESTED_RANGES
+from invwidgets.surveys.survey import RESULT, file_of
+from invwidgets.transforms.builtin import TESTED_RANGES
+from invwidgets.zoo.catalog import ZooEntry, members, sweep_of
 from scripts.repository.training import WORK, digit_members, images_for, trained
 
 
@@ -18,7 +18,7 @@ class Run:
     """Some of the models, analyzed in one way."""
 
     name: str
-    models: list[Member]
+    models: list[ZooEntry]
     thirds: int = 3
     steps: int = 31
     options: dict[str, Any] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Run:
                 )
                 iw.survey(models, data, sweep, folder=folder, client=client, **self.options)
 
-    def findings(self) -> Iterator[tuple[Member, Findings]]:
+    def findings(self) -> Iterator[tuple[ZooEntry, Findings]]:
         """Of each model."""
         for each in self.models:
             yield each, load_findings(file_of(self._folder(each.transform), each.name, RESULT))

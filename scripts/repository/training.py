@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from invwidgets.analysis.container import replacing
-from invwidgets.checks import Array
 from invwidgets.data import fashion
 from invwidgets.models.builtin import GrayCNN
 from invwidgets.models.training import train, unset
-from invwidgets.repository.catalog import Member, members, sweep_of
-from invwidgets.repository.labels import Label, accuracies
+from invwidgets.runtime.files import atomic_write
+from invwidgets.validation import Array
+from invwidgets.zoo.catalog import ZooEntry, members, sweep_of
+from invwidgets.zoo.rebuild import Label, accuracies
 from scripts.repository.plan import draw
 
 WORK = Path(__file__).parents[2] / "build" / "repository"
@@ -27,7 +27,7 @@ _DIGITS = {"train": slice(0, 2000), "analyze": slice(2000, 3500), "label": slice
 
 
 @cache
-def digit_members() -> list[Member]:
+def digit_members() -> list[ZooEntry]:
     """30 recipes for MNIST. They see as many images as the others, in more epochs."""
     return [
         replace(
@@ -64,12 +64,12 @@ def train_all() -> None:
         list(tqdm(pool.map(_train, missing), total=len(missing)))
 
 
-def is_trained(member: Member) -> bool:
+def is_trained(member: ZooEntry) -> bool:
     """Whether it has its file."""
     return _file(member).exists()
 
 
-def trained(member: Member) -> GrayCNN:
+def trained(member: ZooEntry) -> GrayCNN:
     """The model, from its file."""
     model = unset(member.recipe).assign(torch.load(_file(member))["weights"]).eval()
     if member in digit_members():
@@ -77,22 +77,22 @@ def trained(member: Member) -> GrayCNN:
     return model
 
 
-def label(member: Member, thirds: int = 3) -> Label:
+def label(member: ZooEntry, thirds: int = 3) -> Label:
     """Over the tested range, or some `thirds` of it."""
     margin = (3 - thirds) * (LABEL_STEPS - 1) // 6
     return Label.of(torch.load(_file(member))["curve"].numpy()[margin : LABEL_STEPS - margin])
 
 
-def _file(member: Member) -> Path:
+def _file(member: ZooEntry) -> Path:
     return WORK / "models" / f"{member.name}.pt"
 
 
-def _train(member: Member) -> None:
+def _train(member: ZooEntry) -> None:
     torch.set_num_threads(1)  # The order of summation, and so the weights, depend on it.
     digits = member in digit_members()
     images, labels = map(torch.from_numpy, images_for("train", digits))
     model = train(member.recipe, images[:, None], labels.long())
     sweep = sweep_of(member.transform, steps=LABEL_STEPS)
     curve = accuracies(model, *images_for("label", digits), sweep)
-    with replacing(_file(member)) as file:
+    with atomic_write(_file(member)) as file:
         torch.save({"weights": model.state_dict(), "curve": torch.from_numpy(curve)}, file)

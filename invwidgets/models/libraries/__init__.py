@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from invwidgets.models.intake import Intake, OutputNames
 from invwidgets.models.names import LIBRARIES
+from invwidgets.models.preprocessing import OutputNames, Preprocessing
 
 
 class Library(Protocol):
@@ -17,7 +17,7 @@ class Library(Protocol):
     def load(self, name: str, outputs: int | None) -> nn.Module:
         """The pretrained model; or with `outputs`, one with such a head that awaits weights."""
 
-    def intake(self, model: Any) -> Intake:
+    def preprocessing(self, model: Any) -> Preprocessing:
         """The library's preprocessing for evaluation."""
 
     def output_names(self, model: Any) -> OutputNames | None:
@@ -92,11 +92,11 @@ def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
         ) from None
 
 
-def intake_of_processor(preprocess: object) -> Intake | None:
+def preprocessing_of_processor(preprocess: object) -> Preprocessing | None:
     """The recipe in a transformers image processor or in torchvision's `weights.transforms()`."""
     home = type(preprocess).__module__
     if home.startswith("transformers."):
-        return library("transformers").intake(preprocess)
+        return library("transformers").preprocessing(preprocess)
     if home == "torchvision.transforms._presets":
-        return library("torchvision").intake(preprocess)
+        return library("torchvision").preprocessing(preprocess)
     return None

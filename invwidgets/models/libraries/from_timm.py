@@ -9,9 +9,9 @@ from timm.data.config import resolve_model_data_config
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import nn
 
-from invwidgets.checks import suggest
 from invwidgets.data.frame import Frame
-from invwidgets.models.intake import Intake, OutputNames
+from invwidgets.models.preprocessing import OutputNames, Preprocessing
+from invwidgets.validation import suggest
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
@@ -22,7 +22,7 @@ def load(name: str, outputs: int | None) -> nn.Module:
         raise ValueError(f"timm cannot load {name!r}: {error}. {suggest(name, known)}") from error
 
 
-def intake(model: Any) -> Intake:
+def preprocessing(model: Any) -> Preprocessing:
     config = resolve_model_data_config(model)
     channels, *sides = config["input_size"]
     # A model built for another size or for gray images keeps the original's configuration.
@@ -39,7 +39,7 @@ def intake(model: Any) -> Intake:
         resample=Image.Resampling[config["interpolation"].upper()],
         crop=(height, width),
     )
-    return Intake("timm's recipe", frame, tuple(config["mean"]), tuple(config["std"]))
+    return Preprocessing("timm's recipe", frame, tuple(config["mean"]), tuple(config["std"]))
 
 
 def output_names(model: Any) -> OutputNames | None:

@@ -6,9 +6,9 @@ from PIL import Image
 from torch import nn
 from torchvision import models
 
-from invwidgets.checks import one_of
 from invwidgets.data.frame import Frame
-from invwidgets.models.intake import Intake, OutputNames
+from invwidgets.models.preprocessing import OutputNames, Preprocessing
+from invwidgets.validation import one_of
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
@@ -22,7 +22,7 @@ def load(name: str, outputs: int | None) -> nn.Module:
     return model
 
 
-def intake(model: Any) -> Intake:
+def preprocessing(model: Any) -> Preprocessing:
     """`model` may also be what `weights.transforms()` returns."""
     source, preset = "torchvision's recipe", model
     if not hasattr(model, "resize_size"):
@@ -34,7 +34,7 @@ def intake(model: Any) -> Intake:
     side, crop = preset.resize_size[0], preset.crop_size[0]
     resample = Image.Resampling[preset.interpolation.name]
     frame = Frame(side, side, resample=resample, crop=(crop, crop))
-    return Intake(source, frame, tuple(preset.mean), tuple(preset.std))
+    return Preprocessing(source, frame, tuple(preset.mean), tuple(preset.std))
 
 
 def output_names(model: Any) -> OutputNames | None:

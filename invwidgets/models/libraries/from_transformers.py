@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 from invwidgets.data.frame import Frame
-from invwidgets.models.intake import Intake, OutputNames
+from invwidgets.models.preprocessing import OutputNames, Preprocessing
 
 _CURE = "Pass preprocess=, as its image processor or as a function together with size=."
 
@@ -30,7 +30,7 @@ def load(name: str, outputs: int | None) -> nn.Module:
     return model
 
 
-def intake(model: Any) -> Intake:
+def preprocessing(model: Any) -> Preprocessing:
     """`model` may also be an image processor."""
     processor = getattr(model, "image_processor", model)
     if hasattr(model, "config"):
@@ -59,7 +59,7 @@ def output_names(model: Any) -> OutputNames | None:
     return tuple((*label.split(", "), label) for label in labels)
 
 
-def _read(processor: Any) -> Intake:
+def _read(processor: Any) -> Preprocessing:
     size = {key: value for key, value in dict(processor.size).items() if value}
     stretch, crop = "height" in size, None
     height, width = (size["height"], size["width"]) if stretch else (size["shortest_edge"],) * 2
@@ -72,10 +72,10 @@ def _read(processor: Any) -> Intake:
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
     gain = 255 * processor.rescale_factor if processor.do_rescale else 255
     mean, std = (tuple((np.broadcast_to(values, 3) / gain).tolist()) for values in (mean, std))
-    return Intake(f"the recipe of {type(processor).__name__}", frame, mean, std)
+    return Preprocessing(f"the recipe of {type(processor).__name__}", frame, mean, std)
 
 
-def _reproduces(recipe: Intake, processor: Any) -> bool:
+def _reproduces(recipe: Preprocessing, processor: Any) -> bool:
     """Processors vary, so our reading of one is tried against the processor itself."""
     blots = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
     picture = Image.fromarray(blots).resize((431, 300), Image.Resampling.BICUBIC)

@@ -1,0 +1,50 @@
+"""The few images that a result keeps, so that its views need neither the model nor the data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from invwidgets.analysis.findings import Findings, Thumbnails
+from invwidgets.features.inputs import InputPipeline
+from invwidgets.similarity.tiles import spans
+from invwidgets.validation import Array
+
+THUMBNAIL = 64
+_MOST_IMAGES, _FRAGILE, _BYTES = 48, 8, 16 * 2**20
+_BATCH_VALUES = 2**20
+
+
+def with_thumbnails(findings: Findings, feed: InputPipeline) -> Findings:
+    """`findings` with thumbnails, at every value, of the images that tell the most."""
+    indices, values = findings.predictions.images, feed.sweep.values.tolist()
+    if len(indices) == 0:
+        return findings
+    shape = feed.pictures(indices[:1], values[0], THUMBNAIL).shape[1:]
+    count = min(_MOST_IMAGES, max(1, _BYTES // (len(values) * int(np.prod(shape)))), len(indices))
+    positions = _choose(findings, count)
+    pictures = np.zeros((len(values), count, *shape), np.uint8)
+    size = _BATCH_VALUES // int(np.prod(feed.frame.shape))
+    batches = [indices[positions[span]] for span in spans(count, size)]
+    for step, value in enumerate(values):
+        taken = np.concatenate([feed.pictures(batch, value, THUMBNAIL) for batch in batches])
+        # A user's transform may change the size from one value to the next.
+        rows, columns = (
+            np.arange(new) * old // new for new, old in zip(shape[1:], taken.shape[2:], strict=True)
+        )
+        pictures[step] = taken[:, : shape[0], rows[:, None], columns]
+    return replace(findings, thumbnails=Thumbnails(positions, pictures))
+
+
+def _choose(findings: Findings, count: int) -> Array:
+    """The most fragile images; then those whose flips lie between neighbors that still lack one."""
+    predictions = findings.predictions
+    order = findings.by_fragility[0]
+    turns = predictions.predicted[1:, order] != predictions.predicted[:-1, order]
+    classes = predictions.truth[order]
+    taken = list(range(min(_FRAGILE, count)))
+    while len(taken) < count:
+        worth = (turns / (1 + turns[:, taken].sum(1, keepdims=True)) ** 2).sum(0)
+        worth += 1 / (1 + np.bincount(classes[taken], minlength=classes.max() + 1)[classes]) ** 2
+        worth[taken] = -1
+        taken.append(int(worth.argmax()))
+    return order[taken]

@@ -1,0 +1,1 @@
+"""The one way to run a model: its inputs, the reader of its features, and their cache."""

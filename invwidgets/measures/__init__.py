@@ -1,1 +1,0 @@
-"""What is measured on layers, features and predictions."""

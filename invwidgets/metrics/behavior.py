@@ -1,0 +1,110 @@
+"""What a head does along the sweep: its accuracy and its flips, with 95 % intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from invwidgets.validation import Array
+
+Z_95 = 1.959963984540054
+
+# A head is taken to be invariant if it never loses more than this share of its accuracy.
+HEAD_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Behavior:
+    """A head's predictions along the sweep, summed up.
+
+    Attributes:
+        source: Whose predictions these are.
+        count: The number of images behind each rate.
+        accuracy: (τ,). NaN if the head's outputs cannot be matched to the labels.
+        accuracy_interval: (τ, 2), the ends of a 95 % Wilson interval.
+        flip_rate: (τ,), the share of images predicted otherwise than when untransformed.
+        flip_interval: (τ, 2).
+        reference_accuracy: The accuracy on the untransformed images.
+    """
+
+    source: str
+    count: int
+    accuracy: Array
+    accuracy_interval: Array
+    flip_rate: Array
+    flip_interval: Array
+    reference_accuracy: float
+
+    def __repr__(self) -> str:
+        flips = f"up to {np.fmax.reduce(self.flip_rate):.1%} of predictions flip"
+        if np.isnan(self.reference_accuracy):
+            return f"<Behavior of {self.source}: {flips}>"
+        return (
+            f"<Behavior of {self.source}: accuracy {self.reference_accuracy:.1%} untransformed and "
+            f"{np.fmin.reduce(self.accuracy):.1%} at worst; {flips}>"
+        )
+
+
+def behavior(
+    source: str, predictions: Array, reference: Array, truth: Array | None, groups: Array
+) -> Behavior:
+    """Sum up `predictions` (τ, n), where −1 marks a transform not yet computed.
+
+    `reference` (n,) holds the predictions for the untransformed images.
+    """
+    known = (predictions >= 0).all(1) & (len(reference) > 0)
+    accuracy, flips = np.full((2, len(predictions), 3), np.nan)
+    for index in np.flatnonzero(known):
+        flips[index] = rate(predictions[index] != reference, groups)
+        if truth is not None:
+            accuracy[index] = rate(predictions[index] == truth, groups)
+    untransformed = np.nan if truth is None or not len(truth) else np.mean(reference == truth)
+    return Behavior(
+        source,
+        len(reference),
+        accuracy[:, 0],
+        accuracy[:, 1:],
+        flips[:, 0],
+        flips[:, 1:],
+        float(untransformed),
+    )
+
+
+def rate(events: Array, groups: Array) -> tuple[float, float, float]:
+    """The share of true `events`, and the ends of its Wilson interval."""
+    share, count = float(events.mean()), effective_count(events, groups)
+    pull = Z_95**2 / count
+    middle = (share + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return share, min(share, max(0.0, middle - reach)), max(share, min(1.0, middle + reach))
+
+
+def effective_count(values: Array, groups: Array) -> float:
+    """How many independent images would pin down the mean of `values` as well as these do.
+
+    Images of one group tend to agree. Where nothing varies, or few groups show any event, the
+    variance cannot tell by how much, and the count leans toward that of the groups.
+    """
+    sizes = np.bincount(groups)
+    images, fewest = len(values), len(values) ** 2 / float(sizes @ sizes)
+    deviations = values - values.mean()
+    if fewest == images or not deviations.any():
+        return fewest
+    # One imagined group that changes as a whole keeps a lucky sample from looking independent.
+    size = images / fewest
+    between = float(np.sum(np.bincount(groups, deviations) ** 2)) + size**2
+    return images / min(size, max(1, between / (float(deviations @ deviations) + size)))
+
+
+def beats_chance(predictions: Array, truth: Array) -> bool:
+    """Whether predictions agree with the truth clearly more than the same ones shuffled would.
+
+    Clearly means by three standard errors, and by a twentieth of the way to perfect agreement.
+    """
+    if len(truth) == 0:
+        return False
+    size = max(predictions.max(), truth.max()) + 1
+    said, true = (np.bincount(codes, minlength=size) / len(truth) for codes in (predictions, truth))
+    chance = float(said @ true)
+    variance = max(0, chance + chance**2 - float((said * true) @ (said + true))) / len(truth)
+    margin = max(3 * np.sqrt(variance), (1 - chance) / 20)
+    return bool(np.mean(predictions == truth) > chance + margin)

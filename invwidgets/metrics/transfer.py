@@ -1,0 +1,107 @@
+"""Applies sparse layers to the features of other transforms."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from invwidgets.data.sampling import Sample
+from invwidgets.runtime.devices import map_on_cores
+from invwidgets.runtime.lru import LRUCache
+from invwidgets.runtime.progress import CancelCheck
+from invwidgets.similarity.tiles import Matrix
+from invwidgets.sparse.moments import Scaler
+from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.sparse.solver_cpu import kernel
+from invwidgets.validation import Array
+
+
+def predict(path: SparsePath, columns: Array, bias: Array | None = None) -> Array:
+    """The class that each layer picks for each image, (k, n). `columns` is (d, n), float32."""
+    rows = rows_of(path)
+    return _predict(
+        rows.indptr.astype(np.int64),
+        rows.indices.astype(np.int64),
+        rows.data,
+        path.bias if bias is None else bias,
+        columns,
+    )
+
+
+@kernel
+def _predict(starts: Array, features: Array, weights: Array, bias: Array, columns: Array) -> Array:
+    k, classes = bias.shape
+    count = columns.shape[1]
+    chosen = np.zeros((k, count), np.int64)
+    score, best = np.empty(count), np.empty(count)
+    for row in range(k):
+        winner = chosen[row]
+        for label in range(classes):
+            for image in range(count):
+                score[image] = bias[row, label]
+            first, stop = starts[label * k + row], starts[label * k + row + 1]
+            rest = stop - (stop - first) % 4
+            # Four features at a time, because storing the scores is what takes the time.
+            for entry in range(first, rest, 4):
+                wa, a = weights[entry], columns[features[entry]]
+                wb, b = weights[entry + 1], columns[features[entry + 1]]
+                wc, c = weights[entry + 2], columns[features[entry + 2]]
+                wd, d = weights[entry + 3], columns[features[entry + 3]]
+                for image in range(count):
+                    score[image] += wa * a[image] + wb * b[image] + wc * c[image] + wd * d[image]
+            for entry in range(rest, stop):
+                weight, column = weights[entry], columns[features[entry]]
+                for image in range(count):
+                    score[image] += weight * column[image]
+            for image in range(count):
+                wins = (label == 0) | (score[image] > best[image])
+                best[image] = score[image] if wins else best[image]
+                winner[image] = label if wins else winner[image]
+    return chosen
+
+
+_KEPT_BYTES = 16 * 2**20
+
+
+class Transfers:
+    """The held-out accuracy of every slot's layers on every slot's features."""
+
+    def __init__(
+        self, rows: int, slots: int, sample: Sample, scaler: Scaler, device: torch.device
+    ) -> None:
+        self.accuracy = np.full((rows, slots, slots), np.nan)  # [λ, fitted at, tested at]
+        self._rows, self._scaler, self._device = np.flatnonzero(sample.held_out), scaler, device
+        self._truth = sample.codes[self._rows]
+        self._paths: dict[int, SparsePath] = {}
+        self._features: dict[int, Matrix] = {}
+        self._gains: dict[int, float] = {}
+        self._kept: LRUCache[Array] = LRUCache(_KEPT_BYTES)
+
+    def add(self, slot: int, path: SparsePath, features: Matrix, gain: float) -> None:
+        """Take in one slot, whose layers read features divided by `gain`. The work waits."""
+        self._paths[slot], self._features[slot], self._gains[slot] = path, features, gain
+
+    def read(self, slot: int, rows: Array) -> Tensor:
+        """Some images' features, as the model gave them."""
+        return self._features[slot].read(self._device, rows)
+
+    def update(self, check_cancelled: CancelCheck) -> None:
+        """Compute the missing cells, with one slot's features in memory at a time."""
+        for tested in self._features if len(self._truth) else ():
+            missing = [slot for slot in self._paths if np.isnan(self.accuracy[0, slot, tested])]
+            if missing:
+                check_cancelled()
+                score = partial(self._score, self.held_out(tested))
+                self.accuracy[:, missing, tested] = np.transpose(map_on_cores(score, missing))
+
+    def held_out(self, slot: int) -> Array:
+        """The scaled features of the held-out images, (d, images)."""
+        columns = self._kept.get(slot)
+        if columns is None:
+            columns = self._scaler.columns(self.read(slot, self._rows) / self._gains[slot])
+            self._kept.put(slot, columns, columns.nbytes)
+        return columns
+
+    def _score(self, columns: Array, fitted: int) -> Array:
+        return np.mean(predict(self._paths[fitted], columns) == self._truth, axis=1)

@@ -1,0 +1,177 @@
+"""The verdict: six signals, weighed by a calibrated model. docs/verdict.md has the evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
+from invwidgets.metrics.calibration import shipped
+from invwidgets.validation import Array
+
+LABELS = ("invariant", "variant", "inconclusive")
+MIN_HELD_OUT = 30
+
+IDLE = "The transform changes no pixels at any value, so nothing was tested."
+_OUTSIDE = "Outside what was validated"
+
+# The classifiers whose accuracies are signals, in the order of `Evidence.accuracies`.
+_CLASSIFIERS = {
+    "combined probe": "a probe fitted across the sweep",
+    "probe": "a probe fitted on untransformed images",
+    "transfer": "the densest sparse layer of those",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The judgement from the features alone.
+
+    Attributes:
+        label: "invariant", "variant" or "inconclusive".
+        reasons: Sentences that say why; the first one sums up.
+        probability: That a head trained on these features loses over 5 % of its accuracy
+            somewhere in the range. None if there was nothing to judge.
+    """
+
+    label: str
+    reasons: tuple[str, ...]
+    probability: float | None = None
+
+    @property
+    def validated(self) -> bool:
+        """Whether the analysis is like those that the probability was tested on."""
+        outside = any(reason.startswith(_OUTSIDE) for reason in self.reasons)
+        return self.probability is not None and not outside
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the verdict looks at. Each array over τ compares a transform with the reference."""
+
+    transform: str  # the name of a built-in one, or "other"
+    places: Sequence[str]  # the transform values, as text
+    response: Array
+    cka: Array  # debiased
+    accuracies: Array  # (3, τ), of the classifiers, on images that they were not fitted on
+    reference_accuracies: Array  # (3,)
+    associativity: float  # by cosine, merged by magnitude
+    held_out: int
+    converged: bool
+    layers_beat_chance: bool
+    head_at_chance: bool
+    idle: bool  # whether no value changes any pixel
+    departures: tuple[str, ...]  # from the analyses that the verdict was validated on
+
+
+def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
+    """Weigh the evidence. `head` is the model's own, if it has one; it has no vote."""
+    model, found, kind = shipped(), signals(evidence), evidence.transform
+    chance = model.probability({name: value for name, (value, _) in found.items()}, kind)
+    label, probability = model.label(chance), round(chance, 4) if np.isfinite(chance) else None
+    summary = _summary(label, chance)
+    undefined, obstacles = _undefined(evidence), _obstacles(evidence)
+    if undefined and label != "variant":
+        label, summary, undefined, probability = "inconclusive", undefined, "", None
+    elif obstacles:
+        label, summary, probability = "inconclusive", obstacles.pop(0), None
+    details = [
+        f"{model.state(name, value, kind).capitalize()}: {text}"
+        + " Not counted." * (not model.weights[name])
+        for name, (value, text) in found.items()
+        if np.isfinite(value)
+    ]
+    outside = ""
+    if evidence.departures and probability is not None:
+        outside = f"{_OUTSIDE}, so trust the probability less: {'; '.join(evidence.departures)}."
+    dissent = _dissent(label, head, evidence.places) if head else ""
+    reasons = [summary, dissent, outside, undefined, *obstacles, *details]
+    return Verdict(label, tuple(filter(None, reasons)), probability)
+
+
+def signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
+    """Each signal at its worst, and a sentence on it."""
+
+    def worst(values: Array) -> tuple[float, int, str]:
+        index = int(np.argmax(np.nan_to_num(values, nan=-np.inf)))
+        return float(values[index]), index, evidence.places[index]
+
+    found = {}
+    accuracies = zip(evidence.accuracies, evidence.reference_accuracies, strict=True)
+    for (name, who), (along, before) in zip(_CLASSIFIERS.items(), accuracies, strict=True):
+        loss, index, place = worst(1 - along / (before or np.nan))
+        scores = f"scores {before:.1%} untransformed, and {along[index]:.1%} at worst, at {place}"
+        found[name] = loss, f"{who} {scores}."
+    apart, _, apart_at = worst(evidence.response)
+    unlike, _, unlike_at = worst(1 - evidence.cka)
+    return found | {
+        "layers": (
+            apart,
+            f"the sparse layers answer up to {apart:.2f} differently from the untransformed "
+            f"ones, at {apart_at}.",
+        ),
+        "associativity": (
+            evidence.associativity,
+            f"merged by magnitude, the layers lie {evidence.associativity:.2f} from the combined "
+            "ones, by cosine.",
+        ),
+        "cka": (
+            unlike,
+            f"CKA with the untransformed images is {1 - unlike:.2f} at worst, at {unlike_at}.",
+        ),
+    }
+
+
+def _summary(label: str, chance: float) -> str:
+    if np.isnan(chance):
+        return "The images form too few groups to fit probes on some and score them on others."
+    lead = {
+        "invariant": "The features hold still",
+        "variant": "The features move with the transform",
+        "inconclusive": "Too close to call",
+    }[label]
+    odds = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+    return f"{lead}: the chance that a head on them loses more than 5% of its accuracy is {odds}."
+
+
+def _undefined(evidence: Evidence) -> str:
+    for values, cause in (
+        (evidence.cka, "the features are constant"),
+        (evidence.response, "the sparse layers are empty"),
+    ):
+        missing = [evidence.places[index] for index in np.flatnonzero(np.isnan(values)).tolist()]
+        if missing:
+            where = "" if len(missing) == len(values) else f" at {', '.join(missing[:5])}"
+            more = " and more" if where and len(missing) > 5 else ""
+            return f"Undefined{where}{more}: {cause}, and a collapse is not invariance."
+    return ""
+
+
+def _obstacles(evidence: Evidence) -> list[str]:
+    """Reasons not to judge at all."""
+    obstacles = [IDLE] if evidence.idle else []
+    if not evidence.converged:
+        obstacles.append("Some sparse layers did not converge, so they cannot be compared.")
+    if evidence.held_out < MIN_HELD_OUT:
+        obstacles.append(
+            f"Too few images to judge: {evidence.held_out} are held out, and {MIN_HELD_OUT} are "
+            "needed."
+        )
+    elif not evidence.layers_beat_chance:
+        obstacles.append("The sparse layers are at chance accuracy, so they show nothing.")
+    if evidence.head_at_chance:
+        obstacles.append("The model's own head is at chance accuracy, so it has nothing to keep.")
+    return obstacles
+
+
+def _dissent(label: str, head: Behavior, places: Sequence[str]) -> str:
+    if label == "inconclusive" or not head.reference_accuracy > 0:
+        return ""
+    index = int(np.argmin(head.accuracy))
+    holds = head.accuracy[index] >= (1 - HEAD_TOLERANCE) * head.reference_accuracy
+    if holds == (label == "invariant"):
+        return ""
+    return (
+        f"The behavior disagrees: the accuracy of {head.source} {'holds' if holds else 'falls'}, "
+        f"from {head.reference_accuracy:.1%} to {head.accuracy[index]:.1%} at {places[index]}."
+    )

@@ -1,1 +1,0 @@
-"""Findings for others to read: what the browser draws, the offline page, and tables."""

@@ -1,1 +1,0 @@
-"""Many models: the recipes of the repository, surveys, and ratings."""

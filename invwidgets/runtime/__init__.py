@@ -1,0 +1,1 @@
+"""What any part may use: limits, devices, hashes, files and progress."""

@@ -1,0 +1,117 @@
+"""A versioned ZIP file of JSON and raw arrays. Reading one runs no code and trusts no size."""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from invwidgets.runtime.files import atomic_write
+from invwidgets.validation import Array
+
+MAX_BYTES = 2 * 10**9
+MAX_INDEX_BYTES = 10**8
+
+_INDEX = "invwidgets.json"
+_TYPES = ("|b1", "|u1", "<i4", "<i8", "<f8")
+
+
+def write(
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    content: dict[str, Any],
+    packed: bool = True,
+) -> None:
+    """Store `content`: what JSON can hold, with arrays anywhere inside. Packing takes time."""
+    arrays: list[Array] = []
+
+    def refer(array: Array) -> dict[str, Any]:
+        arrays.append(np.ascontiguousarray(array, array.dtype.newbyteorder("<")))
+        assert arrays[-1].dtype.str in _TYPES, arrays[-1].dtype
+        name = f"arrays/{len(arrays) - 1}"
+        return {"$array": name, "dtype": arrays[-1].dtype.str, "shape": array.shape}
+
+    index = json.dumps(
+        {"format": kind, "version": version} | content, default=refer, allow_nan=False
+    )
+    _check_size(path, len(index), len(index) + sum(array.nbytes for array in arrays))
+    method = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w", method) as archive:
+        archive.writestr(_INDEX, index)
+        for number, array in enumerate(arrays):
+            archive.writestr(f"arrays/{number}", array.tobytes())
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str], kind: str, newest: int) -> Iterator[dict[str, Any]]:
+    """What `write` stored. Errors from making sense of it are reported as a damaged file."""
+    foreign = ValueError(f"{path} is not an {kind} file. Give one that save() wrote.")
+    with Path(path).expanduser().open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":
+            raise foreign
+        with _as_damage(path):
+            archive = zipfile.ZipFile(file)
+        if _INDEX not in archive.namelist():
+            raise foreign
+        total = sum(member.file_size for member in archive.infolist())
+        _check_size(path, archive.getinfo(_INDEX).file_size, total)
+        with _as_damage(path):
+            text = _member(archive, _INDEX)
+            head = json.loads(text)
+            stated, version = head.get("format"), int(head.get("version", 0))
+        if stated != kind or version < 1:
+            raise foreign
+        if version > newest:
+            raise ValueError(
+                f"{path} has format version {version}, from a newer invwidgets. This one reads up "
+                f"to version {newest}. Upgrade invwidgets."
+            )
+        unread = set(archive.namelist())
+
+        def resolve(entry: dict[str, Any]) -> Any:
+            if "$array" not in entry:
+                return entry
+            unread.remove(entry["$array"])  # Each counted once toward the limit.
+            dtype = np.dtype(_TYPES[_TYPES.index(entry["dtype"])])
+            flat = np.frombuffer(_member(archive, entry["$array"]), dtype)
+            if len(flat) != math.prod(entry["shape"]):
+                raise ValueError("an array has the wrong length")
+            return flat.reshape(entry["shape"]).copy()
+
+        with _as_damage(path):
+            yield json.loads(text, object_hook=resolve)
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more than the size that was declared, and checked."""
+    with archive.open(name) as member:
+        return member.read(archive.getinfo(name).file_size + 1)
+
+
+def _check_size(path: object, index: int, total: int) -> None:
+    for size, limit, what in ((total, MAX_BYTES, "data"), (index, MAX_INDEX_BYTES, "text")):
+        if size > limit:
+            raise ValueError(
+                f"{path} is too large: {size / 1e6:,.0f} MB of {what}, and the limit is "
+                f"{limit / 1e6:,.0f} MB. Analyze fewer images or steps."
+            )
+
+
+@contextmanager
+def _as_damage(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (
+        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
+        *(LookupError, TypeError, ValueError, AttributeError),
+    ) as error:
+        raise ValueError(
+            f"{path} is truncated or damaged ({error}). Copy it again, or save the result anew."
+        ) from error

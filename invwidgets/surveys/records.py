@@ -1,0 +1,163 @@
+"""What a survey keeps of each model, and the file that holds it. Reading one needs no torch."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from invwidgets.metrics.verdict import LABELS, Verdict
+from invwidgets.runtime import container
+from invwidgets.transforms.sweep import Axis, check_values
+from invwidgets.validation import Array, one_of
+
+FORMAT, VERSION = "invwidgets survey", 1
+
+MATRICES = ("response", "cosine", "cka", "transfer")
+FIGURES = (
+    *("accuracy", "worst_accuracy", "flip_rate", "response", "cosine", "cka"),
+    *("transfer_loss", "associativity"),
+)
+COLUMNS = ("name", "transform", "verdict", "probability", *FIGURES, "error")
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedArray:
+    """An array in 255 even steps, which is all that a picture needs."""
+
+    steps: Array  # uint8; 255 is NaN
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Array, bounds: tuple[float, float] | None = None) -> "QuantizedArray":
+        """Spread the steps over `bounds`, or else over the values."""
+        known = values[np.isfinite(values)]
+        low, high = bounds or ((known.min(), known.max()) if len(known) else (0, 0))
+        steps = np.clip(np.round(254 * (values - low) / (high - low or 1)), 0, 254)
+        return cls(np.nan_to_num(steps, nan=255).astype(np.uint8), float(low), float(high))
+
+    @property
+    def values(self) -> Array:
+        """Each within a 508th of the range from what it was."""
+        share = self.steps / 254
+        return np.where(self.steps == 255, np.nan, self.low * (1 - share) + self.high * share)
+
+
+@dataclass(frozen=True, eq=False)
+class ResultSummary:
+    """One result in a few kilobytes."""
+
+    axis: Axis
+    verdict: Verdict
+    figures: dict[str, float]  # by FIGURES
+    matrices: dict[str, QuantizedArray]  # by MATRICES, (τ, τ)
+    roots: QuantizedArray  # (3, k, columns): signed square roots of the combined layers, and two others
+    cell: tuple[int, int]  # the steps of those two: the reference, and the farthest from it
+    lambdas: Array  # (k,)
+    curves: Array  # (4, τ): the head's accuracy and its interval's ends, and its flip rate
+    source: str  # whose head that is
+    examples: Array  # (m,) the positions of a few images in the data
+    answers: Array  # (τ, m): the head's predictions for them
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One model of a survey. It has a portrait, or else an error."""
+
+    name: str
+    summary: ResultSummary | None
+    error: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    key: str = ""  # stands for the model's content
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """Its line of the table. What is unknown is missing."""
+        found: dict[str, Any] = {"verdict": "failed", "error": self.error}
+        if summary := self.summary:
+            verdict = {
+                "verdict": summary.verdict.label,
+                "probability": summary.verdict.probability,
+            }
+            found = {"transform": summary.axis.name} | verdict | summary.figures
+        row = {"name": self.name} | self.metadata | found
+        return {name: value for name, value in row.items() if value is not None and value == value}
+
+
+def write_records(path: str | os.PathLike[str], records: list[Record], setting: str = "") -> None:
+    """`setting` stands for the images, sweep and options, so that a survey can be resumed."""
+    models = [
+        {"name": each.name, "error": each.error, "metadata": each.metadata, "key": each.key}
+        | {"portrait": each.summary and _packed(each.summary)}
+        for each in records
+    ]
+    container.write(path, FORMAT, VERSION, {"setting": setting, "models": models})
+
+
+def read_records(path: str | os.PathLike[str]) -> tuple[list[Record], str]:
+    """What `write_records` stored."""
+    with container.reading(path, FORMAT, VERSION) as stored:
+        return [
+            Record(
+                str(each["name"]),
+                each["portrait"] and _unpacked(each["portrait"]),
+                str(each["error"]),
+                dict(each["metadata"]),
+                str(each["key"]),
+            )
+            for each in stored["models"]
+        ], str(stored["setting"])
+
+
+def _packed(summary: ResultSummary) -> dict[str, Any]:
+    axis, verdict, roots = summary.axis, summary.verdict, summary.roots
+    matrices = [summary.matrices[name] for name in MATRICES]
+    return {
+        "transform": axis.name,
+        "unit": axis.unit,
+        "values": axis.values.tolist(),
+        "identity": None if axis.identity is None else float(axis.identity),
+        "verdict": verdict.label,
+        "reasons": verdict.reasons,
+        "probability": verdict.probability,
+        "figures": {name: value for name, value in summary.figures.items() if value == value},
+        "matrices": np.stack([each.steps for each in matrices]),
+        "ranges": [[each.low, each.high] for each in matrices],
+        "layers": roots.steps,
+        "largest_root": roots.high,
+        "cell": summary.cell,
+        "lambdas": [float(f"{value:.3g}") for value in summary.lambdas],
+        "curves": np.nan_to_num(summary.curves * 1e4, nan=-1).round().astype(np.int32),
+        "source": summary.source,
+        "examples": summary.examples.tolist(),
+        "answers": summary.answers.astype(np.int32),
+    }
+
+
+def _unpacked(entry: dict[str, Any]) -> ResultSummary:
+    values, lambdas = check_values(entry["values"]), np.array(entry["lambdas"], float)
+    steps, root, probability = len(values), float(entry["largest_root"]), entry["probability"]
+    matrices = entry["matrices"].reshape(len(MATRICES), steps, steps)
+    curves = entry["curves"].reshape(4, steps)
+    first, second = (range(steps)[step] for step in entry["cell"])
+    return ResultSummary(
+        Axis(str(entry["transform"]), str(entry["unit"]), values, entry["identity"]),
+        Verdict(
+            one_of("verdict", entry["verdict"], LABELS),
+            tuple(map(str, entry["reasons"])),
+            None if probability is None else float(probability),
+        ),
+        {name: float(entry["figures"].get(name, np.nan)) for name in FIGURES},
+        {
+            name: QuantizedArray(matrix, float(low), float(high))
+            for name, matrix, (low, high) in zip(MATRICES, matrices, entry["ranges"], strict=True)
+        },
+        QuantizedArray(entry["layers"].reshape(3, len(lambdas), -1), -root, root),
+        (first, second),
+        lambdas,
+        np.where(curves < 0, np.nan, curves / 1e4),
+        str(entry["source"]),
+        np.array(entry["examples"], int),
+        entry["answers"].reshape(steps, len(entry["examples"])),
+    )

@@ -1,0 +1,86 @@
+"""A survey's table, for filtering, sorting and plotting without pandas."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from invwidgets.surveys.survey import columns_of
+from invwidgets.validation import Array, one_of, pair, real
+
+_MOST_TICKS = 12
+
+
+class SurveyTable:
+    """Each column holds numbers, with NaN for what is missing, or else text."""
+
+    def __init__(self, rows: list[dict[str, Any]]) -> None:
+        self.columns: dict[str, Array] = {}
+        for column in columns_of(rows):
+            cells = [row.get(column) for row in rows]
+            if all(type(cell) in (int, float, type(None)) for cell in cells):
+                self.columns[column] = np.array(cells, float)
+            else:
+                self.columns[column] = np.array(["" if c is None else str(c) for c in cells])
+        self.numeric = [name for name, cells in self.columns.items() if cells.dtype == float]
+
+    def kinds(self, column: str) -> list[str]:
+        """The texts that a column has."""
+        return np.unique(self.columns[column]).tolist()
+
+    def checked(self, filters: object) -> dict[str, Any]:
+        """`filters`, with a text for each column of text, and (low, high) for each of numbers."""
+        if not isinstance(filters, Mapping):
+            raise TypeError(
+                f'filters must be a dict like {{"verdict": "variant"}}, not {filters!r}.'
+            )
+        checked: dict[str, Any] = {}
+        for column, wanted in filters.items():
+            if one_of("column", column, self.columns) not in self.numeric:
+                checked[column] = one_of(column, str(wanted), self.kinds(column))
+                continue
+            ends = pair(column, (wanted, wanted) if isinstance(wanted, int | float) else wanted)
+            checked[column] = tuple(sorted(real(f"An end of {column}", end) for end in ends))
+        return checked
+
+    def order(self, filters: dict[str, Any], sort: str, descending: bool) -> Array:
+        """The rows that pass the `checked` filters, sorted, with missing numbers last."""
+        kept = np.ones(len(self.columns["name"]), bool)
+        for column, wanted in filters.items():
+            cells = self.columns[column]
+            numeric = column in self.numeric
+            kept &= (cells >= wanted[0]) & (cells <= wanted[1]) if numeric else cells == wanted
+        cells = self.columns[sort]
+        keys = cells if sort in self.numeric else np.unique(cells, return_inverse=True)[1]
+        order = np.argsort(-keys if descending else keys, kind="stable")
+        return order[kept[order]]
+
+    def texts(self, column: str) -> list[str]:
+        """The cells as they are shown."""
+        cells = self.columns[column].tolist()
+        return list(map(number_text, cells)) if column in self.numeric else cells
+
+    def axis(self, column: str, rows: Array, side: int) -> tuple[Array, list[tuple[float, str]]]:
+        """Where `rows` lie along an axis, from 0 to 1, and its ticks. Equal texts spread out."""
+        cells = self.columns[column][rows]
+        if column not in self.numeric:
+            kinds, codes = np.unique(cells, return_inverse=True)
+            spread = np.random.default_rng(side).uniform(0.2, 0.8, len(self.columns[column]))
+            ticks = [((code + 0.5) / len(kinds), str(kind)) for code, kind in enumerate(kinds)]
+            return (codes + spread[rows]) / max(1, len(kinds)), ticks * (len(kinds) <= _MOST_TICKS)
+        known = cells[np.isfinite(cells)]
+        low, high = (known.min(), known.max()) if len(known) else (0, 1)
+        margin = 0.04 * (high - low or abs(high) or 1)
+        low, high = low - margin, high + margin
+        marks = [mark for mark in MaxNLocator(5).tick_values(low, high) if low <= mark <= high]
+        ticks = [(float((mark - low) / (high - low)), number_text(mark)) for mark in marks]
+        return (cells - low) / (high - low), ticks
+
+
+def number_text(value: float) -> str:
+    """Three digits, or a whole number in full."""
+    if value != value:
+        return ""
+    whole = abs(value) >= 1000 and abs(value) < 1e12
+    return (f"{value:.0f}" if whole else f"{round(value, 12):z.3g}").replace("-", "−")

@@ -1,0 +1,252 @@
+"""The built-in transforms as data: their units, limits and settings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from invwidgets.transforms.sweep import Sweep, spaced
+from invwidgets.validation import known_keywords, one_of, real, whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What is fixed about one transform."""
+
+    unit: str
+    identity: float | None
+    limits: tuple[float, float]  # of the values that make sense
+    track: tuple[float, float, float]  # the ends and the step of its slider
+    geometric: bool = False
+
+
+_ANY, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
+
+KINDS = {
+    "rotation": Kind("°", 0.0, _ANY, (-60, 60, 1), geometric=True),
+    "brightness": Kind("×", 1.0, _POSITIVE, (0, 2, 0.05)),
+    "scaling": Kind("×", 1.0, (0.01, 100), (0.3, 1.7, 0.05), geometric=True),
+    "translation": Kind("%", 0.0, (-100, 100), (-40, 40, 1), geometric=True),
+    "shear": Kind("°", 0.0, (-80, 80), (-45, 45, 1), geometric=True),
+    "perspective": Kind("°", 0.0, (-60, 60), (-60, 60, 1), geometric=True),
+    "contrast": Kind("×", 1.0, _POSITIVE, (0, 2, 0.05)),
+    "hue": Kind("°", 0.0, _ANY, (-180, 180, 5)),
+    "blur": Kind(" px", 0.0, (0, 100), (0, 8, 0.1)),
+    "noise": Kind(" sd", 0.0, _POSITIVE, (0, 0.5, 0.01)),
+    "jpeg": Kind("", None, (1, 100), (1, 100, 1)),
+}
+
+BORDERS = ("fill", "reflect", "crop")
+INTERPOLATIONS = ("bilinear", "smooth", "bicubic", "nearest")
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A built-in transform with its settings. Equal operations share their cached features."""
+
+    name: str
+    axis: str = "x"
+    border: str = "fill"
+    fill: float = 0.0
+    interpolation: str = "bilinear"
+    seed: int = 0
+    span: tuple[float, float] | None = None  # the range that a crop is common to
+
+    def __post_init__(self) -> None:
+        one_of("axis", self.axis, ("x", "y"))
+        one_of("border", self.border, BORDERS)
+        one_of("interpolation", self.interpolation, INTERPOLATIONS)
+        whole("seed", self.seed, 0)
+        if not 0 <= real("fill", self.fill) <= 1:
+            raise ValueError(f"fill is a gray from 0 (black) to 1 (white), not {self.fill:g}.")
+
+    @property
+    def kind(self) -> Kind:
+        """Its unit, identity and limits."""
+        return KINDS[self.name]
+
+    def over(self, low: float, high: float, steps: int) -> Sweep:
+        """A sweep of this operation."""
+        values, (least, most) = spaced(low, high, steps), self.kind.limits
+        if low < least or high > most:
+            bounds = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+            raise ValueError(
+                f"{self.name} takes values {bounds}, so the range cannot be {low:g} to {high:g}."
+            )
+        if self.name == "jpeg":
+            values = np.unique(values.round().astype(int))
+        operation = replace(self, span=(low, high) if self.border == "crop" else None)
+        return Sweep(operation, values, self.name, self.kind.unit, self.kind.identity)
+
+    def __call__(self, images: Tensor, value: float) -> Tensor:
+        # torch is imported at first use, so that the explorer can show its controls before.
+        from invwidgets.transforms import geometric, photometric
+
+        if self.kind.geometric:
+            return geometric.move(images, self, float(value))
+        if self.name == "noise":
+            return photometric.noise(images, value, self.seed)
+        return getattr(photometric, self.name)(images, value)
+
+
+def geometry_of(sweep: Sweep) -> Operation | None:
+    """The operation of a built-in sweep that moves pixels."""
+    return sweep.fn if isinstance(sweep.fn, Operation) and sweep.fn.kind.geometric else None
+
+
+def resample(sweep: Sweep, low: float, high: float, steps: int) -> Sweep:
+    """The same transform over another range.
+
+    A user's transform that was given at integer or unevenly spaced values may not accept others,
+    so it keeps to at most `steps` of its own.
+    """
+    values, own = spaced(low, high, steps), sweep.values
+    if (low, high, steps) == (own.min(), own.max(), len(own)):
+        return sweep
+    if isinstance(sweep.fn, Operation) and sweep.name == sweep.fn.name:
+        return sweep.fn.over(low, high, steps)
+    if own.dtype.kind != "f" or not np.allclose(np.diff(own), own[1] - own[0], atol=0):
+        inside = own[(own >= low) & (own <= high)]
+        if len(inside) < 2:
+            raise ValueError(
+                f"Fewer than 2 values of {sweep.name} lie from {low:g} to {high:g}. "
+                "Widen the range."
+            )
+        values = inside[np.unique(np.linspace(0, len(inside) - 1, steps).round().astype(int))]
+    elif own[0] > own[-1]:
+        values = values[::-1]
+    return Sweep(sweep.fn, values, sweep.name, sweep.unit, sweep.identity)
+
+
+@known_keywords
+def rotation(
+    low: float = -15,
+    high: float = 15,
+    steps: int = 31,
+    *,
+    border: str = "fill",
+    fill: float = 0.0,
+    interpolation: str = "bilinear",
+) -> Sweep:
+    """Turn images about their center, in degrees; positive is counter-clockwise."""
+    return Operation("rotation", "x", border, fill, interpolation).over(low, high, steps)
+
+
+@known_keywords
+def brightness(low: float = 0.7, high: float = 1.3, steps: int = 31) -> Sweep:
+    """Multiply pixels by a factor, clipping at white."""
+    return Operation("brightness").over(low, high, steps)
+
+
+@known_keywords
+def scaling(
+    low: float = 0.7,
+    high: float = 1.3,
+    steps: int = 31,
+    *,
+    border: str = "fill",
+    fill: float = 0.0,
+    interpolation: str = "bilinear",
+) -> Sweep:
+    """Magnify images about their center by a factor, keeping the frame."""
+    return Operation("scaling", "x", border, fill, interpolation).over(low, high, steps)
+
+
+@known_keywords
+def translation(
+    low: float = -10,
+    high: float = 10,
+    steps: int = 21,
+    *,
+    axis: str = "x",
+    border: str = "fill",
+    fill: float = 0.0,
+    interpolation: str = "bilinear",
+) -> Sweep:
+    """Shift images right (`axis="x"`) or down ("y"), in percent of their width or height."""
+    return Operation("translation", axis, border, fill, interpolation).over(low, high, steps)
+
+
+@known_keywords
+def shear(
+    low: float = -15,
+    high: float = 15,
+    steps: int = 31,
+    *,
+    axis: str = "x",
+    border: str = "fill",
+    fill: float = 0.0,
+    interpolation: str = "bilinear",
+) -> Sweep:
+    """Slant images, in degrees: the top to the right (`axis="x"`), or the left side down ("y")."""
+    return Operation("shear", axis, border, fill, interpolation).over(low, high, steps)
+
+
+@known_keywords
+def perspective(
+    low: float = -15,
+    high: float = 15,
+    steps: int = 31,
+    *,
+    axis: str = "x",
+    border: str = "fill",
+    fill: float = 0.0,
+    interpolation: str = "bilinear",
+) -> Sweep:
+    """Tilt images in depth, in degrees: the top recedes (`axis="x"`), or the left side ("y")."""
+    return Operation("perspective", axis, border, fill, interpolation).over(low, high, steps)
+
+
+@known_keywords
+def contrast(low: float = 0.5, high: float = 1.5, steps: int = 21) -> Sweep:
+    """Stretch each image about its mean gray by a factor."""
+    return Operation("contrast").over(low, high, steps)
+
+
+@known_keywords
+def hue(low: float = -30, high: float = 30, steps: int = 21) -> Sweep:
+    """Turn the hue of every pixel, in degrees."""
+    return Operation("hue").over(low, high, steps)
+
+
+@known_keywords
+def blur(low: float = 0, high: float = 3, steps: int = 16) -> Sweep:
+    """A Gaussian blur; the value is its standard deviation in pixels."""
+    return Operation("blur").over(low, high, steps)
+
+
+@known_keywords
+def noise(low: float = 0, high: float = 0.2, steps: int = 21, *, seed: int = 0) -> Sweep:
+    """Add Gaussian noise; the value is its standard deviation, with white at 1."""
+    return Operation("noise", seed=seed).over(low, high, steps)
+
+
+@known_keywords
+def jpeg(low: float = 10, high: float = 100, steps: int = 19) -> Sweep:
+    """Save images at a JPEG quality, and read them back. The reference is not compressed."""
+    return Operation("jpeg").over(low, high, steps)
+
+
+SWEEPS: dict[str, Callable[..., Sweep]] = {
+    "rotation": rotation,
+    "brightness": brightness,
+    "scaling": scaling,
+    "translation": translation,
+    "shear": shear,
+    "perspective": perspective,
+    "contrast": contrast,
+    "hue": hue,
+    "blur": blur,
+    "noise": noise,
+    "jpeg": jpeg,
+}
+
+# What the repository's models are tested on: the identity, and the reach to either side of it.
+TESTED_RANGES = {"rotation": (0.0, 15.0), "brightness": (1.0, 0.75), "scaling": (1.0, 0.3)}

@@ -1,0 +1,1 @@
+"""From data to cards, and from cards to figures, text, tables and the offline page."""

@@ -1,0 +1,30 @@
+"""What every front end needs: the bundles built from frontend/, and the color tables."""
+
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+
+from invwidgets.views.scales import COLOR_MAPS, WEIGHTS_ON_DARK
+
+VIEWS = (
+    *("matrix", "layers", "cka", "classes", "images", "fragile"),
+    *("behavior", "associativity", "transfer", "check", "verdict"),
+)
+
+
+def bundle(name: str) -> str:
+    """The text of a built file."""
+    return (Path(__file__).parent / "static" / name).read_text("utf-8")
+
+
+@cache
+def palettes() -> dict[str, str]:
+    """Each color map as 256 RGB triples, in hexadecimal."""
+    tables = {
+        name: matplotlib.colormaps[name](np.linspace(0, 1, 256), bytes=True)[:, :3].tobytes().hex()
+        for name in COLOR_MAPS
+    }
+    tables["dark diverging"] = tables.pop(WEIGHTS_ON_DARK)
+    return tables

@@ -1,0 +1,68 @@
+"""Color scales. They are fixed by default, or else a good model and a bad one would look alike."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from invwidgets.validation import Array
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Maps numbers to a matplotlib color map. On all sequential ones, dark means invariant."""
+
+    colors: str
+    low: float
+    high: float
+
+    def fitted(self, arrays: Iterable[Array]) -> "Scale":
+        """The same colors, stretched over the values in `arrays`."""
+        values = np.concatenate([array[np.isfinite(array)] for array in arrays])
+        if len(values) == 0:
+            return self
+        low, high = float(values.min()), float(values.max())
+        if self.low < 0:
+            high = max(high, -low)
+            low = -high
+        return replace(self, low=low, high=high) if high - low > 1e-9 * abs(high) else self
+
+
+CKA = Scale("viridis_r", 0.75, 1)
+DEPTH = Scale("viridis_r", 0.5, 1)
+BETWEEN_MODELS = Scale("viridis_r", 0, 1)
+TRANSFER = Scale("cividis_r", 0.4, 1)
+# Drawn by signed square root, so that the small weights of wide layers stay visible.
+WEIGHTS = Scale("RdBu_r", -0.16, 0.16)
+WEIGHTS_ON_DARK = "berlin"
+POINTS = "plasma"
+
+_DIVERGENCE = Scale("magma", 0, 1)
+_HIGHEST = {"response": 0.5, "cosine": 0.8, "l2": 1.0, "jaccard": 1.0}
+
+COLOR_MAPS = (
+    _DIVERGENCE.colors,
+    CKA.colors,
+    TRANSFER.colors,
+    WEIGHTS.colors,
+    WEIGHTS_ON_DARK,
+    POINTS,
+)
+
+
+def divergence_scale(divergence: object, matrices: Iterable[Array]) -> Scale:
+    """The fixed scale of a named divergence. A function's range is known only from `matrices`."""
+    if isinstance(divergence, str):
+        return replace(_DIVERGENCE, high=_HIGHEST[divergence])
+    return _DIVERGENCE.fitted(matrices)
+
+
+def similarity_scale(measure: str) -> Scale:
+    """For a layer against itself. The other measures count weak directions more, and run lower."""
+    return CKA if measure == "cka" else DEPTH
+
+
+def tick_indices(count: int) -> list[int]:
+    """Where to label an axis of `count` steps: evenly, and at both ends."""
+    intervals = next((n for n in (6, 4, 5, 3, 2) if (count - 1) % n == 0), min(4, count - 1))
+    return sorted(set(np.linspace(0, count - 1, intervals + 1).round().astype(int).tolist()))

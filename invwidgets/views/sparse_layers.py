@@ -1,0 +1,101 @@
+"""Arranges sparse layers for drawing: a row for each λ, and a column for each feature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from invwidgets.analysis.findings import Findings
+from invwidgets.sparse.path import SparsePath, class_weights, rows_of
+from invwidgets.validation import Array
+
+MAX_COLUMNS = 160
+
+
+@dataclass(frozen=True, eq=False)
+class LayerPicture:
+    """The combined path and two transforms' paths, each (k, columns), stacked.
+
+    Where features outnumber the columns, neighbors share one, and the strongest weight shows.
+    """
+
+    weights: Array  # (3, k, columns); NaN for a path that is not yet computed
+    features: Array  # (3, k, columns): whose weight each is
+    classes: Array  # (3, k, columns)
+    edges: Array  # (columns + 1,): the ranks at which columns begin
+    used: int  # how many features any layer of the sweep uses
+
+
+def default_cell(findings: Findings) -> tuple[int, int]:
+    """The reference against the end of the sweep that is farther from it; or else the two ends."""
+    reference, last = findings.info.reference, findings.steps - 1
+    if reference > last:
+        return 0, last
+    return reference, last if 2 * reference <= last else 0
+
+
+def layer_picture(
+    findings: Findings,
+    cell: tuple[int, int],
+    label: int | None = None,
+    window: tuple[float, float] = (0, 1),
+    columns: int = MAX_COLUMNS,
+) -> LayerPicture:
+    """One class's weights, or with `label` None the weight of greatest magnitude among all.
+
+    `window` is the part of the used features to show, as two fractions.
+    """
+    labels = range(len(findings.info.class_names)) if label is None else range(label, label + 1)
+    order, used = feature_order(findings, labels)
+    total = max(used, 1)
+    start = min(int(window[0] * total), total - 1)
+    stop = max(start + 1, int(np.ceil(window[1] * total)))
+    columns = min(columns, stop - start)
+    edges = start + np.arange(columns + 1) * (stop - start) // columns
+    # Each column's features, padded by repeating its last one.
+    ranks = np.minimum(edges[:-1, None] + np.arange(np.diff(edges).max()), edges[1:, None] - 1)
+    members = order[ranks]
+
+    paths = (findings.associativity.combined, *(findings.paths[index] for index in cell))
+    strips = [strongest(path, len(findings.lambdas), labels, members) for path in paths]
+    weights, features, classes = map(np.stack, zip(*strips, strict=True))
+    return LayerPicture(weights, features, classes, edges, used)
+
+
+def strongest(
+    path: SparsePath | None, rows: int, labels: range, members: Array
+) -> tuple[Array, Array, Array]:
+    """Weights, features and classes, each (rows, columns), for features (columns, neighbors)."""
+    shape = (rows, len(members))
+    weights, classes = np.full(shape, 0.0 if path else np.nan), np.full(shape, labels[0])
+    features = np.tile(members[:, 0], (rows, 1))
+    for each in labels if path else ():
+        assert path is not None
+        candidates = class_weights(path, each)[:, members]
+        best = np.abs(candidates).argmax(2)
+        chosen = np.take_along_axis(candidates, best[..., None], 2)[..., 0]
+        wins = np.abs(chosen) > np.abs(weights)
+        weights[wins] = chosen[wins]
+        features[wins] = members[np.arange(len(members)), best][wins]
+        classes[wins] = each
+    return weights, features, classes
+
+
+def feature_order(findings: Findings, labels: range) -> tuple[Array, int]:
+    """Features by when they enter the combined path, then any path; and how many ever do."""
+    combined = _entry([findings.associativity.combined], labels)
+    anywhere = _entry([path for path in findings.paths[: findings.steps] if path], labels)
+    used = np.isfinite(np.minimum(combined, anywhere))
+    return np.lexsort((anywhere, combined)), int(used.sum())
+
+
+def _entry(paths: list[SparsePath], labels: range) -> Array:
+    """The first row that uses each feature, (d,), less a fraction that puts strong ones first."""
+    k = len(paths[0].lambdas)
+    entry = np.full(rows_of(paths[0]).shape[1], np.inf)
+    for path in paths:
+        rows = rows_of(path)
+        bounds = rows.indptr[labels.start * k : labels.stop * k + 1]
+        span = slice(bounds[0], bounds[-1])
+        row = np.repeat(np.arange(len(bounds) - 1) % k, np.diff(bounds))
+        np.minimum.at(entry, rows.indices[span], row + 1 / (1 + np.abs(rows.data[span])))
+    return entry

@@ -1,0 +1,89 @@
+"""Findings as data frames, and data frames as CSV."""
+
+import csv
+import os
+
+import numpy as np
+import pandas as pd
+
+from invwidgets.analysis.findings import Findings
+from invwidgets.metrics.names import DIVERGENCES
+from invwidgets.runtime.files import atomic_write
+from invwidgets.validation import one_of
+
+_FORMULA_STARTS = ("=", "+", "-", "@", *map(chr, (0xFF1D, 0xFF0B, 0xFF0D, 0xFF20)))
+
+
+def table(findings: Findings, name: str) -> pd.DataFrame:
+    """See `Result.table`."""
+    tables = {"behavior": _behavior, "classes": _classes, "images": _images, "matrix": _matrix}
+    return tables[one_of("table", name, tables)](findings)
+
+
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Text is quoted, and the byte-order mark tells a spreadsheet that it is UTF-8."""
+    text = frame.map(_inert).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    with atomic_write(path) as file:
+        file.write(text.encode("utf-8-sig", "backslashreplace"))
+
+
+def _inert(cell: object) -> object:
+    risky = isinstance(cell, str) and (
+        cell.lstrip().startswith(_FORMULA_STARTS) or cell[:1] in ("\t", "\r")
+    )
+    return f"'{cell}" if risky else cell
+
+
+def _behavior(findings: Findings) -> pd.DataFrame:
+    behavior, check = findings.behavior, findings.check(0.01, 0.95)
+    columns = {"value": findings.info.values}
+    for name, rates, intervals in (
+        ("accuracy", behavior.accuracy, behavior.accuracy_interval),
+        ("flip_rate", behavior.flip_rate, behavior.flip_interval),
+        ("drop", check.drop, check.interval),
+    ):
+        columns |= {name: rates, f"{name}_low": intervals[:, 0], f"{name}_high": intervals[:, 1]}
+    return pd.DataFrame(columns)
+
+
+def _classes(findings: Findings) -> pd.DataFrame:
+    said, names = findings.predictions, findings.info.class_names
+    count, steps = len(names), findings.steps
+    return pd.DataFrame(
+        {
+            "class": [name for name in names for _ in range(steps)],
+            "value": np.tile(findings.info.values, count),
+            "images": np.repeat(np.bincount(said.truth, minlength=count), steps),
+            "reference_accuracy": np.repeat(said.accuracy_by_class(said.reference, count), steps),
+            "accuracy": np.ravel(
+                [said.accuracy_by_class(row, count) for row in said.predicted], "F"
+            ),
+            "flip_rate": np.ravel([said.by_class(row, count) for row in said.flipped], "F"),
+        }
+    )
+
+
+def _images(findings: Findings) -> pd.DataFrame:
+    said, (order, mildest) = findings.predictions, findings.by_fragility
+    names, steps = np.array(said.names, object), mildest[order]
+    return pd.DataFrame(
+        {
+            "file": [said.files[image] for image in order],
+            "index": said.images[order],
+            "label": names[said.truth[order]],
+            "predicted": names[said.reference[order]],
+            "flips": said.flipped.sum(0)[order],
+            "first_flip": np.where(steps >= 0, findings.info.values[steps], np.nan),
+            "flips_to": np.where(steps >= 0, names[said.predicted[steps, order]], ""),
+        }
+    )
+
+
+def _matrix(findings: Findings) -> pd.DataFrame:
+    values = findings.info.values
+    matrices = {name: findings.matrix(name) for name in DIVERGENCES} | {
+        "cka": findings.over_sweep(findings.cka_debiased),
+        "transfer": findings.over_sweep(findings.transfer[-1]),
+    }
+    pairs = {"row": np.repeat(values, len(values)), "column": np.tile(values, len(values))}
+    return pd.DataFrame(pairs | {name: matrix.ravel() for name, matrix in matrices.items()})

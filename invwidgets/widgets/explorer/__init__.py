@@ -1,0 +1,1 @@
+"""The explorer: its traits, its controls, and the service that answers its requests."""

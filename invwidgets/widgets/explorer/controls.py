@@ -1,0 +1,159 @@
+"""The sliders, menus and buttons above the explorer's views."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ipywidgets as ipw
+import numpy as np
+
+from invwidgets.data.sampling import fewest_images
+from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, Operation, geometry_of
+from invwidgets.validation import one_of
+from invwidgets.widgets.explorer.state import TRAITS, State
+from invwidgets.widgets.explorer.workspace import MAX_STEPS, Workspace
+from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.widgets.progress import ProgressBar
+
+_SAMPLE_COUNTS = (50, 100, 250, 500, 750, 1000, 1500, 2000, 3000, 5000, 10000, 20000)
+_L1_RATIOS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
+_MODELS_WITHOUT_MENU = 10
+
+
+_HIDEABLE = (
+    *(name for name in TRAITS if name not in ("cell", "feature")),
+    "more",
+    "upload",
+    "code",
+)
+
+
+def hidden_controls(hide: object) -> set[str]:
+    """The names in `explore`'s argument."""
+    if not isinstance(hide, Iterable):
+        raise TypeError(f'hide must be a list of names like ["divergence", "more"], not {hide!r}.')
+    return {
+        one_of("control", name, _HIDEABLE) for name in ([hide] if isinstance(hide, str) else hide)
+    }
+
+
+class Controls:
+    """Shows a `State`. What the user changes goes to `choose(trait, value)`."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        choose: Callable[[str, Any], None],
+        cancel: Callable[[], None],
+        resume: Callable[[], None],
+        uploader: ipw.DOMWidget,
+        hidden: set[str],
+    ) -> None:
+        self._workspace, models = workspace, list(workspace.models)
+        self.inputs = inputs = Inputs(choose)
+        inputs.add_viewing(workspace.fitting.rows)
+        inputs.add_measure()
+        inputs.add("model", ipw.SelectionSlider(options=models))
+        inputs.add("transform", ipw.Dropdown(options=list(workspace.sweeps)))
+        inputs.add("range", ipw.FloatRangeSlider())
+        inputs.add("steps", ipw.IntSlider(min=2, max=MAX_STEPS))
+        inputs.add("border", ipw.Dropdown(options=BORDERS))
+        inputs.add("interpolation", ipw.Dropdown(options=INTERPOLATIONS))
+        inputs.add("layer", ipw.Dropdown())
+        inputs.add("data", ipw.Dropdown())
+        inputs.add("samples", ipw.SelectionSlider(options=_SAMPLE_COUNTS))
+        inputs.add("l1_ratio", ipw.SelectionSlider(options=_L1_RATIOS))
+        self._menu = inputs.wired("model", ipw.Dropdown(options=models), "find a model")
+        self._layers: dict[str | None, str] = {}
+
+        self._pin = styled(ipw.Button(icon="thumb-tack"), "iw-pin")
+        self._pin.on_click(lambda _: choose("pinned", self._to_pin))
+        self._to_pin: str | None = None
+        more = styled(ipw.ToggleButton(description="More", icon="sliders"), "iw-more")
+        more.observe(self._toggle_more, "value")
+        self._depth = inputs.wired("depth", ipw.ToggleButton(icon="bars"), "Depth")
+        self._depth.remove_class("iw-input")
+        self.progress = ProgressBar(cancel, resume)
+
+        main = inputs.row("model", "transform", "range", "divergence", "sparsity")
+        main.children = (main.children[0], self._menu, *main.children[1:])
+        self._extra = [
+            inputs.row("layer", "data", "samples", "steps", "l1_ratio", "measure"),
+            inputs.row("border", "interpolation", "class_name", "max_drop", "fixed_scale"),
+        ]
+        for row in self._extra:
+            styled(row, "iw-extra").layout.display = "none"
+        self._code = styled(ipw.Label(layout={"display": "none"}), "iw-code")
+        code = styled(ipw.ToggleButton(description="Code", icon="code"), "iw-show-code")
+        code.observe(lambda change: _display(self._code, change.new), "value")
+        tools = {
+            "more": more,
+            "depth": self._depth,
+            "pinned": self._pin,
+            "upload": uploader,
+            "code": code,
+        }
+        toolbar = styled(ipw.Box([*tools.values(), self.progress.box]), "iw-toolbar")
+        self.box = styled(ipw.VBox([main, *self._extra, toolbar, self._code]), "iw-controls")
+        self._menu_hidden = "model" in hidden
+        for name in hidden:
+            _display((inputs.widgets | tools)[name], False)
+
+    def show(self, state: State, code: str) -> None:
+        """Make the controls of the traits that take work agree with `state`."""
+        self._code.value = code
+        inputs, images = self.inputs, self._workspace.datasets[state.data].images
+        counts = [n for n in _SAMPLE_COUNTS if fewest_images(images.labels) <= n < len(images)]
+        inputs.show("samples", state.samples, sorted({*counts, len(images), state.samples}))
+        inputs.show("l1_ratio", state.l1_ratio, sorted({*_L1_RATIOS, state.l1_ratio}))
+        inputs.show("data", state.data, self._workspace.datasets)
+        models = tuple(self._workspace.models)
+        inputs.show("model", state.model, models)
+        inputs.widgets["model"].disabled = len(models) == 1
+        _display(self._menu, len(models) > _MODELS_WITHOUT_MENU and not self._menu_hidden)
+        for trait in ("transform", "steps", "border", "interpolation", "measure"):
+            inputs.show(trait, getattr(state, trait))
+        for trait in ("border", "interpolation"):
+            inputs.widgets[trait].disabled = not geometry_of(
+                self._workspace.sweeps[state.transform]
+            )
+        self._show_layer(state.layer)
+        with inputs.writing():
+            self._lay_track(state.transform, state.range)
+            if self._menu.options != models:
+                self._menu.options = models
+            self._menu.value, self._depth.value = state.model, state.depth
+        self._to_pin = state.model if state.pinned is None else None
+        self._pin.description = "Pin to compare" if self._to_pin else f"Unpin {state.pinned}"
+
+    def show_layers(
+        self, layers: Iterable[tuple[str, tuple[int, ...]]], chosen: str | None
+    ) -> None:
+        """List the model's layers with their output shapes."""
+        self._layers = {name: f"{name}  ({' × '.join(map(str, shape))})" for name, shape in layers}
+        self._show_layer(chosen)
+
+    def _show_layer(self, chosen: str | None) -> None:
+        layers = {None: "default", **self._layers}
+        layers.setdefault(chosen, str(chosen))
+        self.inputs.show("layer", chosen, [(caption, name) for name, caption in layers.items()])
+
+    def _lay_track(self, transform: str, span: tuple[float, float]) -> None:
+        """A range set from Python can push the slider's ends out."""
+        slider, sweep = self.inputs.widgets["range"], self._workspace.sweeps[transform]
+        own = (sweep.values.min(), sweep.values.max(), np.abs(np.diff(sweep.values)).min())
+        low, high, step = sweep.fn.kind.track if isinstance(sweep.fn, Operation) else own
+        title = f"range ({sweep.unit.strip()})" if sweep.unit else "range"
+        with slider.hold_sync(), slider.hold_trait_notifications():
+            slider.min = float(min(low, own[0], span[0]))
+            slider.max = float(max(high, own[1], span[1]))
+            slider.step, slider.value, slider.description = float(step), span, title
+            digits = (len(f"{number:.3g}".partition(".")[2]) for number in (step, *span))
+            slider.readout_format = f".{max(digits)}f"
+
+    def _toggle_more(self, change: Any) -> None:
+        for row in self._extra:
+            _display(row, change.new)
+
+
+def _display(widget: ipw.DOMWidget, shown: bool) -> None:
+    widget.layout.display = None if shown else "none"

@@ -1,0 +1,160 @@
+"""What one explorer has to choose from: its models, images and transforms."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from invwidgets.data.dataset import ImageSet
+from invwidgets.data.sampling import Sample, order_of, take
+from invwidgets.models.names import is_hub_name, model_name
+from invwidgets.models.recipes import builtin_models
+from invwidgets.options import ExtractionOptions, FitOptions, usual_count
+from invwidgets.transforms.builtin import SWEEPS, geometry_of, resample
+from invwidgets.transforms.sweep import Sweep, check_sweep
+from invwidgets.validation import one_of
+
+if TYPE_CHECKING:
+    from invwidgets.models.wrapper import Model
+
+# With more steps, a snapshot of two models would pass 1 MB.
+MAX_STEPS = 121
+
+
+@dataclass(frozen=True)
+class Request:
+    """The choices that take work to answer."""
+
+    model: str
+    layer: str | None
+    data: str
+    samples: int
+    l1_ratio: float
+    transform: str
+    range: tuple[float, float]
+    steps: int
+    sampling: tuple[str, str] | None  # the border and interpolation, where they apply
+    measure: str
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images, in the order in which analyses take them."""
+
+    images: ImageSet
+    order: Sample
+    skip_broken: bool
+
+
+class Workspace:
+    """The checked arguments of `explore`. With the defaults, making it does not import torch."""
+
+    def __init__(
+        self,
+        model: Any,
+        sweep: Any,
+        tap: ExtractionOptions,
+        fitting: FitOptions,
+        device: object,
+    ) -> None:
+        self.tap, self.fitting, self.device = tap, fitting, device
+        if device != "auto":
+            from invwidgets.runtime.devices import resolve_device
+
+            resolve_device(device)
+        self.models = _named(model)
+        given = [] if sweep is None else sweep if isinstance(sweep, list | tuple) else [sweep]
+        self.given_sweeps = {check_sweep(each).name: each for each in given}
+        if len(self.given_sweeps) < len(given):
+            raise ValueError("Two sweeps have the same name. Give each its own name=.")
+        usual = {name: make() for name, make in SWEEPS.items()}
+        self.sweeps: dict[str, Sweep] = self.given_sweeps | usual | self.given_sweeps
+        self.datasets: dict[str, Dataset] = {}
+
+    def add_data(self, images: ImageSet, groups: Any, skip_broken: bool) -> str:
+        """Offer `images`, if they are enough. Returns their name."""
+        holdout, name = self.fitting.holdout, images.origin
+        order = order_of(images, groups, holdout, self.fitting.seed)
+        take(order, images.labels, len(order), holdout)
+        if name in self.datasets:
+            name = f"{name} ({len(self.datasets) + 1})"
+        self.datasets[name] = Dataset(images, order, skip_broken)
+        return name
+
+    def add_model(self, model: Model, name: str | None) -> str:
+        """Offer `model`, under a name that is still free. Returns that."""
+        own = model_name(model)
+        wanted = own if name is None else str(name)
+        names = (f"{wanted} {number}" if number > 1 else wanted for number in itertools.count(1))
+        name = next(each for each in names if each not in self.models)
+        self.models[name] = model
+        return name
+
+    def usual_count(self, data: str) -> int:
+        """How many images to start with, so that the slowest model can bear them."""
+        images = self.datasets[data].images
+        return min(usual_count(model, images, self.tap) for model in self.models.values())
+
+    def check_count(self, data: str, count: int) -> int:
+        """Refuse too few or too many images."""
+        dataset = self.datasets[data]
+        return len(take(dataset.order, dataset.images.labels, count, self.fitting.holdout))
+
+    def sweep(self, transform: str, span: tuple[float, float], steps: int) -> Sweep:
+        """The named transform over `span`."""
+        if steps > MAX_STEPS:
+            raise ValueError(
+                f"The explorer draws at most {MAX_STEPS} steps, not {steps}. Take fewer, or use "
+                "analyze()."
+            )
+        return resample(self.sweeps[one_of("transform", transform, self.sweeps)], *span, steps)
+
+    def sweep_of(self, request: Request) -> Sweep:
+        """The same, with the border and interpolation of `request`."""
+        sweep = self.sweep(request.transform, request.range, request.steps)
+        moves = geometry_of(sweep)
+        if moves is None or request.sampling in (None, (moves.border, moves.interpolation)):
+            return sweep
+        assert request.sampling is not None
+        moves = replace(moves, border=request.sampling[0], interpolation=request.sampling[1])
+        fitted = moves.over(*request.range, request.steps).fn
+        return Sweep(fitted, sweep.values, sweep.name, sweep.unit, sweep.identity)
+
+    def tap_of(self, request: Request) -> ExtractionOptions:
+        """How the images of `request` reach its layer."""
+        skip_broken = self.datasets[request.data].skip_broken
+        return replace(self.tap, layer=request.layer, skip_broken=skip_broken)
+
+    def check_layer(self, model: str, layer: object) -> None:
+        """Refuse a layer that the named model does not have, if that takes no download."""
+        found = self.models[model]
+        if layer is None or (is_hub_name(found) and isinstance(layer, str)):
+            return
+        import torch
+
+        from invwidgets.models.layers import check_layer_name
+        from invwidgets.models.wrapper import prepare_model, unwrapped
+
+        ready = isinstance(found, torch.nn.Module) or is_hub_name(found)
+        check_layer_name(
+            layer, unwrapped(found) if ready else prepare_model(found, torch.device("cpu")).call
+        )
+
+
+def _named(model: Any) -> dict[str, Model]:
+    if model is None:
+        model = builtin_models()
+    if isinstance(model, Mapping):
+        if any(hasattr(value, "shape") for value in model.values()):
+            raise TypeError("model is a state dict. Load it into its module, and pass the module.")
+        named = {str(name): each for name, each in model.items() if model_name(each)}
+    else:
+        named = {}
+        for number, each in enumerate(model if isinstance(model, list | tuple) else [model], 1):
+            name = model_name(each)
+            named[f"{name} ({number})" if name in named else name] = each
+    if not named:
+        raise ValueError("There is no model to explore. Give one, or None for the built-in ones.")
+    return named

@@ -1,0 +1,101 @@
+"""One image, one slider, and one cell of the matrix."""
+
+from functools import partial
+from typing import Any
+
+import ipywidgets as ipw
+import numpy as np
+import torch
+import traitlets
+
+from invwidgets.data.fashion import CLASS_NAMES, read_sample
+from invwidgets.models.builtin import load_builtin
+from invwidgets.result import Result
+from invwidgets.transforms.builtin import rotation
+from invwidgets.transforms.photometric import as_bytes
+from invwidgets.transforms.sweep import axis_of
+from invwidgets.validation import whole
+from invwidgets.views import scales
+from invwidgets.views.cards import CurvesCard, MatrixCard, PicturesCard, Steps, draw
+from invwidgets.widgets.base import CardWidget
+from invwidgets.widgets.traits import Choice
+
+_IMAGES, _REACH = 30, 15
+
+
+class RotationDemo(CardWidget):
+    """For a `result` of a built-in CNN under `rotation()`. Its traits are `image` and `angle`."""
+
+    image = Choice(0, help="Which of the first built-in images.")
+    angle = Choice(0, help="In whole degrees.")
+
+    def __init__(self, result: Result, image: int) -> None:
+        super().__init__(None)
+        self._model, self._sweep = load_builtin(result.settings["model"]), rotation()
+        self._matrix, self.image = result.matrix(), image
+        self._images, self._labels = (each[:_IMAGES].copy() for each in read_sample())
+        self._inputs.add("angle", ipw.IntSlider(min=-_REACH, max=_REACH))
+        self._inputs.widgets["angle"].description += " (°)"
+        names = [(f"{at}: {CLASS_NAMES[label]}", at) for at, label in enumerate(self._labels)]
+        self._inputs.add("image", ipw.Dropdown(options=names))
+        self._lay_out(self._inputs.row("angle", "image"))
+        self.observe(lambda _: self._draw(), ["image", "angle"])
+        self._draw()
+
+    def __repr__(self) -> str:
+        return f"<invwidgets turntable: image {self.image} at {self.angle}°>"
+
+    @traitlets.validate("image", "angle")
+    def _valid(self, proposal: Any) -> int:
+        bounds = (0, _IMAGES - 1) if proposal.trait.name == "image" else (-_REACH, _REACH)
+        return whole(proposal.trait.name, proposal.value, *bounds)
+
+    def _draw(self) -> None:
+        for trait in ("image", "angle"):
+            self._inputs.show(trait, getattr(self, trait))
+        axis, label = axis_of(self._sweep), self._labels[self.image]
+        plain = torch.from_numpy(self._images[self.image][None, None]) / 255
+        turned = torch.cat([self._sweep.fn(plain, value) for value in axis.values.tolist()])
+        with torch.no_grad():
+            chances = self._model(turned).softmax(1).numpy()
+        pair = (axis.step(0), axis.step(self.angle))
+        said = [int(chances[step].argmax()) for step in pair]
+        cards = [
+            PicturesCard(
+                name="image",
+                title="One image",
+                subtitle=f"It shows: {CLASS_NAMES[label]}",
+                help="The image as it is, and turned. Below each is what the model says, "
+                "underlined if that is wrong.",
+                pictures=as_bytes(turned[list(pair)])[None],
+                rows=[""],
+                columns=[axis.value_labels[step] for step in pair],
+                captions=[[CLASS_NAMES[each] for each in said]],
+                marked=[[bool(each != label) for each in said]],
+            ),
+            CurvesCard(
+                name="belief",
+                title="The model's belief",
+                subtitle="For this one image",
+                help="The probability that the model gives to the true class, at each angle.",
+                curves=[np.asarray(chances[:, label, None])],
+                names=[CLASS_NAMES[label]],
+                steps=Steps.of(axis),
+                label="probability (%)",
+                step=pair[1],
+            ),
+            MatrixCard(
+                name="matrix",
+                title="One cell of the matrix",
+                subtitle="For 2,000 images",
+                help="The outlined cell compares the sparse layers fitted on all images at 0° with "
+                "those fitted at your angle. Dark means alike.",
+                values=self._matrix,
+                steps=Steps.of(axis),
+                quantity="response divergence",
+                scale=scales.divergence_scale("response", []),
+                cell=pair,
+            ),
+        ]
+        self._sheet.show(cards, "done")
+        self._keep_picture(partial(draw, cards), repr(self))

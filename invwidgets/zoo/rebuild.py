@@ -1,0 +1,112 @@
+"""Trains a model of the repository again, from its recipe."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from invwidgets.data import fashion
+from invwidgets.features.cache import cache_folder
+from invwidgets.metrics.behavior import HEAD_TOLERANCE
+from invwidgets.models.training import train
+from invwidgets.runtime.files import atomic_write
+from invwidgets.transforms.sweep import Sweep
+from invwidgets.validation import Array, known_keywords
+from invwidgets.zoo.catalog import member
+
+SOURCE = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion"
+
+
+@known_keywords
+def repository_model(name: str, folder: str | os.PathLike[str] | None = None) -> torch.nn.Module:
+    """Train the model called `name` again, which takes some seconds on one core.
+
+    Args:
+        name: One of `load_survey().names`.
+        folder: Holds Fashion-MNIST's IDX files. None takes those of Debian's
+            dataset-fashion-mnist, or else downloads 26 MB to the cache, once.
+    """
+    recipe = member(name).recipe
+    place = _fetched() if folder is None else Path(folder).expanduser()
+    images, labels = map(torch.from_numpy, fashion.read_split(place, "train"))
+    with ExitStack() as restore, torch.inference_mode(False), torch.enable_grad():
+        # The order of summation, and so the weights, depend on the number of threads.
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        model = train(recipe, images[:, None], labels.long())
+    vars(model)["__name__"] = name
+    return model
+
+
+def _fetched() -> Path:
+    if fashion.DEBIAN_FOLDER.is_dir():
+        return fashion.DEBIAN_FOLDER
+    folder = cache_folder() / "fashion-mnist"
+    folder.mkdir(exist_ok=True)
+    for name in fashion.split_files("train"):
+        if not (folder / f"{name}.gz").exists():
+            _download(name, folder)
+    return folder
+
+
+def _download(name: str, folder: Path) -> None:
+    url = f"{SOURCE}/{name}.gz"
+    with tempfile.TemporaryDirectory() as scratch:
+        arrived = Path(scratch) / f"{name}.gz"
+        try:
+            torch.hub.download_url_to_file(url, str(arrived), progress=False)
+            fashion.checked_content(arrived, name)
+        except (OSError, ValueError) as error:
+            raise OSError(
+                f"The training images could not be fetched from {url}: {error} "
+                "Get Fashion-MNIST's files another way, and pass their folder."
+            ) from error
+        with atomic_write(folder / arrived.name) as file:
+            file.write(arrived.read_bytes())
+
+
+# Twice the accuracy of guessing among ten classes.
+NEAR_CHANCE = 0.2
+CLOSE_CALL = (0.02, 0.10)
+
+
+@dataclass(frozen=True)
+class Label:
+    """What the head does over a range."""
+
+    accuracy: float  # on the untransformed images
+    loss: float  # the largest share of that which is lost at any value
+
+    @classmethod
+    def of(cls, curve: Array) -> "Label":
+        """From accuracies along a sweep whose identity is in the middle."""
+        before = float(curve[len(curve) // 2])
+        return cls(before, float(1 - curve.min() / before))
+
+    @property
+    def name(self) -> str:
+        """One of invariant, variant and near chance."""
+        if self.accuracy < NEAR_CHANCE:
+            return "near chance"
+        return "invariant" if self.loss <= HEAD_TOLERANCE else "variant"
+
+    @property
+    def close(self) -> bool:
+        """Whether the loss lies near the line between the labels."""
+        return self.name != "near chance" and CLOSE_CALL[0] <= self.loss <= CLOSE_CALL[1]
+
+
+@torch.no_grad()
+def accuracies(model: nn.Module, images: Array, labels: Array, sweep: Sweep) -> Array:
+    """The accuracy at each value, on uint8 `images` (n, 28, 28)."""
+    batches = (torch.from_numpy(images[:, None]) / 255).split(250)
+    chosen = [
+        torch.cat([model(sweep.fn(batch, value)).argmax(1) for batch in batches]).numpy()
+        for value in sweep.values.tolist()
+    ]
+    return (np.array(chosen) == labels).mean(1)

@@ -1,0 +1,82 @@
+"""One person's part in the rating study: their questions, and their file."""
+
+import os
+import re
+import time
+import uuid
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from invwidgets.validation import Array, whole
+from invwidgets.zoo.ratings import (
+    CONDITIONS,
+    Rating,
+    Ratings,
+    rated_models,
+    ratings_of,
+    read_ratings,
+    write_ratings,
+)
+
+SHOWN_EXAMPLES = 5
+
+
+class Study:
+    """Every change is written at once, on top of what the file holds then."""
+
+    def __init__(
+        self, name: str | None, count: int, seed: int, path: str | os.PathLike[str] | None
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"rater must be a name, not {name!r}.")
+        names, self._seed = list(rated_models()), whole("seed", seed, 0)
+        drawn = np.random.default_rng(seed).permutation(names)
+        self._models = drawn[: whole("count", count, 1, len(names))]
+        slug = re.sub(r"\W+", "-", f"ratings {name or ''}").strip("-")[:60]
+        self.path = Path(f"{slug}.json" if path is None else path).expanduser().resolve()
+        stored, owner = read_ratings(self.path) if self.path.exists() else ([], None)
+        if owner and name is not None and owner["name"] != name:
+            raise ValueError(
+                f"{self.path} holds the ratings of {owner['name']!r}. Pass that name to resume "
+                "them, or another path."
+            )
+        self.owner = owner or {"rater": uuid.uuid4().hex[:12], "name": name or ""}
+        self.ratings = Ratings(stored)
+        self.merge([])
+
+    def questions(self, condition: str) -> list[str]:
+        """The models, which are the same in both conditions, in that condition's order."""
+        rng = np.random.default_rng([self._seed, CONDITIONS.index(condition)])
+        return rng.permutation(self._models).tolist()
+
+    def answers(self, condition: str) -> dict[str, str]:
+        """This person's, by model."""
+        mine = (
+            rating for rating in ratings_of(self.ratings) if rating.rater == self.owner["rater"]
+        )
+        return {rating.model: rating.answer for rating in mine if rating.condition == condition}
+
+    def open_questions(self, condition: str) -> list[int]:
+        """The places of those without an answer."""
+        given = self.answers(condition)
+        return [i for i, model in enumerate(self.questions(condition)) if model not in given]
+
+    def examples(self, model: str, count: int) -> Array:
+        """Which of a model's `count` stored examples to show. Each person draws their own."""
+        rng = np.random.default_rng(zlib.crc32(f"{self.owner['rater']} {model}".encode()))
+        return rng.choice(count, SHOWN_EXAMPLES, replace=False)
+
+    def answer(self, condition: str, model: str, answer: str) -> None:
+        """Keep an answer, in place of any earlier one."""
+        now = max([time.time(), *(rating.time + 1e-3 for rating in ratings_of(self.ratings))])
+        self.merge([Rating(self.owner["rater"], self.owner["name"], condition, model, answer, now)])
+
+    def merge(self, others: Iterable[Rating]) -> None:
+        """Keep more answers."""
+        stored = read_ratings(self.path)[0] if self.path.exists() else []
+        merged = Ratings([*ratings_of(self.ratings), *stored, *others])
+        write_ratings(self.path, merged, self.owner)
+        self.ratings = merged

@@ -1,0 +1,177 @@
+"""Slow models: drafts, the time left, and work that is cancelled."""
+
+import threading
+import time
+from concurrent.futures import CancelledError
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from torch import nn
+
+import invwidgets as iw
+from invwidgets.analysis import progressive
+from invwidgets.data.fashion import read_sample
+from invwidgets.features import reader
+from invwidgets.runtime import progress
+from invwidgets.widgets.explorer import engine
+from invwidgets.widgets.progress import Progress
+from tests.helpers import Counted, assert_same, board, coarse_pixels, quietly, unpack
+
+SWEEP = iw.rotation(-20, 20, 11)
+
+
+class Large(Counted):
+    """It takes images that are large enough to come in small blocks."""
+
+    def forward(self, images):
+        return super().forward(nn.functional.avg_pool2d(images, 4))
+
+
+def enlarge(images):
+    return nn.functional.interpolate(images, scale_factor=4)
+
+
+@pytest.fixture(autouse=True)
+def _every_model_is_slow(monkeypatch):
+    monkeypatch.setattr(progressive, "PATIENCE_SECONDS", 0)
+
+
+@pytest.fixture
+def watch(explore):
+    """Runs an explorer to its end. Returns its result, and each model that its board was given."""
+
+    def run(model, data, **options):
+        go, seen = threading.Event(), []
+        explorer = explore(
+            model, data, sweep=SWEEP, preprocess=lambda x: go.wait(30) and enlarge(x), **options
+        )
+        board(explorer).observe(lambda change: seen.append(change.new["models"][0]), "snapshot")
+        go.set()
+        return explorer.wait(), seen
+
+    return run
+
+
+def test_drafts_grow_in_images_and_transforms_and_end_in_the_direct_result(watch, fashion):
+    Counted.images = 0
+    result, seen = watch(Large(), fashion, samples=400, cache=False)
+    assert Counted.images == 400 * 11
+    sizes = [(model["behavior"]["count"], sum(model["done"])) for model in seen]
+    assert (sizes[0], sizes[-1]) == ((16, 3), (400, 11))
+    assert all(a <= c and b <= d for (a, b), (c, d) in pairwise(sizes))
+    for model, (images, _) in zip(seen, sizes, strict=True):
+        assert model["draft"] == (None if images == 400 else [images, 400])
+        assert (model["verdict"] is None) == (model["check"] is None) == (model is not seen[-1])
+        assert np.isfinite(unpack(model["cka"])[0, 10])
+        assert np.isfinite(unpack(model["behavior"]["flips"])[0, 0])
+        assert np.isfinite(unpack(model["matrix"])[0, 10]) == (images >= 128)
+        assert bool(model["waiting"]) == (images < 128)
+    direct = quietly(Large(), fashion, SWEEP, preprocess=enlarge, cache=False)
+    np.testing.assert_array_equal(result.weights, direct.weights)
+    assert_same(result, direct, 0)
+    assert repr(result) == repr(direct)
+
+
+def test_a_draft_is_the_analysis_of_its_images(watch, fashion):
+    draft = next(m for m in watch(Large(), fashion)[1] if m["draft"] == [128, 250])
+    small = quietly(Large(), fashion, SWEEP, preprocess=enlarge, samples=128)
+    assert unpack(draft["matrix"])[0, 10] == pytest.approx(small.matrix()[0, 10], abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["unlabelled", "many classes", "groups", "few steps"])
+def test_drafts_of_awkward_data(explore, fashion, kind):
+    images, options = fashion[0][:200], {"sweep": SWEEP, "preprocess": enlarge, "samples": 200}
+    data = images if kind == "unlabelled" else (images, fashion[1][:200])
+    if kind == "many classes":
+        data = (images, np.arange(200) % 60)
+    elif kind == "groups":
+        options["groups"] = np.arange(200) // 20
+    elif kind == "few steps":
+        options["sweep"] = iw.rotation(5, 10, 2)
+    assert_same(
+        explore(coarse_pixels, data, **options).wait(), quietly(coarse_pixels, data, **options)
+    )
+
+
+def test_drafts_skip_the_same_broken_images(explore, folder, tmp_path):
+    (tmp_path / "broken.png").write_text("no image")
+    files = sorted(folder.glob("*/*.png"))
+    labels = [file.parent.name for file in files]
+    data = ([tmp_path / "broken.png" if at % 9 == 0 else f for at, f in enumerate(files)], labels)
+    options = {"sweep": SWEEP, "size": 112, "samples": 120, "skip_broken": True}
+    assert repr(explore(Large(), data, **options).wait()) == repr(quietly(Large(), data, **options))
+
+
+def test_cancel_stops_after_one_batch_and_keeps_more_than_the_caches_hold(explore, monkeypatch):
+    monkeypatch.setattr(engine, "FEATURE_BYTES", 0)
+    monkeypatch.setattr(progressive, "stages", lambda *_: [])
+    batches, arrived, go = [], threading.Event(), threading.Event()
+
+    def model(images):
+        batches.append(len(images))
+        if sum(batches) > 6.5 * 240 and not arrived.is_set():
+            arrived.set()
+            assert go.wait(30)
+        return coarse_pixels(images)
+
+    explorer = explore(model, read_sample(), sweep=SWEEP, size=256, samples=240)
+    assert arrived.wait(60)
+    explorer.cancel()
+    before = len(batches)
+    go.set()
+    with pytest.raises(CancelledError):
+        explorer.wait()
+    with explorer._session._engine._busy:
+        assert len(batches) == before
+    explorer.refresh()
+    explorer.wait()
+    assert sum(batches[before:]) == 5 * 240
+
+
+def test_the_time_left_comes_from_what_was_computed(monkeypatch):
+    clock = iter([10, 13, 500])
+    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
+    gauge = progress.ProgressTracker(1000)
+    gauge.record("cached", 500, None)
+    assert gauge.seconds_left is None
+    gauge.record("a", 50, 2)
+    gauge.record("b", 50, 2)
+    gauge.record("b", 50, None)
+    assert (gauge.done, gauge.seconds_left) == (600, 400 * (2 + 3) / 100)
+    gauge.interrupt()
+    gauge.record("c", 100, 5)
+    assert gauge.seconds_left == 300 * 10 / 200
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [
+        (1, ""),
+        (43, ", about 45 s left"),
+        (700, ", about 12 min left"),
+        (9000, ", about 2.5 h left"),
+    ],
+)
+def test_the_time_left_in_words(seconds, words):
+    assert (
+        str(Progress("working", 3, 31, "transforms", 0.1, seconds)) == f"3 of 31 transforms{words}"
+    )
+
+
+def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(explore, fashion, monkeypatch):
+    monkeypatch.setattr(reader, "WORTH_SECONDS", 0)
+    monkeypatch.setattr(progressive, "PATIENCE_SECONDS", 1)
+    options, slow = {"sweep": SWEEP, "size": 112, "cache_key": "pixels"}, []
+
+    def model(images):
+        time.sleep(0.5 * (len(images) > 2 and bool(slow)))
+        return coarse_pixels(images)
+
+    quietly(model, fashion, samples=128, **options)
+    slow.append(True)
+    explorer = explore(model, fashion, samples=400, **options)
+    while not board(explorer).snapshot:
+        with pytest.raises(TimeoutError):
+            explorer.wait(0.05)
+    assert board(explorer).snapshot["models"][0]["draft"][0] <= 128

@@ -1,0 +1,206 @@
+"""The cache on disk."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import invwidgets as iw
+from invwidgets.features import reader
+from invwidgets.features.cache import DiskCache
+from invwidgets.models.extractor import FeatureBatch
+from tests.helpers import Counted, assert_same, coarse_pixels, quietly
+
+SWEEP = iw.rotation(-10, 10, 3)
+
+# Prints how many images the model saw. It dies as it writes the file that the argument numbers.
+KERNEL = """
+import os, sys
+import numpy as np
+from invwidgets.features import reader
+from tests.helpers import Counted, quietly
+
+reader.WORTH_SECONDS = 0
+save, written = np.savez, []
+
+def save_or_die(file, **arrays):
+    save(file, **arrays)
+    written.append(file)
+    if len(written) == int(sys.argv[1]):
+        file.truncate(1000)
+        os._exit(9)
+
+np.savez = save_or_die
+result = quietly(Counted(), samples=500)
+print(Counted.images, result.matrix().sum().hex())
+"""
+
+
+@pytest.fixture(autouse=True)
+def _every_block_is_worth_it(monkeypatch):
+    monkeypatch.setattr(reader, "WORTH_SECONDS", 0)
+
+
+def computed(model, data, sweep=SWEEP, **options):
+    """How many images a run sends through a `Counted`, and its result."""
+    Counted.images = 0
+    result = quietly(model, data, sweep, **options)
+    return Counted.images, result
+
+
+def kernel(dies_at=0):
+    done = subprocess.run(
+        [sys.executable, "-c", KERNEL, str(dies_at)], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == (9 if dies_at else 0), done.stderr
+    return done.stdout.split()
+
+
+def block(seed):
+    return FeatureBatch(torch.full((100, 250), float(seed)), torch.arange(100))
+
+
+def test_a_second_run_computes_nothing_and_gives_the_same(fashion):
+    first, second = (computed(Counted(), (fashion[0].copy(), fashion[1])) for _ in range(2))
+    assert (first[0], second[0]) == (1200, 0)
+    assert_same(first[1], second[1], 0)
+    np.testing.assert_array_equal(first[1].behavior.flip_rate, second[1].behavior.flip_rate)
+    assert computed(Counted(), fashion, iw.rotation(-10, 20, 4))[0] == 400
+
+
+@pytest.mark.parametrize(
+    "change", ["weight", "code", "global", "preprocess", "border", "layer", "precision"]
+)
+def test_whatever_changes_the_features_changes_the_key(fashion, change, monkeypatch):
+    computed(Counted(), fashion)
+    model, options = Counted(), {}
+    if change == "weight":
+        model.net[4].weight.data[0, 0] += 1e-3
+    elif change == "code":  # It differs only on whole batches, so the probe cannot tell.
+        forward = Counted.forward
+        monkeypatch.setattr(Counted, "forward", lambda s, x: forward(s, x * (1 + (len(x) > 2))))
+    elif change == "global":
+        monkeypatch.setattr(Counted, "gain", 2)
+    else:
+        options = {
+            "preprocess": {"preprocess": lambda x: 1 - x},
+            "border": {"sweep": iw.rotation(-10, 10, 3, border="reflect")},
+            "layer": {"layer": "net.4"},
+            "precision": {"precision": "bfloat16"},
+        }[change]
+    assert computed(model, fashion, **options)[0] == 1200
+
+
+def test_one_changed_pixel_costs_its_block(fashion):
+    result, images = computed(Counted(), fashion)[1], fashion[0].copy()
+    images[result.indices[-1], 0, 0] ^= 1
+    assert computed(Counted(), (images, fashion[1]))[0] == 3 * 150
+
+
+def test_a_users_transform_is_known_by_what_it_makes(fashion):
+    def powers(extra):
+        return iw.Sweep(lambda x, v: x ** (v + extra * (v == 3)), [1, 2, 3], identity=1)
+
+    assert [computed(Counted(), fashion, powers(e))[0] for e in (0, 0, 1)] == [1200, 0, 400]
+
+
+def test_a_function_is_cached_only_under_a_key(fashion, cache):
+    net = Counted().eval()
+    assert computed(lambda x: net(x), fashion)[0] == computed(net, fashion, cache=False)[0] == 1200
+    assert list(cache.iterdir()) == []
+    counts = [computed(lambda x: net(x), fashion, cache_key=key)[0] for key in "aab"]
+    assert counts == [1200, 0, 1200]
+
+
+def test_quick_features_are_not_written(fashion, cache, monkeypatch):
+    monkeypatch.setattr(reader, "WORTH_SECONDS", 60)
+    quietly(Counted(), fashion)
+    assert list(cache.iterdir()) == []
+
+
+def test_a_new_kernel_picks_up_after_a_kill_in_mid_write(cache):
+    kernel(dies_at=4)
+    assert sorted(path.suffix for path in cache.iterdir()) == [".npz"] * 3 + [".part"]
+    (draft,) = cache.glob("*.part")
+    os.utime(draft, (0, 0))
+    assert kernel() == ["750", quietly(Counted(), samples=500, cache=False).matrix().sum().hex()]
+    assert not draft.exists()
+
+
+def test_two_kernels_share_a_cache_that_is_too_small_for_them(cache, monkeypatch):
+    monkeypatch.setenv("INVWIDGETS_CACHE_GB", "0.00011")
+    with ThreadPoolExecutor(2) as pool:
+        sums = {answer[1] for answer in pool.map(kernel, [0, 0])}
+    assert sums == {quietly(Counted(), samples=500, cache=False).matrix().sum().hex()}
+    assert 0 < len(list(cache.iterdir())) < 6
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "bit"])
+def test_a_damaged_file_is_computed_again(fashion, cache, damage):
+    expected, file = computed(Counted(), fashion)[1], next(cache.iterdir())
+    content = bytearray(file.read_bytes())
+    content[5000] ^= 1
+    file.write_bytes({"empty": b"", "cut": content[:4000], "bit": content}[damage])
+    count, result = computed(Counted(), fashion)
+    assert count in (150, 250)
+    assert_same(result, expected, 0)
+    assert computed(Counted(), fashion)[0] == 0
+
+
+@pytest.mark.parametrize("fault", ["fills up", "nearly full", "not a folder"])
+def test_a_disk_that_fails_costs_only_the_cache(fashion, cache, monkeypatch, tmp_path, fault):
+    def fill_up(file, **_):
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if fault == "fills up":
+        monkeypatch.setattr(np, "savez", fill_up)
+    elif fault == "nearly full":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    else:
+        (tmp_path / "file").touch()
+        monkeypatch.setenv("INVWIDGETS_CACHE", str(tmp_path / "file"))
+    result = quietly(Counted(), fashion)
+    assert sum("could not be cached" in note for note in result.notes) == 1
+    assert_same(result, quietly(Counted(), fashion, cache=False), 0)
+    assert list(cache.iterdir()) == []
+
+
+def test_the_size_is_bounded_and_what_was_used_last_stays(cache, monkeypatch):
+    monkeypatch.setenv("INVWIDGETS_CACHE_GB", "0.001")
+    (cache / "thesis.npz").write_text("not ours")
+    store, keys = DiskCache(), [f"{number:064x}" for number in range(30)]
+    for number, key in enumerate(keys):
+        store.put(key, block(number))
+        time.sleep(0.01)
+        assert store.get(keys[0]).features[0, 0] == 0
+        assert sum(path.stat().st_size for path in cache.iterdir()) <= 10**6
+    assert [store.get(key) is None for key in (keys[1], keys[-1])] == [True, False]
+    assert (cache / "thesis.npz").exists()
+
+
+def test_an_explorer_finds_what_analyze_left_until_it_is_refreshed(fashion, explore):
+    computed(Counted(), fashion)
+    Counted.images = 0
+    explorer = explore(Counted(), fashion, sweep=SWEEP, samples=400)
+    explorer.wait()
+    assert Counted.images == 0
+    explorer.refresh()
+    explorer.wait()
+    assert Counted.images == 1200
+
+
+def test_bad_settings(fashion, monkeypatch):
+    with pytest.raises(TypeError, match="INVWIDGETS_CACHE chooses the folder"):
+        quietly(coarse_pixels, fashion, cache="here")
+    monkeypatch.setenv("INVWIDGETS_CACHE_GB", "4 GB")
+    with pytest.raises(ValueError, match="number of gigabytes"):
+        quietly(Counted(), fashion)

@@ -1,0 +1,79 @@
+"""Batches, precision, and the faster form of a network."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from invwidgets.models import extractor
+from invwidgets.models.wrapper import prepare_model
+from invwidgets.runtime.devices import computing_in
+from tests.helpers import assert_same, coarse_pixels, quietly, seeded, small_net
+
+
+class Residual(nn.Module):
+    def __init__(self, quirk):
+        super().__init__()
+        self.quirk, self.head = quirk, nn.Linear(8 * 4, 5)
+        self.conv1, self.conv2 = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3, padding=1, bias=False)
+        self.norm1, self.norm2 = nn.BatchNorm2d(8), nn.BatchNorm2d(8)
+        for norm in (self.norm1, self.norm2):
+            for values in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
+                values.uniform_(0.5, 2)
+
+    def forward(self, images):
+        raw = self.conv1(images)
+        first = self.norm1(raw).relu()
+        maps = self.norm2(self.conv2(first)) + (raw if self.quirk == "used twice" else first)
+        maps = nn.functional.adaptive_avg_pool2d(maps, 2)
+        return self.head(maps.view(len(maps), -1) if self.quirk == "view" else maps.flatten(1))
+
+
+@pytest.mark.parametrize(
+    ("quirk", "layer", "norms_left"),
+    [("", None, 0), ("", "conv1", 1), ("", "norm2", 0), ("used twice", None, 2), ("view", None, 2)],
+)
+def test_a_quickened_network_gives_the_same(monkeypatch, quirk, layer, norms_left):
+    model = seeded(lambda: Residual(quirk))
+    images = seeded(lambda: torch.rand(20, 3, 12, 12))
+    held = prepare_model(model, torch.device("cpu"))
+    plain = extractor.Extractor(held, images[:2], layer, "auto", "float32")(images)
+    monkeypatch.setattr(extractor, "HEAVY", 0)
+    quick = extractor.Extractor(held, images[:2], layer, "auto", "float32")
+    torch.testing.assert_close(tuple(quick(images)), tuple(plain))
+    for network, expected in ((quick._model.call, norms_left), (held.call, 2), (model, 2)):
+        assert sum(isinstance(part, nn.BatchNorm2d) for part in network.modules()) == expected
+
+
+def test_batches_halve_until_they_fit(fashion):
+    refused = []
+
+    def model(images, room=40):
+        if len(images) > room:
+            refused.append(len(images))
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return coarse_pixels(images)
+
+    assert_same(quietly(model, fashion), quietly(coarse_pixels, fashion))
+    assert refused == [250, 125, 50]
+    with pytest.raises(MemoryError, match="too little free memory for one image"):
+        quietly(lambda images: model(images, 0 if len(refused) > 3 else 2), fashion)
+
+
+def test_reduced_precision_is_opt_in(fashion):
+    model, kinds = small_net(), []
+    model[4].register_forward_hook(lambda _, __, output: kinds.append(output.dtype))
+    exact = quietly(model, fashion)
+    assert set(kinds) == {torch.float32}
+    reduced = quietly(model, fashion, precision="bfloat16")
+    assert (kinds[-1], reduced.settings["precision"]) == (torch.bfloat16, "bfloat16")
+    assert 0 < np.abs(reduced.cka() - exact.cka()).max() < 0.01
+    with pytest.raises(ValueError, match="Unknown precision"):
+        quietly(model, fashion, precision="half")
+
+
+def test_tensor_float_32_is_off_during_a_pass_and_put_back():
+    assert torch.backends.cudnn.allow_tf32
+    with computing_in("float32", torch.device("cuda")):
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32

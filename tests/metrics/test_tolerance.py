@@ -1,0 +1,105 @@
+"""`Result.check`, with its error rates shown by exact sums and by simulation."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import invwidgets as iw
+from invwidgets.metrics.tolerance import Outcomes, check, drop_interval
+from invwidgets.testing import assert_invariant
+from tests.helpers import blobs, of_features, quietly
+
+
+def result_with(wrong, n, values=(-2, -1, 0, 1, 2), **options):
+    """A head that is right on all n images, but for `wrong[t]` of them at each value."""
+    features, labels = blobs(n, d=4)
+    chosen = [np.where(np.arange(n) < count, (labels + 1) % 3, labels) for count in wrong]
+    stack = np.stack([features + 0.01 * value for value in values])
+    return of_features(stack, labels, values, predictions=chosen, **options)
+
+
+def label_of(changes, groups, max_drop):
+    steps = len(changes)
+    about = (np.arange(steps), list(map(str, range(steps))), np.ones(steps, bool), None, "", "")
+    return check(Outcomes(changes, groups, *about), max_drop, 0.95).label
+
+
+def draw(random, lost, gained, shape):
+    return random.choice([1, -1, 0], shape, p=[lost, gained, 1 - lost - gained])
+
+
+def test_the_three_answers_and_the_safe_range():
+    within = result_with([2, 0, 0, 0, 1], 1500).check(0.01)
+    assert (within.label, within.safe_range, bool(within)) == ("within", (-2, 2), True)
+    outside = result_with([0, 60, 0, 1, 2], 1500).check(0.01)
+    assert (outside.label, outside.safe_range, bool(outside)) == ("outside", (0, 2), False)
+    np.testing.assert_allclose(outside.drop, np.array([0, 60, 0, 1, 2]) / 1500)
+    unsure = result_with([12, 0, 0, 0, 0], 1500).check(0.01)
+    assert (unsure.label, unsure.safe_range, bool(unsure)) == ("inconclusive", (-1, 2), False)
+
+
+def test_twenty_flawless_images_are_inconclusive_and_the_stated_number_more_decides():
+    answer = result_with([0] * 5, 20).check(0.01)
+    assert (answer.label, answer.safe_range) == ("inconclusive", None)
+    assert f"about {answer.more_images} more images" in answer.reason
+    assert result_with([0] * 5, 20 + int(1.03 * answer.more_images)).check(0.01).label == "within"
+    assert result_with([0] * 5, 20 + int(0.95 * answer.more_images)).check(0.01).label != "within"
+
+
+def test_only_outside_is_corrected_for_the_number_of_values():
+    one = np.arange(1000)[None] < 19
+    padded = np.vstack([one, np.zeros((40, 1000), bool)])
+    assert label_of(one, np.arange(1000), 0.01) == "outside"
+    assert label_of(padded, np.arange(1000), 0.01) == "inconclusive"
+    barely = np.arange(1000)[None] < 3
+    assert label_of(barely.repeat(41, 0), np.arange(1000), 0.01) == "within"
+    assert label_of(np.arange(1000)[None] < 4, np.arange(1000), 0.01) == "inconclusive"
+
+
+def test_without_gains_the_upper_end_is_the_exact_binomial_one():
+    high = drop_interval(np.array(7 / 300), np.array(0.0), np.array(300), 0.025)[1]
+    assert high == pytest.approx(stats.binomtest(7, 300).proportion_ci().high)
+
+
+@pytest.mark.parametrize("count", [20, 100, 500, 2000])
+def test_each_end_of_the_interval_misses_at_most_as_often_as_claimed(count):
+    random = np.random.default_rng(count)
+    for lost in (0.002, 0.01, 0.03, 0.1, 0.3):
+        for gained in (0, lost / 3, lost):
+            seen = random.multinomial(count, [lost, gained, 1 - lost - gained], 4000) / count
+            low, high = drop_interval(seen[:, 0], seen[:, 1], np.array(count), 0.025)
+            # 0.032 is 0.025 and three standard errors of the simulation.
+            assert np.mean(low > lost - gained) <= 0.032
+            assert np.mean(high < lost - gained) <= 0.032
+
+
+@pytest.mark.parametrize("size", [1, 10], ids=["independent", "in groups"])
+def test_wrong_answers_at_the_limit_are_as_rare_as_claimed(size):
+    """All 11 values lose exactly the limit, or one does; a group's images change together."""
+    random, groups = np.random.default_rng(0), np.arange(1000) // size
+    everywhere = [draw(random, 0.06, 0.01, (11, 1000))[:, groups] for _ in range(300)]
+    assert np.mean([label_of(each, groups, 0.05) == "outside" for each in everywhere]) <= 0.04
+    assert np.mean([label_of(each[:1], groups, 0.05) == "within" for each in everywhere]) <= 0.04
+    if size > 1:
+        careless = [label_of(each, np.arange(1000), 0.05) == "outside" for each in everywhere]
+        assert np.mean(careless) > 0.3
+
+
+def test_a_head_at_chance_is_never_within():
+    answer = quietly("untrained", sweep=iw.brightness(0.99, 1.01, 3)).check(0.05)
+    assert answer.label == "inconclusive"
+
+
+@pytest.mark.parametrize("options", [{"max_drop": 1}, {"max_drop": -0.1}, {"confidence": 95}])
+def test_bad_tolerances(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        result_with([0] * 5, 30).check(**options)
+
+
+def test_assert_invariant(folder):
+    sweep = iw.rotation(-5, 5, 3)
+    assert assert_invariant("full-rotation", None, sweep, max_drop=0.03).check(0.03)
+    with pytest.raises(AssertionError, match=r"(?s)no-augmentation.*outside.*fragile.*\d\.png"):
+        assert_invariant("no-augmentation", folder, iw.rotation(-30, 30, 3))
+    with pytest.raises(AssertionError, match=r"inconclusive.*more images"):
+        iw.testing.assert_invariant(result_with([0] * 5, 20))

@@ -1,0 +1,88 @@
+"""What the explorer offers a teacher: hidden controls, its own code, and work that outlasts it."""
+
+import pytest
+
+import invwidgets as iw
+from invwidgets.widgets.explorer import codegen
+from invwidgets.widgets.explorer.state import TRAITS
+from tests.helpers import Counted, assert_same, coarse_pixels, quietly
+
+
+def state_of(explorer):
+    return {name: getattr(explorer, name) for name in TRAITS}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"model": "full-rotation", "layer": "block3", "pinned": "untrained", "feature": 3},
+        {"transform": "scaling", "steps": 5, "cell": (1, 4), "border": "reflect"},
+        {
+            "range": (-4, 9.5),
+            "divergence": "l2",
+            "sparsity": 2,
+            "class_name": "Bag",
+            "samples": 200,
+        },
+    ],
+    ids=str,
+)
+def test_the_code_recreates_the_state(explore, changes):
+    first = explore(sweep=iw.rotation(-8, 8, 3, fill=0.5), seed=2)
+    for name, value in changes.items():
+        setattr(first, name, value)
+    second = eval(first.code)
+    assert state_of(second) == state_of(first)
+    assert_same(second.wait(), first.wait())
+    assert second.code == first.code
+    second.close()
+
+
+def test_the_code_uses_the_notebooks_names(explore, fashion, monkeypatch):
+    names = {"net": coarse_pixels, "x": fashion[0], "y": fashion[1], "_": coarse_pixels}
+    monkeypatch.setattr(codegen, "get_ipython", lambda: type("Shell", (), {"user_ns": names}))
+    explorer = explore({"it's": coarse_pixels}, (fashion[0], fashion[1]), hide=["more"])
+    assert explorer.code == (
+        'iw.explore(model={"it\'s": net}, data=(x, y), sweep=iw.rotation(-15, 15, 7), '
+        "hide=['more'], samples=250)"
+    )
+
+
+def test_hidden_controls_stay_traits(explore):
+    explorer = explore(hide=["divergence", "pinned"])
+    shown = {
+        name: w.layout.display != "none" for name, w in explorer._controls.inputs.widgets.items()
+    }
+    assert [name for name in shown if not shown[name]] == ["divergence"]
+    assert explorer._controls._pin.layout.display == "none"
+    explorer.divergence = "l2"
+    for options in ({"hide": ["divergense"]}, {"state": {"divergense": "l2"}}):
+        with pytest.raises(ValueError, match="Did you mean 'divergence'"):
+            explore(**options)
+
+
+def test_a_new_explorer_finds_the_finished_result_on_disk(explore, cache, monkeypatch):
+    monkeypatch.setattr("invwidgets.features.reader.WORTH_SECONDS", 1e9)
+    model = Counted()
+
+    def passes(**options):
+        Counted.images = 0
+        return explore(model, **options).wait(), Counted.images
+
+    (first, computed), (second, again) = passes(), passes()
+    assert (computed, again) == (7 * 250, 0)
+    assert_same(first, second)
+    assert second.verdict == first.verdict
+    for options in (
+        {"l1_ratio": 0.5},
+        {"seed": 1},
+        {"cache": False},
+        {"sweep": iw.rotation(-9, 9, 7)},
+    ):
+        assert passes(**options)[1] == computed
+    for path in cache.glob("*.iw"):
+        path.write_bytes(path.read_bytes()[:999])
+    assert passes()[1] == computed
+    model.net[-1].bias.data[0] += 9
+    assert_same(passes()[0], quietly(model, None, iw.rotation(steps=7), samples=250))

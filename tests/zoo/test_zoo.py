@@ -1,0 +1,150 @@
+import gzip
+import hashlib
+import http.server
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import invwidgets as iw
+from invwidgets.data import fashion as fashion_mnist
+from invwidgets.models import training
+from invwidgets.models.families import FAMILIES
+from invwidgets.models.recipes import Recipe
+from invwidgets.zoo import rebuild
+from invwidgets.zoo.catalog import RECIPES_FILE, members
+from invwidgets.zoo.rebuild import Label
+from scripts.repository.plan import FAULTS, draw
+
+
+@pytest.fixture(scope="module")
+def table():
+    return iw.load_survey().table()
+
+
+def test_every_planned_model_is_shipped_with_its_result(table):
+    assert list(members().values()) == draw(1, 200)
+    assert table.name.tolist() == list(members())
+    assert "error" not in table
+    assert set(table.family) == set(FAMILIES)
+    assert set(table.fault) == {"none", *FAULTS}
+    assert sum(path.stat().st_size for path in RECIPES_FILE.parent.glob("*.*")) < 10e6
+
+
+def test_the_mix_of_labels(table):
+    for _, models in table.groupby("transform"):
+        judged = models[models.computed_label != "near chance"]
+        assert len(models) == 200
+        assert (judged.computed_label.value_counts()[["invariant", "variant"]] >= 60).all()
+        assert judged.computed_loss.between(0.02, 0.1).sum() >= 40
+        assert ((judged.computed_loss > 0.05) == (judged.computed_label == "variant")).all()
+        # The label's images are others than the analysis's, so the two agree only roughly.
+        gap = judged.computed_loss - (1 - judged.worst_accuracy / judged.accuracy)
+        assert 0 < gap.abs().median() < 0.02
+
+
+def test_labels():
+    assert Label.of(np.array([0.77, 0.8, 0.9])).name == "invariant"
+    assert Label.of(np.array([0.75, 0.8, 0.9])).name == "variant"
+    assert Label.of(np.array([0.1, 0.11, 0.1])).name == "near chance"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_learns_from_its_seed_alone(family, fashion):
+    images, labels = torch.tensor(fashion[0])[:, None], torch.tensor(fashion[1])
+    recipe = Recipe(
+        "", family=family, width=8, features=32, epochs=8, batch_size=57, learning_rate=0.02
+    )
+    state = torch.get_rng_state()
+    first, again = (training.train(recipe, images, labels) for _ in range(2))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.equal(first.head.weight, again.head.weight)
+    assert (first(images / 255).argmax(1) == labels).float().mean() > 0.5
+
+
+def test_the_faults():
+    generator, plain = torch.Generator().manual_seed(0), Recipe("")
+    labels = torch.arange(10_000) % 10
+
+    def spoiled(**faults):
+        return training._training_set(labels, labels, replace(plain, **faults), generator)
+
+    assert len(spoiled(images=300)[1]) == 300
+    assert 5 < (spoiled(thinned=3)[1] == 3).sum() < 40
+    assert torch.ne(*spoiled(label_noise=0.4)).float().mean() == pytest.approx(0.36, abs=0.02)
+    gapped = replace(plain, brightness=(0.2, 1.8), gap=(0.6, 1.2))
+    factors = 2 * training._augmented(torch.full((5000, 1, 1, 1), 0.5), gapped, generator)
+    np.testing.assert_allclose(
+        np.histogram(factors, [0.2, 0.6, 1.2, 1.8])[0], [2000, 0, 3000], rtol=0.05
+    )
+
+
+@pytest.fixture
+def served(fashion, tmp_path, monkeypatch):
+    """A server with a small stand-in for the training files, whose checksums are taken as right."""
+    contents = (bytes(16) + fashion[0].tobytes(), bytes(8) + fashion[1].astype(np.uint8).tobytes())
+    for name, content in zip(fashion_mnist.split_files("train"), contents, strict=True):
+        (tmp_path / f"{name}.gz").write_bytes(gzip.compress(content))
+        monkeypatch.setitem(fashion_mnist.FILES, name, hashlib.sha256(content).hexdigest())
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(rebuild, "SOURCE", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(fashion_mnist, "DEBIAN_FOLDER", tmp_path / "absent")
+        yield tmp_path
+        server.shutdown()
+
+
+def test_a_model_is_rebuilt_from_a_folder_or_one_download(served):
+    threads = torch.get_num_threads()
+    with torch.no_grad():
+        from_folder = iw.repository_model("rotation-000", served)
+    downloaded = iw.repository_model("rotation-000")
+    for path in served.glob("*.gz"):
+        path.unlink()
+    for model in (downloaded, iw.repository_model("rotation-000")):
+        assert torch.equal(model.head.weight, from_folder.head.weight)
+    assert torch.get_num_threads() == threads
+    with pytest.raises(FileNotFoundError, match="Name a folder"):
+        iw.repository_model("rotation-000", served)
+    with pytest.raises(ValueError, match="Did you mean"):
+        iw.repository_model("rotation-0")
+
+
+def test_a_wrong_checksum_is_refused_and_not_kept(served, cache):
+    next(served.glob("train-images*")).write_bytes(gzip.compress(b"something else"))
+    with pytest.raises(OSError, match="checksum"):
+        iw.repository_model("rotation-000")
+    assert not list(cache.rglob("*.gz"))
+    with pytest.raises(ValueError, match="checksum"):
+        iw.repository_model("rotation-000", served)
+
+
+def test_the_gallery_filters_and_sorts_as_the_table_does(table):
+    filters = {"transform": "scaling", "family": "pooled", "width": (12, 16)}
+    gallery = iw.gallery(filters=filters, sort="computed_loss", descending=True, x="fault")
+    wanted = table.query("transform == 'scaling' and family == 'pooled' and 12 <= width <= 16")
+    assert (
+        gallery.shown
+        == wanted.sort_values("computed_loss", ascending=False, kind="stable").name.tolist()
+    )
+    assert gallery.selected == gallery.shown[0]
+    gallery.filters = {"width": (1, 2)}
+    assert gallery.shown == []
+    for trait, value in (("filters", {"famly": "x"}), ("sort", "size"), ("selected", "nobody")):
+        with pytest.raises(ValueError, match="Choose from"):
+            setattr(gallery, trait, value)
+    gallery.close()
+
+
+def test_the_gallery_opens_without_the_slow_imports():
+    code = "import sys, invwidgets as iw; iw.gallery()\n"
+    code += "assert not {'torch', 'pandas', 'matplotlib.figure'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
