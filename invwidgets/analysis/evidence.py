@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from invwidgets.analysis.class_mapping import STAND_IN
 from invwidgets.analysis.findings import Findings
 from invwidgets.metrics.calibration import OTHER
 from invwidgets.metrics.verdict import Evidence, Verdict, judge
@@ -16,7 +15,7 @@ _USUAL = {"l1_ratio": 0.1, "lambdas": 20, "scale": "global", "gain": "auto", "ho
 
 def verdict_of(findings: Findings) -> Verdict:
     """By the calibration that ships with the package."""
-    headed = findings.predictions.source != STAND_IN
+    headed = findings.predictions.head != "sparse"
     return judge(evidence_of(findings), findings.behavior if headed else None)
 
 
@@ -38,7 +37,7 @@ def evidence_of(findings: Findings) -> Evidence:
         held_out=int(findings.held_out.sum()),
         converged=findings.converged,
         layers_beat_chance=findings.layers_beat_chance,
-        head_at_chance=said.source != STAND_IN and said.at_chance,
+        head_at_chance=said.head != "sparse" and said.at_chance,
         idle=findings.no_op.sum() == steps - (info.reference < steps),
         departures=tuple(_departures(findings, kind)),
     )

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.analysis.class_mapping import STAND_IN, Head
+from invwidgets.analysis.class_mapping import OWN_HEAD, STAND_IN, Head
 from invwidgets.analysis.evidence import verdict_of
 from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.analysis.predictions import Predictions
@@ -184,6 +184,7 @@ class Analysis:
         names, scored = self._info.class_names, self._sample.part(self._scored)
         head = self._head or Head(STAND_IN, np.arange(len(names)), names, self._source.labelled)
         return Predictions(
+            head="sparse" if self._head is None else "own" if head.source == OWN_HEAD else "given",
             source=head.source,
             images=scored.indices,
             files=tuple(map(self._source.name, scored.indices.tolist())),

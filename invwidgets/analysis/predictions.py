@@ -2,18 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from invwidgets.metrics.behavior import Behavior, beats_chance, behavior
 from invwidgets.validation import Array
 
+# Whose predictions they are: the model's own head's, those that the user gave with the features,
+# or those of the reference's densest sparse layer, which serves where there is no head.
+HeadKind: TypeAlias = Literal["own", "given", "sparse"]
+HEAD_KINDS: tuple[HeadKind, ...] = get_args(HeadKind)
+
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
     """The predictions for the m images that are scored."""
 
-    source: str  # whose they are
+    head: HeadKind
+    source: str  # the same in words
     images: Array  # (m,) positions in the user's data
     files: tuple[str, ...]  # (m,) their names
     groups: Array  # (m,)

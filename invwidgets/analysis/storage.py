@@ -11,10 +11,12 @@ from scipy.sparse import csr_array
 
 from invwidgets.analysis.findings import AnalysisInfo, Findings, Thumbnails
 from invwidgets.analysis.predictions import Predictions
+from invwidgets.analysis.stored_notes import read_head_kind, read_notes
 from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.divergences import PathComparison
 from invwidgets.metrics.names import DIVERGENCES, MERGES
 from invwidgets.metrics.verdict import LABELS, Verdict
+from invwidgets.notes import kind_of
 from invwidgets.runtime import container
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
@@ -45,11 +47,13 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
         "verdict": {
             "label": findings.verdict.label,
             "reasons": findings.verdict.reasons,
+            "reason_kinds": [kind_of(reason) for reason in findings.verdict.reasons],
             "probability": findings.verdict.probability,
         },
         "probes": findings.probes,
         "layers_beat_chance": findings.layers_beat_chance,
         "notes": findings.notes,
+        "note_kinds": [kind_of(note) for note in findings.notes],
         "converged": findings.converged,
         "indices": findings.indices,
         "held_out": findings.held_out,
@@ -69,6 +73,7 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
         "transfer": findings.transfer,
         "predictions": {
             "source": said.source,
+            "head": said.head,
             "images": said.images,
             "files": said.files,
             "groups": np.unique(said.groups, return_inverse=True)[1],
@@ -142,14 +147,14 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             predictions=predictions,
             verdict=Verdict(
                 label,
-                _texts(stored["verdict"]["reasons"]),
+                read_notes(stored["verdict"]["reasons"], stored["verdict"].get("reason_kinds")),
                 None if probability is None else float(probability),
             ),
             probes=None if probes is None else _shaped(probes, 2, slots),
             layers_beat_chance=bool(stored.get("layers_beat_chance", True)),
             converged=bool(stored["converged"]),
             no_op=_shaped(stored["idle"], steps),
-            notes=_texts(stored["notes"]),
+            notes=read_notes(stored["notes"], stored.get("note_kinds")),
             settings=dict(stored["settings"]),
             thumbnails=thumbnails,
             other_similarity=other_similarity,
@@ -183,6 +188,7 @@ def _unpack_predictions(entry: dict[str, Any], info: AnalysisInfo) -> Prediction
         raise ValueError("the class names differ")
     return Predictions(
         source=str(entry["source"]),
+        head=read_head_kind(str(entry["source"]), entry.get("head")),
         images=_shaped(entry["images"], count),
         files=files,
         groups=_indices(entry["groups"], count, count),

@@ -17,10 +17,11 @@ from invwidgets.layerwise.pair import Comparison, comparisons
 from invwidgets.layerwise.reader import Layers, Responses, Setting, are_responses, image_count
 from invwidgets.models.names import model_name
 from invwidgets.models.wrapper import Model, prepare_model
+from invwidgets.notes import kind_of
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.devices import resolve_device, within_cores
 from invwidgets.runtime.progress import never_cancelled
-from invwidgets.similarity.names import MEASURES, TOO_FEW
+from invwidgets.similarity.names import MEASURES
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import one_of, passes_options_to, whole
@@ -146,6 +147,6 @@ def two_lists(layers: Any) -> tuple[Any, Any]:
 def _last(steps: Iterator[T], sweep: Sweep, progress: bool) -> T:
     shown = tqdm(steps, sweep.name, len(sweep), False, unit=" transforms", disable=not progress)
     found: T = deque(shown, maxlen=1)[0]
-    if found.notes and found.notes[0].startswith(TOO_FEW):
+    if found.notes and kind_of(found.notes[0]) == "too_few_samples":
         warnings.warn(found.notes[0], stacklevel=4)
     return found

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from invwidgets.notes import NoteKind
 from invwidgets.validation import Array
 
 FILE = Path(__file__).parent / "calibration.json"
@@ -46,7 +47,7 @@ class Calibration:
             else "inconclusive"
         )
 
-    def state(self, name: str, value: float, transform: str) -> str:
+    def state(self, name: str, value: float, transform: str) -> NoteKind:
         """What one signal says by itself."""
         steady, changed = self.thresholds.get(transform, self.thresholds[OTHER])[name]
         return "steady" if value <= steady else "changed" if value > changed else "unclear"

@@ -7,13 +7,13 @@ import numpy as np
 
 from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
 from invwidgets.metrics.calibration import shipped
+from invwidgets.notes import Note, kind_of
 from invwidgets.validation import Array
 
 LABELS = ("invariant", "variant", "inconclusive")
 MIN_HELD_OUT = 30
 
 IDLE = "The transform changes no pixels at any value, so nothing was tested."
-_OUTSIDE = "Outside what was validated"
 
 # The classifiers whose accuracies are signals, in the order of `Evidence.accuracies`.
 _CLASSIFIERS = {
@@ -41,7 +41,7 @@ class Verdict:
     @property
     def validated(self) -> bool:
         """Whether the analysis is like those that the probability was tested on."""
-        outside = any(reason.startswith(_OUTSIDE) for reason in self.reasons)
+        outside = any(kind_of(reason) == "unvalidated" for reason in self.reasons)
         return self.probability is not None and not outside
 
 
@@ -75,15 +75,19 @@ def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
         label, summary, undefined, probability = "inconclusive", undefined, "", None
     elif obstacles:
         label, summary, probability = "inconclusive", obstacles.pop(0), None
-    details = [
-        f"{model.state(name, value, kind).capitalize()}: {text}"
-        + " Not counted." * (not model.weights[name])
-        for name, (value, text) in found.items()
-        if np.isfinite(value)
-    ]
+    details = []
+    for name, (value, text) in found.items():
+        if np.isfinite(value):
+            state = model.state(name, value, kind)
+            ending = "" if model.weights[name] else " Not counted."
+            details.append(Note(f"{state.capitalize()}: {text}{ending}", state))
     outside = ""
     if evidence.departures and probability is not None:
-        outside = f"{_OUTSIDE}, so trust the probability less: {'; '.join(evidence.departures)}."
+        departures = "; ".join(evidence.departures)
+        outside = Note(
+            f"Outside what was validated, so trust the probability less: {departures}.",
+            "unvalidated",
+        )
     dissent = _dissent(label, head, evidence.places) if head else ""
     reasons = [summary, dissent, outside, undefined, *obstacles, *details]
     return Verdict(label, tuple(filter(None, reasons)), probability)

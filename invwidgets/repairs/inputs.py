@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from invwidgets.analysis.class_mapping import OWN_HEAD
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.model_source import ModelSource
 from invwidgets.data.dataset import ImageSet, Labels
@@ -220,7 +219,7 @@ class RepairData:
         rows = [place[image] for image in said.images.tolist()]
         if not np.array_equal(self.sample.codes[rows], said.truth):
             raise ValueError(f"These images have other labels than the result's. {SAME}")
-        headed = said.source == OWN_HEAD and said.comparable
+        headed = said.head == "own" and said.comparable
         if headed and (
             predicted is None or np.mean(predicted[rows] != said.reference) > _MOST_DIFFERING
         ):

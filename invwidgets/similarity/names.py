@@ -2,9 +2,6 @@
 
 from typing import NamedTuple
 
-# How every note on a shortage of samples begins.
-TOO_FEW = "Too few samples for"
-
 
 class Measure(NamedTuple):
     """How the views speak of a measure. In all of them, 1 is the same."""

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from invwidgets.notes import Note
 from invwidgets.runtime.limits import check_fits
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.inputs import centered_pair
-from invwidgets.similarity.names import MEASURES, TOO_FEW
+from invwidgets.similarity.names import MEASURES
 from invwidgets.similarity.tiles import ALL
 from invwidgets.validation import known_keywords, real
 
@@ -103,10 +104,11 @@ def shortage(measure: str, x: Directions, y: Directions) -> int:
 
 def too_few(measure: str, count: int, needed: int) -> str:
     """What to say about a `shortage`."""
-    return (
-        f"{TOO_FEW} {MEASURES[measure].title}: there are {count:,}, and up to "
+    return Note(
+        f"Too few samples for {MEASURES[measure].title}: there are {count:,}, and up to "
         f"{needed // ROWS_PER_DIRECTION:,} directions need at least {needed:,}. With fewer, "
-        "unrelated features score high too, or the value is undefined. Give more, or use CKA."
+        "unrelated features score high too, or the value is undefined. Give more, or use CKA.",
+        "too_few_samples",
     )
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from invwidgets.analysis.stored_notes import read_notes
 from invwidgets.metrics.verdict import LABELS, Verdict
+from invwidgets.notes import kind_of
 from invwidgets.runtime import container
 from invwidgets.transforms.sweep import Axis, check_values
 from invwidgets.validation import Array, one_of
@@ -120,6 +122,7 @@ def _packed(summary: ResultSummary) -> dict[str, Any]:
         "identity": None if axis.identity is None else float(axis.identity),
         "verdict": verdict.label,
         "reasons": verdict.reasons,
+        "reason_kinds": [kind_of(reason) for reason in verdict.reasons],
         "probability": verdict.probability,
         "figures": {name: value for name, value in summary.figures.items() if value == value},
         "matrices": np.stack([each.steps for each in matrices]),
@@ -145,7 +148,7 @@ def _unpacked(entry: dict[str, Any]) -> ResultSummary:
         Axis(str(entry["transform"]), str(entry["unit"]), values, entry["identity"]),
         Verdict(
             one_of("verdict", entry["verdict"], LABELS),
-            tuple(map(str, entry["reasons"])),
+            read_notes(entry["reasons"], entry.get("reason_kinds")),
             None if probability is None else float(probability),
         ),
         {name: float(entry["figures"].get(name, np.nan)) for name in FIGURES},

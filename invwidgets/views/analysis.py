@@ -7,7 +7,8 @@ import numpy as np
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.metrics.names import DIVERGENCES, MERGES, Divergence, divergence_name
-from invwidgets.similarity.names import MEASURES, TOO_FEW
+from invwidgets.notes import kind_of
+from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.path import features_used
 from invwidgets.validation import Array
 from invwidgets.views import scales, text
@@ -139,7 +140,7 @@ def _about(model: ModelView) -> dict[str, Any]:
         "draft": findings.draft and [len(findings.indices), findings.draft[0]],
         "waiting": _waiting(findings),
         "ckaError": 0 if findings.other_similarity else findings.cka_error,
-        "tooFew": any(note.startswith(TOO_FEW) for note in findings.notes),
+        "tooFew": any(kind_of(note) == "too_few_samples" for note in findings.notes),
         "done": findings.done.tolist(),
         "ckaDone": (
             findings.done if findings.other_similarity else findings.cka_done[: findings.steps]
