@@ -9,7 +9,7 @@ from benchmarks import inputs
 from benchmarks.timing import race, report, seconds
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.pairwise import Alignments
+from invwidgets.similarity.pairwise import CKAMatrix
 from invwidgets.similarity.tiles import Matrix
 from invwidgets.validation import Array
 
@@ -40,7 +40,7 @@ def pair_by_pair(features: Array) -> Array:
 
 
 def _ours(features: Array) -> Array:
-    alignments = Alignments(features.shape[0], features.shape[1], features.shape[2], seed=0)
+    alignments = CKAMatrix(features.shape[0], features.shape[1], features.shape[2], seed=0)
     for slot, each in enumerate(features):
         alignments.add(slot, Centered(Matrix(each), torch.device("cpu")))
     alignments.update(never_cancelled)

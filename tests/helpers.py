@@ -97,11 +97,3 @@ def related(n, d, e, seed=0):
     random = np.random.default_rng(seed)
     x = random.normal(size=(n, d))
     return x, np.tanh(x @ random.normal(size=(d, e))) + random.normal(size=(n, e))
-
-
-# For scripts in a process of their own: its highest memory so far, in bytes.
-PEAK = """
-def peak():
-    with open("/proc/self/status") as status:
-        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-"""

@@ -28,7 +28,7 @@ def evidence_of(findings: Findings) -> Evidence:
     kind = (findings.settings.get("transform_options") or {}).get("name", OTHER)
     return Evidence(
         transform=kind,
-        places=info.value_labels,
+        value_labels=info.value_labels,
         response=findings.divergences["response"][row],
         cka=findings.cka_debiased[row],
         accuracies=accuracies[:, :steps],
@@ -38,7 +38,7 @@ def evidence_of(findings: Findings) -> Evidence:
         converged=findings.converged,
         layers_beat_chance=findings.layers_beat_chance,
         head_at_chance=said.head != "sparse" and said.at_chance,
-        idle=findings.no_op.sum() == steps - (info.reference < steps),
+        no_op=findings.no_op.sum() == steps - (info.reference < steps),
         departures=tuple(_departures(findings, kind)),
     )
 

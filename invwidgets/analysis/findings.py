@@ -16,7 +16,7 @@ from invwidgets.metrics.behavior import Behavior
 from invwidgets.metrics.divergences import custom_matrix, custom_value
 from invwidgets.metrics.names import Divergence
 from invwidgets.metrics.tolerance import Check, Outcomes, check
-from invwidgets.metrics.verdict import IDLE, MIN_HELD_OUT, Verdict
+from invwidgets.metrics.verdict import MIN_HELD_OUT, NO_OP_REASON, Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.transforms.sweep import Axis
@@ -173,17 +173,26 @@ class Findings:
             nothing = np.full((self.steps, 2), np.nan)
             reason = "There is no head, and no image is held out. Raise holdout."
             return Check("inconclusive", reason, None, None, nothing[:, 0], nothing)
-        changes, measure = predictions.flipped, f"the flips of {predictions.source} reach"
+        changes = predictions.flipped
         if predictions.comparable:
             right = np.vstack([predictions.reference, predictions.predicted]) == predictions.truth
             changes = right[:1].astype(np.int8) - right[1:]
-            measure = f"the accuracy of {predictions.source} drops"
-        tested, obstacle = np.arange(self.steps) != info.reference, ""
+        tested, obstacle = np.arange(self.steps) != info.reference, None
         if self.no_op[tested].all():
-            obstacle = IDLE
+            obstacle = NO_OP_REASON
         elif len(np.unique(np.vstack([predictions.reference, predictions.predicted]))) == 1:
             obstacle = f"All predictions of {predictions.source} are the same, so none can change."
         elif predictions.at_chance and len(predictions.images) >= MIN_HELD_OUT:
             obstacle = f"The accuracy of {predictions.source} is at chance, so it cannot drop."
-        about = (info.values, info.value_labels, tested, info.identity, measure, obstacle)
-        return check(Outcomes(changes, predictions.groups, *about), max_drop, confidence)
+        outcomes = Outcomes(
+            changes=changes,
+            groups=predictions.groups,
+            values=info.values,
+            value_labels=info.value_labels,
+            tested=tested,
+            identity=info.identity,
+            head_name=predictions.source,
+            counts_flips=not predictions.comparable,
+            obstacle=obstacle,
+        )
+        return check(outcomes, max_drop, confidence)

@@ -98,7 +98,7 @@ class ModelSource:
             "preprocess": getattr(tap.preprocess, "__name__", tap.preprocess and "given"),
             "size": tap.size,
             "frame": list(feed.frame.shape),
-            "transform_options": vars(operation).copy() if operation else None,
+            "transform_options": operation.to_settings() if operation else None,
         }
 
     @property

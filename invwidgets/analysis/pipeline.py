@@ -20,12 +20,12 @@ from invwidgets.metrics.behavior import beats_chance
 from invwidgets.metrics.divergences import compare
 from invwidgets.metrics.names import DIVERGENCES
 from invwidgets.metrics.probes import probe_accuracies
-from invwidgets.metrics.transfer import Transfers, predict
+from invwidgets.metrics.transfer import TransferMatrix
 from invwidgets.options import FitOptions
 from invwidgets.runtime.hashing import versions
 from invwidgets.runtime.progress import CancelCheck, coarse_to_fine, never_cancelled
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.pairwise import BATCH, Alignments, Likenesses
+from invwidgets.similarity.pairwise import CKAMatrix, SubspaceMatrix
 from invwidgets.similarity.tiles import Matrix
 from invwidgets.sparse.fit import NOT_CONVERGED, fit_path, lambda_grid
 from invwidgets.sparse.moments import Moments, Scaler
@@ -79,11 +79,12 @@ class Analysis:
         self._chosen = np.full((slots, self._scored.sum()), -1, np.int32)
         self._paths: dict[int, SparsePath] = {}
         self._shelf = SpillStore()
-        self._transfers = Transfers(len(self._lambdas), slots, sample, self._scaler, device)
-        self._alignments = Alignments(slots, len(sample), info.width, fitting.seed)
+        self._features: dict[int, Matrix] = {}
+        self._transfers = TransferMatrix(len(self._lambdas), slots, sample, self._scaler, device)
+        self._alignments = CKAMatrix(slots, len(sample), info.width, fitting.seed)
         self._likenesses = None
         if fitting.measure != "cka":
-            self._likenesses = Likenesses(slots, fitting.measure, self._shelf)
+            self._likenesses = SubspaceMatrix(slots, fitting.measure, self._shelf.keep)
         self._pooled: Moments | None = None
 
     @property
@@ -110,7 +111,7 @@ class Analysis:
         other_similarity = None
         if self._likenesses:
             self._likenesses.update(check_cancelled)
-            other_similarity = self._fitting.measure, self._likenesses.matrix.copy()
+            other_similarity = self._fitting.measure, self._likenesses.matrix()
         transfer = self._transfers.accuracy.copy()
         comparison = compare([self._paths[slot] for slot in slots], self._covariance)
         divergences = {name: np.full((info.slots,) * 2, np.nan) for name in DIVERGENCES}
@@ -148,7 +149,15 @@ class Analysis:
         )
         if len(swept) < self._steps:
             return findings
-        probes = probe_accuracies(self._transfers.read, info, self._sample, check_cancelled)
+        probes = probe_accuracies(
+            lambda slot, rows: self._features[slot].read(self._device, rows),
+            self._sample,
+            reference=info.reference,
+            steps=self._steps,
+            slots=info.slots,
+            classes=len(info.class_names),
+            check_cancelled=check_cancelled,
+        )
         findings = replace(findings, probes=probes, layers_beat_chance=self._layers_beat_chance())
         return replace(findings, verdict=verdict_of(findings))
 
@@ -162,6 +171,7 @@ class Analysis:
             self._pooled = moments if self._pooled is None else self._pooled + moments
         centered = Centered(Matrix(reading.features), self._device)
         centered.matrix = reading.home or self._shelf.keep(reading.features)
+        self._features[slot] = centered.matrix
         self._alignments.add(slot, centered)
         if self._likenesses:
             self._likenesses.add(slot, centered)
@@ -169,8 +179,7 @@ class Analysis:
         if self._head:
             self._chosen[slot] = self._head.codes[reading.chosen]
         else:
-            reference = self._paths[self._info.reference]
-            self._chosen[slot] = predict(reference, self._transfers.held_out(slot))[-1]
+            self._chosen[slot] = self._transfers.predictions(self._info.reference, slot)
 
     def _moments(self, features: Tensor, taken: Array) -> Moments:
         classes, codes = len(self._info.class_names), self._sample.codes[taken]
@@ -207,11 +216,10 @@ class Analysis:
         return json.loads(json.dumps(about | self._source.settings | fitting | run, default=float))
 
     def _layers_beat_chance(self) -> bool:
-        path = self._paths[self._info.reference]
+        reference = self._info.reference
         # On centered features the bias is the class's share, which lets a large class always win.
-        held_out = self._transfers.held_out(self._info.reference)
-        chosen = predict(path, held_out, np.zeros_like(path.bias))
-        return beats_chance(chosen[-1], self._sample.codes[self._sample.held_out])
+        predicted = self._transfers.predictions(reference, reference, with_bias=False)
+        return beats_chance(predicted, self._sample.codes[self._sample.held_out])
 
     def _notes(self, converged: bool) -> Iterator[str]:
         count, held_out = len(self._sample), int(self._sample.held_out.sum())
@@ -229,13 +237,9 @@ class Analysis:
                 f"Layers fitted on two halves of the images lie {self._variability['cosine']:.2f} "
                 "apart by cosine, so single weights mean little. More images would steady them."
             )
-        if self._likenesses and self._likenesses.scorer.caution:
-            yield self._likenesses.scorer.caution
-        if self._alignments.error:
-            yield (
-                f"CKA is estimated, from the pairs within random batches of {BATCH} images. Its "
-                f"standard error is at most {self._alignments.error:.2g}."
-            )
+        if self._likenesses:
+            yield from self._likenesses.notes
+        yield from self._alignments.notes
         if warning := idle_warning(self._info, self._source.idle):
             yield warning
         if not converged:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from invwidgets.layerwise.reader import Setting, Side
 from invwidgets.runtime.progress import CancelCheck, coarse_to_fine
 from invwidgets.similarity.names import MEASURES
-from invwidgets.similarity.pairwise import Scorer
+from invwidgets.similarity.pairwise import SimilarityScorer
 from invwidgets.transforms.sweep import Axis, axis_of
 from invwidgets.validation import Array, read_only
 from invwidgets.views import heatmap, scales
@@ -70,7 +70,7 @@ def depth_heatmap(profile: DepthProfile) -> heatmap.Heatmap:
 
 def profiles(side: Side, setting: Setting, check_cancelled: CancelCheck) -> Iterator[DepthProfile]:
     """The profile after each value, from coarse to fine. Each value takes one forward pass."""
-    sweep, scorer = setting.sweep, Scorer(setting.measure)
+    sweep, scorer = setting.sweep, SimilarityScorer(setting.measure)
     values, indices = sweep.values.tolist(), side.readable(setting.order, check_cancelled)
     reference = side.at(indices, sweep.identity, check_cancelled)
     matrix, done = np.full((len(reference), len(values)), np.nan), np.zeros(len(values), bool)
@@ -95,10 +95,10 @@ def profiles(side: Side, setting: Setting, check_cancelled: CancelCheck) -> Iter
         )
 
 
-def notes_on(computed: Array, scorer: Scorer, others: list[str]) -> tuple[str, ...]:
+def notes_on(computed: Array, scorer: SimilarityScorer, others: list[str]) -> tuple[str, ...]:
     """The cautions first."""
-    collapsed = np.isnan(computed).any() and not scorer.caution
+    collapsed = np.isnan(computed).any() and not scorer.notes
     undefined = "Some cells are undefined, because the features there are constant." * bool(
         collapsed
     )
-    return tuple(dict.fromkeys(filter(None, [scorer.caution, undefined, *others])))
+    return tuple(dict.fromkeys(filter(None, [*scorer.notes, undefined, *others])))

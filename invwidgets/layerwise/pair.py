@@ -10,7 +10,7 @@ from invwidgets.layerwise.depth import notes_on
 from invwidgets.layerwise.reader import Setting, Side
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity.names import MEASURES
-from invwidgets.similarity.pairwise import Scorer
+from invwidgets.similarity.pairwise import SimilarityScorer
 from invwidgets.transforms.sweep import Axis, axis_of
 from invwidgets.validation import Array, read_only
 from invwidgets.views import heatmap, scales
@@ -78,7 +78,7 @@ def comparisons(
     wanted: Callable[[], int],
 ) -> Iterator[Comparison]:
     """The comparison after each value. The one nearest to the `wanted` step is always next."""
-    sweep, scorer = setting.sweep, Scorer(setting.measure)
+    sweep, scorer = setting.sweep, SimilarityScorer(setting.measure)
     indices = second.readable(first.readable(setting.order, check_cancelled), check_cancelled)[
         : setting.count
     ]

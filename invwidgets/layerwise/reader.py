@@ -19,7 +19,7 @@ from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.inputs import as_rows, centered
-from invwidgets.similarity.pairwise import Prepared
+from invwidgets.similarity.pairwise import Representation
 from invwidgets.similarity.tiles import Matrix
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, whole
@@ -49,7 +49,7 @@ class Side(Protocol):
 
     def at(
         self, indices: Array, value: float | None, check_cancelled: CancelCheck
-    ) -> list[Prepared]:
+    ) -> list[Representation]:
         """Each representation of the images `indices`, at one value of the sweep."""
 
 
@@ -86,13 +86,13 @@ class Layers:
 
     def at(
         self, indices: Array, value: float | None, check_cancelled: CancelCheck
-    ) -> list[Prepared]:
+    ) -> list[Representation]:
         blocks = self._extraction.blocks(indices, value, check_cancelled)
         features, prepared = gathered((block.features for block in blocks), len(indices)), []
         for start, stop in pairwise(accumulate(self._stack.widths, initial=0)):
             check_cancelled()
             layer = Centered(Matrix(features[:, start:stop]), self._setting.device)
-            prepared.append(Prepared(layer, self._setting.measure))
+            prepared.append(Representation(layer, self._setting.measure))
         return prepared
 
 
@@ -102,7 +102,7 @@ class Responses:
     def __init__(self, name: str, given: Any, setting: Setting) -> None:
         self.name, self._setting = name, setting
         self._rows = response_rows(given, len(setting.images))
-        self.names, self._prepared = tuple(self._rows), list[Prepared]()
+        self.names, self._prepared = tuple(self._rows), list[Representation]()
         self.notes = [f"The transform does not reach the {name}: they are taken as given."]
 
     def readable(self, order: Array, check_cancelled: CancelCheck) -> Array:
@@ -110,10 +110,10 @@ class Responses:
 
     def at(
         self, indices: Array, value: float | None, check_cancelled: CancelCheck
-    ) -> list[Prepared]:
+    ) -> list[Representation]:
         device, measure = self._setting.device, self._setting.measure
         self._prepared = self._prepared or [
-            Prepared(Centered(Matrix(rows, indices, torch.float64), device), measure)
+            Representation(Centered(Matrix(rows, indices, torch.float64), device), measure)
             for rows in self._rows.values()
         ]
         return self._prepared

@@ -12,7 +12,7 @@ Z_95 = 1.959963984540054
 HEAD_TOLERANCE = 0.05
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Behavior:
     """A head's predictions along the sweep, summed up.
 
@@ -59,13 +59,13 @@ def behavior(
             accuracy[index] = rate(predictions[index] == truth, groups)
     untransformed = np.nan if truth is None or not len(truth) else np.mean(reference == truth)
     return Behavior(
-        source,
-        len(reference),
-        accuracy[:, 0],
-        accuracy[:, 1:],
-        flips[:, 0],
-        flips[:, 1:],
-        float(untransformed),
+        source=source,
+        count=len(reference),
+        accuracy=accuracy[:, 0],
+        accuracy_interval=accuracy[:, 1:],
+        flip_rate=flips[:, 0],
+        flip_interval=flips[:, 1:],
+        reference_accuracy=float(untransformed),
     )
 
 

@@ -1,4 +1,4 @@
-"""Logistic probes: dense linear layers that behave as a trained head does."""
+"""Logistic heads on fixed features, and the two probes whose accuracies decide the verdict."""
 
 from collections.abc import Callable
 
@@ -7,38 +7,138 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from invwidgets.analysis.findings import AnalysisInfo
 from invwidgets.data.sampling import Sample
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.validation import Array
 
-_TOLERANCE, _MOST_STEPS, _ROWS_AT_ONCE = 1e-7, 500, 512
-_GOLDEN = (5**0.5 - 1) / 2
+# The verdict is calibrated with these three, for features whose variances add up to 1. The small
+# bias scale makes the penalty keep the bias small, as it is in a trained head. Then a probe hardly
+# cares when all features grow alike.
+MOST_IMAGES, PENALTY, BIAS_SCALE = 3000, 1e-3, 0.05
+
+_TOLERANCE, _MOST_ITERATIONS = 1e-7, 500
+# Large arrays are converted to float64 in pieces of this many rows or columns.
+_WHITENED_AT_ONCE, _READ_AT_ONCE = 512, 256
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def probe_accuracies(
+    read: Callable[[int, Array], Tensor],
+    sample: Sample,
+    *,
+    reference: int,
+    steps: int,
+    slots: int,
+    classes: int,
+    check_cancelled: CancelCheck,
+) -> Array:
+    """The accuracy (2, slots) of a probe fitted across the sweep, and of one fitted untransformed.
+
+    Each is fitted on either half of the images, and scored on the other. All is NaN if a half is
+    empty or the reference's features are constant.
+
+    Args:
+        read: `read(slot, rows)` gives the features (len(rows), d) of those rows of `sample`.
+        sample: The images' labels and halves. The first `MOST_IMAGES` are used.
+        reference: The slot of the untransformed images.
+        steps: How many of the slots, from the first, are values of the sweep.
+        slots: How many slots to score.
+        classes: The number of classes.
+        check_cancelled: Called between fits; it raises to stop the work.
+    """
+    rows = np.arange(min(len(sample), MOST_IMAGES))
+    in_second_half, accuracies = sample.second_half[rows], np.full((2, slots), np.nan)
+    untransformed = read(reference, rows)
+    spread = _total_deviation(untransformed)
+    if in_second_half.all() or not in_second_half.any() or not spread > 0:
+        return accuracies
+    labels = torch.from_numpy(sample.codes[rows]).to(untransformed.device)
+
+    def fit(features: Tensor, images: Array) -> tuple[Tensor, Tensor]:
+        check_cancelled()
+        return fit_logistic_head(features, labels[images], classes, PENALTY, BIAS_SCALE, spread)
+
+    across_sweep, on_reference = [], []
+    for half in (rows[in_second_half], rows[~in_second_half]):
+        images, seen_at = spread_over(half, steps, 2)
+        by_step = {step: np.sort(images[seen_at == step]) for step in np.unique(seen_at).tolist()}
+        mixed = torch.cat([read(step, part) for step, part in by_step.items()])
+        across_sweep.append(fit(mixed, np.concatenate(list(by_step.values()))))
+        on_reference.append(fit(untransformed[half], half))
+    weights, bias = (torch.cat(parts) for parts in zip(*across_sweep, *on_reference, strict=True))
+    for slot in range(slots):
+        check_cancelled()
+        pieces = read(slot, rows).split(_READ_AT_ONCE)
+        scores = torch.cat([piece.double() @ weights.T for piece in pieces]) + bias
+        # The axes are image, probe, the half that the image must lie in, and class.
+        hits = scores.view(len(rows), 2, 2, classes).argmax(3) == labels[:, None, None]
+        accuracies[:, slot] = hits.cpu().numpy()[rows, :, in_second_half.astype(int)].mean(0)
+    return accuracies
+
+
+def fit_logistic_head(
+    features: Tensor,
+    labels: Tensor,
+    classes: int,
+    penalty: float,
+    bias_scale: float,
+    feature_scale: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """Multinomial logistic regression with an L2 penalty, on the device of `features`.
+
+    It minimizes the mean cross-entropy of ZW plus penalty · ‖W‖² / 2, where Z holds
+    `features / feature_scale` and one more column that is `bias_scale` everywhere.
+
+    Args:
+        features: (n, d). They are not changed.
+        labels: (n,), integers below `classes`.
+        classes: The number of outputs.
+        penalty: The strength of the penalty.
+        bias_scale: The smaller it is, the more the penalty holds the bias back.
+        feature_scale: The size of the features, so that the penalty does not depend on their unit.
+
+    Returns:
+        Weights (classes, d) and bias (classes,) in float64, for `features` as they were given.
+    """
+    design = functional.pad(features, (0, 1)).double().div_(feature_scale)
+    design[:, -1] = bias_scale
+    solution = _minimize_cross_entropy(design, labels, classes, penalty).T
+    return solution[:, :-1] / feature_scale, solution[:, -1] * bias_scale
 
 
 def spread_over(rows: Array, steps: int, views: int) -> tuple[Array, Array]:
     """Each of `rows`, `views` times, and for each a step, so that all cover the sweep evenly."""
-    turns = np.arange(len(rows)) * _GOLDEN + np.arange(views)[:, None] / views
+    turns = np.arange(len(rows)) * _GOLDEN_RATIO + np.arange(views)[:, None] / views
     return np.tile(rows, views), (turns.ravel() % 1 * steps).astype(int)
 
 
-def fit_probe(features: Tensor, codes: Tensor, classes: int, penalty: float) -> Tensor:
-    """The W (d, classes) that minimizes the mean cross-entropy of ZW, plus penalty · ‖W‖² / 2."""
-    count, width = features.shape
+def _total_deviation(features: Tensor) -> float:
+    """The root of the summed variances of the columns of `features` (n, d), safe from overflow."""
+    extent = float((features.amax(0).double() - features.amin(0)).max())
+    if not extent > 0:
+        return 0.0
+    pieces = features.split(_READ_AT_ONCE, 1)
+    variances = torch.cat([piece.double().div(extent).var(0, correction=0) for piece in pieces])
+    return extent * float(variances.sum().sqrt())
+
+
+def _minimize_cross_entropy(design: Tensor, labels: Tensor, classes: int, penalty: float) -> Tensor:
+    """The W (d, classes) that minimizes the mean cross-entropy of design · W, penalized by L2."""
+    count, width = design.shape
     if width > count:  # The answer lies in the span of the rows.
-        basis, triangle = torch.linalg.qr(features.T)
-        return basis @ fit_probe(triangle.T, codes, classes, penalty)
+        basis, triangle = torch.linalg.qr(design.T)
+        return basis @ _minimize_cross_entropy(triangle.T, labels, classes, penalty)
     # The curvature is at most half the Gram matrix, so where that is white, a step of 1 is safe.
-    bound = features.T @ features / (2 * count)
+    bound = design.T @ design / (2 * count)
     bound.diagonal().add_(penalty + 1e-13 * float(bound.trace()))
     whiten = torch.linalg.inv(torch.linalg.cholesky(bound))
     del bound
-    white = torch.cat([(whiten @ piece.T).float() for piece in features.split(_ROWS_AT_ONCE)], 1)
+    white = torch.cat([(whiten @ piece.T).float() for piece in design.split(_WHITENED_AT_ONCE)], 1)
     shrink = (whiten @ whiten.T).float().mul_(penalty)
-    targets = functional.one_hot(codes, classes).T.float()
+    targets = functional.one_hot(labels, classes).T.float()
     weights = ahead = white.new_zeros(classes, width)
-    run = 0
-    for _ in range(_MOST_STEPS):
+    since_restart = 0
+    for _ in range(_MOST_ITERATIONS):
         errors = (ahead @ white).softmax(0).sub_(targets)
         gradient = torch.addmm(ahead @ shrink, errors, white.T, alpha=1 / count)
         step = ahead - gradient - weights
@@ -46,57 +146,6 @@ def fit_probe(features: Tensor, codes: Tensor, classes: int, penalty: float) -> 
         if gradient.square().sum() < _TOLERANCE:
             break
         # Nesterov's momentum, which starts anew whenever it carries uphill.
-        run = 0 if (gradient * step).sum() > 0 else run + 1
-        ahead = weights.add(step, alpha=run / (run + 3))
+        since_restart = 0 if (gradient * step).sum() > 0 else since_restart + 1
+        ahead = weights.add(step, alpha=since_restart / (since_restart + 3))
     return whiten.T @ weights.T.double()
-
-
-MOST_IMAGES = 3000
-# Both hold for features whose variances add up to 1. A probe has its bias through a constant
-# feature, so the penalty keeps that small, as in a trained head. Then it hardly cares when all
-# features grow alike.
-_PENALTY, _CONSTANT = 1e-3, 0.05
-_PIECE = 256
-
-
-def probe_accuracies(
-    read: Callable[[int, Array], Tensor],
-    info: AnalysisInfo,
-    sample: Sample,
-    check_cancelled: CancelCheck,
-) -> Array:
-    """Of the probe fitted across the sweep, and the one fitted on the reference; (2, slots).
-
-    `read(slot, rows)` gives features.
-    """
-    rows, classes = np.arange(min(len(sample), MOST_IMAGES)), len(info.class_names)
-    second, right = sample.second_half[rows], np.zeros((2, info.slots))
-    plain = read(info.reference, rows)
-    extent = (plain.amax(0).double() - plain.amin(0)).max()
-    if second.all() or not second.any() or not extent > 0:
-        return right + np.nan
-    columns = (part.double().div(extent).var(0, correction=0) for part in plain.split(_PIECE, 1))
-    spread = extent * torch.cat(list(columns)).sum().sqrt()
-    codes = torch.from_numpy(sample.codes[rows]).to(plain.device)
-
-    def fit(features: Tensor, images: Array) -> Tensor:
-        check_cancelled()
-        scaled = functional.pad(features, (0, 1)).double().div_(spread)
-        scaled[:, -1] = _CONSTANT
-        return fit_probe(scaled, codes[images], classes, _PENALTY)
-
-    combined, untransformed = [], []
-    for half in (rows[second], rows[~second]):
-        images, slots = spread_over(half, len(info.values), 2)
-        parts = {slot: np.sort(images[slots == slot]) for slot in np.unique(slots).tolist()}
-        mixed = torch.cat([read(slot, part) for slot, part in parts.items()])
-        combined.append(fit(mixed, np.concatenate(list(parts.values()))))
-        untransformed.append(fit(plain[half], half))
-    weights = torch.cat([*combined, *untransformed], 1)
-    for slot in range(info.slots):
-        check_cancelled()
-        pieces = (piece.double() @ weights[:-1] for piece in read(slot, rows).split(_PIECE))
-        scores = torch.cat(list(pieces)) / spread + _CONSTANT * weights[-1]
-        hits = scores.view(len(rows), 2, 2, classes).argmax(3) == codes[:, None, None]
-        right[:, slot] = hits.cpu().numpy()[rows, :, second.astype(int)].mean(0)
-    return right

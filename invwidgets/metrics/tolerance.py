@@ -41,18 +41,19 @@ class Check:
         return f"{self.label}: {self.reason}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Outcomes:
     """What happened to each of m images at each of τ values, against the reference."""
 
     changes: Array  # (τ, m): 1 if it was right and is wrong, −1 for the reverse, otherwise 0
     groups: Array  # (m,)
     values: Array  # (τ,)
-    places: Sequence[str]
+    value_labels: Sequence[str]
     tested: Array  # (τ,): False for the reference itself
     identity: float | None
-    measure: str  # what a drop is, and whose, such as "the accuracy of the head drops"
-    obstacle: str  # why "within" would mean nothing, if so
+    head_name: str  # whose predictions they are, for the reason's wording
+    counts_flips: bool  # True if there are no labels to be right by, so every flip is a loss
+    obstacle: str | None = None  # a sentence on why "within" would mean nothing, if so
 
 
 def check_max_drop(max_drop: object) -> float:
@@ -89,7 +90,7 @@ def drop_interval(lost: Array, gained: Array, count: Array, tail: float) -> tupl
 
 def check(outcomes: Outcomes, max_drop: float, confidence: float) -> Check:
     """Hold every value's drop against `max_drop`."""
-    changes, tested, places = outcomes.changes, outcomes.tested, outcomes.places
+    changes, tested, value_labels = outcomes.changes, outcomes.tested, outcomes.value_labels
     images, tail = changes.shape[1], (1 - confidence) / 2
     lost, gained = (changes > 0).mean(1), (changes < 0).mean(1)
     count = np.array([effective_count(row, outcomes.groups) for row in changes])
@@ -110,9 +111,13 @@ def check(outcomes: Outcomes, max_drop: float, confidence: float) -> Check:
     amount, low, high = (
         f"{100 * share:z.1f}".replace("-", "−") for share in (drop[worst], *interval[worst])
     )
+    if outcomes.counts_flips:
+        subject = f"the flips of {outcomes.head_name} reach"
+    else:
+        subject = f"the accuracy of {outcomes.head_name} drops"
     finding = (
-        f"On {images:,} images, {outcomes.measure} {amount} points at worst, at "
-        f"{places[worst]} ({100 * confidence:g} % interval {low} to {high}); the limit is "
+        f"On {images:,} images, {subject} {amount} points at worst, at "
+        f"{value_labels[worst]} ({100 * confidence:g} % interval {low} to {high}); the limit is "
         f"{100 * max_drop:g}."
     )
     label = "outside" if fails(1).any() else "within" if passes(1).all() else "inconclusive"
@@ -136,7 +141,9 @@ def check(outcomes: Outcomes, max_drop: float, confidence: float) -> Check:
     if run is None:
         return Check(label, f"{finding} No range is shown to be safe.", None, more, drop, interval)
     first, last = sorted(run, key=lambda index: outcomes.values[index])
-    reason = f"{finding} The tested values from {places[first]} to {places[last]} are safe."
+    reason = (
+        f"{finding} The tested values from {value_labels[first]} to {value_labels[last]} are safe."
+    )
     ends = float(outcomes.values[first]), float(outcomes.values[last])
     return Check(label, reason, ends, more, drop, interval)
 

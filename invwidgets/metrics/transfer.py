@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from invwidgets.data.sampling import Sample
 from invwidgets.runtime.devices import map_on_cores
@@ -15,6 +14,8 @@ from invwidgets.sparse.moments import Scaler
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.sparse.solver_cpu import kernel
 from invwidgets.validation import Array
+
+_CACHE_BYTES = 16 * 2**20
 
 
 def predict(path: SparsePath, columns: Array, bias: Array | None = None) -> Array:
@@ -33,10 +34,10 @@ def predict(path: SparsePath, columns: Array, bias: Array | None = None) -> Arra
 def _predict(starts: Array, features: Array, weights: Array, bias: Array, columns: Array) -> Array:
     k, classes = bias.shape
     count = columns.shape[1]
-    chosen = np.zeros((k, count), np.int64)
+    predicted = np.zeros((k, count), np.int64)
     score, best = np.empty(count), np.empty(count)
     for row in range(k):
-        winner = chosen[row]
+        winner = predicted[row]
         for label in range(classes):
             for image in range(count):
                 score[image] = bias[row, label]
@@ -58,50 +59,57 @@ def _predict(starts: Array, features: Array, weights: Array, bias: Array, column
                 wins = (label == 0) | (score[image] > best[image])
                 best[image] = score[image] if wins else best[image]
                 winner[image] = label if wins else winner[image]
-    return chosen
+    return predicted
 
 
-_KEPT_BYTES = 16 * 2**20
+class TransferMatrix:
+    """The held-out accuracy of every slot's sparse layers on every slot's features.
 
-
-class Transfers:
-    """The held-out accuracy of every slot's layers on every slot's features."""
+    Attributes:
+        accuracy: (k, slots, slots), indexed by λ, the slot fitted at and the slot tested at. NaN
+            until `update` has computed a cell, and if no image is held out.
+    """
 
     def __init__(
-        self, rows: int, slots: int, sample: Sample, scaler: Scaler, device: torch.device
+        self, path_length: int, slots: int, sample: Sample, scaler: Scaler, device: torch.device
     ) -> None:
-        self.accuracy = np.full((rows, slots, slots), np.nan)  # [λ, fitted at, tested at]
+        self.accuracy = np.full((path_length, slots, slots), np.nan)
         self._rows, self._scaler, self._device = np.flatnonzero(sample.held_out), scaler, device
-        self._truth = sample.codes[self._rows]
+        self._labels = sample.codes[self._rows]
         self._paths: dict[int, SparsePath] = {}
         self._features: dict[int, Matrix] = {}
         self._gains: dict[int, float] = {}
-        self._kept: LRUCache[Array] = LRUCache(_KEPT_BYTES)
+        self._cached_columns: LRUCache[Array] = LRUCache(_CACHE_BYTES)
 
     def add(self, slot: int, path: SparsePath, features: Matrix, gain: float) -> None:
-        """Take in one slot, whose layers read features divided by `gain`. The work waits."""
+        """Take in a slot whose path reads `features` (n, d) over `gain`. `update` does the work."""
         self._paths[slot], self._features[slot], self._gains[slot] = path, features, gain
-
-    def read(self, slot: int, rows: Array) -> Tensor:
-        """Some images' features, as the model gave them."""
-        return self._features[slot].read(self._device, rows)
 
     def update(self, check_cancelled: CancelCheck) -> None:
         """Compute the missing cells, with one slot's features in memory at a time."""
-        for tested in self._features if len(self._truth) else ():
+        if len(self._labels) == 0:
+            return
+        for tested in self._features:
             missing = [slot for slot in self._paths if np.isnan(self.accuracy[0, slot, tested])]
             if missing:
                 check_cancelled()
-                score = partial(self._score, self.held_out(tested))
+                score = partial(self._score, self._columns(tested))
                 self.accuracy[:, missing, tested] = np.transpose(map_on_cores(score, missing))
 
-    def held_out(self, slot: int) -> Array:
+    def predictions(self, fitted: int, tested: int, with_bias: bool = True) -> Array:
+        """Each held-out image's class in slot `tested`, by the densest sparse layer of `fitted`."""
+        path = self._paths[fitted]
+        bias = path.bias if with_bias else np.zeros_like(path.bias)
+        return predict(path, self._columns(tested), bias)[-1]
+
+    def _columns(self, slot: int) -> Array:
         """The scaled features of the held-out images, (d, images)."""
-        columns = self._kept.get(slot)
+        columns = self._cached_columns.get(slot)
         if columns is None:
-            columns = self._scaler.columns(self.read(slot, self._rows) / self._gains[slot])
-            self._kept.put(slot, columns, columns.nbytes)
+            features = self._features[slot].read(self._device, self._rows)
+            columns = self._scaler.columns(features / self._gains[slot])
+            self._cached_columns.put(slot, columns, columns.nbytes)
         return columns
 
     def _score(self, columns: Array, fitted: int) -> Array:
-        return np.mean(predict(self._paths[fitted], columns) == self._truth, axis=1)
+        return np.mean(predict(self._paths[fitted], columns) == self._labels, axis=1)

@@ -13,7 +13,7 @@ from invwidgets.validation import Array
 LABELS = ("invariant", "variant", "inconclusive")
 MIN_HELD_OUT = 30
 
-IDLE = "The transform changes no pixels at any value, so nothing was tested."
+NO_OP_REASON = "The transform changes no pixels at any value, so nothing was tested."
 
 # The classifiers whose accuracies are signals, in the order of `Evidence.accuracies`.
 _CLASSIFIERS = {
@@ -45,12 +45,12 @@ class Verdict:
         return self.probability is not None and not outside
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence:
     """What the verdict looks at. Each array over τ compares a transform with the reference."""
 
     transform: str  # the name of a built-in one, or "other"
-    places: Sequence[str]  # the transform values, as text
+    value_labels: Sequence[str]  # the transform values, as text
     response: Array
     cka: Array  # debiased
     accuracies: Array  # (3, τ), of the classifiers, on images that they were not fitted on
@@ -60,7 +60,7 @@ class Evidence:
     converged: bool
     layers_beat_chance: bool
     head_at_chance: bool
-    idle: bool  # whether no value changes any pixel
+    no_op: bool  # whether no value changes any pixel
     departures: tuple[str, ...]  # from the analyses that the verdict was validated on
 
 
@@ -88,7 +88,7 @@ def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
             f"Outside what was validated, so trust the probability less: {departures}.",
             "unvalidated",
         )
-    dissent = _dissent(label, head, evidence.places) if head else ""
+    dissent = _dissent(label, head, evidence.value_labels) if head else ""
     reasons = [summary, dissent, outside, undefined, *obstacles, *details]
     return Verdict(label, tuple(filter(None, reasons)), probability)
 
@@ -98,7 +98,7 @@ def signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
 
     def worst(values: Array) -> tuple[float, int, str]:
         index = int(np.argmax(np.nan_to_num(values, nan=-np.inf)))
-        return float(values[index]), index, evidence.places[index]
+        return float(values[index]), index, evidence.value_labels[index]
 
     found = {}
     accuracies = zip(evidence.accuracies, evidence.reference_accuracies, strict=True)
@@ -143,7 +143,9 @@ def _undefined(evidence: Evidence) -> str:
         (evidence.cka, "the features are constant"),
         (evidence.response, "the sparse layers are empty"),
     ):
-        missing = [evidence.places[index] for index in np.flatnonzero(np.isnan(values)).tolist()]
+        missing = [
+            evidence.value_labels[index] for index in np.flatnonzero(np.isnan(values)).tolist()
+        ]
         if missing:
             where = "" if len(missing) == len(values) else f" at {', '.join(missing[:5])}"
             more = " and more" if where and len(missing) > 5 else ""
@@ -153,7 +155,7 @@ def _undefined(evidence: Evidence) -> str:
 
 def _obstacles(evidence: Evidence) -> list[str]:
     """Reasons not to judge at all."""
-    obstacles = [IDLE] if evidence.idle else []
+    obstacles = [NO_OP_REASON] if evidence.no_op else []
     if not evidence.converged:
         obstacles.append("Some sparse layers did not converge, so they cannot be compared.")
     if evidence.held_out < MIN_HELD_OUT:
@@ -168,7 +170,7 @@ def _obstacles(evidence: Evidence) -> list[str]:
     return obstacles
 
 
-def _dissent(label: str, head: Behavior, places: Sequence[str]) -> str:
+def _dissent(label: str, head: Behavior, value_labels: Sequence[str]) -> str:
     if label == "inconclusive" or not head.reference_accuracy > 0:
         return ""
     index = int(np.argmin(head.accuracy))
@@ -177,5 +179,6 @@ def _dissent(label: str, head: Behavior, places: Sequence[str]) -> str:
         return ""
     return (
         f"The behavior disagrees: the accuracy of {head.source} {'holds' if holds else 'falls'}, "
-        f"from {head.reference_accuracy:.1%} to {head.accuracy[index]:.1%} at {places[index]}."
+        f"from {head.reference_accuracy:.1%} to {head.accuracy[index]:.1%} at "
+        f"{value_labels[index]}."
     )

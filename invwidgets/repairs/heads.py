@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from invwidgets.metrics.associativity import merged
-from invwidgets.metrics.probes import fit_probe, spread_over
+from invwidgets.metrics.probes import fit_logistic_head, spread_over
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.sparse.fit import fit_path
 from invwidgets.sparse.moments import Moments, Scaler
@@ -113,11 +113,9 @@ class Heads:
         scaled = torch.from_numpy(self._scaler.columns(material.features[slots, images]).T).double()
         scaled[:, list(off)] = 0
         size = float(scaled.square().sum(1).mean().sqrt()) or 1.0
-        rows = functional.pad(scaled / size, (0, 1), value=1)
         codes = torch.from_numpy(material.sample.codes[images])
-        weights = fit_probe(rows, codes, material.classes, _PENALTY).T
-        weights[:, :-1] *= scaled.any(0)
-        return self._folded(weights[:, :-1] / size, weights[:, -1])
+        weights, bias = fit_logistic_head(scaled, codes, material.classes, _PENALTY, 1.0, size)
+        return self._folded(weights * scaled.any(0), bias)
 
     def _folded(self, weights: Tensor, bias: Tensor) -> LinearHead:
         weights, bias = self._scaler.folded(weights, bias)

@@ -129,7 +129,7 @@ def _sweep(findings: Findings, given: Sweep | None) -> Sweep:
             f"The transform {info.transform!r} is your own, and a result holds no functions. "
             "Pass its sweep too."
         )
-    operation = Operation(**options | {"span": options["span"] and tuple(options["span"])})
+    operation = Operation.from_settings(options)
     return Sweep(operation, info.values, info.transform, info.unit, info.identity)
 
 

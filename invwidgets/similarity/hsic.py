@@ -61,7 +61,7 @@ class Centered:
 def feature_form(
     left: Sequence[Centered], right: Sequence[Centered], check_cancelled: Callable[[], Any]
 ) -> Array:
-    """‖XᵀY‖² for each X of `left` and each Y of `[*left, *right]`. `check_cancelled` is called in between."""
+    """‖XᵀY‖² for each X of `left` and each Y of `[*left, *right]`."""
     sets = [*left, *right]
     products, widest = np.zeros((len(left), len(sets))), max(x.width for x in sets)
     # Sets go in groups, so that a tile is read once for many products.

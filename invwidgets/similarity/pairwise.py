@@ -1,24 +1,34 @@
-"""Any of the views' measures between many representations, each of which is prepared once."""
+"""A similarity measure between many representations, each of which is prepared only once.
 
+`SimilarityScorer` compares chosen pairs, such as the layers of two models. A `SimilarityMatrix`
+compares all slots of a sweep with each other, and grows as their features arrive.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
 from torch import Tensor
 
-from invwidgets.features.spill import SpillStore
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity import subspaces
 from invwidgets.similarity.hsic import Centered, alignment, feature_form, gram_form, sampled_form
-from invwidgets.similarity.subspaces import Directions, directions
+from invwidgets.similarity.subspaces import Directions
 from invwidgets.similarity.tiles import ALL, Matrix, spans
 from invwidgets.validation import Array
 
-# Up to this many rows, CKA keeps a side's kernel and lets its features go.
+# Up to this many rows, a `Representation` for CKA keeps its kernel and lets its features go.
 _KERNEL_ROWS = 1024
+# The Gram form takes time by the square of the images. Past EXACT_IMAGES, it takes only the pairs
+# within random batches of BATCH images.
+EXACT_IMAGES, BATCH = 3000, 500
+# The Gram form starts afresh each time, so it waits until there are this many times more slots.
+_GROWTH = 3
 
 
-class Prepared:
-    """What one measure needs of one representation. It does not hold on to `features`."""
+class Representation:
+    """What one measure needs of features (n, d). It does not hold on to `features` itself."""
 
     def __init__(self, features: Centered, measure: str) -> None:
         self.directions = None if measure == "cka" else subspaces.directions(features, measure)
@@ -30,14 +40,14 @@ class Prepared:
                 self._kernel = features.kernel(ALL, ALL)
             else:
                 self._values = features.tile()
-            self.own = self.product(self)
+            self.squared_norm = self.kernel_product(self)
 
-    def product(self, other: "Prepared") -> float:
-        """The inner product of the two linear kernels."""
+    def kernel_product(self, other: "Representation") -> float:
+        """The inner product of the two representations' centered linear kernels."""
         if self._kernel is not None and other._kernel is not None:
             return float(self._kernel.flatten() @ other._kernel.flatten())
         if self._values is None:
-            return other.product(self)
+            return other.kernel_product(self)
         if other._kernel is not None:
             values = self._values.double()
             return float((other._kernel @ values).mul_(values).sum())
@@ -45,47 +55,74 @@ class Prepared:
         return float((self._values.T @ other._values.to(self._values)).double().square_().sum())
 
 
-class Scorer:
-    """Compares by one measure, and remembers what there is to beware of."""
+class SimilarityScorer:
+    """Compares pairs by one measure, and collects the cautions that apply to any of them."""
 
     def __init__(self, measure: str) -> None:
         self.measure = measure
-        self._count = self._needed = 0
+        self._images = self._images_needed = 0
 
-    def __call__(self, x: Prepared, y: Prepared) -> float:
-        """NaN if it is undefined."""
+    def __call__(self, x: Representation, y: Representation) -> float:
+        """The similarity of x and y, with CKA debiased; NaN if it is undefined."""
         if x.directions and y.directions:
-            return self.of_directions(x.directions, y.directions)
-        shared = x.product(y)
-        products = np.array([[x.own, shared], [shared, y.own]])
+            return self.compare_directions(x.directions, y.directions)
+        shared = x.kernel_product(y)
+        products = np.array([[x.squared_norm, shared], [shared, y.squared_norm]])
         return float(alignment(products, np.stack([x.diagonal, y.diagonal]), debiased=True)[0, 1])
 
-    def of_directions(self, x: subspaces.Directions, y: subspaces.Directions) -> float:
-        """The same, for the measures other than CKA."""
-        self._count = len(x.basis)
-        self._needed = max(self._needed, subspaces.shortage(self.measure, x, y))
+    def compare_directions(self, x: Directions, y: Directions) -> float:
+        """SVCCA, PWCCA or Procrustes between two decomposed sides; NaN if it is undefined."""
+        self._images = len(x.basis)
+        self._images_needed = max(self._images_needed, subspaces.shortage(self.measure, x, y))
         return subspaces.between(self.measure, x, y)
 
     @property
-    def caution(self) -> str:
-        """Says if there were too few samples."""
-        return subspaces.too_few(self.measure, self._count, self._needed) if self._needed else ""
+    def notes(self) -> tuple[str, ...]:
+        """A caution if any pair so far had too few images for the measure; otherwise empty."""
+        if not self._images_needed:
+            return ()
+        return (subspaces.too_few(self.measure, self._images, self._images_needed),)
 
 
-# The Gram form takes time by the square of the images. Past this many, it samples pairs of them.
-EXACT_IMAGES, BATCH = 3000, 500
+class SimilarityMatrix(ABC):
+    """One measure between the features of all slots. `add` slots, `update`, and read `matrix`.
 
-# It also starts afresh each time, so it waits until there are this many times more slots.
-_GROWTH = 3
+    Attributes:
+        done: (slots,), true for the slots whose cells with each other are computed.
+    """
+
+    def __init__(self, slots: int) -> None:
+        self.done = np.zeros(slots, bool)
+        self._features: dict[int, Centered] = {}
+
+    def add(self, slot: int, features: Centered) -> None:
+        """Take in one slot's features (n, d). The work waits for `update`."""
+        self._features[slot] = features
+
+    @abstractmethod
+    def update(self, check_cancelled: CancelCheck) -> None:
+        """Compute cells of the added slots; all of them once every slot is in. It can resume."""
+
+    @abstractmethod
+    def matrix(self) -> Array:
+        """A new array (slots, slots), with NaN where a cell is undefined or not yet computed."""
+
+    @property
+    @abstractmethod
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on how far the cells can be trusted."""
 
 
-class Alignments:
-    """Linear CKA between the features of all slots."""
+class CKAMatrix(SimilarityMatrix):
+    """Linear CKA between all slots, each with features of shape (count, width).
+
+    Attributes:
+        error: The largest standard error of a cell; 0 unless pairs of images were sampled.
+    """
 
     def __init__(self, slots: int, count: int, width: int, seed: int) -> None:
-        self.done = np.zeros(slots, bool)
-        self.error = 0.0  # the largest standard error of a cell
-        self._features: dict[int, Centered] = {}
+        super().__init__(slots)
+        self.error = 0.0
         self._products = np.full((slots, slots), np.nan)
         self._diagonals = np.zeros((slots, count))
         # Whether n × n kernels cost under half of d × d cross-products.
@@ -96,13 +133,8 @@ class Alignments:
             order = np.random.default_rng(seed).permutation(count)
             self._batches = [np.sort(order[span]) for span in spans(count, BATCH)]
 
-    def add(self, slot: int, features: Centered) -> None:
-        """Take in one slot's features. The work waits for `update`."""
-        self._features[slot] = features
-        self._diagonals[slot] = features.diagonal
-
     def update(self, check_cancelled: CancelCheck) -> None:
-        """Compute the cells of new slots; all of them, once every slot is in."""
+        """Compute the cells of new slots. For wide features, wait until enough are new."""
         old = [slot for slot in self._features if self.done[slot]]
         new = [slot for slot in self._features if not self.done[slot]]
         present, slots = len(self._features), len(self.done)
@@ -111,50 +143,71 @@ class Alignments:
             return
         if self._wide:
             new, old = old + new, []
-        fresh, known = ([self._features[slot] for slot in part] for part in (new, old))
+        new_features = [self._features[slot] for slot in new]
         if self._batches:
-            products, self.error = sampled_form(fresh, check_cancelled, self._batches)
+            products, self.error = sampled_form(new_features, check_cancelled, self._batches)
+        elif self._wide:
+            products = gram_form(new_features, check_cancelled)
         else:
-            products = (
-                gram_form(fresh, check_cancelled)
-                if self._wide
-                else feature_form(fresh, known, check_cancelled)
-            )
+            old_features = [self._features[slot] for slot in old]
+            products = feature_form(new_features, old_features, check_cancelled)
         self._products[np.ix_(new, new + old)] = products
         self._products[np.ix_(new + old, new)] = products.T
+        self._diagonals[new] = [features.diagonal for features in new_features]
         self.done[new] = True
 
-    def matrix(self, debiased: bool) -> Array:
-        """(slots, slots)."""
+    def matrix(self, debiased: bool = True) -> Array:
+        """CKA (slots, slots), by the unbiased HSIC estimator or by the plain one."""
         return alignment(self._products, self._diagonals, debiased)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The standard error, if CKA was estimated from a sample of pairs; otherwise empty."""
+        if not self.error:
+            return ()
+        return (
+            f"CKA is estimated, from the pairs within random batches of {BATCH} images. Its "
+            f"standard error is at most {self.error:.2g}.",
+        )
 
-class Likenesses:
-    """SVCCA, PWCCA or Procrustes between the features of all slots."""
 
-    def __init__(self, slots: int, measure: str, shelf: SpillStore) -> None:
-        self.matrix, self.scorer = np.full((slots, slots), np.nan), Scorer(measure)
-        self._shelf, self._known = shelf, np.zeros((slots, slots), bool)
-        self._features: dict[int, Centered] = {}
-        self._kept: dict[int, list[Matrix]] = {}
+class SubspaceMatrix(SimilarityMatrix):
+    """SVCCA, PWCCA or Procrustes between all slots.
 
-    def add(self, slot: int, features: Centered) -> None:
-        """Take in one slot's features. The work waits for `update`."""
-        self._features[slot] = features
+    Each slot is decomposed once, and `keep` stores the parts, which can be as large as the
+    features, until they are read again.
+    """
+
+    def __init__(self, slots: int, measure: str, keep: Callable[[Tensor], Matrix]) -> None:
+        super().__init__(slots)
+        self._scorer, self._keep = SimilarityScorer(measure), keep
+        self._cells = np.full((slots, slots), np.nan)
+        self._computed = np.zeros((slots, slots), bool)
+        self._parts: dict[int, list[Matrix]] = {}
 
     def update(self, check_cancelled: CancelCheck) -> None:
-        """Compute the missing cells."""
+        """Compute the missing cells between all added slots."""
         for i, j in product(self._features, repeat=2):
-            if not self._known[i, j]:
+            if not self._computed[i, j]:
                 check_cancelled()
-                self.matrix[i, j] = self.scorer.of_directions(self._of(i), self._of(j))
-                self._known[i, j] = True
-                if self.scorer.measure != "pwcca":  # That one weights by one side.
-                    self.matrix[j, i], self._known[j, i] = self.matrix[i, j], True
+                cell = self._scorer.compare_directions(self._directions(i), self._directions(j))
+                self._cells[i, j], self._computed[i, j] = cell, True
+                if self._scorer.measure != "pwcca":  # That one weights by one side.
+                    self._cells[j, i], self._computed[j, i] = cell, True
+        self.done[list(self._features)] = True
 
-    def _of(self, slot: int) -> Directions:
+    def matrix(self) -> Array:
+        """The measure (slots, slots). For PWCCA it is not symmetric."""
+        return self._cells.copy()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """A caution if there are too few images for the measure; otherwise empty."""
+        return self._scorer.notes
+
+    def _directions(self, slot: int) -> Directions:
         features = self._features[slot]
-        if slot not in self._kept:
-            parts = directions(features, self.scorer.measure)
-            self._kept[slot] = [self._shelf.keep(part) for part in parts if part is not None]
-        return Directions(*(part.read(features.device) for part in self._kept[slot]))
+        if slot not in self._parts:
+            parts = subspaces.directions(features, self._scorer.measure)
+            self._parts[slot] = [self._keep(part) for part in parts if part is not None]
+        return Directions(*(part.read(features.device) for part in self._parts[slot]))

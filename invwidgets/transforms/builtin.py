@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -71,6 +71,32 @@ class Operation:
     def kind(self) -> Kind:
         """Its unit, identity and limits."""
         return KINDS[self.name]
+
+    def to_settings(self) -> dict[str, Any]:
+        """The operation as JSON, for a result's `transform_options`. Files rely on these keys."""
+        return {
+            "name": self.name,
+            "axis": self.axis,
+            "border": self.border,
+            "fill": self.fill,
+            "interpolation": self.interpolation,
+            "seed": self.seed,
+            "span": None if self.span is None else list(self.span),
+        }
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Operation:
+        """The operation that `to_settings` described."""
+        span = settings["span"]
+        return cls(
+            name=settings["name"],
+            axis=settings["axis"],
+            border=settings["border"],
+            fill=settings["fill"],
+            interpolation=settings["interpolation"],
+            seed=settings["seed"],
+            span=None if span is None else (span[0], span[1]),
+        )
 
     def over(self, low: float, high: float, steps: int) -> Sweep:
         """A sweep of this operation."""

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from invwidgets.similarity.cka import cka
 from invwidgets.similarity.inputs import centered_pair
 from invwidgets.similarity.names import MEASURES
-from invwidgets.similarity.pairwise import Prepared, Scorer
+from invwidgets.similarity.pairwise import Representation, SimilarityScorer
 from invwidgets.validation import Array, known_keywords, one_of, read_only, real, whole
 from invwidgets.views import scales
 from invwidgets.views.inline import InlineFigure
@@ -100,11 +100,10 @@ def point_clouds(
     extra = 0.5 * random.normal(size=(useless, 2, POINTS)).transpose(1, 2, 0)
     x, y = np.hstack([x, extra[0]]), scale * np.hstack([y @ [[cos, sin], [-sin, cos]], extra[1]])
     y[:, 0] += shift
-    scorer = Scorer(one_of("measure", measure, MEASURES))
-    similarity = scorer(*(Prepared(side, measure) for side in centered_pair(x, y, 4)))
-    notes = (scorer.caution,) if scorer.caution else ()
+    scorer = SimilarityScorer(one_of("measure", measure, MEASURES))
+    similarity = scorer(*(Representation(side, measure) for side in centered_pair(x, y, 4)))
     found = cka(x, y), cka(x, y, debiased=True)
-    return Clouds(read_only(x), read_only(y), *found, measure, similarity, notes)
+    return Clouds(read_only(x), read_only(y), *found, measure, similarity, scorer.notes)
 
 
 def check_change(name: str, value: object) -> float:

@@ -2,8 +2,6 @@
 
 import gc
 import shutil
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,30 +14,7 @@ from invwidgets.features import spill
 from invwidgets.metrics import transfer
 from invwidgets.runtime import limits
 from invwidgets.similarity import hsic, pairwise
-from tests.helpers import PEAK, assert_same, board, coarse_pixels, drifting, of_features, quietly
-
-# Prints how much the peak of memory grows, as a share of the features' size.
-GROWTH = f"""{PEAK}
-import sys
-import numpy as np
-import invwidgets as iw
-
-features, labels = np.load(sys.argv[1], mmap_mode="r"), np.arange(3000) % 2
-options = dict(lambdas=2, progress=False, device="cpu")
-iw.analyze_features(features[:2], labels, [0, 1], samples=100, **options)
-before = peak()
-iw.analyze_features(features, labels, range(len(features)), **options)
-print((peak() - before) / features.nbytes)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_mapped_features_are_never_all_in_memory(tmp_path):
-    features = np.lib.format.open_memmap(tmp_path / "z.npy", "w+", np.float32, (40, 3000, 1000))
-    features[:] = np.random.default_rng(0).standard_normal((3000, 1000), np.float32)
-    features.flush()
-    command = [sys.executable, "-c", GROWTH, tmp_path / "z.npy"]
-    assert float(subprocess.check_output(command)) < 0.6
+from tests.helpers import assert_same, board, coarse_pixels, drifting, of_features, quietly
 
 
 def test_changes_to_a_copy_on_write_map_survive(tmp_path):
@@ -57,7 +32,7 @@ def test_features_that_wait_on_disk_give_the_same_and_leave_nothing(
 ):
     expected, spilled, write = quietly(model, fashion, cache=False), [], spill._spill
     monkeypatch.setattr(spill, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(transfer, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(transfer, "_CACHE_BYTES", 0)
     monkeypatch.setattr(spill, "_spill", lambda z: spilled.append(write(z)) or spilled[-1])
     assert_same(quietly(model, fashion, cache=False), expected, 0)
     assert [bool(each) for each in spilled] == [True] * 3

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from invwidgets.data.dataset import encode_labels
 from invwidgets.data.sampling import arrange
-from invwidgets.metrics.probes import fit_probe, spread_over
+from invwidgets.metrics.probes import fit_logistic_head, spread_over
 from invwidgets.result import findings_of
 from tests.helpers import blobs, drifting, of_features
 
@@ -31,7 +31,10 @@ def oracle(rows, labels, penalty=PENALTY):
 def test_a_probe_reaches_scikit_learns_optimum(count, width, penalty):
     features, labels = blobs(count, width, 4)
     rows = with_constant(features + 2, features)
-    found = fit_probe(torch.from_numpy(rows), torch.from_numpy(labels), 4, penalty).numpy()
+    spread = np.sqrt(features.var(0).sum())
+    given = torch.from_numpy(features + 2), torch.from_numpy(labels)
+    weights, bias = fit_logistic_head(*given, 4, penalty, CONSTANT, spread)
+    found = np.vstack([weights.T * spread, bias / CONSTANT])
     expected = oracle(rows, labels, penalty).coef_.T
 
     def objective(weights):

@@ -20,8 +20,17 @@ def result_with(wrong, n, values=(-2, -1, 0, 1, 2), **options):
 
 def label_of(changes, groups, max_drop):
     steps = len(changes)
-    about = (np.arange(steps), list(map(str, range(steps))), np.ones(steps, bool), None, "", "")
-    return check(Outcomes(changes, groups, *about), max_drop, 0.95).label
+    outcomes = Outcomes(
+        changes=changes,
+        groups=groups,
+        values=np.arange(steps),
+        value_labels=list(map(str, range(steps))),
+        tested=np.ones(steps, bool),
+        identity=None,
+        head_name="the head",
+        counts_flips=False,
+    )
+    return check(outcomes, max_drop, 0.95).label
 
 
 def draw(random, lost, gained, shape):

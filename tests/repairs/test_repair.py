@@ -5,15 +5,12 @@ import threading
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import ElasticNet, LogisticRegression
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch import nn
 
 import invwidgets as iw
 from invwidgets.data.fashion import read_sample
-from invwidgets.metrics.probes import fit_probe
 from invwidgets.models.builtin import load_builtin
-from tests.helpers import blobs, coarse_pixels, quietly, seeded, small_net, unpack
+from tests.helpers import coarse_pixels, quietly, seeded, small_net, unpack
 
 SWEEP = iw.rotation(-15, 15, 5)
 IMAGES, LABELS = read_sample()
@@ -294,30 +291,3 @@ def test_fine_tuning_can_be_cancelled(explore):
     assert widget.add_to_explorer() is explorer
     assert "without the added model" in explorer.code
     widget.close()
-
-
-@pytest.mark.parametrize("shape", [(200, 12), (40, 90)])
-def test_the_probe_equals_scikit_learns(shape):
-    features, labels = blobs(*shape)
-    features += 2
-    ours = fit_probe(torch.tensor(features), torch.tensor(labels), 3, 0.05).numpy()
-    theirs = LogisticRegression(
-        C=1 / (0.05 * len(labels)), fit_intercept=False, tol=1e-9, max_iter=9999
-    )
-    expected = theirs.fit(features, labels).coef_.T
-    assert np.linalg.norm(ours - expected) < 0.02 * np.linalg.norm(expected)
-
-
-@parametrize_with_checks([iw.SparseLinearClassifier(), iw.SparseLinearClassifier(scale=None)])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
-
-
-def test_the_estimator_is_the_elastic_net_with_its_scale_folded_in():
-    features, labels = blobs()
-    spread = np.sqrt(features.var(0).mean())
-    theirs = ElasticNet(0.2, l1_ratio=0.5, tol=1e-12).fit(features / spread, np.eye(3)[labels])
-    ours = iw.SparseLinearClassifier(0.2, l1_ratio=0.5).fit(features, labels)
-    np.testing.assert_allclose(ours.coef_, theirs.coef_ / spread, atol=1e-8)
-    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-8)
-    assert (ours.coef_ == 0).any()

@@ -1,6 +1,4 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import hoggorm
@@ -15,7 +13,7 @@ from scipy.stats import ortho_group
 
 import invwidgets as iw
 from invwidgets.similarity import hsic
-from tests.helpers import PEAK, drifting, of_features, related
+from tests.helpers import drifting, of_features, related
 
 FORMS = [(kernel, debiased) for kernel in ("linear", "rbf") for debiased in (False, True)]
 
@@ -158,22 +156,6 @@ HOLED = np.where(np.arange(60)[:, None] == 17, np.nan, X)
 def test_bad_input(measure, x, y, message):
     with pytest.raises((ValueError, TypeError), match=message):
         measure(x, y)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize("shape", [(200, 500_000), (500_000, 200)])
-def test_wide_and_tall_take_little_memory_beyond_their_inputs(shape):
-    script = f"""{PEAK}
-import numpy as np
-import invwidgets as iw
-x = np.random.default_rng(0).random({shape}, np.float32)
-y = x * np.float32(3)
-before = peak()
-print(iw.cka(x, y), peak() - before)
-"""
-    value, growth = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
-    assert value == pytest.approx(1)
-    assert growth < 1e9
 
 
 def test_the_manuals_examples_run(capsys):
