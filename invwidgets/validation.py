@@ -1,4 +1,4 @@
-"""Argument checks whose messages name the cause and the cure."""
+"""Argument checks whose messages name the cause and the cure. `what` is the argument's name."""
 
 import difflib
 import functools
@@ -19,7 +19,7 @@ _LONGEST_LIST = 20
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """Point from a wrong name to the nearest right ones."""
+    """Sentences for an error: the `known` names nearest to a wrong `name`, and all choices."""
     names = [str(choice) for choice in known]
     near = difflib.get_close_matches(str(name), names, n=3, cutoff=0.5)
     guess = f"Did you mean {' or '.join(map(repr, near))}? " if near else ""
@@ -88,7 +88,7 @@ def as_array(what: str, value: Any) -> Array:
 
 
 def numeric(what: str, value: Any) -> Array:
-    """`as_array`, for values that must be real numbers."""
+    """Return `value` as an array, which may share its memory, if it holds real numbers."""
     array = as_array(what, value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"The {what} must be an array of real numbers, not of {array.dtype}.")
@@ -96,7 +96,7 @@ def numeric(what: str, value: Any) -> Array:
 
 
 def finite(what: str, value: Any) -> Array:
-    """`numeric`, for values that must all be finite."""
+    """Return `value` as an array, which may share its memory, if it holds only finite numbers."""
     array = numeric(what, value)
     if array.size and not np.isfinite([array.min(), array.max()]).all():
         where = ", ".join(map(str, np.argwhere(~np.isfinite(array))[0]))
@@ -138,5 +138,5 @@ def known_keywords(function: Callable[P, R], *others: Callable[..., Any]) -> Cal
 
 
 def passes_options_to(other: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """`known_keywords`, for a function whose `**options` go to `other`."""
+    """A decorator that refuses keywords known neither to its function nor to `other`."""
     return lambda function: known_keywords(function, other)

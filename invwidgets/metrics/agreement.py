@@ -16,7 +16,7 @@ _DRAWS = 2000
 
 
 class Kappa(NamedTuple):
-    """NaN where there are no subjects, or all answers are the same."""
+    """A κ and the ends of its 95 % interval; NaN without subjects, or if all answers are equal."""
 
     value: float
     low: float
@@ -38,9 +38,9 @@ def cohen(first: Array, second: Array, subjects: Array | None = None) -> Kappa:
     def kappa(cells: Array) -> Array:
         no, only_second, only_first, yes = (cells / cells.sum(-1, keepdims=True)).T
         left, right = yes + only_first, yes + only_second
-        return _beyond(no + yes, left * right + (1 - left) * (1 - right))
+        return _beyond_chance(no + yes, left * right + (1 - left) * (1 - right))
 
-    return _resampled(kappa, tables, np.eye(4) * tables.sum() / max(1, len(tables)))
+    return _with_interval(kappa, tables, np.eye(4) * tables.sum() / max(1, len(tables)))
 
 
 def fleiss(yes: Array, raters: Array) -> Kappa:
@@ -50,18 +50,19 @@ def fleiss(yes: Array, raters: Array) -> Kappa:
 
     def kappa(sums: Array) -> Array:
         agreed, share, _ = (sums / sums[..., 2:]).T
-        return _beyond(agreed, share**2 + (1 - share) ** 2)
+        return _beyond_chance(agreed, share**2 + (1 - share) ** 2)
 
-    usual = raters.mean() if len(raters) else 2
-    split = [(usual / 2 - 1) / (usual - 1), 0.5, 1]
-    return _resampled(kappa, rows, np.array([[1, 0, 1], [1, 1, 1], split, split]))
+    mean_raters = raters.mean() if len(raters) else 2
+    split = [(mean_raters / 2 - 1) / (mean_raters - 1), 0.5, 1]
+    return _with_interval(kappa, rows, np.array([[1, 0, 1], [1, 1, 1], split, split]))
 
 
-def _beyond(observed: Array, chance: Array) -> Array:
+def _beyond_chance(observed: Array, chance: Array) -> Array:
     return (observed - chance) / np.where(chance < 1 - 1e-12, 1 - chance, np.nan)
 
 
-def _resampled(kappa: Callable[[Array], Array], rows: Array, imagined: Array) -> Kappa:
+def _with_interval(kappa: Callable[[Array], Array], rows: Array, imagined: Array) -> Kappa:
+    """`kappa` of the summed `rows`, one for each subject, with its bootstrap interval."""
     if len(rows) == 0 or np.isnan(value := float(kappa(rows.sum(0)))):
         return Kappa(np.nan, np.nan, np.nan)
     kinds, counts = np.unique(rows, axis=0, return_counts=True)

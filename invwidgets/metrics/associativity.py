@@ -1,4 +1,4 @@
-"""Associativity: do the layers of single transforms merge into the layers fitted on all?"""
+"""Associativity: do the sparse layers of single values merge into those fitted on all values?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Associativity:
         return float(self.comparison.whole(divergence)[0, 1 + MERGES.index(merge)])
 
     def by_row(self, divergence: str, merge: str) -> Array:
-        """The same at each λ, (k,)."""
+        """The divergence between the merged and the combined sparse layer at each λ, (k,)."""
         return self.comparison.by_row(divergence)[:, 0, 1 + MERGES.index(merge)]
 
 
@@ -49,6 +49,6 @@ def merged(paths: Sequence[SparsePath]) -> dict[str, SparsePath]:
 def associativity(
     paths: Sequence[SparsePath], combined: SparsePath, covariance: Tensor
 ) -> Associativity:
-    """Hold the merges of `paths` against the `combined` path."""
+    """Compare the merges of `paths` with the `combined` path."""
     merges = merged(paths)
     return Associativity(combined, merges, compare([combined, *merges.values()], covariance))

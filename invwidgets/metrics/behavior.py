@@ -103,8 +103,10 @@ def beats_chance(predictions: Array, truth: Array) -> bool:
     if len(truth) == 0:
         return False
     size = max(predictions.max(), truth.max()) + 1
-    said, true = (np.bincount(codes, minlength=size) / len(truth) for codes in (predictions, truth))
-    chance = float(said @ true)
-    variance = max(0, chance + chance**2 - float((said * true) @ (said + true))) / len(truth)
+    predicted_shares = np.bincount(predictions, minlength=size) / len(truth)
+    true_shares = np.bincount(truth, minlength=size) / len(truth)
+    chance = float(predicted_shares @ true_shares)
+    third_order = float((predicted_shares * true_shares) @ (predicted_shares + true_shares))
+    variance = max(0, chance + chance**2 - third_order) / len(truth)
     margin = max(3 * np.sqrt(variance), (1 - chance) / 20)
     return bool(np.mean(predictions == truth) > chance + margin)

@@ -16,7 +16,7 @@ OTHER = "other"  # stands for every transform that has no numbers of its own
 
 
 def on_log_scale(values: Array | float) -> Array:
-    """How a signal enters the model. Differences far below 0.02 count for little."""
+    """Signals as they enter the calibration. Differences far below 0.02 count for little."""
     return np.log(np.maximum(values, 0) + 0.02)
 
 
@@ -31,29 +31,25 @@ class Calibration:
     thresholds: dict[str, dict[str, list[float]]]
 
     def probability(self, signals: dict[str, float], transform: str) -> float:
-        """That the model is variant; NaN if a signal with any weight is."""
+        """The probability that the model is variant; NaN if a signal that has weight is NaN."""
         terms = [w * on_log_scale(signals[name]) for name, w in self.weights.items() if w]
         odds = self.intercepts.get(transform, self.intercepts[OTHER]) + sum(terms)
         return float(1 + np.tanh(odds / 2)) / 2
 
     def label(self, probability: float) -> str:
-        """Invariant, variant or inconclusive."""
+        """The verdict for a `probability`: "invariant", "variant" or "inconclusive"."""
         low, high = self.band
-        return (
-            "invariant"
-            if probability < low
-            else "variant"
-            if probability > high
-            else "inconclusive"
-        )
+        if probability < low:
+            return "invariant"
+        return "variant" if probability > high else "inconclusive"
 
     def state(self, name: str, value: float, transform: str) -> NoteKind:
-        """What one signal says by itself."""
+        """What the signal `name` says by itself at `value`: "steady", "unclear" or "changed"."""
         steady, changed = self.thresholds.get(transform, self.thresholds[OTHER])[name]
         return "steady" if value <= steady else "changed" if value > changed else "unclear"
 
 
 @cache
 def shipped() -> Calibration:
-    """The one that was fitted on the repository."""
+    """The calibration that comes with the package, which was fitted on the zoo."""
     return Calibration(**json.loads(FILE.read_text("utf-8")))

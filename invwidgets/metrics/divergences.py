@@ -1,4 +1,4 @@
-"""Divergences between paths of sparse layers. With an empty layer they are undefined: NaN."""
+"""Divergences between paths of sparse layers. They are NaN where a sparse layer is empty."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +10,38 @@ from torch import Tensor
 from invwidgets.sparse.path import SparsePath, class_weights
 from invwidgets.validation import Array, read_only
 
+# The spaces in which paths are compared: their weights, which of those are not zero, and their
+# response to the reference features. Result files store the three in this order.
+_WEIGHTS, _SUPPORT, _RESPONSE = range(3)
+
+
+def _relative_distance(left: Array, right: Array, apart: Array) -> Array:
+    return np.sqrt(apart / (left + right))
+
+
+def _cosine(left: Array, right: Array, apart: Array) -> Array:
+    lengths = (np.sqrt(left) - np.sqrt(right)) ** 2
+    return np.clip((apart - lengths) / (2 * np.sqrt(left * right)), 0, 2)
+
+
+def _jaccard(left: Array, right: Array, apart: Array) -> Array:
+    return 2 * apart / (left + right + apart)
+
+
+# For each of `names.DIVERGENCES`: its space, and its formula of ‖a‖², ‖b‖² and ‖a − b‖² there.
+_FORMULAS: dict[str, tuple[int, Callable[[Array, Array, Array], Array]]] = {
+    "response": (_RESPONSE, _relative_distance),
+    "cosine": (_WEIGHTS, _cosine),
+    "l2": (_WEIGHTS, _relative_distance),
+    "jaccard": (_SUPPORT, _jaccard),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class PathComparison:
-    """Squared norms and distances of m paths, for each λ, from which all four divergences follow.
+    """Squared norms and distances of m paths at each λ, from which every named divergence follows.
 
-    The first axis holds three ways to measure: the weights, their support, and their response.
+    The first axis holds the three spaces: the weights, their support, and their response.
     """
 
     norms: Array  # (3, k, m)
@@ -26,12 +52,12 @@ class PathComparison:
         return _divergence(name, self.norms.sum(1), self.distances.sum(1))
 
     def by_row(self, name: str) -> Array:
-        """The divergence between the layers at each λ, (k, m, m)."""
+        """The divergence between the sparse layers at each λ, (k, m, m)."""
         return _divergence(name, self.norms, self.distances)
 
 
 def compare(paths: Sequence[SparsePath], covariance: Tensor) -> PathComparison:
-    """Measure `paths` against each other. `covariance` (d, d) is that of the reference features."""
+    """Compare m `paths` with each other. `covariance` (d, d) is that of the reference features."""
     (k, classes), m = paths[0].bias.shape, len(paths)
     norms, products = covariance.new_zeros(3, k, m), covariance.new_zeros(3, k, m, m)
     for label in range(classes):
@@ -39,31 +65,27 @@ def compare(paths: Sequence[SparsePath], covariance: Tensor) -> PathComparison:
         used = np.flatnonzero(dense.any((0, 1)))
         weights = torch.from_numpy(np.ascontiguousarray(dense[..., used])).to(covariance.device)
         columns = torch.from_numpy(used).to(covariance.device)
-        metrics = (None, None, covariance[columns[:, None], columns])
-        for way, vectors in enumerate((weights, (weights != 0).double(), weights)):
+        for space, vectors, metric in (
+            (_WEIGHTS, weights, None),
+            (_SUPPORT, (weights != 0).double(), None),
+            (_RESPONSE, weights, covariance[columns[:, None], columns]),
+        ):
             # Measured from the first path, equal paths are exactly 0 apart and near ones keep
             # their digits.
             first, offsets = vectors[:, :1], vectors - vectors[:, :1]
-            metric = metrics[way]
-            first_image = first if metric is None else first @ metric
-            images = offsets if metric is None else offsets @ metric
-            products[way] += images @ offsets.mT
-            norms[way] += ((images + first_image) * vectors).sum(2)
+            mapped_first = first if metric is None else first @ metric
+            mapped_offsets = offsets if metric is None else offsets @ metric
+            products[space] += mapped_offsets @ offsets.mT
+            norms[space] += ((mapped_offsets + mapped_first) * vectors).sum(2)
     own = products.diagonal(dim1=2, dim2=3)
     distances = (own[..., None] + own[..., None, :] - (products + products.mT)).clamp_(min=0)
     return PathComparison(norms.cpu().numpy(), distances.cpu().numpy())
 
 
 def _divergence(name: str, norms: Array, distances: Array) -> Array:
-    way = {"cosine": 0, "l2": 0, "jaccard": 1, "response": 2}[name]
-    size = np.where(norms[way] > 0, norms[way], np.nan)
-    left, right, apart = size[..., None], size[..., None, :], distances[way]
-    if name == "cosine":
-        lengths = (np.sqrt(left) - np.sqrt(right)) ** 2
-        return np.clip((apart - lengths) / (2 * np.sqrt(left * right)), 0, 2)
-    if name == "jaccard":
-        return 2 * apart / (left + right + apart)
-    return np.sqrt(apart / (left + right))
+    space, formula = _FORMULAS[name]
+    size = np.where(norms[space] > 0, norms[space], np.nan)
+    return formula(size[..., None], size[..., None, :], distances[space])
 
 
 def custom_matrix(

@@ -8,6 +8,7 @@ from invwidgets.validation import Array
 # A name, or a function of two paths' weights, each (k, classes, d).
 Divergence: TypeAlias = str | Callable[[Array, Array], float]
 
+# Their formulas are in divergences.py, which imports torch.
 DIVERGENCES = {
     "response": "how differently two paths answer on the untransformed images",
     "cosine": "1 − the cosine between two paths' weights",

@@ -57,7 +57,7 @@ class Outcomes:
 
 
 def check_max_drop(max_drop: object) -> float:
-    """Refuse a tolerance that is no share."""
+    """Return `max_drop` as a float if it is a share from 0 to below 1."""
     share = real("max_drop", max_drop)
     if not 0 <= share < 1:
         raise ValueError(
@@ -89,7 +89,7 @@ def drop_interval(lost: Array, gained: Array, count: Array, tail: float) -> tupl
 
 
 def check(outcomes: Outcomes, max_drop: float, confidence: float) -> Check:
-    """Hold every value's drop against `max_drop`."""
+    """Decide whether every value's drop is within `max_drop`, at the level `confidence`."""
     changes, tested, value_labels = outcomes.changes, outcomes.tested, outcomes.value_labels
     images, tail = changes.shape[1], (1 - confidence) / 2
     lost, gained = (changes > 0).mean(1), (changes < 0).mean(1)
@@ -127,11 +127,11 @@ def check(outcomes: Outcomes, max_drop: float, confidence: float) -> Check:
     more = None
     if label == "inconclusive":
         growths = np.geomspace(1, max(2, _MOST_IMAGES / images), 600)
-        at = bisect.bisect(
+        deciding = bisect.bisect(
             growths.tolist(), False, key=lambda g: bool(passes(g).all() or fails(g).any())
         )
-        if at < len(growths):
-            more = int(float(f"{max(1, (growths[at] - 1) * images):.2g}"))
+        if deciding < len(growths):
+            more = int(float(f"{max(1, (growths[deciding] - 1) * images):.2g}"))
         finding += (
             f" At these rates, about {more:,} more images would decide."
             if more

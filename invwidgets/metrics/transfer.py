@@ -1,4 +1,4 @@
-"""Applies sparse layers to the features of other transforms."""
+"""Transfer: how accurate the sparse layers of one value are on the features of another."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ _CACHE_BYTES = 16 * 2**20
 
 
 def predict(path: SparsePath, columns: Array, bias: Array | None = None) -> Array:
-    """The class that each layer picks for each image, (k, n). `columns` is (d, n), float32."""
+    """The class (k, n) that each sparse layer picks for each image. `columns` (d, n) is float32."""
     rows = rows_of(path)
     return _predict(
         rows.indptr.astype(np.int64),

@@ -51,12 +51,12 @@ class Evidence:
 
     transform: str  # the name of a built-in one, or "other"
     value_labels: Sequence[str]  # the transform values, as text
-    response: Array
-    cka: Array  # debiased
+    response: Array  # (τ,), the divergence of that name
+    cka: Array  # (τ,), debiased
     accuracies: Array  # (3, τ), of the classifiers, on images that they were not fitted on
     reference_accuracies: Array  # (3,)
     associativity: float  # by cosine, merged by magnitude
-    held_out: int
+    held_out: int  # how many images
     converged: bool
     layers_beat_chance: bool
     head_at_chance: bool
@@ -66,20 +66,22 @@ class Evidence:
 
 def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
     """Weigh the evidence. `head` is the model's own, if it has one; it has no vote."""
-    model, found, kind = shipped(), signals(evidence), evidence.transform
-    chance = model.probability({name: value for name, (value, _) in found.items()}, kind)
-    label, probability = model.label(chance), round(chance, 4) if np.isfinite(chance) else None
-    summary = _summary(label, chance)
+    calibration, by_name, transform = shipped(), signals(evidence), evidence.transform
+    values = {name: value for name, (value, _) in by_name.items()}
+    estimate = calibration.probability(values, transform)
+    label = calibration.label(estimate)
+    probability = round(estimate, 4) if np.isfinite(estimate) else None
+    summary = _summary(label, estimate)
     undefined, obstacles = _undefined(evidence), _obstacles(evidence)
     if undefined and label != "variant":
         label, summary, undefined, probability = "inconclusive", undefined, "", None
     elif obstacles:
         label, summary, probability = "inconclusive", obstacles.pop(0), None
     details = []
-    for name, (value, text) in found.items():
+    for name, (value, text) in by_name.items():
         if np.isfinite(value):
-            state = model.state(name, value, kind)
-            ending = "" if model.weights[name] else " Not counted."
+            state = calibration.state(name, value, transform)
+            ending = "" if calibration.weights[name] else " Not counted."
             details.append(Note(f"{state.capitalize()}: {text}{ending}", state))
     outside = ""
     if evidence.departures and probability is not None:
@@ -94,21 +96,23 @@ def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
 
 
 def signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
-    """Each signal at its worst, and a sentence on it."""
+    """For each signal's name, its value where it is worst, and a sentence that reports it."""
 
     def worst(values: Array) -> tuple[float, int, str]:
         index = int(np.argmax(np.nan_to_num(values, nan=-np.inf)))
         return float(values[index]), index, evidence.value_labels[index]
 
-    found = {}
+    by_name = {}
     accuracies = zip(evidence.accuracies, evidence.reference_accuracies, strict=True)
-    for (name, who), (along, before) in zip(_CLASSIFIERS.items(), accuracies, strict=True):
-        loss, index, place = worst(1 - along / (before or np.nan))
-        scores = f"scores {before:.1%} untransformed, and {along[index]:.1%} at worst, at {place}"
-        found[name] = loss, f"{who} {scores}."
+    for (name, description), (along, before) in zip(_CLASSIFIERS.items(), accuracies, strict=True):
+        loss, index, worst_at = worst(1 - along / (before or np.nan))
+        scores = (
+            f"scores {before:.1%} untransformed, and {along[index]:.1%} at worst, at {worst_at}"
+        )
+        by_name[name] = loss, f"{description} {scores}."
     apart, _, apart_at = worst(evidence.response)
     unlike, _, unlike_at = worst(1 - evidence.cka)
-    return found | {
+    return by_name | {
         "layers": (
             apart,
             f"the sparse layers answer up to {apart:.2f} differently from the untransformed "
@@ -126,19 +130,20 @@ def signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
     }
 
 
-def _summary(label: str, chance: float) -> str:
-    if np.isnan(chance):
+def _summary(label: str, estimate: float) -> str:
+    if np.isnan(estimate):
         return "The images form too few groups to fit probes on some and score them on others."
     lead = {
         "invariant": "The features hold still",
         "variant": "The features move with the transform",
         "inconclusive": "Too close to call",
     }[label]
-    odds = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+    odds = "under 1%" if estimate < 0.01 else "over 99%" if estimate > 0.99 else f"{estimate:.0%}"
     return f"{lead}: the chance that a head on them loses more than 5% of its accuracy is {odds}."
 
 
 def _undefined(evidence: Evidence) -> str:
+    """A sentence on where the features or the sparse layers collapse; empty if nowhere."""
     for values, cause in (
         (evidence.cka, "the features are constant"),
         (evidence.response, "the sparse layers are empty"),
@@ -154,7 +159,7 @@ def _undefined(evidence: Evidence) -> str:
 
 
 def _obstacles(evidence: Evidence) -> list[str]:
-    """Reasons not to judge at all."""
+    """Sentences on why the features cannot be judged at all; empty if they can."""
     obstacles = [NO_OP_REASON] if evidence.no_op else []
     if not evidence.converged:
         obstacles.append("Some sparse layers did not converge, so they cannot be compared.")
@@ -171,6 +176,7 @@ def _obstacles(evidence: Evidence) -> list[str]:
 
 
 def _dissent(label: str, head: Behavior, value_labels: Sequence[str]) -> str:
+    """A sentence if the head's accuracy contradicts the verdict `label`; otherwise empty."""
     if label == "inconclusive" or not head.reference_accuracy > 0:
         return ""
     index = int(np.argmin(head.accuracy))

@@ -19,7 +19,7 @@ WEIGHTS = Path(__file__).parent / "weights"
 class GrayCNN(nn.Module):
     """A classifier of gray 28 × 28 images into Fashion-MNIST's classes."""
 
-    preprocessing = Preprocessing("the built-in CNNs' recipe", Frame(28, 28, channels=1))
+    preprocessing = Preprocessing("the built-in CNNs' preprocessing", Frame(28, 28, channels=1))
     output_names: OutputNames | None = tuple((name,) for name in CLASS_NAMES)
 
     def forward(self, images: Tensor) -> Tensor:

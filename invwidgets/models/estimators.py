@@ -36,6 +36,7 @@ class Estimator(nn.Sequential):
     """A copy of a pipeline, transformer or classifier. It gets each image as one float64 row."""
 
     def __init__(self, estimator: Any) -> None:
+        # Importing scikit-learn takes over a second, so it waits until a model needs it.
         from sklearn.utils.validation import check_is_fitted
 
         check_is_fitted(estimator)
@@ -45,7 +46,8 @@ class Estimator(nn.Sequential):
         names = None
         for position, (name, step) in enumerate(steps, 1):
             # A module cannot have a part that is called like one of its own attributes.
-            name = name.replace(".", "_") + "_" * hasattr(nn.Sequential(), name)
+            suffix = "_" if hasattr(nn.Sequential(), name) else ""
+            name = name.replace(".", "_") + suffix
             if position == len(steps) and hasattr(step, "classes_"):
                 parts[name] = _Predict(step)
                 names = tuple((str(label),) for label in step.classes_)

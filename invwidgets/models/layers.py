@@ -1,4 +1,4 @@
-"""Finds the layers of a module, and listens to them during a forward pass."""
+"""Finds a module's layers and blocks by hooking into a forward pass."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +15,11 @@ from invwidgets.validation import suggest
 
 # Gets a module's name, which of its calls this is (from 1), its arguments and its output.
 Listener: TypeAlias = Callable[[str, int, tuple[Any, ...], Any], None]
+
+# `blocks` opens containers until it has the fewest, and opens no level with more than the most.
+_FEWEST_BLOCKS, _MOST_BLOCKS = 5, 40
+_CONTAINERS = nn.Sequential | nn.ModuleList
+_PASS_THROUGH = nn.Identity | nn.Flatten | nn.modules.dropout._DropoutNd
 
 
 class Decision(nn.Module):
@@ -87,7 +92,7 @@ def trace(model: Callable[[Tensor], Any], inputs: Tensor) -> tuple[list[Layer], 
 
 
 def check_layer_name(name: object, model: object) -> str:
-    """The name without the wrappers' prefixes, unless no forward pass could make it right."""
+    """Return a layer's `name` without its wrappers' prefixes, if `model` has such a module."""
     if not isinstance(name, str):
         raise TypeError(f"layer must be a name from model.named_modules(), not {name!r}.")
     modules = submodules(model)
@@ -96,8 +101,8 @@ def check_layer_name(name: object, model: object) -> str:
             f"layer={name!r} needs a torch module, but a function or TorchScript has no layers to "
             "tap. Leave layer out, and have the model return the features."
         )
-    plain = name.replace("_orig_mod.", "")
-    for candidate in (name, plain, plain.removeprefix("module.")):
+    unwrapped = name.replace("_orig_mod.", "")
+    for candidate in (name, unwrapped, unwrapped.removeprefix("module.")):
         if candidate.partition("@")[0] in modules:
             return candidate
     raise ValueError(f"Unknown layer {name!r}. {suggest(name, filter(None, modules))}")
@@ -120,11 +125,6 @@ def find_layer(name: str, layers: Iterable[Layer]) -> Layer:
     )
 
 
-_FEWEST, _MOST = 5, 40
-_CONTAINERS = nn.Sequential | nn.ModuleList
-_IDLE = nn.Identity | nn.Flatten | nn.modules.dropout._DropoutNd
-
-
 def blocks(model: object, layers: list[Layer]) -> list[Layer]:
     """Those of `layers`, the calls of one forward pass, that lie at the level of blocks.
 
@@ -136,32 +136,35 @@ def blocks(model: object, layers: list[Layer]) -> list[Layer]:
         found = []
         for child, module in modules[name].named_children():
             path = f"{name}.{child}" if name else child
-            if path in modules and not isinstance(module, _IDLE):
+            if path in modules and not isinstance(module, _PASS_THROUGH):
                 found += [path] if path in called else inside(path)
         return found
 
-    chosen = inside("") if modules else []
+    level = inside("") if modules else []
     while True:
         opened = []
-        for name in chosen:
-            few = len(chosen) < _FEWEST and isinstance(modules[name], _CONTAINERS)
-            opened += (inside(name) if few or _holds_run(modules[name]) else []) or [name]
-        if opened == chosen or len(opened) > _MOST:
+        for name in level:
+            few = len(level) < _FEWEST_BLOCKS and isinstance(modules[name], _CONTAINERS)
+            opened += (inside(name) if few or _repeats_blocks(modules[name]) else []) or [name]
+        if opened == level or len(opened) > _MOST_BLOCKS:
             break
-        chosen = opened
-    found = [layer for layer in layers if layer.module in chosen]
-    steps = pairwise([*(modules[layer.module] for layer in found), None])
-    return [layer for layer, step in zip(found, steps, strict=True) if not _unfinished(*step)]
+        level = opened
+    found = [layer for layer in layers if layer.module in level]
+    neighbors = pairwise([*(modules[layer.module] for layer in found), None])
+    return [
+        layer for layer, pair in zip(found, neighbors, strict=True) if not _block_continues(*pair)
+    ]
 
 
-def _unfinished(module: nn.Module | None, following: nn.Module | None) -> bool:
-    """A convolution, its batch norm and their activation count as one block."""
+def _block_continues(module: nn.Module | None, following: nn.Module | None) -> bool:
+    """Whether `module` is a convolution or a batch norm whose block goes on in `following`."""
     activates = type(following).__module__ == nn.ReLU.__module__
     normalizes = isinstance(following, nn.BatchNorm2d)
     return isinstance(module, nn.Conv2d | nn.BatchNorm2d) and (activates or normalizes)
 
 
-def _holds_run(module: nn.Module) -> bool:
+def _repeats_blocks(module: nn.Module) -> bool:
+    """Whether a container somewhere in `module` holds at least two blocks of one class."""
     for part in module.modules():
         if isinstance(part, _CONTAINERS):
             kinds = Counter(type(child) for child in part.children() if _is_block(child))
@@ -171,5 +174,5 @@ def _holds_run(module: nn.Module) -> bool:
 
 
 def _is_block(module: nn.Module) -> bool:
-    """One convolution with its norm and activation is only part of one."""
+    """Whether `module` has two or more weight matrices, which a lone convolution does not."""
     return sum(parameter.ndim > 1 for parameter in module.parameters()) >= 2

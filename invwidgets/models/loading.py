@@ -19,19 +19,17 @@ from invwidgets.validation import suggest
 
 
 def load_model(name: str, checkpoint: Path | None) -> Any:
-    """What `analyze` takes as its model."""
+    """What `analyze` takes for a model's `name`, FILE.py:NAME or file, with `checkpoint` loaded."""
     if library_of(name):
-        return (
-            _called(load_named(name, checkpoint), f"{name} ({checkpoint.name})")
-            if checkpoint
-            else name
-        )
+        if checkpoint is None:
+            return name
+        return _with_name(load_named(name, checkpoint), f"{name} ({checkpoint.name})")
     if ".py:" in name or name.endswith(".py"):
         model = imported(name)
-        if _builds(model):
+        if _is_factory(model):
             model = model()
     elif name not in builtin_models() and (Path(name).suffix or Path(name).is_file()):
-        model = _exported(Path(name))
+        model = _load_exported(Path(name))
     elif checkpoint:
         model = load_builtin(model_name(name))
     else:
@@ -40,7 +38,7 @@ def load_model(name: str, checkpoint: Path | None) -> Any:
         if not isinstance(model, nn.Module):
             raise TypeError(f"--checkpoint needs a torch module, and {name} is none.")
         load_weights(model, read_checkpoint(checkpoint))
-    return _called(model, Path(name).name) if isinstance(model, nn.Module) else model
+    return _with_name(model, Path(name).name) if isinstance(model, nn.Module) else model
 
 
 def imported(spec: str) -> Any:
@@ -51,11 +49,11 @@ def imported(spec: str) -> Any:
     path = Path(file).resolve(strict=True)
     key = f"invwidgets_user_{path.stem}"
     if getattr(sys.modules.get(key), "__file__", None) != str(path):
-        found = importlib.util.spec_from_file_location(key, path)
-        assert found is not None and found.loader is not None
+        module_spec = importlib.util.spec_from_file_location(key, path)
+        assert module_spec is not None and module_spec.loader is not None
         sys.path.insert(0, str(path.parent))
-        sys.modules[key] = importlib.util.module_from_spec(found)
-        found.loader.exec_module(sys.modules[key])
+        sys.modules[key] = importlib.util.module_from_spec(module_spec)
+        module_spec.loader.exec_module(sys.modules[key])
         # A survey's workers cannot import it by that name, so its code has to travel to them.
         cloudpickle.register_pickle_by_value(sys.modules[key])
     names = vars(sys.modules[key])
@@ -66,8 +64,8 @@ def imported(spec: str) -> Any:
     return names[name]
 
 
-def _builds(model: Any) -> bool:
-    """Whether it is a class or a function that needs no arguments, and so takes no images."""
+def _is_factory(model: Any) -> bool:
+    """Whether `model` builds a model: it is a class, or a function that needs no arguments."""
     if not inspect.isclass(model) and not inspect.isfunction(model):
         return False
     try:
@@ -77,7 +75,7 @@ def _builds(model: Any) -> bool:
     return True
 
 
-def _exported(path: Path) -> nn.Module:
+def _load_exported(path: Path) -> nn.Module:
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
     if zipfile.is_zipfile(path):
@@ -93,6 +91,6 @@ def _exported(path: Path) -> nn.Module:
     )
 
 
-def _called(model: Any, name: str) -> nn.Module:
+def _with_name(model: Any, name: str) -> nn.Module:
     vars(model)["__name__"] = name
     return model

@@ -27,12 +27,12 @@ def model_name(model: object) -> str:
 
 
 def is_estimator(model: object) -> bool:
-    """Whether it comes from scikit-learn, or follows its interface."""
+    """Whether `model` comes from scikit-learn, or follows its interface."""
     return hasattr(model, "get_params") and hasattr(model, "fit")
 
 
 def is_hub_name(model: object) -> bool:
-    """Whether it names a model that a library has to load."""
+    """Whether `model` is a name such as "timm:resnet18", which a library has to load."""
     return isinstance(model, str) and library_of(model) is not None
 
 
@@ -43,7 +43,7 @@ def library_of(model: object) -> str | None:
         return LIBRARIES.get(prefix) if rest else None
     if hasattr(model, "pretrained_cfg"):
         return "timm"
-    homes = [kind.__module__ for kind in type(model).__mro__]
-    if "transformers.modeling_utils" in homes:
+    modules = [kind.__module__ for kind in type(model).__mro__]
+    if "transformers.modeling_utils" in modules:
         return "transformers"
-    return "torchvision" if homes[0].startswith("torchvision.models.") else None
+    return "torchvision" if modules[0].startswith("torchvision.models.") else None

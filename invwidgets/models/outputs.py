@@ -11,7 +11,7 @@ _USUAL_FIELDS = ("logits", "pooler_output", "last_hidden_state", "features", "ou
 
 
 def main_tensor(output: Any) -> tuple[Tensor, str]:
-    """The tensor that `output` is about, and the field that held it ("" if there was no choice)."""
+    """The main tensor of a layer's `output`, and the field that held it ("" if it was bare)."""
     if isinstance(output, Tensor):
         return output, ""
     if isinstance(output, np.ndarray):

@@ -16,13 +16,13 @@ OutputNames = tuple[tuple[str, ...], ...]
 class Preprocessing:
     """Images are brought to `frame`, transformed, cut to the frame's window, and normalized."""
 
-    source: str  # whose recipe this is
+    source: str  # what to call it in a sentence, such as "timm's preprocessing"
     frame: Frame
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
 
     def normalize(self, images: Tensor) -> Tensor:
-        """(images − mean) / std."""
+        """(images − mean) / std for each channel of `images` (n, channels, height, width)."""
         if (self.mean, self.std) == ((0.0,), (1.0,)):
             return images
         mean, std = (_per_channel(values, images.device) for values in (self.mean, self.std))
@@ -31,5 +31,5 @@ class Preprocessing:
 
 @lru_cache(8)
 def _per_channel(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """Kept, because each copy to a GPU waits for all the work before it."""
+    """`values` as (channels, 1, 1). Cached, since a copy to a GPU waits for all work before it."""
     return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)

@@ -17,7 +17,7 @@ THINNED_SHARE = 0.02
 def train(recipe: Recipe, images: Tensor, labels: Tensor) -> GrayCNN:
     """Fit a CNN to uint8 `images` (n, 1, 28, 28) with Adam and a one-cycle learning rate."""
     generator = torch.Generator().manual_seed(recipe.seed)
-    model = _initialized(unset(recipe), generator)
+    model = _initialized(empty_model(recipe), generator)
     if recipe.epochs == 0:
         return model.eval()
     images, labels = _training_set(images, labels, recipe, generator)
@@ -37,8 +37,8 @@ def train(recipe: Recipe, images: Tensor, labels: Tensor) -> GrayCNN:
     return model.eval()
 
 
-def unset(recipe: Recipe) -> GrayCNN:
-    """The recipe's architecture, ready to be assigned its weights."""
+def empty_model(recipe: Recipe) -> GrayCNN:
+    """The recipe's architecture without weights, which `assign` gives it."""
     if recipe.family is None:
         return SmallCNN()
     with torch.device("meta"):
@@ -64,12 +64,12 @@ def _training_set(
         taken = torch.randperm(len(images), generator=generator)[: recipe.images]
         images, labels = images[taken], labels[taken]
     if recipe.thinned is not None:
-        lucky = torch.rand(len(labels), generator=generator) < THINNED_SHARE
-        kept = lucky | (labels != recipe.thinned)
+        spared = torch.rand(len(labels), generator=generator) < THINNED_SHARE
+        kept = spared | (labels != recipe.thinned)
         images, labels = images[kept], labels[kept]
     if recipe.label_noise:
-        spoiled = torch.rand(len(labels), generator=generator) < recipe.label_noise
-        labels = torch.randint(10, labels.shape, generator=generator).where(spoiled, labels)
+        relabelled = torch.rand(len(labels), generator=generator) < recipe.label_noise
+        labels = torch.randint(10, labels.shape, generator=generator).where(relabelled, labels)
     return images, labels
 
 

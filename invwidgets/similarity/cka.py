@@ -33,7 +33,7 @@ def cka(
     """
     check_kernel(kernel, threshold)
     pair = centered_pair(x, y, 4 if debiased else 2)
-    return defined(alignment(*pair_products(*pair, kernel, threshold), debiased)[0, 1])
+    return check_defined(alignment(*pair_products(*pair, kernel, threshold), debiased)[0, 1])
 
 
 def is_tall(left: Centered, right: Centered) -> bool:
@@ -49,13 +49,15 @@ def pair_products(
     if kernel == "rbf":
         products, diagonals = inner_products(*(whole_kernel(z, kernel, threshold) for z in pair))
         return products.numpy(), diagonals.numpy()
-    tall = is_tall(left, right)
-    found = feature_form(pair, [], lambda: None) if tall else gram_form(pair, lambda: None)
-    return found, np.stack([left.diagonal, right.diagonal])
+    if is_tall(left, right):
+        linear_products = feature_form(pair, [], lambda: None)
+    else:
+        linear_products = gram_form(pair, lambda: None)
+    return linear_products, np.stack([left.diagonal, right.diagonal])
 
 
-def defined(value: float) -> float:
-    """`value`, unless it is NaN."""
+def check_defined(value: float) -> float:
+    """Return a CKA `value` as a float, and refuse NaN with its cause."""
     if np.isnan(value):
         raise ValueError(
             "Debiased CKA is undefined here: in x or y, no two rows are more alike than any "
@@ -65,14 +67,14 @@ def defined(value: float) -> float:
 
 
 def check_kernel(kernel: object, threshold: object) -> None:
-    """Refuse a kernel that does not exist."""
+    """Refuse an unknown kernel, or a width that is not above 0."""
     one_of("kernel", kernel, ("linear", "rbf"))
     if real("threshold", threshold) <= 0:
         raise ValueError(f"threshold must be above 0, but it is {threshold}. Try 1.0.")
 
 
 def whole_kernel(features: Centered, kernel: str, threshold: float) -> Tensor:
-    """The centered kernel. RBF is exp(−distance² / (2 · threshold² · the median of distance²))."""
+    """The centered kernel (n, n). RBF is exp(−distance² / (2 · threshold² · median distance²))."""
     what = f"The kernels of {features.count:,} rows"
     check_fits(what, 40 * features.count**2, "Take fewer rows, or use StreamingCKA.")
     linear = features.kernel(ALL, ALL)
@@ -93,7 +95,7 @@ def whole_kernel(features: Centered, kernel: str, threshold: float) -> Tensor:
 
 
 def inner_products(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """What `alignment` takes: the two kernels' inner products (2, 2), and their diagonals."""
+    """The inner products (2, 2) and the diagonals (2, n) of two kernels (n, n)."""
     pair = first.flatten(), second.flatten()
     products = torch.stack([a @ b for a in pair for b in pair]).view(2, 2)
     return products.cpu(), torch.stack([first.diagonal(), second.diagonal()]).cpu()

@@ -11,9 +11,9 @@ from torch import Tensor
 from invwidgets.similarity.tiles import ALL, Matrix, spans
 from invwidgets.validation import Array
 
-_TILE_ELEMENTS = 2**21
+_TILE_ELEMENTS = 2**21  # the most numbers that are read at once
 _KEPT_ELEMENTS = 2**23  # of the rows that the Gram form holds for all sets together
-_COLUMNS = 8192
+_COLUMNS = 8192  # the widest tile
 
 
 class Centered:
@@ -45,12 +45,12 @@ class Centered:
         self.diagonal: Array = diagonal.cpu().numpy()
 
     def tile(self, rows: slice | Array = ALL, columns: slice = ALL) -> Tensor:
-        """A new tensor of some rows and columns."""
+        """Some rows and columns of the centered features, as a new tensor."""
         offsets = self.matrix.read(self.device, rows, columns) - self._first[columns]
         return offsets.sub_(self._shift[columns]).div_(self.extent or 1.0)
 
     def kernel(self, top: slice | Array, side: slice | Array) -> Tensor:
-        """One block of the linear kernel, in float64."""
+        """The centered linear kernel between the rows `top` and the rows `side`, in float64."""
         total = self._first.new_zeros((), dtype=torch.float64)
         for columns in self.column_spans:
             rows = self.tile(top, columns)
@@ -61,7 +61,7 @@ class Centered:
 def feature_form(
     left: Sequence[Centered], right: Sequence[Centered], check_cancelled: Callable[[], Any]
 ) -> Array:
-    """‖XᵀY‖² for each X of `left` and each Y of `[*left, *right]`."""
+    """‖XᵀY‖² for each X of `left` (rows) and each Y of `[*left, *right]`, from d × d products."""
     sets = [*left, *right]
     products, widest = np.zeros((len(left), len(sets))), max(x.width for x in sets)
     # Sets go in groups, so that a tile is read once for many products.
@@ -71,7 +71,10 @@ def feature_form(
         sums: dict[tuple[int, int], Tensor] = {}
         for rows in spans(sets[0].count, max(2048, _TILE_ELEMENTS // (widest * len(first)))):
             check_cancelled()
-            tiles = {at: sets[at].tile(rows) for at in {at for pair in pairs for at in pair}}
+            tiles = {
+                index: sets[index].tile(rows)
+                for index in {index for pair in pairs for index in pair}
+            }
             for i, j in pairs:
                 part = (tiles[i].T @ tiles[j]).double()
                 sums[i, j] = part.add_(sums[i, j]) if (i, j) in sums else part
@@ -85,7 +88,7 @@ def feature_form(
 def gram_form(
     sets: Sequence[Centered], check_cancelled: Callable[[], Any], rows: Array | None = None
 ) -> Array:
-    """The same for all pairs of `sets`, from one block of each n × n kernel at a time.
+    """‖XᵀY‖² (m, m) for all pairs of the m `sets`, from one tile of each n × n kernel at a time.
 
     With `rows`, only the kernels' entries between those rows count.
     """
@@ -125,7 +128,7 @@ def unbiased(products: Array, overlap: Array, traces: Array, n: int) -> Array:
 
 
 def normalized(hsic: Array, products: Array) -> Array:
-    """CKA from `hsic`; NaN for a side whose own is lost in the rounding of `products`."""
+    """CKA (m, m) from `hsic`; NaN for a side whose own HSIC is lost in rounding `products`."""
     own = np.diag(hsic)
     own = np.where(own > 1e-12 * np.diag(products), own, np.nan)
     return np.clip(hsic / np.sqrt(np.outer(own, own)), -1, 1)

@@ -11,7 +11,7 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from invwidgets.similarity.cka import check_kernel, defined, is_tall, whole_kernel
+from invwidgets.similarity.cka import check_defined, check_kernel, is_tall, whole_kernel
 from invwidgets.similarity.hsic import Centered, alignment
 from invwidgets.similarity.inputs import centered_pair
 from invwidgets.similarity.tiles import spans
@@ -37,9 +37,8 @@ def cka_interval(
     # Fisher's transform evens out the spread, which shrinks toward 1.
     middle, others = (np.arctanh(np.clip(v, -1 + 1e-15, 1 - 1e-15)) for v in (estimate, without))
     reach = stdtrit(len(others) - 1, (1 + level) / 2) * np.sqrt(len(others) - 1) * others.std()
-    return min(estimate, float(np.tanh(middle - reach))), max(
-        estimate, float(np.tanh(middle + reach))
-    )
+    low, high = float(np.tanh(middle - reach)), float(np.tanh(middle + reach))
+    return min(estimate, low), max(estimate, high)
 
 
 @known_keywords
@@ -61,22 +60,22 @@ def cka_test(
     random = np.random.default_rng(whole("seed", seed, 0))
     shuffles, (left, right) = whole("permutations", permutations, 1), centered_pair(x, y, 4)
     n = left.count
-    product, diagonals = _shuffled(left, right, kernel, threshold)
+    product, diagonals = _product_by_order(left, right, kernel, threshold)
 
     def statistic(order: Array) -> float:
         # The part of the unbiased HSIC estimator that depends on the order.
         return product(order) - n / (n - 2) * float(np.sum(diagonals[0] * diagonals[1][order]))
 
     given = np.arange(n)
-    bar = statistic(given) - 1e-12 * abs(product(given))  # A tie must survive rounding.
-    reached = sum(statistic(random.permutation(n)) >= bar for _ in range(shuffles))
+    observed = statistic(given) - 1e-12 * abs(product(given))  # A tie must survive rounding.
+    reached = sum(statistic(random.permutation(n)) >= observed for _ in range(shuffles))
     return (1 + reached) / (1 + shuffles)
 
 
 def leave_one_out(
     left: Centered, right: Centered, kernel: str, threshold: float
 ) -> tuple[float, Array]:
-    """The debiased CKA, and the same without each row in turn, (n,). An RBF keeps its width."""
+    """The debiased CKA, and its values (n,) without each row in turn. An RBF keeps its width."""
     if kernel == "linear" and is_tall(left, right):
         diagonals = [left.diagonal, right.diagonal]
         sums = [_tall_sums((left, right)[a], (left, right)[b]) for a, b in _PAIRS]
@@ -86,7 +85,7 @@ def leave_one_out(
         sums = [_kernel_sums(kernels[a], kernels[b]) for a, b in _PAIRS]
     between, first, second = (rows.sum() for rows, _ in sums)
     products = np.array([[first, between], [between, second]])
-    estimate = defined(alignment(products, np.stack(diagonals), debiased=True)[0, 1])
+    estimate = check_defined(alignment(products, np.stack(diagonals), debiased=True)[0, 1])
     both, own_x, own_y = (
         _without_each(*terms, diagonals[a], diagonals[b])
         for terms, (a, b) in zip(sums, _PAIRS, strict=True)
@@ -109,12 +108,13 @@ def _without_each(rows: Array, mixed: Array, k: Array, m: Array) -> Array:
 
 
 def _kernel_sums(first: Tensor, second: Tensor) -> tuple[Array, Array]:
+    """The `rows` and `mixed` (n,) of `_without_each`, from two whole kernels (n, n)."""
     mixed = first @ second.diagonal() + second @ first.diagonal()
     return (first * second).sum(1).cpu().numpy(), mixed.cpu().numpy()
 
 
 def _tall_sums(left: Centered, right: Centered) -> tuple[Array, Array]:
-    """The same for linear kernels, in two sweeps over the features."""
+    """The `rows` and `mixed` (n,) of `_without_each` for linear kernels, without forming them."""
     cuts = spans(left.count, _TILE_ELEMENTS // max(left.width, right.width))
     k, m = (torch.from_numpy(each.diagonal).to(left.device) for each in (left, right))
     cross, xm, yk = (k.new_zeros(s) for s in ((left.width, right.width), left.width, right.width))
@@ -130,7 +130,7 @@ def _tall_sums(left: Centered, right: Centered) -> tuple[Array, Array]:
     return rows.cpu().numpy(), mixed.cpu().numpy()
 
 
-def _shuffled(
+def _product_by_order(
     left: Centered, right: Centered, kernel: str, threshold: float
 ) -> tuple[Callable[[Array], float], list[Array]]:
     """The kernels' inner product as a function of the order of y's rows, and their diagonals."""

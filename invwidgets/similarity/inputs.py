@@ -12,7 +12,7 @@ from invwidgets.validation import Array, numeric
 
 
 def centered_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:
-    """Two sets of features of the same images, which vary; on a GPU if either is."""
+    """Check and center two sides with at least `least` rows, and refuse a constant one."""
     pair = as_pair(x, y, least)
     for name, features in zip("xy", pair, strict=True):
         if features.extent == 0:
@@ -23,7 +23,7 @@ def centered_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:
 
 
 def as_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:
-    """The same, constant or not."""
+    """Check and center two sides with at least `least` rows; on a GPU if either side is."""
     left, right = as_rows("x", x), as_rows("y", y)
     if len(left) != len(right):
         raise ValueError(
@@ -41,7 +41,7 @@ def as_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:
 
 
 def as_rows(name: str, value: Any) -> Array | Tensor:
-    """(n, …), as `Matrix` reads it. A vector is one column."""
+    """The user's `value` as an array or tensor (n, …). A vector becomes one column."""
     array: Any
     if isinstance(value, Tensor):
         if value.is_complex():
@@ -57,7 +57,7 @@ def as_rows(name: str, value: Any) -> Array | Tensor:
 
 
 def centered(name: str, rows: Array | Tensor, device: torch.device) -> Centered:
-    """`rows`, to be read in float64, if they are finite."""
+    """Center `rows` (n, …) for reading in float64, and refuse values that are not finite."""
     matrix = Matrix(rows, dtype=torch.float64)
     features = Centered(matrix, device)
     if np.isfinite(features.extent):

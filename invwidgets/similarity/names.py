@@ -1,10 +1,10 @@
-"""The measures that the views offer, and what each one means."""
+"""The similarity measures that the views offer, and what each one means."""
 
 from typing import NamedTuple
 
 
 class Measure(NamedTuple):
-    """How the views speak of a measure. In all of them, 1 is the same."""
+    """How the views name and explain a similarity measure. For each, 1 means identical."""
 
     title: str
     quantity: str

@@ -73,15 +73,15 @@ class SimilarityScorer:
     def compare_directions(self, x: Directions, y: Directions) -> float:
         """SVCCA, PWCCA or Procrustes between two decomposed sides; NaN if it is undefined."""
         self._images = len(x.basis)
-        self._images_needed = max(self._images_needed, subspaces.shortage(self.measure, x, y))
-        return subspaces.between(self.measure, x, y)
+        self._images_needed = max(self._images_needed, subspaces.rows_needed(self.measure, x, y))
+        return subspaces.similarity(self.measure, x, y)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """A caution if any pair so far had too few images for the measure; otherwise empty."""
         if not self._images_needed:
             return ()
-        return (subspaces.too_few(self.measure, self._images, self._images_needed),)
+        return (subspaces.too_few_rows_note(self.measure, self._images, self._images_needed),)
 
 
 class SimilarityMatrix(ABC):

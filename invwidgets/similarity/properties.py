@@ -9,8 +9,7 @@ import numpy as np
 from invwidgets.validation import Array, known_keywords, real
 
 Similarity: TypeAlias = Callable[[Array, Array], float]
-# What was found, and what was expected.
-Trials: TypeAlias = Iterator[tuple[float, float]]
+FoundAndExpected: TypeAlias = Iterator[tuple[float, float]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,7 +52,7 @@ def check_similarity(
     passed, details = {}, {}
     for name, (demand, check) in _CHECKS.items():
         fault = ""
-        for kind, x, y in cases(seed):
+        for kind, x, y in example_pairs(seed):
             try:
                 with np.errstate(all="ignore"):
                     fault = check(fn, x, y, tolerance)
@@ -66,8 +65,8 @@ def check_similarity(
     return Report(passed, details)
 
 
-def cases(seed: int) -> Iterator[tuple[str, Array, Array]]:
-    """Pairs that are related, and not the same. The waves are those of Mineault's tutorial."""
+def example_pairs(seed: int) -> Iterator[tuple[str, Array, Array]]:
+    """Named pairs of related but unequal features. The waves are those of Mineault's tutorial."""
     time = np.pi * np.arange(10.0)[:, None]
     yield "one wave", np.cos(0.1 * time), np.cos(2 + 0.07 * time)
     speeds = np.linspace(0.05, 0.15, 3), np.linspace(0.049, 0.091, 4)
@@ -80,11 +79,11 @@ def cases(seed: int) -> Iterator[tuple[str, Array, Array]]:
 
 
 def _on_copies(fn: Callable[[Array, Array], Any]) -> Similarity:
-    """So that a function which changes its inputs fails for that alone."""
+    """Call `fn` on copies, so that a function which changes its inputs fails for that alone."""
     return lambda x, y: float(fn(x.copy(), y.copy()))
 
 
-def _equal(trials: Callable[[Similarity, Array, Array], Trials]) -> Callable[..., str]:
+def _equal(trials: Callable[[Similarity, Array, Array], FoundAndExpected]) -> Callable[..., str]:
     def check(fn: Callable[[Array, Array], Any], x: Array, y: Array, tolerance: float) -> str:
         for found, expected in trials(_on_copies(fn), x, y):
             if not abs(found - expected) <= tolerance:
@@ -94,7 +93,7 @@ def _equal(trials: Callable[[Similarity, Array, Array], Trials]) -> Callable[...
     return check
 
 
-def _turned(x: Array, width: int) -> Array:
+def _rotated(x: Array, width: int) -> Array:
     """`x` in other axes, of which there are `width`. All distances stay."""
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(width, x.shape[1])))[0]
     return x @ axes.T
@@ -102,40 +101,40 @@ def _turned(x: Array, width: int) -> Array:
 
 def _either_side(
     measure: Similarity, x: Array, y: Array, change: Callable[[Array], Array]
-) -> Trials:
+) -> FoundAndExpected:
     before = measure(x, y)
     yield measure(change(x), y), before
     yield measure(x, change(y)), before
 
 
-def _identity(measure: Similarity, x: Array, _: Array) -> Trials:
+def _identity(measure: Similarity, x: Array, _: Array) -> FoundAndExpected:
     yield measure(x, x), 1
 
 
-def _swaps(measure: Similarity, x: Array, y: Array) -> Trials:
+def _swaps(measure: Similarity, x: Array, y: Array) -> FoundAndExpected:
     yield measure(x, x[:, ::-1]), measure(x, x)
     yield from _either_side(measure, x, y, lambda z: np.roll(z, 1, axis=1))
 
 
-def _centering(measure: Similarity, x: Array, y: Array) -> Trials:
+def _centering(measure: Similarity, x: Array, y: Array) -> FoundAndExpected:
     yield from _either_side(measure, x, y, lambda z: z + np.arange(1, z.shape[1] + 1))
 
 
-def _vectors(measure: Similarity, x: Array, y: Array) -> Trials:
+def _vectors(measure: Similarity, x: Array, y: Array) -> FoundAndExpected:
     yield measure(x[:, :1], y[:, :1]), np.corrcoef(x[:, 0], y[:, 0])[0, 1] ** 2
 
 
-def _rotation(measure: Similarity, x: Array, y: Array) -> Trials:
-    yield from _either_side(measure, x, y, lambda z: _turned(z, z.shape[1]))
+def _rotation(measure: Similarity, x: Array, y: Array) -> FoundAndExpected:
+    yield from _either_side(measure, x, y, lambda z: _rotated(z, z.shape[1]))
 
 
-def _scaling(measure: Similarity, x: Array, y: Array) -> Trials:
+def _scaling(measure: Similarity, x: Array, y: Array) -> FoundAndExpected:
     yield measure(2 * x, -y), measure(x, y)
     yield from _either_side(measure, x, y, lambda z: z / 100)
 
 
-def _wide(measure: Similarity, x: Array, y: Array) -> Trials:
-    yield measure(_turned(x, 5 * len(x)), _turned(y, 6 * len(y))), measure(x, y)
+def _wide(measure: Similarity, x: Array, y: Array) -> FoundAndExpected:
+    yield measure(_rotated(x, 5 * len(x)), _rotated(y, 6 * len(y))), measure(x, y)
 
 
 def _purity(fn: Callable[[Array, Array], Any], x: Array, y: Array, _: float) -> str:

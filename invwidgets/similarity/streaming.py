@@ -22,10 +22,6 @@ class StreamingCKA:
     With the linear kernel and at most 4,096 features a side it is exact: it gives what `cka`
     gives on all rows, however they are batched. Otherwise it averages unbiased HSIC over the
     batches, as Nguyen, Raghu and Kornblith do; shuffle the rows then, and leave `debiased` on.
-
-    Attributes:
-        count: How many rows `value` rests on.
-        exact: Which of the two it is; None before the first batch.
     """
 
     @known_keywords
@@ -34,16 +30,18 @@ class StreamingCKA:
     ) -> None:
         check_kernel(kernel, threshold)
         self._kernel, self._debiased, self._threshold = kernel, debiased, threshold
-        self._sums: _Moments | _Minibatches | None = None
+        self._sums: _ExactSums | _MinibatchSums | None = None
         self._widths = (0, 0)
 
     @property
     def count(self) -> int:
+        """How many rows `value` rests on."""
         return self._sums.count if self._sums else 0
 
     @property
     def exact(self) -> bool | None:
-        return isinstance(self._sums, _Moments) if self._sums else None
+        """Whether `value` equals `cka` of all rows; None before the first batch."""
+        return isinstance(self._sums, _ExactSums) if self._sums else None
 
     def update(self, x: Any, y: Any) -> None:
         """Add rows, in any form that `cka` takes. A batch that is refused changes nothing."""
@@ -65,24 +63,24 @@ class StreamingCKA:
             raise ValueError(f"CKA needs {least} rows, and has {self.count}. Call update().")
         if not self._sums.varies:
             raise ValueError("x or y is constant, so CKA is undefined. Give features that vary.")
-        return cka.defined(self._sums.cka(self._debiased))
+        return cka.check_defined(self._sums.cka(self._debiased))
 
     def __repr__(self) -> str:
         kind = {None: "", True: ", exact", False: ", by minibatches"}[self.exact]
         return f"<StreamingCKA of {self.count:,} rows{kind}>"
 
-    def _begin(self, width: int) -> "_Moments | _Minibatches":
+    def _begin(self, width: int) -> "_ExactSums | _MinibatchSums":
         if self._kernel == "linear" and width <= cka.MOST_FEATURES:
-            return _Moments()
+            return _ExactSums()
         if not self._debiased:
             raise ValueError(
                 f"With the RBF kernel or over {cka.MOST_FEATURES:,} features, batches give "
                 "only the debiased CKA. Use debiased=True, or cka() on all rows."
             )
-        return _Minibatches(self._kernel, self._threshold)
+        return _MinibatchSums(self._kernel, self._threshold)
 
 
-class _Moments:
+class _ExactSums:
     """Sums of products of u = (x, ‖x‖², 1), with x measured from the first row.
 
     Any centered product, and the kernels' diagonals that debiasing needs, follow from those.
@@ -131,7 +129,7 @@ class _Moments:
         return torch.cat([offsets, norms, torch.ones_like(norms)], 1)
 
 
-class _Minibatches:
+class _MinibatchSums:
     """Each batch's unbiased HSIC, weighted by its rows. One of under four waits for the next."""
 
     def __init__(self, kernel: str, threshold: float) -> None:

@@ -58,7 +58,7 @@ def procrustes(x: Any, y: Any) -> float:
 
 
 def directions(features: Centered, measure: str, variance: float = VARIANCE) -> Directions:
-    """Decompose one side. Constant features have no directions."""
+    """Decompose one side's features (n, d) for `measure`. Constant features have no directions."""
     n, d = features.count, features.width
     check_fits(f"Decomposing {n:,} × {d:,} features", 40 * n * min(n, d), "Take fewer rows.")
     rounding = 4 * np.sqrt(max(n, min(d, 8192))) * features.matrix.rounding
@@ -70,8 +70,8 @@ def directions(features: Centered, measure: str, variance: float = VARIANCE) -> 
         basis, sizes, _ = torch.linalg.svd(features.tile().double(), full_matrices=False)
     rank = min(n - 1, int((sizes > rounding * sizes[0]).sum()))
     if measure == "svcca" and rank:
-        held = sizes.square().cumsum(0)
-        rank = min(rank, int((held < variance * held[-1]).sum()) + 1)
+        explained = sizes.square().cumsum(0)
+        rank = min(rank, int((explained < variance * explained[-1]).sum()) + 1)
     basis, sizes = basis[:, :rank], sizes[:rank]
     if measure == "procrustes":
         return Directions(basis * (sizes / sizes.norm()))
@@ -81,29 +81,29 @@ def directions(features: Centered, measure: str, variance: float = VARIANCE) -> 
     return Directions(basis, torch.cat(parts, 1))
 
 
-def between(measure: str, x: Directions, y: Directions) -> float:
-    """The measure; NaN if a side is constant, or there are too few rows."""
+def similarity(measure: str, x: Directions, y: Directions) -> float:
+    """`measure` between two decomposed sides; NaN if one is constant, or has too few rows."""
     ranks = x.basis.shape[1], y.basis.shape[1]
-    if min(ranks) == 0 or _forced(measure, x, y):
+    if min(ranks) == 0 or _must_overlap(measure, x, y):
         return np.nan
     if measure != "pwcca":
         values = torch.linalg.svdvals(x.basis.T @ y.basis)
         return min(1.0, float(values.mean() if measure == "svcca" else values.sum()))
     lower, higher = (x, y) if ranks[0] <= ranks[1] else (y, x)
     assert lower.loadings is not None
-    turn, correlations, _ = torch.linalg.svd(lower.basis.T @ higher.basis, full_matrices=False)
-    weights = (turn.T @ lower.loadings).abs().sum(1)
+    rotation, correlations, _ = torch.linalg.svd(lower.basis.T @ higher.basis, full_matrices=False)
+    weights = (rotation.T @ lower.loadings).abs().sum(1)
     return min(1.0, float(weights @ correlations / weights.sum()))
 
 
-def shortage(measure: str, x: Directions, y: Directions) -> int:
-    """How many rows a CCA measure would need here; 0 if there are enough."""
+def rows_needed(measure: str, x: Directions, y: Directions) -> int:
+    """How many rows a CCA measure would need for these two sides; 0 if there are enough."""
     needed = ROWS_PER_DIRECTION * max(x.basis.shape[1], y.basis.shape[1])
     return needed if measure != "procrustes" and len(x.basis) < needed else 0
 
 
-def too_few(measure: str, count: int, needed: int) -> str:
-    """What to say about a `shortage`."""
+def too_few_rows_note(measure: str, count: int, needed: int) -> str:
+    """The caution that `measure` has `count` rows, and not the `needed` ones."""
     return Note(
         f"Too few samples for {MEASURES[measure].title}: there are {count:,}, and up to "
         f"{needed // ROWS_PER_DIRECTION:,} directions need at least {needed:,}. With fewer, "
@@ -112,16 +112,16 @@ def too_few(measure: str, count: int, needed: int) -> str:
     )
 
 
-def _forced(measure: str, x: Directions, y: Directions) -> bool:
+def _must_overlap(measure: str, x: Directions, y: Directions) -> bool:
     """Whether the two sides have so many directions that they must share one."""
     return measure != "procrustes" and x.basis.shape[1] + y.basis.shape[1] >= len(x.basis)
 
 
 def _of_inputs(measure: str, x: Any, y: Any, variance: float = VARIANCE) -> float:
     left, right = (directions(side, measure, variance) for side in centered_pair(x, y, 2))
-    if needed := shortage(measure, left, right):
-        message = too_few(measure, len(left.basis), needed)
-        if _forced(measure, left, right):
+    if needed := rows_needed(measure, left, right):
+        message = too_few_rows_note(measure, len(left.basis), needed)
+        if _must_overlap(measure, left, right):
             raise ValueError(message)
         warnings.warn(message, stacklevel=4)
-    return between(measure, left, right)
+    return similarity(measure, left, right)

@@ -16,7 +16,7 @@ ALL = slice(None)
 def spans(length: int, size: int) -> list[slice]:
     """Slices of at most `size`, and of nearly one length, that cover `range(length)`."""
     count = max(1, -(-length // max(1, size)))
-    return [slice(length * at // count, length * (at + 1) // count) for at in range(count)]
+    return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
 
 
 class Matrix:
@@ -29,11 +29,11 @@ class Matrix:
         self.count = len(values if indices is None else indices)
         self.width = math.prod(values.shape[1:])
         single = str(values.dtype).endswith(("float16", "float32"))
-        own = torch.float32 if single else torch.float64
-        self.dtype, self.rounding = dtype or own, torch.finfo(own).eps
+        natural = torch.float32 if single else torch.float64
+        self.dtype, self.rounding = dtype or natural, torch.finfo(natural).eps
 
     def read(self, device: torch.device, rows: slice | Array = ALL, columns: slice = ALL) -> Tensor:
-        """A piece, in float32 or float64. It may share memory, so it must not be written to."""
+        """Some rows and columns, as floats. They may share memory, so must not be written to."""
         rows = rows if self._indices is None else self._indices[rows]
         # Only the part of the second axis that holds the columns is flattened, which may copy it.
         inner, (start, stop, _) = self.width // self._values.shape[1], columns.indices(self.width)
@@ -42,8 +42,8 @@ class Matrix:
         piece = piece[:, start % inner : start % inner + stop - start]
         if isinstance(piece, Tensor):
             return piece.detach().to(device).to(self.dtype)
-        kind = np.float32 if self.dtype == torch.float32 else np.float64
-        tensor = torch.from_numpy(np.require(piece, kind, ["C", "W", "E"])).to(device)
+        dtype = np.float32 if self.dtype == torch.float32 else np.float64
+        tensor = torch.from_numpy(np.require(piece, dtype, ["C", "W", "E"])).to(device)
         _release_pages(self._values)
         return tensor
 

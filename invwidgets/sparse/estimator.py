@@ -5,22 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from invwidgets.options import check_l1_ratio
 from invwidgets.sparse.fit import NOT_CONVERGED, fit_path
 from invwidgets.sparse.moments import Moments, Scaler, check_width
 from invwidgets.validation import Array, one_of, real
 
-try:
-    from sklearn.base import BaseEstimator, ClassifierMixin
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError(
-        'SparseLinearClassifier needs scikit-learn. Run: pip install "scikit-learn>=1.6"'
-    ) from error
-
+# The fit follows a path of this many λ down to alpha, each starting from the last one's weights.
 _WARM_STARTS = 10
 
 
@@ -64,10 +59,10 @@ class SparseLinearClassifier(ClassifierMixin, BaseEstimator):
         path = fit_path(moments, np.geomspace(largest, self.alpha, _WARM_STARTS), l1_ratio)
         if not path.converged[-1]:
             warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=2)
-        layer = torch.from_numpy(path.weights[-1]), torch.from_numpy(path.bias[-1])
+        sparse_layer = torch.from_numpy(path.weights[-1]), torch.from_numpy(path.bias[-1])
         self.coef_, self.intercept_ = (
             (part.diff(dim=0) if classes == 2 else part).numpy()
-            for part in (scaler.folded(*layer) if scaler else layer)
+            for part in (scaler.folded(*sparse_layer) if scaler else sparse_layer)
         )
         return self
 
@@ -78,6 +73,6 @@ class SparseLinearClassifier(ClassifierMixin, BaseEstimator):
         return scores[:, 0] if len(self.coef_) == 1 else scores
 
     def predict(self, X: Any) -> Array:
-        """The class with the highest score."""
+        """For each row of features (n, d), the class with the highest score."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]

@@ -1,4 +1,4 @@
-"""Fits elastic-net paths."""
+"""Fits a path of sparse layers: chooses its values of λ, and hands them to the right solver."""
 
 import warnings
 from typing import Any
@@ -24,9 +24,59 @@ NOT_CONVERGED = (
 # Classes are solved in groups, so that dense weights never take more than this many numbers.
 _DENSE_ELEMENTS = 2**22
 
+MAX_FEATURES_PER_CLASS = 128
+# The end of the path lies between these fractions of λ_max. The upper one keeps a path over a
+# handful of features from ending where it begins.
+_EARLIEST, _LATEST = 0.9, 1e-3
+_COARSE_STEPS, _BISECTIONS = 31, 7
+
+# How far an optimality condition may be off, in standard deviations of its feature.
+TOLERANCE = 1e-11
+# Below this width, a solve takes less time than starting threads for it.
+_THREADED_WIDTH = 256
+
+
+@known_keywords
+def sparse_path(
+    features: Any,
+    labels: Any,
+    *,
+    l1_ratio: float = 0.1,
+    lambdas: Any = 20,
+    device: str | torch.device = "auto",
+) -> SparsePath:
+    """Fit sparse linear layers to one-hot labels, one for each λ.
+
+    Each minimizes ‖Y − ZWᵀ − b‖² / 2n + λ (α‖W‖₁ + (1 − α)‖W‖² / 2), as scikit-learn's
+    `enet_path` does. A sparse layer that did not converge raises a RuntimeWarning.
+
+    Args:
+        features: Z, of shape (n, d). They are used as given, without scaling.
+        labels: (n,) whole numbers or strings.
+        l1_ratio: α, above 0 and at most 1.
+        lambdas: How many values of λ to choose, or the values.
+        device: "auto", "cpu" or "cuda".
+    """
+    l1_ratio, lambdas = check_l1_ratio(l1_ratio), check_lambdas(lambdas)
+    target = resolve_device(device)
+    array = numeric("features", features)
+    if array.ndim != 2:
+        raise ValueError(f"features must have shape (n, d), not {array.shape}. Reshape them.")
+    check_width(array.shape[1])
+    encoded = encode_labels(labels, len(array))
+    dtype = np.float32 if array.dtype == np.float32 else np.float64
+    tensor = torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])).to(target)
+    moments = Moments.of(tensor, encoded.codes, len(encoded.classes))
+    if not moments.mean.isfinite().all():
+        finite("features", array)
+    path = fit_path(moments, lambda_grid(moments, l1_ratio, lambdas), l1_ratio)
+    if not path.converged.all():
+        warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=3)
+    return path
+
 
 def fit_path(moments: Moments, lambdas: Array, l1_ratio: float) -> SparsePath:
-    """The exact layer at each of the falling `lambdas`."""
+    """The exact sparse layer at each of the falling `lambdas` (k,)."""
     mean, share = moments.mean.cpu().numpy(), moments.share.cpu().numpy()
     group = max(1, _DENSE_ELEMENTS // (len(lambdas) * len(mean)))
     parts, converged = [], np.ones(len(lambdas), bool)
@@ -55,55 +105,8 @@ def _compressed(dense: Array) -> tuple[Array, Array, Array]:
     return values[:total].copy(), columns[:total].copy(), sizes
 
 
-@known_keywords
-def sparse_path(
-    features: Any,
-    labels: Any,
-    *,
-    l1_ratio: float = 0.1,
-    lambdas: Any = 20,
-    device: str | torch.device = "auto",
-) -> SparsePath:
-    """Fit sparse linear layers to one-hot labels, one for each λ.
-
-    Each minimizes ‖Y − ZWᵀ − b‖² / 2n + λ (α‖W‖₁ + (1 − α)‖W‖² / 2), as scikit-learn's
-    `enet_path` does. A layer that did not converge raises a RuntimeWarning.
-
-    Args:
-        features: Z, of shape (n, d). They are used as given, without scaling.
-        labels: (n,) whole numbers or strings.
-        l1_ratio: α, above 0 and at most 1.
-        lambdas: How many values of λ to choose, or the values.
-        device: "auto", "cpu" or "cuda".
-    """
-    l1_ratio, lambdas = check_l1_ratio(l1_ratio), check_lambdas(lambdas)
-    where = resolve_device(device)
-    array = numeric("features", features)
-    if array.ndim != 2:
-        raise ValueError(f"features must have shape (n, d), not {array.shape}. Reshape them.")
-    check_width(array.shape[1])
-    encoded = encode_labels(labels, len(array))
-    kind = np.float32 if array.dtype == np.float32 else np.float64
-    tensor = torch.from_numpy(np.require(array, kind, ["C", "W", "E"])).to(where)
-    moments = Moments.of(tensor, encoded.codes, len(encoded.classes))
-    if not moments.mean.isfinite().all():
-        finite("features", array)
-    path = fit_path(moments, lambda_grid(moments, l1_ratio, lambdas), l1_ratio)
-    if not path.converged.all():
-        warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=3)
-    return path
-
-
-MAX_FEATURES_PER_CLASS = 128
-
-# The end of the path lies between these fractions of λ_max. The upper one keeps a path over a
-# handful of features from ending where it begins.
-_EARLIEST, _LATEST = 0.9, 1e-3
-_COARSE_STEPS, _BISECTIONS = 31, 7
-
-
 def lambda_grid(moments: Moments, l1_ratio: float, lambdas: int | Array) -> Array:
-    """The given values, or that many, evenly spaced in log λ from just below λ_max.
+    """The λ (k,) of a path: the given values, or that many, even in log λ from just below λ_max.
 
     The path ends where a class uses, on average, a quarter of the varying features or 128,
     whichever is fewer.
@@ -111,12 +114,13 @@ def lambda_grid(moments: Moments, l1_ratio: float, lambdas: int | Array) -> Arra
     if not isinstance(lambdas, int):
         return lambdas
     largest = float(moments.cross.abs().max()) / l1_ratio
-    if largest == 0:  # Every layer is empty at every λ, so any grid will do.
+    if largest == 0:  # Every sparse layer is empty at every λ, so any grid will do.
         return np.geomspace(1, _LATEST, lambdas + 1)[1:]
-    return np.geomspace(largest, _end(moments, l1_ratio, largest), lambdas + 1)[1:]
+    return np.geomspace(largest, _smallest_lambda(moments, l1_ratio, largest), lambdas + 1)[1:]
 
 
-def _end(moments: Moments, l1_ratio: float, largest: float) -> float:
+def _smallest_lambda(moments: Moments, l1_ratio: float, largest: float) -> float:
+    """The smallest λ at which the sparse layer keeps to its budget of weights, by bisection."""
     budget = max(1, min(moments.varying / 4, MAX_FEATURES_PER_CLASS)) * len(moments.cross)
     weights = None
 
@@ -136,15 +140,8 @@ def _end(moments: Moments, l1_ratio: float, largest: float) -> float:
     return within
 
 
-# How far an optimality condition may be off, in standard deviations of its feature.
-TOLERANCE = 1e-11
-
-# Below this width, a solve takes less time than starting threads for it.
-_THREADED_WIDTH = 256
-
-
 def is_batched(moments: Moments) -> bool:
-    """Whether the torch solver does the work, as against the compiled one."""
+    """Whether `solver_torch` solves for these moments; otherwise `solver_cpu` does."""
     return moments.gram.is_cuda
 
 
@@ -155,13 +152,16 @@ def solve(
     classes: slice = slice(None),
     start: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Weights (classes, k, d) and whether each converged (classes, k). `start` is a first guess."""
+    """Dense weights (classes, k, d) for some `classes`, and whether each converged (classes, k).
+
+    `start` (classes, d) is a first guess.
+    """
     gram, cross = moments.gram, moments.cross[classes]
     l1, l2 = lambdas * l1_ratio, lambdas * (1 - l1_ratio)
     tolerance = TOLERANCE * gram.diagonal().sqrt()
     start = np.zeros(cross.shape) if start is None else np.ascontiguousarray(start)
     if not is_batched(moments):
-        return _on_cores(gram.numpy(), cross.numpy(), l1, l2, tolerance.numpy(), start)
+        return _solve_on_cores(gram.numpy(), cross.numpy(), l1, l2, tolerance.numpy(), start)
     lasso, ridge, guess = (torch.tensor(array, device=gram.device) for array in (l1, l2, start))
     weights, converged = solver_torch.solve(
         gram, cross, lasso, ridge, tolerance, guess, solver_torch.MAX_ROUNDS
@@ -169,7 +169,7 @@ def solve(
     return weights.cpu().numpy(), converged.cpu().numpy()
 
 
-def _on_cores(
+def _solve_on_cores(
     gram: Array, cross: Array, l1: Array, l2: Array, tolerance: Array, start: Array
 ) -> tuple[Array, Array]:
     def run(part: slice) -> tuple[Array, Array]:
@@ -179,6 +179,6 @@ def _on_cores(
 
     if len(gram) < _THREADED_WIDTH:
         return run(slice(None))
-    each = [slice(label, label + 1) for label in range(len(cross))]
-    weights, converged = zip(*map_on_cores(run, each), strict=True)
+    single_classes = [slice(label, label + 1) for label in range(len(cross))]
+    weights, converged = zip(*map_on_cores(run, single_classes), strict=True)
     return np.concatenate(weights), np.concatenate(converged)

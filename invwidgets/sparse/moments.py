@@ -1,4 +1,4 @@
-"""All that a least-squares fit needs to know about features and labels."""
+"""The moments of scaled features and their labels: all that a least-squares fit needs."""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,9 @@ from invwidgets.validation import Array
 # A Gram matrix of this width takes 0.5 GB, and an analysis holds three.
 MAX_FEATURES = 8192
 
-_TILE_ROWS, _FEW = 700, 5
+# Features are converted to float64 in tiles of this many rows, or columns.
+_TILE_ROWS, _TILE_COLUMNS = 700, 256
+_MEDIAN_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Moments:
         count, width = len(rows), features.shape[1]
         # The median of a few rows is near enough to the mean to keep the digits, and it makes a
         # constant column exactly zero.
-        few = features[torch.from_numpy(rows[:: -(-count // _FEW)])]
+        few = features[torch.from_numpy(rows[:: -(-count // _MEDIAN_ROWS)])]
         middle = few.median(0).values.double()
         factor = torch.ones_like(middle) if factor is None else factor
         sums, gram = middle.new_zeros(classes, width), middle.new_zeros(width, width)
@@ -91,7 +93,7 @@ def check_width(width: int) -> None:
 
 
 def is_compiled(features: Tensor) -> bool:
-    """Whether the compiled loop does the work, as against torch."""
+    """Whether numba's loop centers these features; otherwise torch does."""
     return features.is_cpu
 
 
@@ -119,22 +121,19 @@ def _center(
     sums: Array,
     out: Array,
 ) -> None:
-    for place in range(len(rows)):
-        row, target, total = features[rows[place]], out[place], sums[codes[place]]
+    for position in range(len(rows)):
+        row, target, total = features[rows[position]], out[position], sums[codes[position]]
         for j in range(len(middle)):
             target[j] = (row[j] - middle[j]) * factor[j]
         for j in range(len(middle)):
             total[j] += target[j]
 
 
-_COLUMNS = 256
-
-
 class Scaler:
-    """Centers on the reference's mean, and divides by its spread.
+    """Centers features on the mean of `reference` (n, d), and divides them by its spread.
 
     `scale` is "global" for one divisor, the root-mean-square standard deviation of the features
-    that vary, or "feature" for one each. The layers' biases absorb the centering.
+    that vary, or "feature" for one each. A sparse layer's bias absorbs the centering.
     """
 
     def __init__(self, reference: Tensor, scale: str) -> None:
@@ -145,7 +144,7 @@ class Scaler:
         extent = extent if varies.any() else extent + 1
         parts = [
             torch.std_mean((part.double() - part[0]).div_(extent), 0, correction=0)
-            for part in reference.split(_COLUMNS, 1)
+            for part in reference.split(_TILE_COLUMNS, 1)
         ]
         spread, shift = (torch.cat(each) for each in zip(*parts, strict=True))
         self._mean, divisor = first + shift * extent, torch.ones_like(first)
@@ -156,11 +155,11 @@ class Scaler:
         self._factor = 1 / divisor
 
     def moments(self, features: Tensor, rows: Array, codes: Array, classes: int) -> Moments:
-        """Those of the scaled `features[rows]`, whose classes are `codes`."""
+        """The moments of the scaled `features[rows]`, whose class indices are `codes`."""
         varies = self._varies(features)
-        found = Moments.of(features, codes, classes, rows, self._mean, self._factor * varies)
+        moments = Moments.of(features, codes, classes, rows, self._mean, self._factor * varies)
         level = (features[0] - self._mean) * self._factor
-        return replace(found, mean=torch.where(varies, found.mean, level))
+        return replace(moments, mean=torch.where(varies, moments.mean, level))
 
     def divided(self, moments: Moments, gain: float) -> Moments:
         """What `moments` would be if the features had been divided by `gain`."""
@@ -169,11 +168,11 @@ class Scaler:
         return replace(moments, mean=mean, gram=moments.gram / gain**2, cross=moments.cross / gain)
 
     def columns(self, features: Tensor) -> Array:
-        """The scaled `features`, transposed, in float32 on the CPU."""
+        """The scaled `features` (n, d) as an array (d, n) of float32."""
         return (features - self._mean).mul_(self._factor).float().T.contiguous().cpu().numpy()
 
     def folded(self, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """A layer on the scaled features, as one on the features themselves."""
+        """Convert `weights` (classes, d) and `bias` from scaled features to unscaled ones."""
         weights = weights * self._factor
         return weights, bias - weights @ self._mean
 

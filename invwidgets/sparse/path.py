@@ -16,7 +16,7 @@ class SparsePath:
         lambdas: (k,), falling.
         weights: (k, classes, d). Classes are in the sorted order of their labels.
         bias: (k, classes).
-        converged: (k,), whether each layer meets the optimality conditions.
+        converged: (k,), whether each sparse layer meets the optimality conditions.
     """
 
     lambdas: Array
@@ -26,6 +26,7 @@ class SparsePath:
 
     @property
     def weights(self) -> Array:
+        """A new dense array (k, classes, d), with classes in the sorted order of their labels."""
         k, classes = self.bias.shape
         return np.ascontiguousarray(self._rows.toarray().reshape(classes, k, -1).swapaxes(0, 1))
 

@@ -1,7 +1,7 @@
 """The CPU solver: an active-set method on the Gram matrix, compiled by numba.
 
-For each class and λ it minimizes ½ wᵀGw − cᵀw + l1·‖w‖₁ + ½ l2·‖w‖². Coordinate sweeps over the
-features that could matter guess the support and its signs. Given those, the problem is a linear
+For each class and λ it minimizes ½ wᵀGw − cᵀw + l1·‖w‖₁ + ½ l2·‖w‖². Coordinate descent over the
+features that could matter guesses the support and its signs. Given those, the problem is a linear
 system, whose solution is exact. The optimality conditions, checked on all features, end the loop.
 """
 
@@ -15,7 +15,7 @@ kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_mo
 
 MAX_ROUNDS = 200
 
-_SWEEPS = 6
+_DESCENT_PASSES = 6
 
 
 @kernel
@@ -67,7 +67,7 @@ def _negative_gradient(gram: Array, cross: Array, w: Array, slope: Array) -> Non
 def _working_set(
     w: Array, slope: Array, l1: float, l2: float, tolerance: Array, working: Array
 ) -> tuple[int, bool]:
-    """List the features in use and those that want in; say whether `w` is already optimal."""
+    """Put the used and the violating features into `working`; their count, and if none violates."""
     violations = 0
     for j in range(len(w)):  # Without branches, so that it is vectorized.
         pull = l1 if w[j] > 0 else -l1 if w[j] < 0 else min(l1, max(-l1, slope[j]))
@@ -85,8 +85,8 @@ def _working_set(
 def _improve(gram: Array, w: Array, slope: Array, working: Array, l1: float, l2: float) -> None:
     """Lower the objective, changing only the weights of the working set."""
     size = len(working)
-    room = np.empty((size + 3, size))
-    hessian, x, residual, inverse = room[:size], room[size], room[size + 1], room[size + 2]
+    buffer = np.empty((size + 3, size))
+    hessian, x, residual, inverse = buffer[:size], buffer[size], buffer[size + 1], buffer[size + 2]
     for a in range(size):
         source = gram[working[a]]
         for b in range(size):
@@ -94,7 +94,7 @@ def _improve(gram: Array, w: Array, slope: Array, working: Array, l1: float, l2:
         hessian[a, a] += l2
         x[a], inverse[a] = w[working[a]], 1 / hessian[a, a]
         residual[a] = slope[working[a]] - l2 * x[a]
-    for _ in range(_SWEEPS):
+    for _ in range(_DESCENT_PASSES):
         settled = True
         for a in range(size):
             pull = residual[a] + hessian[a, a] * x[a]
@@ -180,14 +180,14 @@ def _substitute(factor: Array, right: Array, out: Array, size: int) -> None:
 
 
 @kernel
-def _drop(factor: Array, gone: int, size: int) -> None:
+def _drop(factor: Array, removed: int, size: int) -> None:
     """Remove one variable from a Cholesky factor: rows move up, and rotations retriangulate."""
     cos, sin = np.empty(size), np.empty(size)
-    for a in range(gone, size - 1):
+    for a in range(removed, size - 1):
         row = factor[a]
         for b in range(a + 2):
             row[b] = factor[a + 1, b]
-        for b in range(gone, a):
+        for b in range(removed, a):
             row[b], row[b + 1] = (
                 cos[b] * row[b] + sin[b] * row[b + 1],
                 cos[b] * row[b + 1] - sin[b] * row[b],

@@ -1,7 +1,7 @@
 """The CUDA solver: all classes and all λ at once, in torch. It runs on any device.
 
-It solves the problems of `compiled`. Accelerated proximal gradient steps, one matrix product for
-the whole batch, find each support. Batched linear solves on the supports then make them exact.
+It solves the problems of `solver_cpu`. Accelerated proximal gradient steps, one matrix product for
+all problems, find each support. Batched linear solves on the supports then make them exact.
 """
 
 import torch
@@ -9,8 +9,8 @@ from torch import Tensor
 
 MAX_ROUNDS = 200
 
-_STEPS = 50
-_DROPS = 8
+_DESCENT_STEPS = 50
+_MOST_DROPS = 8
 _SOLVE_ELEMENTS = 2**24
 
 
@@ -23,7 +23,7 @@ def solve(
     start: Tensor,
     rounds: int,
 ) -> tuple[Tensor, Tensor]:
-    """Weights (classes, k, d) and whether each converged (classes, k); see `compiled.solve`."""
+    """Weights (classes, k, d) and whether each converged (classes, k); see `solver_cpu.solve`."""
     classes, rows = len(cross), len(l1)
     cross, weights = cross.repeat_interleave(rows, 0), start.repeat_interleave(rows, 0)
     l1, l2 = l1.repeat(classes)[:, None], l2.repeat(classes)[:, None]
@@ -52,6 +52,7 @@ def _curvature(gram: Tensor) -> Tensor:
 
 
 def _violation(gram: Tensor, cross: Tensor, l1: Tensor, l2: Tensor, w: Tensor) -> Tensor:
+    """How far each weight (problems, d) is from its optimality condition."""
     slope = cross - w @ gram - l2 * w
     return torch.where(w == 0, slope.abs() - l1, (slope - l1 * w.sign()).abs())
 
@@ -61,7 +62,7 @@ def _descend(
 ) -> Tensor:
     """FISTA, with each problem's momentum reset when it points uphill."""
     ahead, age = w, torch.zeros_like(l1)
-    for _ in range(_STEPS):
+    for _ in range(_DESCENT_STEPS):
         pull = torch.addmm(cross, ahead, gram, alpha=-1).addcmul_(curvature, ahead)
         new = (pull - pull.clamp(-l1, l1)) / (curvature + l2)
         move = new - w
@@ -74,7 +75,7 @@ def _descend(
 def _finish(gram: Tensor, cross: Tensor, l1: Tensor, l2: Tensor, w: Tensor) -> Tensor:
     """Step toward the optimum for the present signs, dropping weights that reach zero."""
     moving = torch.arange(len(w), device=w.device)
-    for _ in range(_DROPS):
+    for _ in range(_MOST_DROPS):
         size = int((w[moving] != 0).sum(1).max()) if len(moving) else 0
         if size == 0:
             break
@@ -103,6 +104,5 @@ def _newton_step(
     step = torch.where(failed[:, None] == 0, step, 0)
     reach = torch.where(x * step < 0, -x / step, torch.inf)
     length = reach.amin(1, keepdim=True).clamp(max=1)
-    return w.scatter(1, support, torch.where(reach <= length, 0, x + length * step)), length[
-        :, 0
-    ] < 1
+    moved = torch.where(reach <= length, 0, x + length * step)
+    return w.scatter(1, support, moved), length[:, 0] < 1

@@ -1,11 +1,14 @@
-"""The built-in transforms as data: their units, limits and settings."""
+"""The built-in sweeps, with their units, limits and settings.
+
+The pixel work is in geometric.py and photometric.py. They import torch, and this module does not.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
@@ -16,35 +19,31 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-@dataclass(frozen=True)
-class Kind:
-    """What is fixed about one transform."""
+P = ParamSpec("P")
+
+BORDERS = ("fill", "reflect", "crop")
+INTERPOLATIONS = ("bilinear", "smooth", "bicubic", "nearest")
+# What the zoo's models are tested on: the identity, and the reach to either side of it.
+TESTED_RANGES = {"rotation": (0.0, 15.0), "brightness": (1.0, 0.75), "scaling": (1.0, 0.3)}
+
+_ANY, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
+
+# By name, in the order of the functions below, which `_built_in` enters here.
+SWEEPS: dict[str, Callable[..., Sweep]] = {}
+KINDS: dict[str, TransformKind] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformKind:
+    """What is fixed about one built-in transform."""
 
     unit: str
     identity: float | None
     limits: tuple[float, float]  # of the values that make sense
     track: tuple[float, float, float]  # the ends and the step of its slider
-    geometric: bool = False
-
-
-_ANY, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
-
-KINDS = {
-    "rotation": Kind("°", 0.0, _ANY, (-60, 60, 1), geometric=True),
-    "brightness": Kind("×", 1.0, _POSITIVE, (0, 2, 0.05)),
-    "scaling": Kind("×", 1.0, (0.01, 100), (0.3, 1.7, 0.05), geometric=True),
-    "translation": Kind("%", 0.0, (-100, 100), (-40, 40, 1), geometric=True),
-    "shear": Kind("°", 0.0, (-80, 80), (-45, 45, 1), geometric=True),
-    "perspective": Kind("°", 0.0, (-60, 60), (-60, 60, 1), geometric=True),
-    "contrast": Kind("×", 1.0, _POSITIVE, (0, 2, 0.05)),
-    "hue": Kind("°", 0.0, _ANY, (-180, 180, 5)),
-    "blur": Kind(" px", 0.0, (0, 100), (0, 8, 0.1)),
-    "noise": Kind(" sd", 0.0, _POSITIVE, (0, 0.5, 0.01)),
-    "jpeg": Kind("", None, (1, 100), (1, 100, 1)),
-}
-
-BORDERS = ("fill", "reflect", "crop")
-INTERPOLATIONS = ("bilinear", "smooth", "bicubic", "nearest")
+    geometric: bool = False  # whether it moves pixels
+    integer: bool = False  # whether its values are rounded to whole numbers
+    seeded: bool = False  # whether its function takes a seed after the value
 
 
 @dataclass(frozen=True)
@@ -68,8 +67,8 @@ class Operation:
             raise ValueError(f"fill is a gray from 0 (black) to 1 (white), not {self.fill:g}.")
 
     @property
-    def kind(self) -> Kind:
-        """Its unit, identity and limits."""
+    def kind(self) -> TransformKind:
+        """The unit, identity and limits of this operation's transform."""
         return KINDS[self.name]
 
     def to_settings(self) -> dict[str, Any]:
@@ -99,59 +98,70 @@ class Operation:
         )
 
     def over(self, low: float, high: float, steps: int) -> Sweep:
-        """A sweep of this operation."""
+        """A sweep of this operation at `steps` evenly spaced values from `low` to `high`."""
         values, (least, most) = spaced(low, high, steps), self.kind.limits
         if low < least or high > most:
             bounds = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
             raise ValueError(
                 f"{self.name} takes values {bounds}, so the range cannot be {low:g} to {high:g}."
             )
-        if self.name == "jpeg":
+        if self.kind.integer:
             values = np.unique(values.round().astype(int))
         operation = replace(self, span=(low, high) if self.border == "crop" else None)
         return Sweep(operation, values, self.name, self.kind.unit, self.kind.identity)
 
     def __call__(self, images: Tensor, value: float) -> Tensor:
+        """Transform `images` (n, channels, height, width), in [0, 1], into a new tensor."""
         # torch is imported at first use, so that the explorer can show its controls before.
         from invwidgets.transforms import geometric, photometric
 
         if self.kind.geometric:
             return geometric.move(images, self, float(value))
-        if self.name == "noise":
-            return photometric.noise(images, value, self.seed)
-        return getattr(photometric, self.name)(images, value)
+        function = photometric.FUNCTIONS[self.name]
+        return function(images, value, self.seed) if self.kind.seeded else function(images, value)
 
 
 def geometry_of(sweep: Sweep) -> Operation | None:
-    """The operation of a built-in sweep that moves pixels."""
+    """The operation of `sweep` if it is a built-in one that moves pixels; otherwise None."""
     return sweep.fn if isinstance(sweep.fn, Operation) and sweep.fn.kind.geometric else None
 
 
 def resample(sweep: Sweep, low: float, high: float, steps: int) -> Sweep:
-    """The same transform over another range.
+    """The transform of `sweep` over another range.
 
     A user's transform that was given at integer or unevenly spaced values may not accept others,
     so it keeps to at most `steps` of its own.
     """
-    values, own = spaced(low, high, steps), sweep.values
-    if (low, high, steps) == (own.min(), own.max(), len(own)):
+    values, given = spaced(low, high, steps), sweep.values
+    if (low, high, steps) == (given.min(), given.max(), len(given)):
         return sweep
     if isinstance(sweep.fn, Operation) and sweep.name == sweep.fn.name:
         return sweep.fn.over(low, high, steps)
-    if own.dtype.kind != "f" or not np.allclose(np.diff(own), own[1] - own[0], atol=0):
-        inside = own[(own >= low) & (own <= high)]
+    if given.dtype.kind != "f" or not np.allclose(np.diff(given), given[1] - given[0], atol=0):
+        inside = given[(given >= low) & (given <= high)]
         if len(inside) < 2:
             raise ValueError(
                 f"Fewer than 2 values of {sweep.name} lie from {low:g} to {high:g}. "
                 "Widen the range."
             )
         values = inside[np.unique(np.linspace(0, len(inside) - 1, steps).round().astype(int))]
-    elif own[0] > own[-1]:
+    elif given[0] > given[-1]:
         values = values[::-1]
     return Sweep(sweep.fn, values, sweep.name, sweep.unit, sweep.identity)
 
 
-@known_keywords
+def _built_in(**fields: Any) -> Callable[[Callable[P, Sweep]], Callable[P, Sweep]]:
+    """Enter a function in `SWEEPS`, and a `TransformKind` of `fields` in `KINDS`, by its name."""
+
+    def register(make: Callable[P, Sweep]) -> Callable[P, Sweep]:
+        checked = known_keywords(make)
+        SWEEPS[make.__name__], KINDS[make.__name__] = checked, TransformKind(**fields)
+        return checked
+
+    return register
+
+
+@_built_in(unit="°", identity=0.0, limits=_ANY, track=(-60, 60, 1), geometric=True)
 def rotation(
     low: float = -15,
     high: float = 15,
@@ -162,16 +172,17 @@ def rotation(
     interpolation: str = "bilinear",
 ) -> Sweep:
     """Turn images about their center, in degrees; positive is counter-clockwise."""
-    return Operation("rotation", "x", border, fill, interpolation).over(low, high, steps)
+    operation = Operation("rotation", border=border, fill=fill, interpolation=interpolation)
+    return operation.over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="×", identity=1.0, limits=_POSITIVE, track=(0, 2, 0.05))
 def brightness(low: float = 0.7, high: float = 1.3, steps: int = 31) -> Sweep:
     """Multiply pixels by a factor, clipping at white."""
     return Operation("brightness").over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="×", identity=1.0, limits=(0.01, 100), track=(0.3, 1.7, 0.05), geometric=True)
 def scaling(
     low: float = 0.7,
     high: float = 1.3,
@@ -182,10 +193,11 @@ def scaling(
     interpolation: str = "bilinear",
 ) -> Sweep:
     """Magnify images about their center by a factor, keeping the frame."""
-    return Operation("scaling", "x", border, fill, interpolation).over(low, high, steps)
+    operation = Operation("scaling", border=border, fill=fill, interpolation=interpolation)
+    return operation.over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="%", identity=0.0, limits=(-100, 100), track=(-40, 40, 1), geometric=True)
 def translation(
     low: float = -10,
     high: float = 10,
@@ -197,10 +209,13 @@ def translation(
     interpolation: str = "bilinear",
 ) -> Sweep:
     """Shift images right (`axis="x"`) or down ("y"), in percent of their width or height."""
-    return Operation("translation", axis, border, fill, interpolation).over(low, high, steps)
+    operation = Operation(
+        "translation", axis=axis, border=border, fill=fill, interpolation=interpolation
+    )
+    return operation.over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="°", identity=0.0, limits=(-80, 80), track=(-45, 45, 1), geometric=True)
 def shear(
     low: float = -15,
     high: float = 15,
@@ -212,10 +227,11 @@ def shear(
     interpolation: str = "bilinear",
 ) -> Sweep:
     """Slant images, in degrees: the top to the right (`axis="x"`), or the left side down ("y")."""
-    return Operation("shear", axis, border, fill, interpolation).over(low, high, steps)
+    operation = Operation("shear", axis=axis, border=border, fill=fill, interpolation=interpolation)
+    return operation.over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="°", identity=0.0, limits=(-60, 60), track=(-60, 60, 1), geometric=True)
 def perspective(
     low: float = -15,
     high: float = 15,
@@ -227,52 +243,37 @@ def perspective(
     interpolation: str = "bilinear",
 ) -> Sweep:
     """Tilt images in depth, in degrees: the top recedes (`axis="x"`), or the left side ("y")."""
-    return Operation("perspective", axis, border, fill, interpolation).over(low, high, steps)
+    operation = Operation(
+        "perspective", axis=axis, border=border, fill=fill, interpolation=interpolation
+    )
+    return operation.over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="×", identity=1.0, limits=_POSITIVE, track=(0, 2, 0.05))
 def contrast(low: float = 0.5, high: float = 1.5, steps: int = 21) -> Sweep:
     """Stretch each image about its mean gray by a factor."""
     return Operation("contrast").over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="°", identity=0.0, limits=_ANY, track=(-180, 180, 5))
 def hue(low: float = -30, high: float = 30, steps: int = 21) -> Sweep:
     """Turn the hue of every pixel, in degrees."""
     return Operation("hue").over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit=" px", identity=0.0, limits=(0, 100), track=(0, 8, 0.1))
 def blur(low: float = 0, high: float = 3, steps: int = 16) -> Sweep:
     """A Gaussian blur; the value is its standard deviation in pixels."""
     return Operation("blur").over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit=" sd", identity=0.0, limits=_POSITIVE, track=(0, 0.5, 0.01), seeded=True)
 def noise(low: float = 0, high: float = 0.2, steps: int = 21, *, seed: int = 0) -> Sweep:
     """Add Gaussian noise; the value is its standard deviation, with white at 1."""
     return Operation("noise", seed=seed).over(low, high, steps)
 
 
-@known_keywords
+@_built_in(unit="", identity=None, limits=(1, 100), track=(1, 100, 1), integer=True)
 def jpeg(low: float = 10, high: float = 100, steps: int = 19) -> Sweep:
     """Save images at a JPEG quality, and read them back. The reference is not compressed."""
     return Operation("jpeg").over(low, high, steps)
-
-
-SWEEPS: dict[str, Callable[..., Sweep]] = {
-    "rotation": rotation,
-    "brightness": brightness,
-    "scaling": scaling,
-    "translation": translation,
-    "shear": shear,
-    "perspective": perspective,
-    "contrast": contrast,
-    "hue": hue,
-    "blur": blur,
-    "noise": noise,
-    "jpeg": jpeg,
-}
-
-# What the repository's models are tested on: the identity, and the reach to either side of it.
-TESTED_RANGES = {"rotation": (0.0, 15.0), "brightness": (1.0, 0.75), "scaling": (1.0, 0.3)}

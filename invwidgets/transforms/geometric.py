@@ -13,7 +13,7 @@ from invwidgets.validation import Array
 
 
 def move(images: Tensor, operation: Operation, value: float) -> Tensor:
-    """Apply a geometric `operation`."""
+    """Apply a geometric `operation` at `value` to `images`, giving a new tensor of their shape."""
     n, channels, height, width = images.shape
     exact = operation.interpolation != "smooth" and operation.border != "crop"
     if exact and value == operation.kind.identity:
@@ -48,9 +48,12 @@ def _to_source(operation: Operation, value: float, height: int, width: int) -> A
         matrix[along, 2] = -value / 100 * (width, height)[along]
     elif operation.name == "shear":
         matrix[along, across] = np.tan(angle)
-    else:  # The picture turns about the axis, as seen from as far away as its longer side is long.
+    elif operation.name == "perspective":
+        # The picture turns about the axis, as seen from as far away as its longer side is long.
         matrix[across, across] = 1 / np.cos(angle)
         matrix[2, across] = np.tan(angle) / max(height, width)
+    else:
+        raise NotImplementedError(f"The geometric transform {operation.name} has no matrix.")
     return matrix
 
 

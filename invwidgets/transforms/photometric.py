@@ -1,7 +1,8 @@
-"""Transforms that change pixels in place. Images are float32, (n, channels, h, w), in [0, 1]."""
+"""Transforms that move no pixels. Images are float32, (n, channels, h, w), in [0, 1]."""
 
 import io
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -64,7 +65,7 @@ def noise(images: Tensor, deviation: float, seed: int) -> Tensor:
 
 
 def jpeg(images: Tensor, quality: float) -> Tensor:
-    """Save as JPEG, and read back."""
+    """Save each image as a JPEG of `quality`, and read it back."""
     if images.shape[1] != 1:
         _need_rgb(images, "jpeg")
     decoded = []
@@ -76,8 +77,18 @@ def jpeg(images: Tensor, quality: float) -> Tensor:
     return torch.from_numpy(np.stack(decoded)).to(images) / 255
 
 
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "brightness": brightness,
+    "contrast": contrast,
+    "hue": hue,
+    "blur": blur,
+    "noise": noise,
+    "jpeg": jpeg,
+}
+
+
 def as_bytes(images: Tensor) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:
-    """The nearest 8-bit images."""
+    """`images` in [0, 1] as an array of the nearest 8-bit values, of the same shape."""
     return (images.nan_to_num().clamp(0, 1) * 255).round().byte().cpu().numpy()
 
 

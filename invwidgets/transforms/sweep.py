@@ -26,7 +26,7 @@ class Axis:
 
     @property
     def label(self) -> str:
-        """The transform with its unit."""
+        """The transform's name with its unit, such as "rotation (°)"."""
         return f"{self.name} ({self.unit.strip()})" if self.unit else self.name
 
     @cached_property
@@ -39,7 +39,7 @@ class Axis:
         return [f"{value:.{max(digits, 6)}g}".replace("-", "−") + self.unit for value in rounded]
 
     def number(self, step: int) -> str:
-        """One place, without the unit."""
+        """The value at `step` as text, without the unit."""
         return self.value_labels[step].removesuffix(self.unit)
 
     def step(self, value: float | None) -> int:
@@ -103,12 +103,12 @@ class Sweep:
 
 
 def axis_of(sweep: Sweep) -> Axis:
-    """For the package's own use."""
+    """The name, unit, values and identity of `sweep` as one object, for labelling."""
     return sweep._axis
 
 
 def check_sweep(sweep: object) -> Sweep:
-    """Refuse anything but a Sweep."""
+    """Return `sweep` if it is a `Sweep`."""
     if not isinstance(sweep, Sweep):
         raise TypeError(
             f"sweep must be a Sweep, not {sweep!r}. Make one with rotation(-15, 15), "

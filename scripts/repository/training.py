@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from invwidgets.data import fashion
 from invwidgets.models.builtin import GrayCNN
-from invwidgets.models.training import train, unset
+from invwidgets.models.training import empty_model, train
 from invwidgets.runtime.files import atomic_write
 from invwidgets.validation import Array
 from invwidgets.zoo.catalog import ZooEntry, members, sweep_of
@@ -71,7 +71,7 @@ def is_trained(member: ZooEntry) -> bool:
 
 def trained(member: ZooEntry) -> GrayCNN:
     """The model, from its file."""
-    model = unset(member.recipe).assign(torch.load(_file(member))["weights"]).eval()
+    model = empty_model(member.recipe).assign(torch.load(_file(member))["weights"]).eval()
     if member in digit_members():
         model.output_names = None
     return model

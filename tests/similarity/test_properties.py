@@ -38,12 +38,12 @@ def test_each_property_on_the_waves_and_on_seeded_inputs(name, form, monkeypatch
     monkeypatch.setattr(cka, "is_tall", lambda *_: form == "features")
     check = properties._CHECKS[name][1]
     for seed in range(3):
-        for kind, x, y in properties.cases(seed):
+        for kind, x, y in properties.example_pairs(seed):
             assert check(streamed if form == "streaming" else iw.cka, x, y, 1e-11) == "", kind
 
 
 def test_the_waves_give_the_textbook_values():
-    for _, x, y in properties.cases(0):
+    for _, x, y in properties.example_pairs(0):
         assert iw.cka(x, y) == pytest.approx(textbook(x, y), abs=1e-13)
         assert 0.01 < textbook(x, y) < 0.999
 

@@ -1,5 +1,6 @@
-"""Models of timm, torchvision and transformers, each with its own recipe and class names."""
+"""Models of timm, torchvision and transformers, with their preprocessing and class names."""
 
+import threading
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -25,7 +26,7 @@ class Library(Protocol):
 
 
 def library(package: str) -> Library:
-    """Our module for `package`, which is an optional dependency."""
+    """The adapter for `package`, which is an optional dependency."""
     try:
         return import_module(f"{__name__}.from_{package}")
     except ModuleNotFoundError as error:
@@ -45,19 +46,24 @@ def load_named(name: str, checkpoint: Path | None = None) -> nn.Module:
     prefix, _, rest = name.partition(":")
     loader = library(LIBRARIES[prefix])
     weights = read_checkpoint(checkpoint) if checkpoint else None
-    matrices = [value for value in (weights or {}).values() if value.ndim == 2]
-    # A fine-tuned head has its own number of classes. Some formats sort keys, so the name counts.
-    heads = [
-        value
-        for key, value in (weights or {}).items()
-        if value.ndim == 2 and key.startswith(("fc.", "head", "classifier"))
-    ]
-    outputs = None if weights is None else len((heads or matrices)[-1]) if matrices else 0
-    with torch.random.fork_rng(devices=[]):
+    outputs = None if weights is None else _head_outputs(weights)
+    # Building a model draws on the global generator. Putting its state back from another thread
+    # would make the main thread repeat whatever it drew in the meantime.
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    with torch.random.fork_rng(devices=[], enabled=on_main_thread):
         model = loader.load(rest, outputs)
     if weights is not None:
         load_weights(model, weights)
     return model.eval()
+
+
+def _head_outputs(weights: dict[str, Tensor]) -> int:
+    """How many classes the head in a state dict has, since a fine-tuned one has its own number."""
+    matrices = {key: value for key, value in weights.items() if value.ndim == 2}
+    # Some formats sort their keys, so a head's name counts for more than its position.
+    named = [key for key in matrices if key.startswith(("fc.", "head", "classifier"))]
+    candidates = named or list(matrices)
+    return len(matrices[candidates[-1]]) if candidates else 0
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
@@ -82,7 +88,7 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
 
 
 def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """Put `weights` into a model of ours."""
+    """Load a state dict into `model`, which must not be the user's own object."""
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
@@ -93,10 +99,10 @@ def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
 
 
 def preprocessing_of_processor(preprocess: object) -> Preprocessing | None:
-    """The recipe in a transformers image processor or in torchvision's `weights.transforms()`."""
-    home = type(preprocess).__module__
-    if home.startswith("transformers."):
+    """Read a transformers image processor, or torchvision's `weights.transforms()`; else None."""
+    module = type(preprocess).__module__
+    if module.startswith("transformers."):
         return library("transformers").preprocessing(preprocess)
-    if home == "torchvision.transforms._presets":
+    if module == "torchvision.transforms._presets":
         return library("torchvision").preprocessing(preprocess)
     return None

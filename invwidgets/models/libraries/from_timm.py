@@ -1,4 +1,4 @@
-"""timm."""
+"""The `Library` adapter for timm."""
 
 import math
 from typing import Any
@@ -15,6 +15,7 @@ from invwidgets.validation import suggest
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
+    """A pretrained timm model; or with `outputs`, one with such a head that awaits weights."""
     try:
         return timm.create_model(name, pretrained=outputs is None, num_classes=outputs)
     except RuntimeError as error:
@@ -23,6 +24,7 @@ def load(name: str, outputs: int | None) -> nn.Module:
 
 
 def preprocessing(model: Any) -> Preprocessing:
+    """The evaluation preprocessing in the model's data configuration."""
     config = resolve_model_data_config(model)
     channels, *sides = config["input_size"]
     # A model built for another size or for gray images keeps the original's configuration.
@@ -30,7 +32,9 @@ def preprocessing(model: Any) -> Preprocessing:
     first = next((part for part in model.modules() if isinstance(part, nn.Conv2d)), None)
     channels = first.in_channels if first and first.in_channels in (1, 3) else channels
     if config["crop_mode"] not in ("center", "squash") or channels != len(config["mean"]):
-        raise ValueError("timm's recipe does not fit this model here. Pass preprocess= and size=.")
+        raise ValueError(
+            "timm's preprocessing does not fit this model here. Pass preprocess= and size=."
+        )
     frame = Frame(
         math.floor(height / config["crop_pct"]),
         math.floor(width / config["crop_pct"]),
@@ -39,13 +43,14 @@ def preprocessing(model: Any) -> Preprocessing:
         resample=Image.Resampling[config["interpolation"].upper()],
         crop=(height, width),
     )
-    return Preprocessing("timm's recipe", frame, tuple(config["mean"]), tuple(config["std"]))
+    return Preprocessing("timm's preprocessing", frame, tuple(config["mean"]), tuple(config["std"]))
 
 
 def output_names(model: Any) -> OutputNames | None:
-    own = model.pretrained_cfg.get("label_names")
-    if own and len(own) == model.num_classes:
-        return tuple((str(name),) for name in own)
+    """The model's own label names, or ImageNet's if it still has that head; otherwise None."""
+    labels = model.pretrained_cfg.get("label_names")
+    if labels and len(labels) == model.num_classes:
+        return tuple((str(name),) for name in labels)
     subset = infer_imagenet_subset(model)
     if subset is None or model.num_classes != model.pretrained_cfg.get("num_classes"):
         return None

@@ -1,4 +1,4 @@
-"""torchvision."""
+"""The `Library` adapter for torchvision."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from invwidgets.validation import one_of
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
+    """The model ARCHITECTURE[.WEIGHTS], pretrained; or with `outputs`, awaiting weights."""
     architecture, _, tag = name.partition(".")
     one_of("torchvision model", architecture, models.list_models(models))
     options = models.get_model_weights(architecture)
@@ -23,8 +24,8 @@ def load(name: str, outputs: int | None) -> nn.Module:
 
 
 def preprocessing(model: Any) -> Preprocessing:
-    """`model` may also be what `weights.transforms()` returns."""
-    source, preset = "torchvision's recipe", model
+    """The preprocessing of a model's weights, or that of what `weights.transforms()` returns."""
+    source, preset = "torchvision's preprocessing", model
     if not hasattr(model, "resize_size"):
         weights = getattr(model, "invwidgets_weights", None)
         if weights is None:
@@ -38,6 +39,7 @@ def preprocessing(model: Any) -> Preprocessing:
 
 
 def output_names(model: Any) -> OutputNames | None:
+    """ImageNet's class names, on which all of torchvision's classifiers were trained."""
     return tuple((name,) for name in models.ResNet18_Weights.DEFAULT.meta["categories"])
 
 

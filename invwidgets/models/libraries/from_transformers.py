@@ -1,4 +1,4 @@
-"""transformers."""
+"""The `Library` adapter for transformers."""
 
 import re
 from typing import Any
@@ -16,6 +16,7 @@ _CURE = "Pass preprocess=, as its image processor or as a function together with
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
+    """The pretrained model of a hub repository or a folder, with its classifier if it has one."""
     if outputs is not None:
         raise ValueError("Save a transformers model with save_pretrained, and name it hf:FOLDER.")
     config = transformers.AutoConfig.from_pretrained(name)
@@ -31,7 +32,7 @@ def load(name: str, outputs: int | None) -> nn.Module:
 
 
 def preprocessing(model: Any) -> Preprocessing:
-    """`model` may also be an image processor."""
+    """The preprocessing of a model's image processor, or of a processor that is given itself."""
     processor = getattr(model, "image_processor", model)
     if hasattr(model, "config"):
         try:
@@ -41,29 +42,31 @@ def preprocessing(model: Any) -> Preprocessing:
                 f"This model's image processor cannot be loaded: {error}\n{_CURE}"
             ) from error
     try:
-        recipe = _read(processor)
+        parsed = _parse(processor)
     except (AttributeError, KeyError, TypeError):
-        recipe = None
-    if recipe is None or not _reproduces(recipe, processor):
+        parsed = None
+    if parsed is None or not _reproduces(parsed, processor):
         raise ValueError(
             f"{type(processor).__name__} does more than resize, crop and normalize. Pass "
             "preprocess= as a function, together with size=."
         )
-    return recipe
+    return parsed
 
 
 def output_names(model: Any) -> OutputNames | None:
+    """The labels in the model's configuration; None if they are only placeholders."""
     labels = [str(label) for _, label in sorted((model.config.id2label or {}).items())]
     if all(re.fullmatch(r"LABEL_\d+", label) for label in labels):
         return None
     return tuple((*label.split(", "), label) for label in labels)
 
 
-def _read(processor: Any) -> Preprocessing:
+def _parse(processor: Any) -> Preprocessing:
     size = {key: value for key, value in dict(processor.size).items() if value}
     stretch, crop = "height" in size, None
     height, width = (size["height"], size["width"]) if stretch else (size["shortest_edge"],) * 2
-    if getattr(processor, "crop_pct", None) and not stretch:  # ConvNeXt's way, which ResNets share.
+    if getattr(processor, "crop_pct", None) and not stretch:
+        # This is ConvNeXt's rule, which ResNets share.
         stretch, crop = height >= 384, (height, width)
         height = width = height if stretch else int(height / processor.crop_pct)
     elif getattr(processor, "do_center_crop", False):
@@ -72,14 +75,14 @@ def _read(processor: Any) -> Preprocessing:
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
     gain = 255 * processor.rescale_factor if processor.do_rescale else 255
     mean, std = (tuple((np.broadcast_to(values, 3) / gain).tolist()) for values in (mean, std))
-    return Preprocessing(f"the recipe of {type(processor).__name__}", frame, mean, std)
+    return Preprocessing(f"the preprocessing of {type(processor).__name__}", frame, mean, std)
 
 
-def _reproduces(recipe: Preprocessing, processor: Any) -> bool:
-    """Processors vary, so our reading of one is tried against the processor itself."""
+def _reproduces(parsed: Preprocessing, processor: Any) -> bool:
+    """Whether `parsed` gives what `processor` does on one picture, since processors vary."""
     blots = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
     picture = Image.fromarray(blots).resize((431, 300), Image.Resampling.BICUBIC)
     theirs = processor(picture, return_tensors="pt")["pixel_values"]
-    pixels = torch.from_numpy(recipe.frame.fit(picture))[(slice(None), *recipe.frame.window())]
-    ours = recipe.normalize(pixels[None] / 255)
+    pixels = torch.from_numpy(parsed.frame.fit(picture))[(slice(None), *parsed.frame.window())]
+    ours = parsed.normalize(pixels[None] / 255)
     return ours.shape == theirs.shape and bool((ours - theirs).abs().mean() < 0.01 * theirs.std())
