@@ -11,7 +11,7 @@ from PIL import Image
 
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.models.builtin import SmallCNN, load_builtin
-from invwidgets.surveys.survey import load_survey, records_of
+from invwidgets.surveys.survey import zoo_records
 from invwidgets.validation import Array
 from invwidgets.views.cards import draw
 from invwidgets.views.mpl import BLUE, ORANGE, new_figure
@@ -71,7 +71,7 @@ def scatter_plots(sets: dict[str, Array]) -> Figure:
 
 def matrices(names: list[str]) -> Figure:
     """The invariance matrices of some of the repository's models."""
-    summaries = {record.name: record.summary for record in records_of(load_survey())}
+    summaries = {record.name: record.summary for record in zoo_records()}
     cards = [matrix_card(summary, "response") for name in names if (summary := summaries[name])]
     figure = draw(cards)
     figure.set_size_inches(4 * len(cards), 3.4)

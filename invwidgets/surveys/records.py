@@ -60,7 +60,7 @@ class ResultSummary:
     curves: Array  # (4, τ): the head's accuracy and its interval's ends, and its flip rate
     source: str  # whose head that is
     examples: Array  # (m,) the positions of a few images in the data
-    answers: Array  # (τ, m): the head's predictions for them
+    predictions: Array  # (τ, m): the head's predictions for them
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +134,7 @@ def _packed(summary: ResultSummary) -> dict[str, Any]:
         "curves": np.nan_to_num(summary.curves * 1e4, nan=-1).round().astype(np.int32),
         "source": summary.source,
         "examples": summary.examples.tolist(),
-        "answers": summary.answers.astype(np.int32),
+        "answers": summary.predictions.astype(np.int32),
     }
 
 

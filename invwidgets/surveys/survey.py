@@ -88,7 +88,7 @@ class Survey:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `load_survey`, without the whole results."""
-        write_records(path, records_of(self))
+        write_records(path, list(self._records.values()))
 
     def __len__(self) -> int:
         return len(self._records)
@@ -105,9 +105,9 @@ class Survey:
         return record.summary
 
 
-def records_of(survey: Survey) -> list[Record]:
-    """For the package's own use."""
-    return list(survey._records.values())
+def zoo_records() -> list[Record]:
+    """The records of the 600 reference CNNs that ship with the package."""
+    return read_records(SHIPPED_FILE)[0]
 
 
 def columns_of(rows: list[dict[str, Any]]) -> list[str]:

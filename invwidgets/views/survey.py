@@ -17,7 +17,7 @@ from invwidgets.views.cards import (
     TableCard,
     TextCard,
 )
-from invwidgets.zoo.catalog import sweep_of
+from invwidgets.zoo.catalog import tested_sweep
 
 # Each matrix's title, quantity and scale, and what a cell is.
 LOOKS = {
@@ -96,11 +96,11 @@ def examples_card(summary: ResultSummary, chosen: Array) -> Card:
     from invwidgets.transforms.photometric import as_bytes
 
     images, labels = (each[summary.examples[chosen]] for each in read_sample())
-    sweep, pixels = sweep_of(summary.axis.name), as_pixels(images[:, None]) / 255
+    sweep, pixels = tested_sweep(summary.axis.name), as_pixels(images[:, None]) / 255
     middle = len(sweep) // 2
     steps = [0, middle // 2, middle, -1 - middle // 2, -1]
     seen = [as_bytes(sweep.fn(pixels, sweep.values[step].item())) for step in steps]
-    answers = summary.answers[:, chosen]
+    answers = summary.predictions[:, chosen]
     return PicturesCard(
         name="examples",
         title="Random examples",

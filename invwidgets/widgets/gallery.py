@@ -10,7 +10,7 @@ import ipywidgets as ipw
 import numpy as np
 import traitlets
 
-from invwidgets.surveys.survey import Survey, load_survey, records_of
+from invwidgets.surveys.survey import Survey, load_survey
 from invwidgets.surveys.table import SurveyTable
 from invwidgets.validation import Array, known_keywords, one_of
 from invwidgets.views.mpl import new_figure, plain
@@ -40,7 +40,7 @@ class Gallery(CardWidget):
     selected = Choice(help="The name of the model whose evidence is shown.")
 
     def __init__(self, survey: Survey, start: dict[str, Any]) -> None:
-        self._records, self._names = records_of(survey), survey.names
+        self._records, self._names = list(survey._records.values()), survey.names
         self._listing = listing = SurveyTable([record.row for record in self._records])
         super().__init__(None)
         usual = {"x": "accuracy", "y": "worst_accuracy", "sort": "accuracy"}

@@ -20,10 +20,9 @@ from invwidgets.zoo.ratings import (
     CONDITIONS,
     Ratings,
     agreements,
-    as_text,
-    parse,
+    parse_ratings,
     rated_models,
-    ratings_of,
+    ratings_json,
 )
 from invwidgets.zoo.study import Study
 
@@ -103,7 +102,9 @@ class RatingStudy(CardWidget):
     def _merge(self, files: tuple[Any, ...]) -> None:
         if files:
             self._upload.value = ()
-            self._study.merge([r for f in files for r in parse(bytes(f.content), f.name)[0]])
+            self._study.merge(
+                [r for f in files for r in parse_ratings(bytes(f.content), f.name)[0]]
+            )
             self._results.value = True
             self._draw()
 
@@ -117,7 +118,7 @@ class RatingStudy(CardWidget):
         asking = self._at < len(questions) and not self._results.value
         done = len(questions) - len(study.open_questions(self.condition))
         self._inputs.show("condition", self.condition)
-        self._download.text = as_text(study.ratings, study.owner)
+        self._download.text = ratings_json(study.ratings, study.owner)
         self._status.value = f"{done} of {len(questions)} rated, saved in {study.path.name}"
         self._bar.value = round(100 * done / len(questions))
         for name, button in self._buttons.items():
@@ -148,7 +149,7 @@ class RatingStudy(CardWidget):
         study, me = self._study, self._study.owner["rater"]
         # An unfinished condition stays out, or the figures would give away each model's label.
         finished = [name for name in CONDITIONS if not study.open_questions(name)]
-        counted = [r for r in ratings_of(study.ratings) if r.rater != me or r.condition in finished]
+        counted = [r for r in study.all_answers if r.rater != me or r.condition in finished]
         found = [("you", each) for each in agreements([r for r in counted if r.rater == me])]
         if any(rating.rater != me for rating in counted):
             found += [(f"all {each.raters}", each) for each in agreements(counted)]

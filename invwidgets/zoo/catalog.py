@@ -14,7 +14,7 @@ from invwidgets.validation import suggest
 RECIPES_FILE = Path(__file__).parent / "recipes.csv"
 
 
-def sweep_of(transform: str, thirds: int = 3, steps: int = 31) -> Sweep:
+def tested_sweep(transform: str, thirds: int = 3, steps: int = 31) -> Sweep:
     """The tested range of `transform`, or some `thirds` of it."""
     middle, reach = TESTED_RANGES[transform]
     return SWEEPS[transform](middle - reach * thirds / 3, middle + reach * thirds / 3, steps)

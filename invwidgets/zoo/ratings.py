@@ -16,7 +16,7 @@ import numpy as np
 from invwidgets.metrics.agreement import Kappa, cohen, fleiss
 from invwidgets.runtime.files import atomic_write
 from invwidgets.surveys.records import Record
-from invwidgets.surveys.survey import load_survey, records_of
+from invwidgets.surveys.survey import zoo_records
 from invwidgets.validation import one_of, real
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ MAX_BYTES = 8 * 10**6
 @cache
 def rated_models() -> dict[str, Record]:
     """The models that a study draws from: all but those near chance."""
-    records = records_of(load_survey())
+    records = zoo_records()
     return {each.name: each for each in records if each.metadata["computed_label"] in ANSWERS}
 
 
@@ -106,11 +106,6 @@ class Ratings:
         return f"<Ratings: {len(self)} answers by {raters} rater{'s' * (raters != 1)}>"
 
 
-def ratings_of(ratings: Ratings) -> list[Rating]:
-    """For the package's own use."""
-    return ratings._ratings
-
-
 def agreements(ratings: list[Rating]) -> list[Agreement]:
     """Of each condition that has answers."""
     groups = {name: [r for r in ratings if r.condition == name] for name in CONDITIONS}
@@ -144,9 +139,9 @@ def _label(rating: Rating) -> str:
     return rated_models()[rating.model].metadata["computed_label"]
 
 
-def as_text(ratings: Ratings, owner: dict[str, str] | None) -> str:
+def ratings_json(ratings: Ratings, owner: dict[str, str] | None) -> str:
     """A file's content. `owner` has the rater and name of the person who can resume it."""
-    answers = [asdict(rating) for rating in ratings_of(ratings)]
+    answers = [asdict(rating) for rating in ratings._ratings]
     content = {"format": FORMAT, "version": VERSION, "owner": owner, "answers": answers}
     return json.dumps(content, indent=1)
 
@@ -154,12 +149,12 @@ def as_text(ratings: Ratings, owner: dict[str, str] | None) -> str:
 def write_ratings(
     path: str | os.PathLike[str], ratings: Ratings, owner: dict[str, str] | None
 ) -> None:
-    """Write `as_text` atomically."""
+    """Write `ratings_json` atomically."""
     with atomic_write(path) as file:
-        file.write(as_text(ratings, owner).encode())
+        file.write(ratings_json(ratings, owner).encode())
 
 
-def parse(content: bytes, name: object) -> tuple[list[Rating], dict[str, str] | None]:
+def parse_ratings(content: bytes, name: object) -> tuple[list[Rating], dict[str, str] | None]:
     """The answers and the owner in the file called `name`."""
     try:
         stored = json.loads(content) if len(content) <= MAX_BYTES else None
@@ -194,9 +189,9 @@ def _rating(entry: dict[str, Any]) -> Rating:
 
 
 def read_ratings(path: Path) -> tuple[list[Rating], dict[str, str] | None]:
-    """`parse`, for a file."""
+    """`parse_ratings`, for a file."""
     with path.open("rb") as file:
-        return parse(file.read(MAX_BYTES + 1), path)
+        return parse_ratings(file.read(MAX_BYTES + 1), path)
 
 
 def load_ratings(*paths: str | os.PathLike[str]) -> Ratings:

@@ -16,7 +16,6 @@ from invwidgets.zoo.ratings import (
     Rating,
     Ratings,
     rated_models,
-    ratings_of,
     read_ratings,
     write_ratings,
 )
@@ -47,6 +46,11 @@ class Study:
         self.ratings = Ratings(stored)
         self.merge([])
 
+    @property
+    def all_answers(self) -> list[Rating]:
+        """The answers in the file, with those of other raters that were merged into it."""
+        return self.ratings._ratings
+
     def questions(self, condition: str) -> list[str]:
         """The models, which are the same in both conditions, in that condition's order."""
         rng = np.random.default_rng([self._seed, CONDITIONS.index(condition)])
@@ -54,9 +58,7 @@ class Study:
 
     def answers(self, condition: str) -> dict[str, str]:
         """This person's, by model."""
-        mine = (
-            rating for rating in ratings_of(self.ratings) if rating.rater == self.owner["rater"]
-        )
+        mine = (rating for rating in self.all_answers if rating.rater == self.owner["rater"])
         return {rating.model: rating.answer for rating in mine if rating.condition == condition}
 
     def open_questions(self, condition: str) -> list[int]:
@@ -71,12 +73,12 @@ class Study:
 
     def answer(self, condition: str, model: str, answer: str) -> None:
         """Keep an answer, in place of any earlier one."""
-        now = max([time.time(), *(rating.time + 1e-3 for rating in ratings_of(self.ratings))])
+        now = max([time.time(), *(rating.time + 1e-3 for rating in self.all_answers)])
         self.merge([Rating(self.owner["rater"], self.owner["name"], condition, model, answer, now)])
 
     def merge(self, others: Iterable[Rating]) -> None:
         """Keep more answers."""
         stored = read_ratings(self.path)[0] if self.path.exists() else []
-        merged = Ratings([*ratings_of(self.ratings), *stored, *others])
+        merged = Ratings([*self.all_answers, *stored, *others])
         write_ratings(self.path, merged, self.owner)
         self.ratings = merged

@@ -15,7 +15,7 @@ from invwidgets.data.fashion import read_sample
 from invwidgets.models.libraries import load_named
 from invwidgets.transforms.builtin import TESTED_RANGES
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import sweep_of
+from invwidgets.zoo.catalog import tested_sweep
 from invwidgets.zoo.rebuild import Label
 from scripts.repository.figures import SCORES, scores, show
 from scripts.repository.training import images_for
@@ -46,7 +46,7 @@ def backbones() -> None:
         unseen, truth = _first(images_for("label", False), _LABELLED)
         before = head.score(features(unseen).numpy() / spread, truth)
         for transform, thirds in product(TESTED_RANGES, (3, 1)):
-            sweep = sweep_of(transform, thirds, _STEPS)
+            sweep = tested_sweep(transform, thirds, _STEPS)
             low, high = (
                 head.score(features(sweep.fn(unseen, end)).numpy() / spread, truth)
                 for end in sweep.values[[0, -1]].tolist()

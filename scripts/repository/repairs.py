@@ -14,7 +14,7 @@ from invwidgets.repairs.inputs import brief
 from invwidgets.repairs.search import Plan, RepairSearch
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import ZooEntry, members, sweep_of
+from invwidgets.zoo.catalog import ZooEntry, members, tested_sweep
 from invwidgets.zoo.rebuild import accuracies
 from scripts.repository.figures import show
 from scripts.repository.training import images_for, label, trained
@@ -42,7 +42,7 @@ def repairs() -> None:
     chosen = [each for transform in TESTED_RANGES for each in _first_variant(transform)]
     gains: dict[str, list[tuple[float, float]]] = {}
     for member in chosen:
-        model, sweep = trained(member), sweep_of(member.transform, steps=_STEPS)
+        model, sweep = trained(member), tested_sweep(member.transform, steps=_STEPS)
         shop = opened(
             brief(iw.analyze(model, None, sweep, progress=False), model, None, None), False
         )

@@ -9,7 +9,7 @@ from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import load_findings
 from invwidgets.surveys.survey import RESULT, file_of
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import ZooEntry, members, sweep_of
+from invwidgets.zoo.catalog import ZooEntry, members, tested_sweep
 from scripts.repository.training import WORK, digit_members, images_for, trained
 
 
@@ -30,7 +30,7 @@ class Run:
             models = {m.name: trained(m) for m in self.models if m.transform == transform}
             if models:
                 sweep, folder = (
-                    sweep_of(transform, self.thirds, self.steps),
+                    tested_sweep(transform, self.thirds, self.steps),
                     self._folder(transform),
                 )
                 iw.survey(models, data, sweep, folder=folder, client=client, **self.options)

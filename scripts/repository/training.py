@@ -15,7 +15,7 @@ from invwidgets.models.builtin import GrayCNN
 from invwidgets.models.training import empty_model, train
 from invwidgets.runtime.files import atomic_write
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import ZooEntry, members, sweep_of
+from invwidgets.zoo.catalog import ZooEntry, members, tested_sweep
 from invwidgets.zoo.rebuild import Label, accuracies
 from scripts.repository.plan import draw
 
@@ -92,7 +92,7 @@ def _train(member: ZooEntry) -> None:
     digits = member in digit_members()
     images, labels = map(torch.from_numpy, images_for("train", digits))
     model = train(member.recipe, images[:, None], labels.long())
-    sweep = sweep_of(member.transform, steps=LABEL_STEPS)
+    sweep = tested_sweep(member.transform, steps=LABEL_STEPS)
     curve = accuracies(model, *images_for("label", digits), sweep)
     with atomic_write(_file(member)) as file:
         torch.save({"weights": model.state_dict(), "curve": torch.from_numpy(curve)}, file)
