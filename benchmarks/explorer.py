@@ -16,19 +16,19 @@ from scripts.lab import Notebook
 
 # Resolves to the milliseconds from the next key press until `text` shows, and until work is done.
 _STOPWATCH = """([selector, text]) => {
-  const board = document.querySelector(".iw-whole");
-  const shown = () => board.querySelector(selector).textContent === text;
+  const grid = document.querySelector(".iw-dashboard");
+  const shown = () => grid.querySelector(selector).textContent === text;
   const when = (test) => new Promise((resolve) => {
     const observer = new MutationObserver(() => {
       if (!test()) return;
       observer.disconnect();
       requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
     });
-    observer.observe(board, { subtree: true, childList: true, attributes: true });
+    observer.observe(grid, { subtree: true, childList: true, attributes: true });
   });
   const pressed = new Promise((resolve) => window.addEventListener(
     "keydown", (event) => resolve(event.timeStamp), { capture: true, once: true }));
-  const done = when(() => shown() && board.dataset.state === "done");
+  const done = when(() => shown() && grid.dataset.state === "done");
   window.lap = Promise.all([pressed, when(shown), done]).then(([t, a, b]) => [a - t, b - t]);
 }"""
 

@@ -19,10 +19,10 @@ _OPEN = f"""() => {{ {_UNTIL}
     return until(performance.now(), () => document.querySelectorAll(".iw-tile").length === 600);
 }}"""
 _SCROLL = f"""async () => {{ {_UNTIL}
-    const [wall, gaps] = [document.querySelector(".iw-tiles"), []];
+    const [tiles, gaps] = [document.querySelector(".iw-tiles"), []];
     await frame();
     for (let last = performance.now(); gaps.length < 120; last = performance.now()) {{
-        wall.scrollTop += 25;
+        tiles.scrollTop += 25;
         await frame();
         gaps.push(performance.now() - last);
     }}

@@ -4,12 +4,11 @@ import { build } from "esbuild";
 
 const { outputFiles } = await build({
   entryPoints: {
-    views: "src/index.ts",
-    sheet: "src/sheet/index.ts",
-    wall: "src/wall/index.ts",
+    card_grid: "src/grid/index.ts",
+    model_grid: "src/gallery/index.ts",
     download: "src/download.ts",
     upload: "src/upload.ts",
-    page: "src/page/index.ts",
+    page: "src/offline/index.ts",
   },
   outdir: "../invwidgets/views/static",
   bundle: true,

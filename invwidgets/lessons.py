@@ -1,6 +1,7 @@
 """What the workshop's notebooks need beside the API. It changes with them, and is not public."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,7 @@ from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.models.builtin import SmallCNN, load_builtin
 from invwidgets.surveys.survey import zoo_records
 from invwidgets.validation import Array
-from invwidgets.views.cards import draw
-from invwidgets.views.mpl import BLUE, ORANGE, new_figure
+from invwidgets.views.mpl import BLUE, ORANGE, draw, new_figure
 from invwidgets.views.survey import matrix_card
 from invwidgets.widgets.rotation_demo import RotationDemo as Turntable
 
@@ -70,13 +70,15 @@ def scatter_plots(sets: dict[str, Array]) -> Figure:
 
 
 def matrices(names: list[str]) -> Figure:
-    """The invariance matrices of some of the repository's models."""
+    """The invariance matrices of some of the zoo's models."""
     summaries = {record.name: record.summary for record in zoo_records()}
-    cards = [matrix_card(summary, "response") for name in names if (summary := summaries[name])]
+    cards = [
+        replace(matrix_card(summary, "response"), title=name)
+        for name in names
+        if (summary := summaries[name])
+    ]
     figure = draw(cards)
     figure.set_size_inches(4 * len(cards), 3.4)
-    for axes, name in zip(figure.axes, names, strict=False):
-        axes.set_title(name, fontsize=11, fontweight="bold")
     return figure
 
 
@@ -86,9 +88,9 @@ def features(model: str, count: int = 1500) -> tuple[Array, Array]:
     network, (images, labels) = load_builtin(model), read_sample()
     assert isinstance(network, SmallCNN)
     network.head = torch.nn.Identity()  # type: ignore[assignment]
-    found = network(torch.from_numpy(images[:count, None]) / 255).double().numpy()
-    found = found[:, found.std(0) > 0]
-    return (found - found.mean(0)) / np.sqrt(found.var(0).mean()), labels[:count].astype(int)
+    values = network(torch.from_numpy(images[:count, None]) / 255).double().numpy()
+    values = values[:, values.std(0) > 0]
+    return (values - values.mean(0)) / np.sqrt(values.var(0).mean()), labels[:count].astype(int)
 
 
 def suspect_cka(x: Array, y: Array) -> float:
@@ -100,7 +102,7 @@ def suspect_cka(x: Array, y: Array) -> float:
 def save_photos(folder: str) -> tuple[torch.Tensor, torch.Tensor]:
     """Write 2,000 built-in images as files, a folder for each class.
 
-    Returns the other 1,000 to train on, with each label as the place of its folder's name.
+    Returns the other 1,000 to train on, with each label as the rank of its folder's name.
     """
     images, labels = read_sample()
     names = np.array([name.replace("/", " or ") for name in CLASS_NAMES])
@@ -109,5 +111,5 @@ def save_photos(folder: str) -> tuple[torch.Tensor, torch.Tensor]:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(images[index]).save(path)
-    places = np.argsort(np.argsort(names))
-    return torch.from_numpy(images[:1000, None]) / 255, torch.from_numpy(places[labels[:1000]])
+    ranks = np.argsort(np.argsort(names))
+    return torch.from_numpy(images[:1000, None]) / 255, torch.from_numpy(ranks[labels[:1000]])

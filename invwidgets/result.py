@@ -155,9 +155,9 @@ class Result:
     @known_keywords
     def plot(self, divergence: Divergence = "response") -> Figure:
         """The matrix, sparse layers, CKA, behavior, transfer and verdict, as one figure."""
-        from invwidgets.views.figure import draw
+        from invwidgets.views.mpl import findings_figure
 
-        return draw(self._findings, _checked(divergence))
+        return findings_figure(self._findings, _checked(divergence))
 
     @known_keywords
     def table(self, name: str = "behavior") -> DataFrame:
@@ -192,9 +192,9 @@ class Result:
         return text.as_text(self._findings)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        from invwidgets.views.figure import draw
+        from invwidgets.views.mpl import findings_figure
 
-        picture = draw(self._findings, "response", brief=True)._repr_png_()
+        picture = findings_figure(self._findings, brief=True, titled=False)._repr_png_()
         return {"text/html": text.as_html(self._findings, picture)}
 
 

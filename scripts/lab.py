@@ -74,7 +74,7 @@ class Notebook:
         self.page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
         self.run("pass")
         self.page.wait_for_timeout(300)
-        busy = self.page.locator(".iw-board[data-state=working]:visible")
+        busy = self.page.locator(".iw-views[data-state=working]:visible")
         expect(busy).to_have_count(0, timeout=PATIENCE)
 
     def troubles(self) -> list[str]:
@@ -88,11 +88,11 @@ class Notebook:
 
     def finished(self, model: str | None = None) -> None:
         """Wait until the first explorer shows a finished result, of `model` if one is named."""
-        board = self.page.locator(".iw-whole").first
+        grid = self.page.locator(".iw-dashboard").first
         if model:
-            expect(board.locator(".iw-name").last).to_have_text(model, timeout=PATIENCE)
-        expect(board.locator(".iw-name").first).to_be_visible(timeout=PATIENCE)
-        expect(board).to_have_attribute("data-state", "done", timeout=PATIENCE)
+            expect(grid.locator(".iw-name").last).to_have_text(model, timeout=PATIENCE)
+        expect(grid.locator(".iw-name").first).to_be_visible(timeout=PATIENCE)
+        expect(grid).to_have_attribute("data-state", "done", timeout=PATIENCE)
 
     def set_theme(self, dark: bool) -> None:
         """Switch between JupyterLab's two themes."""

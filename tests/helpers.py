@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import invwidgets as iw
+from invwidgets.widgets.card_grid import CardGrid
 
 
 def blobs(n=240, d=24, classes=3, seed=0):
@@ -84,12 +85,30 @@ def assert_same(first, second, atol=1e-9):
 
 
 def unpack(packed):
-    """An array of a snapshot."""
+    """An array of a card, as the browser is sent it."""
     return np.frombuffer(base64.b64decode(packed["data"]), packed["dtype"]).reshape(packed["shape"])
 
 
-def board(explorer):
-    return explorer.children[1]
+def grids_of(widget):
+    """All card grids in a widget, from the top down."""
+    if isinstance(widget, CardGrid):
+        return [widget]
+    return [grid for child in getattr(widget, "children", ()) for grid in grids_of(child)]
+
+
+def grid_of(widget):
+    """A widget's main card grid."""
+    return grids_of(widget)[0]
+
+
+def cards_of(widget, name):
+    """The cards called `name`, as the browser is sent them. The pinned model's comes first."""
+    return [card for grid in grids_of(widget) for card in grid.cards if card["name"] == name]
+
+
+def card_of(widget, name):
+    """The last of `cards_of`."""
+    return cards_of(widget, name)[-1]
 
 
 def related(n, d, e, seed=0):

@@ -17,7 +17,7 @@ assert iw.__file__.startswith(sys.argv[1]), iw.__file__
 explorer = iw.explore(samples=100, sweep=iw.rotation(steps=3))
 for explorer.model in iw.builtin_models():
     explorer.wait()
-assert "iw-board" in explorer.view("cka")._esm
+assert "iw-views" in explorer.view("cka")._esm
 explorer.wait().to_html("report.html")
 assert len(iw.gallery().shown) == 600
 """

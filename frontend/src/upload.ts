@@ -1,19 +1,15 @@
 // The upload button. invwidgets/widgets/uploader.py is the other side.
-import { el } from "./dom";
+import { el } from "./core/dom";
+import type { UploadMessage, UploadReply } from "./core/protocol";
 
 // The server drops a connection that brings more than 10 MB at once.
 const PIECE = 4 * 2 ** 20;
 const LABEL = "Upload images";
 
-interface Reply {
-  upload: string;
-  ok: boolean;
-}
-
 interface WidgetModel {
-  on(event: "msg:custom", callback: (reply: Reply) => void): void;
-  off(event: "msg:custom", callback: (reply: Reply) => void): void;
-  send(content: object, callbacks?: undefined, buffers?: ArrayBuffer[]): void;
+  on(event: "msg:custom", callback: (reply: UploadReply) => void): void;
+  off(event: "msg:custom", callback: (reply: UploadReply) => void): void;
+  send(message: UploadMessage, callbacks?: undefined, buffers?: ArrayBuffer[]): void;
 }
 
 async function upload(
@@ -23,23 +19,24 @@ async function upload(
   stop: AbortSignal,
 ) {
   const id = Math.random().toString(36);
-  const ask = (content: object, buffers: ArrayBuffer[] = []) =>
+  const ask = (message: UploadMessage, buffers: ArrayBuffer[] = []) =>
     new Promise<boolean>((resolve) => {
       const end = (ok: boolean) => {
         model.off("msg:custom", listen);
         stop.removeEventListener("abort", abort);
         resolve(ok);
       };
-      const listen = (reply: Reply) => reply.upload === id && end(reply.ok);
+      const listen = (reply: UploadReply) => reply.upload === id && end(reply.ok);
       const abort = () => end(false);
       if (stop.aborted) return abort();
       stop.addEventListener("abort", abort);
       model.on("msg:custom", listen);
-      model.send({ upload: id, ...content }, undefined, buffers);
+      model.send(message, undefined, buffers);
     });
 
+  const names = files.map(({ name }) => name);
   const size = files.reduce((sum, file) => sum + file.size, 0);
-  if (!(await ask({ kind: "begin", names: files.map(({ name }) => name), size }))) return;
+  if (!(await ask({ kind: "begin", upload: id, names, size }))) return;
   let sent = 0;
   for (const [index, file] of files.entries()) {
     for (let start = 0; start === 0 || start < file.size; start += PIECE) {
@@ -48,15 +45,15 @@ async function upload(
         .slice(start, start + PIECE)
         .arrayBuffer()
         .catch(() => new ArrayBuffer(0));
-      if (!(await ask({ kind: "piece", file: index }, [piece]))) return;
+      if (!(await ask({ kind: "piece", upload: id, file: index }, [piece]))) return;
       sent += piece.byteLength;
       report(sent / Math.max(size, 1));
     }
   }
-  await ask({ kind: "end" });
+  await ask({ kind: "end", upload: id });
 }
 
-function render({ model, el: home }: { model: WidgetModel; el: HTMLElement }): void {
+function render({ model, el: parent }: { model: WidgetModel; el: HTMLElement }): void {
   const input = Object.assign(el("input"), { type: "file", multiple: true, hidden: true });
   input.accept = ".zip,.csv,.heic,.heif,image/*";
   const text = new Text(LABEL);
@@ -80,7 +77,7 @@ function render({ model, el: home }: { model: WidgetModel; el: HTMLElement }): v
       text.data = LABEL;
     }
   });
-  home.append(button, input);
+  parent.append(button, input);
 }
 
 export default { render };

@@ -12,7 +12,8 @@ from invwidgets.similarity.names import MEASURES
 from invwidgets.similarity.pairwise import SimilarityScorer
 from invwidgets.transforms.sweep import Axis, axis_of
 from invwidgets.validation import Array, read_only
-from invwidgets.views import heatmap, scales
+from invwidgets.views.layerwise import depth_card
+from invwidgets.views.mpl import draw
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,31 +42,14 @@ class DepthProfile:
 
     def plot(self) -> Figure:
         """The profile as a heatmap."""
-        return heatmap.draw(depth_heatmap(self))
+        return draw([depth_card(self)])
 
     def __repr__(self) -> str:
         shape = f"{len(self.layers)} layers × {len(self.values)} values"
         return f"<DepthProfile of {self._model}: {shape}, by {MEASURES[self.measure].title}>"
 
     def _repr_png_(self) -> bytes:
-        return heatmap.draw(depth_heatmap(self))._repr_png_()
-
-
-def depth_heatmap(profile: DepthProfile) -> heatmap.Heatmap:
-    """For the package's own use."""
-    axis, quantity = profile._axis, MEASURES[profile.measure].quantity
-    return heatmap.Heatmap(
-        "Depth profile",
-        f"{profile._model} on {len(profile.indices):,} images, against the untransformed ones",
-        profile.matrix,
-        profile.layers,
-        tuple(axis.value_labels),
-        {tick: axis.number(tick) for tick in scales.tick_indices(len(axis.values))},
-        axis.label,
-        "layer, from the input up",
-        quantity,
-        scales.DEPTH,
-    )
+        return draw([depth_card(self)])._repr_png_()
 
 
 def profiles(side: Side, setting: Setting, check_cancelled: CancelCheck) -> Iterator[DepthProfile]:

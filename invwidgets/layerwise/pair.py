@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from invwidgets.layerwise.depth import notes_on
 from invwidgets.layerwise.reader import Setting, Side
 from invwidgets.runtime.progress import CancelCheck
-from invwidgets.similarity.names import MEASURES
 from invwidgets.similarity.pairwise import SimilarityScorer
 from invwidgets.transforms.sweep import Axis, axis_of
 from invwidgets.validation import Array, read_only
-from invwidgets.views import heatmap, scales
+from invwidgets.views.layerwise import pair_card
+from invwidgets.views.mpl import draw
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,31 +43,14 @@ class Comparison:
 
     def plot(self, value: float | None = None) -> Figure:
         """The heatmap at one of `values`; by default the one nearest to no transform."""
-        return heatmap.draw(pair_heatmap(self, self._axis.step(value)))
+        return draw([pair_card(self, self._axis.step(value))])
 
     def __repr__(self) -> str:
         sides = " against ".join(self._names)
         return f"<Comparison of {sides}: {len(self.rows)} × {len(self.columns)} layers>"
 
     def _repr_png_(self) -> bytes:
-        return heatmap.draw(pair_heatmap(self, self._axis.step(None)))._repr_png_()
-
-
-def pair_heatmap(comparison: Comparison, step: int) -> heatmap.Heatmap:
-    """For the package's own use."""
-    axis, (first, second) = comparison._axis, comparison._names
-    return heatmap.Heatmap(
-        "Model against model",
-        f"On {len(comparison.indices):,} images, at {axis.name} {axis.value_labels[step]}",
-        comparison.matrix[step],
-        comparison.rows,
-        comparison.columns,
-        None,
-        second,
-        first,
-        MEASURES[comparison.measure].quantity,
-        scales.BETWEEN_MODELS,
-    )
+        return draw([pair_card(self, self._axis.step(None))])._repr_png_()
 
 
 def comparisons(

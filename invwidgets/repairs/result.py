@@ -13,7 +13,8 @@ from invwidgets.metrics.behavior import Behavior
 from invwidgets.repairs.search import Plan, RepairSearch, Trial
 from invwidgets.transforms.sweep import Axis
 from invwidgets.validation import Array
-from invwidgets.views.cards import Card, CurvesCard, Steps, TableCard, draw
+from invwidgets.views.cards import Card, CurvesCard, Steps, TableCard
+from invwidgets.views.mpl import draw
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,104 +1,164 @@
-"""All that a page needs to answer any choice by itself. See frontend/src/page/archive.ts."""
+"""What the offline page holds, to answer any choice by itself. frontend/src/offline/ reads it."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.metrics.names import DIVERGENCES, MAX_DROPS
-from invwidgets.views import scales
 from invwidgets.views.analysis import (
     CLASS_ROWS,
     EXAMPLES,
-    FRAGILE_ROWS,
+    Control,
     ModelView,
     ViewOptions,
-    check_of,
-    snapshot,
+    analysis_cards,
+    layers_label,
+    layers_subtitle,
+    narrowest_window,
+    views_following,
 )
-from invwidgets.views.assets import VIEWS, palettes
-from invwidgets.views.packing import data_url, json_number, pack
+from invwidgets.views.assets import palettes
+from invwidgets.views.cards import Card, Picture
+from invwidgets.views.packing import Floats, Integers, OptionalIndices, data_url
 from invwidgets.views.pictures import StoredPictures, stored_preview
-from invwidgets.views.sparse_layers import MAX_COLUMNS, feature_order, strongest
+from invwidgets.views.sparse_layers import MAX_COLUMNS, default_cell, feature_order, strongest
 
 # Single classes' layers are included until they have this many weights together.
 _MOST_WEIGHTS = 12_000_000
 
 
-def archive(findings: Findings, max_drop: float) -> dict[str, Any]:
-    """A snapshot of the default choices, and the parts that other choices replace."""
-    said, thumbnails, (order, mildest) = (
-        findings.predictions,
-        findings.thumbnails,
-        findings.by_fragility,
+@dataclass(frozen=True, kw_only=True)
+class StoredControl:
+    """A slider or menu, and for each of its values the cards that change with it."""
+
+    captions: list[str]
+    start: int
+    cards: list[list[Card]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredLayers:
+    """The sparse layers of all classes or of one, with a column for every feature in use."""
+
+    subtitle: str
+    label: str
+    pooled_label: str
+    narrowest_window: float
+    features: list[int]  # in the order of the columns
+    weights: Floats  # (1 + τ, k, features): the combined path, and then each value's
+    classes: OptionalIndices  # whose weight each is; None if they are all of one class
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredPredictions:
+    """The predictions for the m scored images. The fields are those of `Predictions`."""
+
+    files: Sequence[str]
+    names: Sequence[str]
+    comparable: bool
+    truth: list[int]
+    predicted: Integers  # (τ, m)
+    thumbnails: dict[str, list[str]]  # for the positions of some images, a picture at each value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Archive:
+    """The cards of the default choices, and what other choices replace in them."""
+
+    palettes: dict[str, str]
+    cards: list[Card]
+    preview: list[Picture]
+    cell: tuple[int, int]
+    value_labels: list[str]
+    divergence: StoredControl
+    sparsity: StoredControl
+    class_name: StoredControl  # all classes, and then each
+    max_drop: StoredControl
+    layers: list[StoredLayers]  # all classes, and then as many single ones as there is room for
+    predictions: StoredPredictions
+    examples: int = EXAMPLES
+    class_rows: int = CLASS_ROWS
+    columns: int = MAX_COLUMNS
+
+
+def build_archive(findings: Findings, max_drop: float) -> Archive:
+    """The archive of complete `findings`, whose check starts at `max_drop`."""
+    rows, predictions = len(findings.lambdas), findings.predictions
+    start = ViewOptions(row=rows - 1, max_drop=max_drop)
+    model = ModelView(findings, f"Features: {findings.info.layer}", False, StoredPictures(findings))
+
+    def control(option: Control, captions: dict[Any, str]) -> StoredControl:
+        names = views_following(option)
+        return StoredControl(
+            captions=list(captions.values()),
+            start=list(captions).index(getattr(start, option)),
+            cards=[
+                analysis_cards([model], replace(start, **{option: value}), names)
+                for value in captions
+            ],
+        )
+
+    classes: dict[str | None, str] = {None: "all classes"}
+    classes |= {name: name for name in findings.info.class_names}
+    drops = {drop: f"{100 * drop:.3g} pt" for drop in sorted({*MAX_DROPS, max_drop})}
+    return Archive(
+        palettes=palettes(),
+        cards=analysis_cards([model], start),
+        preview=stored_preview(findings),
+        cell=default_cell(findings),
+        value_labels=findings.info.value_labels,
+        divergence=control("divergence", {name: name for name in DIVERGENCES}),
+        sparsity=control("row", {row: f"λ {row + 1} of {rows}" for row in range(rows)}),
+        class_name=control("class_name", classes),
+        max_drop=control("max_drop", drops),
+        layers=_stored_layers(findings),
+        predictions=StoredPredictions(
+            files=predictions.files,
+            names=predictions.names,
+            comparable=predictions.comparable,
+            truth=predictions.truth.tolist(),
+            predicted=predictions.predicted,
+            thumbnails=_stored_thumbnails(findings),
+        ),
     )
-    view = ViewOptions("response", len(findings.lambdas) - 1, None, None, (0, 1), True, max_drop)
-    shown = ModelView(findings, f"Features: {findings.info.layer}", False, StoredPictures(findings))
+
+
+def _stored_thumbnails(findings: Findings) -> dict[str, list[str]]:
+    thumbnails = findings.thumbnails
+    if thumbnails is None:
+        return {}
     return {
-        "views": VIEWS,
-        "palettes": palettes(),
-        "limits": {
-            "examples": EXAMPLES,
-            "classes": CLASS_ROWS,
-            "fragile": FRAGILE_ROWS,
-            "columns": MAX_COLUMNS,
-        },
-        "start": snapshot([shown], view),
-        "preview": stored_preview(findings),
-        "checks": [check_of(findings, each) for each in sorted({*MAX_DROPS, max_drop})],
-        "divergences": [
-            {
-                "name": name,
-                "meaning": meaning,
-                "scale": asdict(scales.divergence_scale(name, ())),
-                "matrix": pack(findings.matrix(name)),
-                "variability": json_number(findings.variability[name]),
-            }
-            for name, meaning in DIVERGENCES.items()
-        ],
-        "transfer": [pack(findings.over_sweep(row)) for row in findings.transfer],
-        "layers": _layers(findings),
-        "predictions": {
-            "images": said.images.tolist(),
-            "files": said.files,
-            "names": said.names,
-            "comparable": said.comparable,
-            "truth": said.truth.tolist(),
-            "reference": said.reference.tolist(),
-            "chosen": pack(said.predicted, "int32"),
-            "order": order.tolist(),
-            "mildest": mildest.tolist(),
-        },
-        "gallery": {
-            position: [data_url(picture) for picture in thumbnails.pictures[:, place]]
-            for place, position in enumerate(thumbnails.positions.tolist())
-        }
-        if thumbnails
-        else {},
+        str(position): [data_url(picture) for picture in thumbnails.pictures[:, index]]
+        for index, position in enumerate(thumbnails.positions.tolist())
     }
 
 
-def _layers(findings: Findings) -> list[dict[str, Any]]:
-    """For all classes, then for each: the combined path and every value's, a column a feature."""
-    classes, rows = len(findings.info.class_names), len(findings.lambdas)
+def _stored_layers(findings: Findings) -> list[StoredLayers]:
+    count, rows = len(findings.info.class_names), len(findings.lambdas)
     paths = (findings.associativity.combined, *findings.paths[: findings.steps])
-    layers: list[dict[str, Any]] = []
+    stored: list[StoredLayers] = []
     total = 0
-    for labels in [range(classes), *(range(label, label + 1) for label in range(classes))]:
-        order, used = feature_order(findings, labels)
+    for class_index in (None, *range(count)):
+        classes = range(count) if class_index is None else range(class_index, class_index + 1)
+        order, used = feature_order(findings, classes)
         members = order[: max(used, 1), None]
         total += len(paths) * rows * len(members)
-        if layers and total > _MOST_WEIGHTS:
+        if stored and total > _MOST_WEIGHTS:
             break
-        strips = [strongest(path, rows, labels, members) for path in paths]
+        strips = [strongest(path, rows, classes, members) for path in paths]
         weights, _, owners = map(np.stack, zip(*strips, strict=True))
-        layers.append(
-            {
-                "used": used,
-                "features": members[:, 0].tolist(),
-                "weights": pack(weights),
-                "classes": None if layers else pack(owners, "uint16"),
-            }
+        stored.append(
+            StoredLayers(
+                subtitle=layers_subtitle(findings, class_index),
+                label=layers_label(findings, used, pooled=False),
+                pooled_label=layers_label(findings, used, pooled=True),
+                narrowest_window=narrowest_window(used),
+                features=members[:, 0].tolist(),
+                weights=weights,
+                classes=owners if class_index is None else None,
+            )
         )
-    return layers
+    return stored

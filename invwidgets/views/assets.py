@@ -8,14 +8,9 @@ import numpy as np
 
 from invwidgets.views.scales import COLOR_MAPS, WEIGHTS_ON_DARK
 
-VIEWS = (
-    *("matrix", "layers", "cka", "classes", "images", "fragile"),
-    *("behavior", "associativity", "transfer", "check", "verdict"),
-)
-
 
 def bundle(name: str) -> str:
-    """The text of a built file."""
+    """The text of a file that `npm run build` wrote."""
     return (Path(__file__).parent / "static" / name).read_text("utf-8")
 
 

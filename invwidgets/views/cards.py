@@ -1,23 +1,20 @@
-"""Cards, as plain data that both a sheet and matplotlib draw. See frontend/src/sheet/cards.ts."""
+"""Cards: each is one titled chart, as plain data.
 
-from __future__ import annotations
+Every kind has one renderer for the browser, in frontend/src/cards/, and one in `mpl`. After a
+change to a field, run `python -m scripts.protocol`, and then `npm run build` in frontend/.
+"""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
-
-import numpy as np
-from matplotlib.ticker import PercentFormatter
+from typing import Literal, Self, TypeAlias
 
 from invwidgets.transforms.sweep import Axis
 from invwidgets.validation import Array
-from invwidgets.views.mpl import BLUE, ORANGE, new_figure, paint_cells, plain, signed_roots
+from invwidgets.views.packing import Curves, Floats, Notes, OptionalIndices, data_url
 from invwidgets.views.scales import Scale, tick_indices
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+# A text card of this name is drawn above the others, as a model's name and badges.
+HEADLINE = "headline"
 
 
 @dataclass(frozen=True)
@@ -25,173 +22,217 @@ class Steps:
     """An axis of evenly spaced steps."""
 
     label: str
-    places: list[str]
-    ticks: list[tuple[int, str]]
+    names: Sequence[str]  # of every step
+    ticks: Sequence[tuple[int, str]]  # the steps that are labelled, with their labels
 
     @classmethod
-    def of(cls, axis: Axis) -> Steps:
-        """Those of a sweep."""
+    def of(cls, axis: Axis, prefix: str = "") -> Self:
+        """The steps of a sweep. `prefix` goes before the axis's label."""
         ticks = [(step, axis.number(step)) for step in tick_indices(len(axis.values))]
-        return cls(axis.label, axis.value_labels, ticks)
+        return cls(prefix + axis.label, axis.value_labels, ticks)
 
-    def set_on(self, axis: Any) -> None:
-        """Label one of matplotlib's axes."""
-        axis.set_ticks([step for step, _ in self.ticks], [text for _, text in self.ticks])
-        axis.set_label_text(plain(self.label))
+    @classmethod
+    def named(cls, label: str, names: Sequence[str]) -> Self:
+        """Steps that are all labelled, such as a network's layers."""
+        return cls(label, names, list(enumerate(names)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Card:
-    """What all have."""
+    """What every kind has. Cards of one name share a box, with the last one's title and help."""
 
-    kind: ClassVar[str]
     name: str
     title: str
     subtitle: str = ""
     help: str
-    notes: Sequence[str] = ()
+    notes: Notes = ()  # shown below the chart
     span: float = 1  # its width, against the other cards'
-
-    def draw(self, axes: Axes) -> None:
-        """The same in matplotlib."""
-        raise NotImplementedError
+    model: str = ""  # whose it is, which shows where cards share a box
+    pinned: bool = False  # whether that is the pinned model
+    waiting: str = ""  # why the chart is hidden for now
+    # Linked cards share their hover, and a click on one sets a trait of the explorer.
+    linked: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MatrixCard(Card):
-    """A (τ, τ) matrix, with row 0 at the bottom."""
+    """A colored cell for each number, with row 0 at the bottom."""
 
-    kind = "matrix"
-    values: Array
-    steps: Steps
+    kind: Literal["matrix"] = "matrix"
+    values: Floats  # (rows, columns); NaN where undefined or not yet computed
+    rows: Steps
+    columns: Steps
     quantity: str
     scale: Scale
+    # "square" is a sweep against itself. The others write the numbers in their cells, and have
+    # layers for rows; their columns are a sweep ("profile") or layers too ("layers").
+    layout: Literal["square", "profile", "layers"] = "square"
     cell: tuple[int, int] | None = None  # the one that is outlined
+    cell_name: str = "{row} against {column}"
+    percent: bool = False
+    quantized: bool = False  # whether the values are good to only two digits
+    pending_rows: Sequence[int] = ()  # those that are not computed yet
+    pending_columns: Sequence[int] = ()
 
-    def draw(self, axes: Axes) -> None:
-        paint_cells(axes, self.values, self.scale, self.quantity, self.cell)
-        self.steps.set_on(axes.xaxis)
-        self.steps.set_on(axes.yaxis)
+
+@dataclass(frozen=True)
+class Zoom:
+    """Which part of the features a card's strips show, in fractions of them all."""
+
+    window: tuple[float, float]
+    narrowest: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StripsCard(Card):
-    """Paths of sparse layers, one above the other."""
+    """Paths of sparse layers, one above the other, with a row for each λ."""
 
-    kind = "strips"
-    weights: Array  # (strips, k, columns)
-    titles: list[str]
-    lambdas: list[float]
-    label: str
+    kind: Literal["strips"] = "strips"
+    weights: Floats  # (strips, k, columns); NaN for a path that is not yet computed
+    titles: Sequence[str]  # of each strip
+    lambdas: Sequence[float]
+    label: str  # of the axis of columns
     scale: Scale
-    features: list[int] | None = None  # each column's
+    quantized: bool = False  # whether the weights are good to only two digits
+    features: OptionalIndices = None  # (strips, k, columns): whose weight each is
+    classes: OptionalIndices = None  # (strips, k, columns): into `class_names`
+    class_names: Sequence[str] = ()
+    edges: Sequence[int] = ()  # (columns + 1,): each column's first rank, if not its own number
+    row_names: Sequence[str] = ()
     off: Sequence[int] = ()  # the columns that are switched off
-    row: int | None = None  # the chosen ones
-    column: int | None = None
-
-    def draw(self, axes: Axes) -> None:
-        strips, rows, columns = self.weights.shape
-        picture = self.weights.reshape(strips * rows, columns)
-        norm = signed_roots(self.scale)
-        axes.imshow(picture, self.scale.colors, norm, aspect="auto", interpolation="nearest")
-        axes.set_yticks(rows * (np.arange(strips) + 0.5) - 0.5, list(map(plain, self.titles)))
-        axes.hlines(rows * np.arange(1, strips) - 0.5, -0.5, columns - 0.5, "black", linewidth=0.8)
-        axes.set_xlabel(self.label)
+    row: int | None = None  # the one that is marked
+    column: int | None = None  # the one that is outlined
+    zoom: Zoom | None = None  # with it, the card has buttons to zoom and pan
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CurvesCard(Card):
-    """One or two curves, each (τ, 1), or (τ, 3) with the ends of an interval."""
+    """A solid curve, and maybe a dashed one."""
 
-    kind = "curves"
-    curves: list[Array]  # the solid one, then the dashed one
-    names: list[str]
+    kind: Literal["curves"] = "curves"
+    curves: Curves  # each (steps, 1), or (steps, 3) with the ends of an interval
+    names: Sequence[str]
+    short_names: Sequence[str] = ()  # for the line of numbers, if `names` would not fit there
+    scores: Sequence[float | None] = ()  # one number that sums up each curve
     steps: Steps
-    label: str
+    along: Literal["sweep", "path"] = "sweep"  # whether a step is a transform's value or a λ
+    label: str  # of the vertical axis
     range: tuple[float, float] = (0, 1)
     percent: bool = True
+    pending: Sequence[int] = ()  # the steps that are not computed yet
     step: int | None = None  # the one whose numbers show; None is the last
+    other_step: int | None = None  # a fainter line: the row of the explorer's cell
+    reference: int | None = None  # the row of the cell that a click selects
 
-    def draw(self, axes: Axes) -> None:
-        looks = zip(self.curves, self.names, ("-", "--"), (BLUE, ORANGE), strict=False)
-        for curve, name, style, color in looks:
-            axes.plot(curve[:, 0], style, color=color, label=plain(name))
-            if curve.shape[1] == 3:
-                axes.fill_between(range(len(curve)), *curve.T[1:], color=color, alpha=0.2, lw=0)
-        self.steps.set_on(axes.xaxis)
-        if self.percent:
-            axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
-        axes.set(ylim=self.range, ylabel=self.label)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False)
+
+@dataclass(frozen=True, kw_only=True)
+class Picture:
+    """One image."""
+
+    url: str | None  # from `data_url`; None where a saved result does not keep it
+    description: str  # for those who cannot see it
+    caption: str = ""
+    marked: bool = False  # whether the caption is underlined as wrong
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureGroup:
+    """Images that belong together, such as one image at several values."""
+
+    title: str
+    pictures: Sequence[Picture]
+    details: Sequence[str] = ()
+    tooltip: str = ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PicturesCard(Card):
-    """A grid of images, each with a caption."""
+    """Groups of images."""
 
-    kind = "pictures"
-    pictures: Array  # (rows, columns, 1 or 3, height, width), uint8
-    rows: list[str]
-    columns: list[str]
-    captions: list[list[str]]
-    marked: list[list[bool]]
+    kind: Literal["pictures"] = "pictures"
+    groups: Sequence[PictureGroup]
+    # A group is a row under `columns` ("rows"), a tile below its title ("tiles"), or an image
+    # beside its title and details ("list").
+    layout: Literal["rows", "tiles", "list"] = "rows"
+    columns: Sequence[str] = ()
+    summary: tuple[str, str] | None = None  # a number, and the words that follow it
 
-    def draw(self, axes: Axes) -> None:
-        for row, column in np.ndindex(self.pictures.shape[:2]):
-            pixels = self.pictures[row, column].transpose(1, 2, 0)
-            box = (column - 0.4, column + 0.4, row + 0.3, row - 0.5)
-            axes.imshow(pixels, "gray", vmin=0, vmax=255, extent=box)
-            color = ORANGE if self.marked[row][column] else "black"
-            caption = plain(self.captions[row][column])
-            axes.text(column, row + 0.32, caption, ha="center", va="top", size=6.5, color=color)
-        axes.set_xticks(range(len(self.columns)), list(map(plain, self.columns)))
-        axes.set_yticks(range(len(self.rows)), list(map(plain, self.rows)))
-        axes.set(xlim=(-0.5, len(self.columns) - 0.5), ylim=(len(self.rows) - 0.45, -0.5))
-        axes.tick_params(length=0, labelsize=8)
-        axes.spines[:].set_visible(False)
+
+def picture_rows(
+    pixels: Array,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    captions: Sequence[Sequence[str]],
+    marked: Sequence[Sequence[bool]] | None = None,
+) -> list[PictureGroup]:
+    """The groups of a `PicturesCard`, from uint8 `pixels` (rows, columns, 1 or 3, h, w)."""
+    return [
+        PictureGroup(
+            title=title,
+            pictures=[
+                Picture(
+                    url=data_url(pixels[row, column]),
+                    description=f"{title}, {column_name}" if title else column_name,
+                    caption=captions[row][column],
+                    marked=marked is not None and marked[row][column],
+                )
+                for column, column_name in enumerate(columns)
+            ],
+        )
+        for row, title in enumerate(rows)
+    ]
+
+
+BadgeLabel: TypeAlias = Literal[
+    "invariant", "variant", "within", "outside", "inconclusive", "provisional"
+]
+
+
+@dataclass(frozen=True)
+class Badge:
+    """A judgement. Its `label` gives it a sign and a color."""
+
+    label: BadgeLabel
+    text: str
+    of: Literal["verdict", "check"] = "verdict"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TextCard(Card):
-    """A summary, maybe behind a verdict's badge, and a list of reasons."""
+    """Badges and a summary, a list of reasons, and paragraphs."""
 
-    kind = "text"
-    badge: str | None = None
-    lines: Sequence[str]
-
-    def draw(self, axes: Axes) -> None:
-        wrapped = (textwrap.fill(line, round(52 * self.span)) for line in self.lines)
-        axes.text(0, 1, plain("\n".join(wrapped)), va="top", size=9, linespacing=1.5)
-        axes.set_axis_off()
+    kind: Literal["text"] = "text"
+    badges: Sequence[Badge] = ()
+    lines: Notes = ()  # the summary, and then the reasons
+    paragraphs: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TableCard(Card):
-    """Rows of text. With `checked`, each row has a box, and can be picked."""
+    """Rows of text. In a linked one, each row is a class that a click selects."""
 
-    kind = "table"
-    header: list[str]
-    rows: list[list[str]]
-    checked: list[bool] | None = None
+    kind: Literal["table"] = "table"
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    checked: Sequence[bool] | None = None  # with it, each row has a box, and can be picked
     selected: int | None = None
-
-    def draw(self, axes: Axes) -> None:
-        cells = [list(map(plain, row)) for row in (self.header, *self.rows[:14]) if row]
-        if cells:
-            table = axes.table(cells, loc="upper center", cellLoc="left", edges="open")
-            table.auto_set_font_size(False)
-            table.set_fontsize(8.5)
-            table.auto_set_column_width(list(range(len(cells[0]))))
-        axes.set_axis_off()
+    bars: Sequence[float] = ()  # a share from 0 to 1 to draw after each row
+    tooltips: Sequence[str] = ()
 
 
-def draw(cards: Sequence[Card]) -> Figure:
-    """The cards side by side."""
-    spans = [card.span for card in cards]
-    figure = new_figure((min(15, 4.4 * sum(spans)), 4.2))
-    panels = figure.subplots(1, len(cards), squeeze=False, width_ratios=spans)[0]
-    for card, axes in zip(cards, panels, strict=True):
-        card.draw(axes)
-        axes.set_title(plain(card.title), fontsize=11, fontweight="bold")
-    return figure
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PointsCard(Card):
+    """A cloud of points, colored by their order."""
+
+    kind: Literal["points"] = "points"
+    points: Floats  # (n, 2)
+    limit: float  # both axes go this far to each side of 0
+    scale: Scale
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BarsCard(Card):
+    """Named scores from 0 to 1."""
+
+    kind: Literal["bars"] = "bars"
+    bars: Sequence[tuple[str, float | None]]  # None where undefined

@@ -11,8 +11,8 @@ from invwidgets.similarity.names import MEASURES
 from invwidgets.similarity.pairwise import Representation, SimilarityScorer
 from invwidgets.validation import Array, known_keywords, one_of, read_only, real, whole
 from invwidgets.views import scales
-from invwidgets.views.inline import InlineFigure
-from invwidgets.views.mpl import new_figure
+from invwidgets.views.cards import BarsCard, Card, PointsCard
+from invwidgets.views.mpl import draw
 
 POINTS = 60
 
@@ -52,13 +52,13 @@ class Clouds:
 
     def plot(self) -> Figure:
         """The first two dimensions of both clouds, and the measures."""
-        return _draw(self)
+        return draw(cloud_cards(self))
 
     def __repr__(self) -> str:
-        return f"<Clouds: {', '.join(f'{name} {value:z.3f}' for name, value in scores(self))}>"
+        return f"<Clouds: {', '.join(f'{name} {value:z.3f}' for name, value in _scores(self))}>"
 
     def _repr_png_(self) -> bytes:
-        return _draw(self)._repr_png_()
+        return draw(cloud_cards(self))._repr_png_()
 
 
 @known_keywords
@@ -116,33 +116,41 @@ def check_change(name: str, value: object) -> float:
     return real(name, value)
 
 
-def scores(clouds: Clouds) -> list[tuple[str, float]]:
-    """The measures to show, with their names."""
-    other = [(MEASURES[clouds.measure].title, clouds.similarity)] * (clouds.measure != "cka")
-    return [("plain CKA", clouds.plain), ("debiased CKA", clouds.debiased), *other]
-
-
-def reach(clouds: Clouds) -> float:
-    """How far both axes go. It grows in steps, so that the original mostly holds still."""
+def cloud_cards(clouds: Clouds) -> list[Card]:
+    """The original points, the changed ones, and their similarity."""
+    dimensions = clouds.x.shape[1]
+    # The axes grow in steps, so that the original mostly holds still.
     farthest = np.abs(clouds.y[:, :2]).max()
-    return next((step for step in (4, 8, 16, 40, 100) if farthest < step), 400)
-
-
-def _draw(clouds: Clouds) -> InlineFigure:
-    figure = new_figure((11, 3.7))
-    *panels, bars = figure.subplots(1, 3)
-    limits = -reach(clouds), reach(clouds)
-    for axes, points, title in zip(
-        panels, (clouds.x, clouds.y), ("Original", "Changed"), strict=True
-    ):
-        axes.scatter(
-            *points[:, :2].T, 18, np.arange(POINTS), cmap=scales.POINTS, edgecolors="gray", lw=0.4
+    limit = next((step for step in (4, 8, 16, 40, 100) if farthest < step), 400)
+    cards: list[Card] = [
+        PointsCard(
+            name=title.lower(),
+            title=title,
+            subtitle=f"2 of {dimensions:,} dimensions" if dimensions > 2 else "Both dimensions",
+            help="Each point stands for one image, and has the same color in both clouds. Its "
+            "position is its features.",
+            linked=True,
+            points=points[:, :2],
+            limit=limit,
+            scale=scales.Scale(scales.POINTS, 0, POINTS),
         )
-        axes.set(title=title, xlim=limits, ylim=limits, aspect="equal")
-        axes.set(xlabel="dimension 1", ylabel="dimension 2")
-    names, values = zip(*scores(clouds), strict=True)
-    texts = ["undefined" if np.isnan(value) else f"{value:z.3f}" for value in values]
-    bars.bar_label(bars.bar(names, np.nan_to_num(values), 0.6, color="#0072b2"), texts, padding=2)
-    bars.set(title="Similarity", ylim=(-0.1, 1.1))
-    bars.spines[["top", "right"]].set_visible(False)
-    return figure
+        for title, points in (("Original", clouds.x), ("Changed", clouds.y))
+    ]
+    similarity = BarsCard(
+        name="scores",
+        title="Similarity",
+        subtitle="1 is the same, and 0 unrelated",
+        help="Plain CKA counts each point's likeness to itself, which fools it when dimensions "
+        "outnumber points. The debiased form leaves that out, and can fall below 0. "
+        f"{MEASURES[clouds.measure].meaning}.",
+        notes=clouds.notes,
+        bars=[(name, None if np.isnan(value) else value) for name, value in _scores(clouds)],
+    )
+    return [*cards, similarity]
+
+
+def _scores(clouds: Clouds) -> list[tuple[str, float]]:
+    scores = [("plain CKA", clouds.plain), ("debiased CKA", clouds.debiased)]
+    if clouds.measure != "cka":
+        scores.append((MEASURES[clouds.measure].title, clouds.similarity))
+    return scores

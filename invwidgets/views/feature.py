@@ -14,7 +14,7 @@ from invwidgets.runtime.progress import CancelCheck
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.transforms.photometric import as_bytes
 from invwidgets.validation import Array
-from invwidgets.views.cards import Card, CurvesCard, PicturesCard, Steps, TableCard
+from invwidgets.views.cards import Card, CurvesCard, PicturesCard, Steps, TableCard, picture_rows
 
 _SIDE = 84
 # How many images are shown, and the patches along a side: for a small network, and a backbone.
@@ -116,6 +116,8 @@ class FeatureReport:
         colors = np.asarray(colormaps["inferno"](shares))[..., :3].transpose(0, 3, 1, 2)
         blended = as_bytes(torch.from_numpy(0.3 * seen / 255 + 0.7 * colors))
         names = self._findings.info.class_names
+        columns = [f"{value:.3g}" for value in self._plain[top, feature]]
+        captions = [[names[code] for code in sample.codes[top]], [""] * len(top)]
         return PicturesCard(
             name="exciting",
             title="What excites it",
@@ -123,11 +125,8 @@ class FeatureReport:
             help="Above are the untransformed images with the highest activation. Below, a place "
             "is bright if covering it with the border's color lowers the activation.",
             span=1.3,
-            pictures=np.stack([seen, blended]),
-            rows=["image", "where"],
-            columns=[f"{value:.3g}" for value in self._plain[top, feature]],
-            captions=[[names[code] for code in sample.codes[top]], [""] * len(top)],
-            marked=[[False] * len(top)] * 2,
+            groups=picture_rows(np.stack([seen, blended]), ["image", "where"], columns, captions),
+            columns=columns,
         )
 
     def where(self, index: int, feature: int, grid: int, check_cancelled: CancelCheck) -> Tensor:

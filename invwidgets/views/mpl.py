@@ -1,59 +1,265 @@
-"""What all our matplotlib pictures share. It never touches pyplot, so any thread may draw."""
+"""Draws cards with matplotlib. It never touches pyplot, so any thread may draw."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.colors import FuncNorm
+from matplotlib.ticker import PercentFormatter
 
-from invwidgets.validation import Array
-from invwidgets.views.scales import Scale
+from invwidgets.metrics.names import Divergence
+from invwidgets.views import text
+from invwidgets.views.cards import (
+    BarsCard,
+    Card,
+    CurvesCard,
+    MatrixCard,
+    PicturesCard,
+    PointsCard,
+    Steps,
+    StripsCard,
+    TableCard,
+    TextCard,
+)
+from invwidgets.views.packing import pixels_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
+    from invwidgets.analysis.findings import Findings
     from invwidgets.views.inline import InlineFigure
 
 BLUE, ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
+# Up to this many columns, a matrix of layers writes the numbers in its cells.
+_NUMBERED_COLUMNS = 13
+_TABLE_ROWS = 14
+_CHARACTERS_PER_INCH = 14.5
 
 
-def new_figure(
-    size: tuple[float, float], layout: Literal["constrained"] | None = "constrained"
+def draw(cards: Sequence[Card]) -> InlineFigure:
+    """A figure with `cards` side by side."""
+    if len(cards) == 1 and isinstance(cards[0], MatrixCard) and cards[0].layout != "square":
+        return _layers_figure(cards[0])
+    spans = [card.span for card in cards]
+    figure = new_figure((min(15, 4.4 * sum(spans)), 4.2))
+    panels = figure.subplots(1, len(cards), squeeze=False, width_ratios=spans)[0]
+    for card, axes in zip(cards, panels, strict=True):
+        _draw_card(card, axes)
+    return figure
+
+
+def findings_figure(
+    findings: Findings,
+    divergence: Divergence = "response",
+    *,
+    cell: tuple[int, int] | None = None,
+    brief: bool = False,
+    titled: bool = True,
 ) -> InlineFigure:
-    """An empty figure that shows itself in a notebook."""
+    """The explorer's charts and verdict; with `brief`, only the matrix, the layers and CKA."""
+    from invwidgets.views.analysis import ModelView, ViewOptions, analysis_cards
+    from invwidgets.views.pictures import StoredPictures
+
+    rows = [["matrix", "layers", "cka"], ["behavior", "associativity", "transfer"], ["verdict"]]
+    rows = rows[:1] if brief else rows
+    figure = new_figure((14, 4.2 if brief else 9.8))
+    figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.06)
+    if titled:
+        figure.suptitle(literal(text.headline(findings)), fontsize=14, fontweight="bold")
+    model = ModelView(findings, "", False, StoredPictures(findings))
+    grid = figure.add_gridspec(len(rows), 1, height_ratios=(4, 4, 1.7)[: len(rows)])
+    for row, names in enumerate(rows):
+        cells = grid[row].subgridspec(1, len(names))
+        for column, card in enumerate(
+            analysis_cards([model], ViewOptions(divergence, cell=cell), names)
+        ):
+            title = {"behavior": "Behavior, with 95 % intervals", "verdict": ""}.get(card.name)
+            titled_card = card if title is None else replace(card, title=title)
+            _draw_card(titled_card, figure.add_subplot(cells[column]))
+    return figure
+
+
+def new_figure(size: tuple[float, float]) -> InlineFigure:
+    """An empty figure of `size` in inches, which shows itself in a notebook."""
     from invwidgets.views.inline import InlineFigure
 
-    return InlineFigure(figsize=size, layout=layout)
+    return InlineFigure(figsize=size, layout="constrained")
 
 
-def plain(text: str) -> str:
-    """Users' names are not TeX."""
-    return text.replace("$", r"\$")
+def literal(words: str) -> str:
+    """`words`, escaped so that matplotlib does not read a user's names as TeX."""
+    return words.replace("$", r"\$")
 
 
-def paint_cells(
-    axes: Axes, values: Array, scale: Scale, quantity: str, cell: tuple[int, int] | None = None
-) -> None:
-    """A matrix with row 0 at the bottom, its color bar, and maybe one `cell` outlined."""
+def _layers_figure(card: MatrixCard) -> InlineFigure:
+    """A matrix whose rows are a network's layers. The figure grows with them and their names."""
+    below = 0.07 * max(map(len, card.columns.names)) if card.layout == "layers" else 0
+    width = 7.5 + 0.07 * max(map(len, card.rows.names))
+    figure = new_figure((width, 1.6 + below + max(2, 0.26 * len(card.values))))
+    figure.suptitle(card.title, fontweight="bold")
+    axes = figure.subplots()
+    _matrix(card, axes)
+    axes.set_title(literal(card.subtitle), fontsize=10)
+    return figure
+
+
+def _draw_card(card: Card, axes: Axes) -> None:
+    axes.set_title(literal(card.title), fontsize=11, fontweight="bold")
+    RENDERERS[type(card)](card, axes)
+
+
+def _label(axis: Axis, steps: Steps) -> None:
+    axis.set_ticks([step for step, _ in steps.ticks], [literal(name) for _, name in steps.ticks])
+    axis.set_label_text(literal(steps.label))
+
+
+def _matrix(card: MatrixCard, axes: Axes) -> None:
+    from matplotlib.patches import Rectangle
+
+    values, scale = card.values, card.scale
     image = axes.imshow(values, scale.colors, origin="lower", vmin=scale.low, vmax=scale.high)
-    axes.set_facecolor(_UNDEFINED)
+    axes.set(facecolor=_UNDEFINED, aspect="equal" if card.layout == "square" else "auto")
+    _label(axes.xaxis, card.columns)
+    _label(axes.yaxis, card.rows)
+    if card.layout == "layers":
+        axes.tick_params("x", labelrotation=90)
     if np.isnan(values).all():
         axes.text(0.5, 0.5, "undefined", ha="center", va="center", transform=axes.transAxes)
-    beyond = (bool((values < scale.low).any()), bool((values > scale.high).any()))
-    extend = {(True, True): "both", (True, False): "min", (False, True): "max"}.get(
-        beyond, "neither"
+    under, over = (values < scale.low).any(), (values > scale.high).any()
+    axes.figure.colorbar(
+        image,
+        cax=axes.inset_axes((1.04, 0, 0.05, 1)),
+        label=literal(card.quantity),
+        extend="both" if under and over else "min" if under else "max" if over else "neither",
     )
-    bar = axes.inset_axes((1.04, 0, 0.05, 1))
-    axes.figure.colorbar(image, cax=bar, label=plain(quantity), extend=extend)
-    if cell:
-        from matplotlib.patches import Rectangle
-
-        corner = (cell[1] - 0.5, cell[0] - 0.5)
+    if card.cell:
+        corner = (card.cell[1] - 0.5, card.cell[0] - 0.5)
         axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="white", linewidth=1.5))
+    if card.layout != "square" and values.shape[1] <= _NUMBERED_COLUMNS:
+        for row, column in np.argwhere(np.isfinite(values)):
+            value = values[row, column]
+            shade = colormaps[scale.colors]((value - scale.low) / (scale.high - scale.low))
+            ink = "black" if np.dot(shade[:3], (0.3, 0.59, 0.11)) > 0.5 else "white"
+            axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=ink, size=8)
 
 
-def signed_roots(scale: Scale) -> FuncNorm:
-    """Colors weights by their signed square root."""
-    root: Any = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
-    return FuncNorm(root, scale.low, scale.high)
+def _strips(card: StripsCard, axes: Axes) -> None:
+    (count, rows, columns), scale = card.weights.shape, card.scale
+    signed_root: Any = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
+    norm = FuncNorm(signed_root, scale.low, scale.high)
+    first, last = (card.edges[0], card.edges[-1]) if card.edges else (0, columns)
+    # The strips are insets, so that the card takes up one panel like any other.
+    axes.set_axis_off()
+    height, gap = 1 / count, 0.075
+    for index, (weights, title) in enumerate(zip(card.weights, card.titles, strict=True)):
+        strip = axes.inset_axes((0, 1 - (index + 1) * height, 0.9, height - gap))
+        extent = (first, last, rows - 0.5, -0.5)
+        image = strip.imshow(
+            weights, scale.colors, norm, aspect="auto", interpolation="nearest", extent=extent
+        )
+        strip.set_title(literal(title), fontsize=9, loc="left", pad=3)
+        strip.set_ylabel("λ", rotation=0, labelpad=-12, va="center")
+        strip.set_yticks([0, rows - 1], [f"{card.lambdas[row]:.2g}" for row in (0, -1)])
+        strip.tick_params(bottom=index == count - 1, labelbottom=index == count - 1)
+    strip.locator_params("x", integer=True, nbins=6)
+    strip.set_xlabel(literal(card.label))
+    axes.figure.colorbar(
+        image,
+        cax=axes.inset_axes((0.94, 0, 0.04, 1 - gap)),
+        label="strongest weight",
+        ticks=scale.high * np.array([-1, -0.25, 0, 0.25, 1]),
+    )
+
+
+def _curves(card: CurvesCard, axes: Axes) -> None:
+    looks = zip(card.curves, card.names, ("-", "--"), (BLUE, ORANGE), strict=False)
+    for index, (curve, name, style, color) in enumerate(looks):
+        label = f"{name}: {text.fixed(card.scores[index], 2)}" if card.scores else name
+        axes.plot(curve[:, 0], style, color=color, label=literal(label))
+        if curve.shape[1] == 3:
+            axes.fill_between(range(len(curve)), *curve.T[1:], color=color, alpha=0.2, lw=0)
+    _label(axes.xaxis, card.steps)
+    if card.percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    low, high = card.range
+    axes.set(ylim=(low, high + 0.02 * (high - low)), ylabel=card.label)
+    axes.margins(x=0)
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+
+
+def _pictures(card: PicturesCard, axes: Axes) -> None:
+    for row, group in enumerate(card.groups):
+        for column, picture in enumerate(group.pictures):
+            if picture.url:
+                box = (column - 0.4, column + 0.4, row + 0.3, row - 0.5)
+                axes.imshow(pixels_of(picture.url), extent=box)
+            color, caption = ORANGE if picture.marked else "black", literal(picture.caption)
+            axes.text(column, row + 0.32, caption, ha="center", va="top", size=6.5, color=color)
+    titles = [literal("\n".join([group.title, *group.details])) for group in card.groups]
+    axes.set_xticks(range(len(card.columns)), list(map(literal, card.columns)))
+    axes.set_yticks(range(len(titles)), titles)
+    columns = max((len(group.pictures) for group in card.groups), default=1)
+    axes.set(xlim=(-0.5, columns - 0.5), ylim=(len(titles) - 0.45, -0.5))
+    axes.tick_params(length=0, labelsize=8)
+    axes.spines[:].set_visible(False)
+
+
+def _text(card: TextCard, axes: Axes) -> None:
+    """The lines, and beside them the paragraphs."""
+    axes.set_axis_off()
+    cell, figure = axes.get_subplotspec(), axes.get_figure(root=True)
+    assert cell is not None and figure is not None
+    columns = [column for column in (card.lines, card.paragraphs) if column]
+    shares = (0.56, 0.44) if len(columns) == 2 else (1,)
+    topmost = cell.get_topmost_subplotspec()
+    inches = figure.get_figwidth() * topmost.get_position(figure).width / 0.8
+    for column, left, share in zip(columns, (0, shares[0]), shares, strict=False):
+        width = round(_CHARACTERS_PER_INCH * inches * share)
+        items = (textwrap.fill(f"• {line}", width, subsequent_indent="   ") for line in column)
+        words = axes.text(left, 1, literal("\n".join(items)), va="top", size=9, linespacing=1.5)
+        words.set_in_layout(False)
+
+
+def _table(card: TableCard, axes: Axes) -> None:
+    cells = [list(map(literal, row)) for row in (card.header, *card.rows[:_TABLE_ROWS]) if row]
+    if cells:
+        table = axes.table(cells, loc="upper center", cellLoc="left", edges="open")
+        table.auto_set_font_size(False)
+        table.set_fontsize(8.5)
+        table.auto_set_column_width(list(range(len(cells[0]))))
+    axes.set_axis_off()
+
+
+def _points(card: PointsCard, axes: Axes) -> None:
+    (x, y), limits = card.points.T, (-card.limit, card.limit)
+    order = np.arange(len(x))
+    axes.scatter(x, y, 18, order, cmap=card.scale.colors, edgecolors="gray", lw=0.4)
+    axes.set(xlim=limits, ylim=limits, aspect="equal", xlabel="dimension 1", ylabel="dimension 2")
+
+
+def _bars(card: BarsCard, axes: Axes) -> None:
+    names, values = zip(*card.bars, strict=True)
+    bars = axes.bar(names, [value or 0 for value in values], 0.6, color=BLUE)
+    axes.bar_label(bars, [text.fixed(value, 3) for value in values], padding=2)
+    axes.set_ylim(-0.1, 1.1)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+RENDERERS: dict[type[Card], Callable[[Any, Axes], None]] = {
+    MatrixCard: _matrix,
+    StripsCard: _strips,
+    CurvesCard: _curves,
+    PicturesCard: _pictures,
+    TextCard: _text,
+    TableCard: _table,
+    PointsCard: _points,
+    BarsCard: _bars,
+}

@@ -1,7 +1,7 @@
-"""Where the views get their thumbnails: from the images themselves, or from a result's gallery."""
+"""Where the views get their thumbnails: from the images themselves, or from a result."""
 
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.analysis.thumbnails import THUMBNAIL
 from invwidgets.features.inputs import InputPipeline
 from invwidgets.validation import Array
+from invwidgets.views.cards import Picture
 from invwidgets.views.packing import data_url
 
 _PREVIEW = 224
@@ -18,10 +19,10 @@ class Pictures(Protocol):
     """Thumbnails of the scored images."""
 
     def has(self, positions: Array) -> Array:
-        """Which of them there are pictures of."""
+        """Which of the scored images at `positions` (n,) have thumbnails, (n,)."""
 
     def url(self, position: int, step: int) -> str | None:
-        """One image at one value of the sweep."""
+        """One scored image at one value of the sweep, as a data URL; None if it has none."""
 
 
 class LivePictures:
@@ -46,39 +47,42 @@ class StoredPictures:
     """The few images that a result keeps."""
 
     def __init__(self, findings: Findings) -> None:
-        self._gallery = findings.thumbnails
+        self._thumbnails = findings.thumbnails
         self._kept = findings.thumbnails.positions.tolist() if findings.thumbnails else []
 
     def has(self, positions: Array) -> Array:
         return np.isin(positions, self._kept)
 
     def url(self, position: int, step: int) -> str | None:
-        if self._gallery is None or position not in self._kept:
+        if self._thumbnails is None or position not in self._kept:
             return None
-        return data_url(self._gallery.pictures[step, self._kept.index(position)])
+        return data_url(self._thumbnails.pictures[step, self._kept.index(position)])
 
 
-def live_preview(feed: InputPipeline, info: AnalysisInfo, index: int) -> list[dict[str, Any]]:
+def live_preview(feed: InputPipeline, info: AnalysisInfo, index: int) -> list[Picture]:
     """What the model sees of one image at both ends of the range, and between them."""
     values = info.values.tolist()
     return [
-        _shot(info, step, feed.pictures(np.array([index]), values[step], _PREVIEW)[0])
-        for step in _previewed(info)
+        _preview_picture(info, step, feed.pictures(np.array([index]), values[step], _PREVIEW)[0])
+        for step in _preview_steps(info)
     ]
 
 
-def stored_preview(findings: Findings) -> list[dict[str, Any]]:
-    """The same from the gallery."""
+def stored_preview(findings: Findings) -> list[Picture]:
+    """The first stored thumbnail at both ends of the range, and between them."""
     info, thumbnails = findings.info, findings.thumbnails
     if thumbnails is None:
         return []
-    return [_shot(info, step, thumbnails.pictures[step, 0]) for step in _previewed(info)]
+    return [
+        _preview_picture(info, step, thumbnails.pictures[step, 0]) for step in _preview_steps(info)
+    ]
 
 
-def _previewed(info: AnalysisInfo) -> list[int]:
+def _preview_steps(info: AnalysisInfo) -> list[int]:
     last = len(info.values) - 1
     return sorted({0, info.reference if 0 < info.reference < last else last // 2, last})
 
 
-def _shot(info: AnalysisInfo, step: int, pixels: Array) -> dict[str, Any]:
-    return {"place": info.value_labels[step], "picture": data_url(pixels, exact=True)}
+def _preview_picture(info: AnalysisInfo, step: int, pixels: Array) -> Picture:
+    label, url = info.value_labels[step], data_url(pixels, exact=True)
+    return Picture(url=url, description=f"What the model sees at {label}", caption=label)

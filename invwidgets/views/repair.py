@@ -60,7 +60,7 @@ def path_card(shop: RepairSearch, plan: Plan, feature: int | None) -> Card:
         lambdas=shop.heads.lambdas.tolist(),
         label=f"features by cost ({len(features):,} of {len(shop.ranked):,})",
         scale=scales.WEIGHTS,
-        features=features,
+        features=np.broadcast_to(features, (1, *strongest.shape)),
         off=[column for column, each in enumerate(features) if each in plan.off],
         row=plan.row if plan.action in ON_A_PATH else None,
         column=features.index(feature) if feature in features else None,

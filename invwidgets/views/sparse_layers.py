@@ -1,12 +1,17 @@
 """Arranges sparse layers for drawing: a row for each λ, and a column for each feature."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from invwidgets.analysis.findings import Findings
 from invwidgets.sparse.path import SparsePath, class_weights, rows_of
 from invwidgets.validation import Array
+
+if TYPE_CHECKING:
+    from invwidgets.analysis.findings import Findings
 
 MAX_COLUMNS = 160
 
@@ -72,9 +77,9 @@ def strongest(
         assert path is not None
         candidates = class_weights(path, each)[:, members]
         best = np.abs(candidates).argmax(2)
-        chosen = np.take_along_axis(candidates, best[..., None], 2)[..., 0]
-        wins = np.abs(chosen) > np.abs(weights)
-        weights[wins] = chosen[wins]
+        best_weights = np.take_along_axis(candidates, best[..., None], 2)[..., 0]
+        wins = np.abs(best_weights) > np.abs(weights)
+        weights[wins] = best_weights[wins]
         features[wins] = members[np.arange(len(members)), best][wins]
         classes[wins] = each
     return weights, features, classes

@@ -1,13 +1,17 @@
 """A record as cards: what the gallery opens, and what a rater is shown."""
 
+from typing import NamedTuple, cast
+
 import numpy as np
 
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.surveys.records import Record, ResultSummary
 from invwidgets.surveys.table import number_text
 from invwidgets.validation import Array
-from invwidgets.views import scales
+from invwidgets.views import explanations, scales
 from invwidgets.views.cards import (
+    Badge,
+    BadgeLabel,
     Card,
     CurvesCard,
     MatrixCard,
@@ -16,43 +20,52 @@ from invwidgets.views.cards import (
     StripsCard,
     TableCard,
     TextCard,
+    picture_rows,
 )
 from invwidgets.zoo.catalog import tested_sweep
 
-# Each matrix's title, quantity and scale, and what a cell is.
-LOOKS = {
+
+class MatrixStyle(NamedTuple):
+    """How one of a record's matrices is shown."""
+
+    title: str
+    quantity: str
+    scale: scales.Scale
+    help: str
+
+
+MATRIX_STYLES = {
     **{
-        name: (
+        name: MatrixStyle(
             "Invariance matrix",
             f"{name} divergence",
             scales.divergence_scale(name, []),
-            "compares the sparse layers fitted at two values",
+            explanations.invariance_matrix(name),
         )
         for name in ("response", "cosine")
     },
-    "cka": ("CKA", "debiased CKA", scales.CKA, "compares the features at two values"),
-    "transfer": (
-        "Transfer",
-        "held-out accuracy",
-        scales.TRANSFER,
-        "tests the layer fitted at its row's value on the images at its column's",
+    "cka": MatrixStyle("CKA", "debiased CKA", scales.CKA, explanations.similarity_matrix("cka")),
+    "transfer": MatrixStyle(
+        "Transfer", "held-out accuracy", scales.TRANSFER, explanations.TRANSFER
     ),
 }
 
 
 def matrix_card(summary: ResultSummary, kind: str) -> Card:
-    """One of the four matrices."""
-    title, quantity, scale, meaning = LOOKS[kind]
+    """One of a model's matrices. `kind` is a key of `MATRIX_STYLES`."""
+    style, steps = MATRIX_STYLES[kind], Steps.of(summary.axis)
     return MatrixCard(
         name="cka" if kind == "cka" else "matrix",
-        title=title,
+        title=style.title,
         subtitle="One color scale for all models",
-        help=f"Each cell {meaning}. An invariant model is dark all over.",
+        help=style.help,
         values=summary.matrices[kind].values,
-        steps=Steps.of(summary.axis),
-        quantity=quantity,
-        scale=scale,
+        rows=steps,
+        columns=steps,
+        quantity=style.quantity,
+        scale=style.scale,
         cell=summary.cell,
+        quantized=True,
     )
 
 
@@ -63,25 +76,24 @@ def layers_card(summary: ResultSummary) -> Card:
         name="layers",
         title="Sparse layers",
         subtitle="The strongest weight of any class",
-        help="Each strip is one path of layers: a row for each λ, sparsest on top, and a column "
-        "for each feature. An invariant model shows the same pattern three times.",
+        help=explanations.LAYERS,
         span=1.3,
         weights=roots * np.abs(roots),
         titles=["combined", *(f"at {summary.axis.value_labels[step]}" for step in summary.cell)],
         lambdas=summary.lambdas.tolist(),
         label="features by entry",
         scale=scales.WEIGHTS,
+        quantized=True,
     )
 
 
 def associativity_card(summary: ResultSummary) -> Card:
-    """The score alone."""
+    """A model's associativity, as one number."""
     return TextCard(
         name="associativity",
         title="Associativity",
         subtitle="Merged against combined",
-        help="The layers of all values are merged, keeping each weight's greatest magnitude. For "
-        "an invariant model, that equals the layers fitted on all values at once.",
+        help=explanations.ASSOCIATIVITY,
         span=0.75,
         lines=[
             f"{summary.figures['associativity']:.3f} apart, by cosine",
@@ -90,17 +102,18 @@ def associativity_card(summary: ResultSummary) -> Card:
     )
 
 
-def examples_card(summary: ResultSummary, chosen: Array) -> Card:
-    """The stored examples at `chosen`, of a model of the repository, at five values."""
+def examples_card(summary: ResultSummary, positions: Array) -> Card:
+    """The stored examples at `positions`, of a model of the zoo, at five values."""
     from invwidgets.features.inputs import as_pixels
     from invwidgets.transforms.photometric import as_bytes
 
-    images, labels = (each[summary.examples[chosen]] for each in read_sample())
+    images, labels = (each[summary.examples[positions]] for each in read_sample())
     sweep, pixels = tested_sweep(summary.axis.name), as_pixels(images[:, None]) / 255
     middle = len(sweep) // 2
     steps = [0, middle // 2, middle, -1 - middle // 2, -1]
     seen = [as_bytes(sweep.fn(pixels, sweep.values[step].item())) for step in steps]
-    answers = summary.predictions[:, chosen]
+    answers = summary.predictions[:, positions]
+    columns = [summary.axis.value_labels[step] for step in steps]
     return PicturesCard(
         name="examples",
         title="Random examples",
@@ -108,11 +121,14 @@ def examples_card(summary: ResultSummary, chosen: Array) -> Card:
         help="Each row is one image, with its true class at the left. A prediction is underlined "
         "where it differs from that for the untransformed image, in the middle.",
         span=1.5,
-        pictures=np.stack(seen, axis=1),
-        rows=[CLASS_NAMES[label] for label in labels],
-        columns=[summary.axis.value_labels[step] for step in steps],
-        captions=[[CLASS_NAMES[answer] for answer in row] for row in answers[steps].T],
-        marked=(answers[steps] != answers[middle]).T.tolist(),
+        groups=picture_rows(
+            np.stack(seen, axis=1),
+            rows=[CLASS_NAMES[label] for label in labels],
+            columns=columns,
+            captions=[[CLASS_NAMES[answer] for answer in row] for row in answers[steps].T],
+            marked=(answers[steps] != answers[middle]).T.tolist(),
+        ),
+        columns=columns,
     )
 
 
@@ -123,7 +139,7 @@ def all_cards(record: Record, kind: str) -> list[Card]:
         for name, value in record.row.items()
         if name not in ("name", "error")
     ]
-    about = TableCard(
+    metadata = TableCard(
         name="about",
         title=record.name,
         subtitle="Its metadata and figures",
@@ -134,23 +150,23 @@ def all_cards(record: Record, kind: str) -> list[Card]:
         rows=facts,
     )
     summary = record.summary
+    label = cast(BadgeLabel, summary.verdict.label) if summary else None
     verdict = TextCard(
         name="verdict",
         title="Verdict",
         subtitle=record.name,
-        help="The verdict is judged from the features alone. The model's head has no vote.",
+        help=explanations.VERDICT,
         span=1.5,
-        badge=summary.verdict.label if summary else None,
+        badges=[Badge(label, label)] if label else [],
         lines=summary.verdict.reasons if summary else ["It could not be analyzed.", record.error],
     )
     if summary is None:
-        return [verdict, about]
+        return [verdict, metadata]
     behavior = CurvesCard(
         name="behavior",
         title="Behavior",
         subtitle=f"Of {summary.source}",
-        help="Accuracy with its 95 % interval, and the share of images that are predicted "
-        "otherwise than when untransformed. An invariant model keeps both lines flat.",
+        help=f"{explanations.BEHAVIOR}.",
         curves=[summary.curves[:3].T, summary.curves[3:].T],
         names=["accuracy", "flip rate"],
         steps=Steps.of(summary.axis),
@@ -158,4 +174,4 @@ def all_cards(record: Record, kind: str) -> list[Card]:
         step=summary.cell[1],
     )
     first = matrix_card(summary, "response" if kind == "cka" else kind)
-    return [first, layers_card(summary), matrix_card(summary, "cka"), behavior, verdict, about]
+    return [first, layers_card(summary), matrix_card(summary, "cka"), behavior, verdict, metadata]

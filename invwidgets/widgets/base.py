@@ -11,8 +11,8 @@ import ipywidgets as ipw
 from IPython.display import DisplayHandle, display
 
 from invwidgets.widgets import host
+from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.inputs import Inputs, styled
-from invwidgets.widgets.sheet import Sheet
 from invwidgets.widgets.worker import Worker
 
 
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
     from invwidgets.views.analysis import ViewOptions
 
-# The live views hide the output that follows them, by a rule in frontend/src/controls.css.
+# The live views hide the output that follows them, by a rule in frontend/src/styles/controls.css.
 _WAITING = {"text/plain": "An invwidgets widget. Run this cell to see it."}
 
 
@@ -76,11 +76,10 @@ class StaticFallback:
 
     def draw(self, findings: Findings, view: ViewOptions) -> None:
         """Replace the picture in all those outputs."""
-        from invwidgets.views.figure import add_title, draw
+        from invwidgets.views.mpl import findings_figure
         from invwidgets.views.text import headline
 
-        figure = draw(findings, view.divergence, cell=view.cell, brief=True)
-        add_title(figure, findings)
+        figure = findings_figure(findings, view.divergence, cell=view.cell, brief=True)
         self.show(figure, headline(findings))
 
     def show(self, figure: Any, text: str) -> None:
@@ -102,7 +101,7 @@ class CardWidget(BaseWidget):
     def __init__(self, background: bool | None) -> None:
         super().__init__()
         self._background = host.shows_background_work() if background is None else background
-        self._inputs, self._sheet = Inputs(self._choose), Sheet(self._picked)
+        self._inputs, self._grid = Inputs(self._choose), CardGrid(self._picked)
         self._painter = Worker(at_exit=lambda: None)
         self._picture: tuple[Callable[[], Figure], str] | None = None
 
@@ -113,7 +112,7 @@ class CardWidget(BaseWidget):
         super().close()
 
     def _lay_out(self, *rows: ipw.Widget) -> None:
-        self.children = [styled(ipw.VBox(rows), "iw-controls"), self._sheet]
+        self.children = [styled(ipw.VBox(rows), "iw-controls"), self._grid]
 
     def _choose(self, name: str, value: Any) -> None:
         setattr(self, name, value)

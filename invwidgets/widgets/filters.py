@@ -15,21 +15,21 @@ _COLUMN, _RANGE = "name", "error"
 
 
 class Filters:
-    """What the user changes goes to `choose(filters)`."""
+    """The row of filters for a survey's `table`. A user's change goes to `choose(filters)`."""
 
-    def __init__(self, listing: SurveyTable, choose: Callable[[dict[str, Any]], None]) -> None:
-        self._listing, self._choose, self._filters = listing, choose, dict[str, Any]()
+    def __init__(self, table: SurveyTable, choose: Callable[[dict[str, Any]], None]) -> None:
+        self._table, self._choose, self._filters = table, choose, dict[str, Any]()
         self._inputs = inputs = Inputs(self._changed)
         self._menus = [
             column
-            for column in listing.columns
-            if column not in (*listing.numeric, _COLUMN, _RANGE)
-            and 1 < len(listing.kinds(column)) <= _MOST_KINDS
+            for column in table.columns
+            if column not in (*table.numeric, _COLUMN, _RANGE)
+            and 1 < len(table.kinds(column)) <= _MOST_KINDS
         ]
         widgets = {column: (ipw.Dropdown(), column) for column in self._menus}
-        self._limited = next(iter(listing.numeric), None)
-        if self._limited:
-            widgets[_COLUMN] = ipw.Dropdown(options=listing.numeric), "limit"
+        self._range_column = next(iter(table.numeric), None)
+        if self._range_column:
+            widgets[_COLUMN] = ipw.Dropdown(options=table.numeric), "limit"
             widgets[_RANGE] = ipw.SelectionRangeSlider(options=[0]).add_class("iw-range"), "range"
         for key, (widget, title) in widgets.items():
             inputs.widgets[key] = inputs.wired(key, widget, title)
@@ -39,15 +39,15 @@ class Filters:
         self.box.children += (styled(ipw.Box([self._clear]), "iw-toolbar", "iw-inline"),)
 
     def show(self, filters: dict[str, Any]) -> None:
-        """Agree with `filters`."""
-        fresh = [c for c in filters if c in self._listing.numeric and c not in self._filters]
+        """Set the menus and the range to `filters`, without calling `choose`."""
+        added = [c for c in filters if c in self._table.numeric and c not in self._filters]
         self._filters, self._clear.disabled = filters, not filters
         for column in self._menus:
-            kinds = [(kind or "(none)", kind) for kind in self._listing.kinds(column)]
+            kinds = [(kind or "(none)", kind) for kind in self._table.kinds(column)]
             self._inputs.show(column, filters.get(column), [("all", None), *kinds])
-        self._limited = fresh[0] if fresh else self._limited
-        if self._limited:
-            column = self._limited
+        self._range_column = added[0] if added else self._range_column
+        if self._range_column:
+            column = self._range_column
             stops = self._stops(column)
             ends = filters.get(column, (stops[0], stops[-1]))
             options = [(number_text(stop), stop) for stop in sorted({*stops, *ends})]
@@ -55,16 +55,16 @@ class Filters:
             self._inputs.show(_RANGE, ends, options)
 
     def _stops(self, column: str) -> list[float]:
-        cells = self._listing.columns[column]
+        cells = self._table.columns[column]
         values = np.unique(cells[np.isfinite(cells)])
         return np.unique(values[np.linspace(0, len(values) - 1, _MOST_STOPS).astype(int)]).tolist()
 
     def _changed(self, key: str, value: Any) -> None:
         if key == _COLUMN:
-            self._limited = value
+            self._range_column = value
             return self.show(self._filters)
-        if key == _RANGE and self._limited:
-            key, stops = self._limited, self._stops(self._limited)
+        if key == _RANGE and self._range_column:
+            key, stops = self._range_column, self._stops(self._range_column)
             value = None if value == (stops[0], stops[-1]) else value
         merged = self._filters | {key: value}
         self._choose({column: wanted for column, wanted in merged.items() if wanted is not None})

@@ -13,12 +13,19 @@ import traitlets
 from invwidgets.surveys.survey import Survey, load_survey
 from invwidgets.surveys.table import SurveyTable
 from invwidgets.validation import Array, known_keywords, one_of
-from invwidgets.views.mpl import new_figure, plain
-from invwidgets.views.packing import pack
-from invwidgets.views.survey import LOOKS, all_cards
+from invwidgets.views.mpl import literal, new_figure
+from invwidgets.views.packing import to_json
+from invwidgets.views.survey import MATRIX_STYLES, all_cards
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.filters import Filters
-from invwidgets.widgets.model_grid import ModelGrid, mosaic, sprite, thumbnails
+from invwidgets.widgets.model_grid import (
+    ModelGrid,
+    ModelListing,
+    ScatterAxis,
+    matrix_tiles,
+    mosaic,
+    sprite,
+)
 from invwidgets.widgets.traits import Choice
 
 if TYPE_CHECKING:
@@ -35,37 +42,37 @@ class Gallery(CardWidget):
     sort = Choice(help="The column that orders the tiles.")
     descending = Choice(False, help="Whether the largest come first.")
     matrix = Choice(help="What the tiles show: response, cosine, cka or transfer.")
-    x = Choice(help="The scatter plot's columns.")
-    y = Choice()
+    x = Choice(help="The column along the scatter plot's horizontal axis.")
+    y = Choice(help="The column along the scatter plot's vertical axis.")
     selected = Choice(help="The name of the model whose evidence is shown.")
 
     def __init__(self, survey: Survey, start: dict[str, Any]) -> None:
         self._records, self._names = list(survey._records.values()), survey.names
-        self._listing = listing = SurveyTable([record.row for record in self._records])
+        self._table = table = SurveyTable([record.row for record in self._records])
         super().__init__(None)
-        usual = {"x": "accuracy", "y": "worst_accuracy", "sort": "accuracy"}
+        defaults = {"x": "accuracy", "y": "worst_accuracy", "sort": "accuracy"}
         try:
             for trait, value in start.items():
-                if value is None and trait in usual:
-                    value = usual[trait] if usual[trait] in listing.columns else "name"
+                if value is None and trait in defaults:
+                    value = defaults[trait] if defaults[trait] in table.columns else "name"
                 setattr(self, trait, value)
-            order = listing.order(self.filters, self.sort, self.descending)
+            order = table.order(self.filters, self.sort, self.descending)
             self.selected = self.selected or self._names[order[0] if len(order) else 0]
         except Exception:
             self.close()
             raise
-        self._inputs.add("matrix", ipw.Dropdown(options=list(LOOKS)))
-        self._inputs.add("sort", ipw.Dropdown(options=list(listing.columns)))
+        self._inputs.add("matrix", ipw.Dropdown(options=list(MATRIX_STYLES)))
+        self._inputs.add("sort", ipw.Dropdown(options=list(table.columns)))
         self._inputs.add("descending", ipw.Dropdown(options=[("rising", False), ("falling", True)]))
         for trait in ("x", "y"):
-            self._inputs.add(trait, ipw.Dropdown(options=list(listing.columns)))
-        self._filters = Filters(listing, partial(self._choose, "filters"))
+            self._inputs.add(trait, ipw.Dropdown(options=list(table.columns)))
+        self._filters = Filters(table, partial(self._choose, "filters"))
         self._lay_out(self._filters.box, self._inputs.row(*self._inputs.widgets))
-        verdicts = listing.texts("verdict")
-        self._wall = ModelGrid(
+        verdicts = table.texts("verdict")
+        self._models = ModelGrid(
             self._names, verdicts, lambda i: self._choose("selected", self._names[i])
         )
-        self.children = [self.children[0], self._wall, self._sheet]
+        self.children = [self.children[0], self._models, self._grid]
         self.observe(lambda change: self._draw(change.name), list(start))
         self._draw("matrix")
 
@@ -79,13 +86,13 @@ class Gallery(CardWidget):
 
     @traitlets.validate("filters")
     def _valid_filters(self, proposal: Any) -> dict[str, Any]:
-        return self._listing.checked({} if proposal.value is None else proposal.value)
+        return self._table.checked({} if proposal.value is None else proposal.value)
 
     @traitlets.validate(*_MENUS)
     def _valid_name(self, proposal: Any) -> str:
         if proposal.trait.name == "matrix":
-            return one_of("matrix", proposal.value, LOOKS)
-        return one_of("column", proposal.value, self._listing.columns)
+            return one_of("matrix", proposal.value, MATRIX_STYLES)
+        return one_of("column", proposal.value, self._table.columns)
 
     @traitlets.validate("descending")
     def _valid_descending(self, proposal: Any) -> bool:
@@ -96,37 +103,42 @@ class Gallery(CardWidget):
         return None if proposal.value is None else one_of("model", proposal.value, self._names)
 
     def _order(self) -> Array:
-        return self._listing.order(self.filters, self.sort, self.descending)
+        return self._table.order(self.filters, self.sort, self.descending)
 
     def _draw(self, changed: str) -> None:
         for trait in (*_MENUS, "descending"):
             self._inputs.show(trait, getattr(self, trait))
         self._filters.show(self.filters)
         number = -1 if self.selected is None else self._names.index(self.selected)
-        with self._wall.hold_sync():
-            self._wall.selected = number
+        with self._models.hold_sync():
+            self._models.selected = number
             if changed == "matrix":
-                _, quantity, scale, _ = LOOKS[self.matrix]
-                self._tiles = thumbnails(self._records, self.matrix)
-                self._wall.tiles = sprite(self._tiles, scale, quantity)
+                _, quantity, scale, _ = MATRIX_STYLES[self.matrix]
+                self._tiles = matrix_tiles(self._records, self.matrix)
+                self._models.sprite = to_json(sprite(self._tiles, scale, quantity))
             if changed != "selected":
-                self._wall.view = self._view()
+                self._models.listing = to_json(self._model_listing())
                 self._keep_picture(partial(self._figure, self._order()), repr(self))
         cards = all_cards(self._records[number], self.matrix) if number >= 0 else []
-        self._sheet.show(cards, "done")
+        self._grid.show(cards, "done")
 
-    def _view(self) -> dict[str, Any]:
-        listing, order = self._listing, self._order()
-        axes = []
-        for side, column in enumerate((self.x, self.y)):
-            places, ticks = listing.axis(column, order, side)
-            texts = listing.texts(column)
-            axes.append({"label": column, "places": pack(places), "ticks": ticks, "texts": texts})
-        captions = listing.texts(self.sort)
-        return {"order": order.tolist(), "sort": self.sort, "captions": captions, "axes": axes}
+    def _model_listing(self) -> ModelListing:
+        table, order = self._table, self._order()
+
+        def axis(column: str, side: int) -> ScatterAxis:
+            positions, ticks = table.axis(column, order, side)
+            texts = table.texts(column)
+            return ScatterAxis(label=column, positions=positions, ticks=ticks, texts=texts)
+
+        return ModelListing(
+            order=order.tolist(),
+            sort=self.sort,
+            captions=table.texts(self.sort),
+            axes=(axis(self.x, 0), axis(self.y, 1)),
+        )
 
     def _figure(self, order: Array) -> Figure:
-        _, quantity, scale, _ = LOOKS[self.matrix]
+        _, quantity, scale, _ = MATRIX_STYLES[self.matrix]
         figure = new_figure((12, 5))
         axes, shown = figure.subplots(), self._tiles[order[:_STILL_TILES]]
         if len(shown):
@@ -134,7 +146,7 @@ class Gallery(CardWidget):
             picture = mosaic(shown, columns, gap=3)
             image = axes.imshow(picture, scale.colors, vmin=scale.low, vmax=scale.high)
             figure.colorbar(image, label=quantity, shrink=0.6)
-        axes.set_title(plain(f"{len(shown)} of {len(self._names)} models, by {self.sort}"))
+        axes.set_title(literal(f"{len(shown)} of {len(self._names)} models, by {self.sort}"))
         axes.set_axis_off()
         return figure
 
@@ -164,5 +176,5 @@ def gallery(
     if not isinstance(survey, Survey | str | os.PathLike | None):
         raise TypeError(f"survey must be a Survey or its path, not a {type(survey).__name__}.")
     start = {"filters": filters, "sort": sort, "descending": descending, "matrix": matrix}
-    found = survey if isinstance(survey, Survey) else load_survey(survey)
-    return Gallery(found, start | {"x": x, "y": y, "selected": selected})
+    loaded = survey if isinstance(survey, Survey) else load_survey(survey)
+    return Gallery(loaded, start | {"x": x, "y": y, "selected": selected})

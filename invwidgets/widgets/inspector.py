@@ -14,10 +14,10 @@ from invwidgets.runtime.devices import resolve_device
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.views.cards import Card, TextCard
 from invwidgets.views.feature import FeatureReport
+from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.workspace import Request, Workspace
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.latest import Latest
-from invwidgets.widgets.sheet import Sheet
 
 _IMAGES = 500
 
@@ -26,7 +26,7 @@ class Inspector:
     """It keeps the lens of the last subject, so that another feature of it opens at once."""
 
     def __init__(self, background: bool, dismiss: Callable[[], None]) -> None:
-        self.sheet = Sheet()
+        self.sheet = CardGrid()
         button = ipw.Button(description="Close this feature", icon="times")
         button.on_click(lambda _: dismiss())
         toolbar = styled(ipw.Box([button]), "iw-toolbar")

@@ -1,11 +1,11 @@
-"""The anywidget of the gallery's tiles and scatter plot. See frontend/src/wall/."""
+"""The anywidget of the gallery's tiles and scatter plot. See frontend/src/gallery/."""
 
 import base64
 import io
 import math
 from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass
+from typing import TypedDict
 
 import anywidget
 import numpy as np
@@ -15,34 +15,88 @@ from PIL import Image
 from invwidgets.surveys.records import QuantizedArray, Record
 from invwidgets.validation import Array
 from invwidgets.views.assets import bundle, palettes
+from invwidgets.views.packing import Floats
 from invwidgets.views.scales import Scale
 
 # All tiles together have at most this many pixels, so that one message carries them.
 _PIXELS, _SIDES = 700_000, (7, 31)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Sprite:
+    """All tiles as one picture, in which undefined cells are clear."""
+
+    png: str  # in base 64
+    grid: tuple[int, int]  # how many tiles across, and down
+    scale: Scale
+    palette: str
+    extremes: list[float]  # the least and the greatest value, if any is defined
+    quantity: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterAxis:
+    """One axis of the scatter plot."""
+
+    label: str
+    positions: Floats  # from 0 to 1, for each model that is shown
+    ticks: list[tuple[float, str]]
+    texts: list[str]  # the value of every model
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelListing:
+    """The models that pass the filters, and where they go."""
+
+    order: list[int]
+    sort: str  # the column that they are sorted by
+    captions: list[str]  # for every model
+    axes: tuple[ScatterAxis, ScatterAxis]
+
+
+class ModelGridTraits(TypedDict):
+    """What the browser is sent."""
+
+    names: list[str]
+    verdicts: list[str]
+    sprite: Sprite
+    listing: ModelListing
+    selected: int  # −1 for none
+
+
+class ModelMessage(TypedDict):
+    """A click on a tile or a point."""
+
+    model: int
+
+
 class ModelGrid(anywidget.AnyWidget):
-    """A click on a tile or a point calls `on_pick` with the model's number."""
+    """Tiles and a scatter plot. A click on a model calls `on_pick` with its number."""
 
-    _esm = bundle("wall.js")
-    _css = bundle("views.css")
+    _esm = bundle("model_grid.js")
+    _css = bundle("card_grid.css")
 
-    models = traitlets.Dict().tag(sync=True)  # names and verdicts
-    tiles = traitlets.Dict().tag(sync=True)
-    view = traitlets.Dict().tag(sync=True)  # order, captions and points
+    names = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    verdicts = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    sprite = traitlets.Dict().tag(sync=True)
+    listing = traitlets.Dict().tag(sync=True)
     selected = traitlets.Int(-1).tag(sync=True)
 
     def __init__(
         self, names: list[str], verdicts: list[str], on_pick: Callable[[int], None]
     ) -> None:
-        super().__init__(models={"names": names, "verdicts": verdicts})
-        self.on_msg(lambda _, content, __: on_pick(content["model"]))
+        super().__init__(names=names, verdicts=verdicts)
+
+        def receive(_: object, message: ModelMessage, __: object) -> None:
+            on_pick(message["model"])
+
+        self.on_msg(receive)
 
     def __repr__(self) -> str:
         return "<invwidgets views: the gallery's tiles>"
 
 
-def thumbnails(records: list[Record], kind: str) -> Array:
+def matrix_tiles(records: list[Record], kind: str) -> Array:
     """Every model's matrix at one size, (models, side, side), with row 0 at the top."""
     side = int(np.clip(math.sqrt(_PIXELS / len(records)), *_SIDES))
     tiles = np.full((len(records), side, side), np.nan)
@@ -62,19 +116,19 @@ def mosaic(tiles: Array, columns: int, gap: int = 0) -> Array:
     return padded.reshape(-1, columns, side, side).swapaxes(1, 2).reshape(-1, columns * side)
 
 
-def sprite(tiles: Array, scale: Scale, quantity: str) -> dict[str, Any]:
-    """The wall's `tiles` trait: one picture, in which undefined cells are clear."""
-    columns, colors = math.ceil(math.sqrt(len(tiles))), palettes()[scale.colors]
+def sprite(tiles: Array, scale: Scale, quantity: str) -> Sprite:
+    """`tiles` (models, side, side) as one picture, colored by `scale`."""
+    columns, palette = math.ceil(math.sqrt(len(tiles))), palettes()[scale.colors]
     steps = QuantizedArray.of(mosaic(tiles, columns), (scale.low, scale.high)).steps
     picture, buffer = Image.fromarray(steps), io.BytesIO()
-    picture.putpalette(bytes.fromhex(colors))
+    picture.putpalette(bytes.fromhex(palette))
     picture.save(buffer, "png", transparency=255, compress_level=3)
     known = tiles[np.isfinite(tiles)]
-    return {
-        "png": base64.b64encode(buffer.getvalue()).decode(),
-        "grid": [columns, -(-len(tiles) // columns)],
-        "scale": asdict(scale),
-        "colors": colors,
-        "extremes": [float(known.min()), float(known.max())] if len(known) else [],
-        "quantity": quantity,
-    }
+    return Sprite(
+        png=base64.b64encode(buffer.getvalue()).decode(),
+        grid=(columns, -(-len(tiles) // columns)),
+        scale=scale,
+        palette=palette,
+        extremes=[float(known.min()), float(known.max())] if len(known) else [],
+        quantity=quantity,
+    )

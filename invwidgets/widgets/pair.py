@@ -11,7 +11,7 @@ import traitlets
 
 from invwidgets.features.reader import Recall
 from invwidgets.layerwise.calls import layerwise_options, side_name, two_lists
-from invwidgets.layerwise.pair import Comparison, comparisons, pair_heatmap
+from invwidgets.layerwise.pair import Comparison, comparisons
 from invwidgets.layerwise.reader import Layers, Responses, Side, are_responses, response_rows
 from invwidgets.models.extractor import FeatureBatch
 from invwidgets.models.recipes import builtin_models
@@ -23,11 +23,11 @@ from invwidgets.similarity.names import MEASURES
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import one_of, passes_options_to
+from invwidgets.views.layerwise import pair_card
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.latest import Latest
 from invwidgets.widgets.progress import Progress, ProgressBar
-from invwidgets.widgets.sheet import heatmap_card
 from invwidgets.widgets.traits import Choice
 
 _FEATURE_BYTES = 96 * 2**20
@@ -162,18 +162,10 @@ class Pair(CardWidget):
         found, cards = attempt.answer, None
         done = int(found._done.sum()) if found else 0
         if found and found._axis is axis:
-            explanation = (
-                "Each cell compares a layer of one side with a layer of the other, on the same "
-                "images, which both models see transformed. Dark means alike, so two networks "
-                "that do the same at each depth have a dark diagonal. "
-                f"{MEASURES[found.measure].meaning}."
-            )
-            known = [bool(found._done[step])] * len(found.columns)
-            heatmap = pair_heatmap(found, step)
-            cards = [heatmap_card("pair", heatmap, known, None, explanation, found.notes)]
+            cards = [pair_card(found, step)]
             if attempt.state == "done":
                 self._keep_picture(partial(found.plot, values[step]), repr(found))
-        self._sheet.show(cards, attempt.state, attempt.message)
+        self._grid.show(cards, attempt.state, attempt.message)
         self._progress.show(
             Progress(attempt.state, done, len(values), "values", done / len(values))
         )

@@ -1,6 +1,6 @@
 """The playground: sliders that change a point cloud, and what that does to CKA."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets as ipw
@@ -8,9 +8,7 @@ import traitlets
 
 from invwidgets.similarity.names import MEASURES
 from invwidgets.validation import one_of, passes_options_to
-from invwidgets.views.cka_demo import CHANGES, Clouds, check_change, point_clouds, reach, scores
-from invwidgets.views.packing import json_number, pack
-from invwidgets.views.scales import POINTS, Scale
+from invwidgets.views.cka_demo import CHANGES, Clouds, check_change, cloud_cards, point_clouds
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.traits import Choice
@@ -86,42 +84,12 @@ class Playground(CardWidget):
             self._inputs.show(name, getattr(self, name))
         self._inputs.show("useless", self.useless, sorted({*_USELESS, self.useless}))
         clouds = self.wait()
-        hidden = f"2 of {clouds.x.shape[1]:,} dimensions" if self.useless else "Both dimensions"
-        cards: list[dict[str, Any]] = [
-            {
-                "kind": "points",
-                "name": title.lower(),
-                "title": title,
-                "subtitle": hidden,
-                "help": "Each point stands for one image, and has the same color in both clouds. "
-                "Its position is its features.",
-                "notes": [],
-                "points": pack(points[:, :2]),
-                "reach": reach(clouds),
-                "scale": asdict(Scale(POINTS, 0, len(points))),
-            }
-            for title, points in (("Original", clouds.x), ("Changed", clouds.y))
-        ]
+        *cards, similarity = cloud_cards(clouds)
         lessons = [
             text for name, text in _LESSONS.items() if getattr(self, name) != CHANGES[name][0]
         ]
-        cards.append(
-            {
-                "kind": "bars",
-                "name": "scores",
-                "title": "Similarity",
-                "subtitle": "1 is the same, and 0 unrelated",
-                "help": "Plain CKA counts each point's likeness to itself, which fools it when "
-                "dimensions outnumber points. The debiased form leaves that out, and can fall "
-                f"below 0. {MEASURES[self.measure].meaning}.",
-                "notes": [
-                    *clouds.notes,
-                    *(lessons or ["Move a slider. Guess first what it does."]),
-                ],
-                "bars": [[name, json_number(value)] for name, value in scores(clouds)],
-            }
-        )
-        self._sheet.show(cards, "done")
+        notes = [*similarity.notes, *(lessons or ["Move a slider. Guess first what it does."])]
+        self._grid.show([*cards, replace(similarity, notes=notes)], "done")
         self._keep_picture(clouds.plot, repr(clouds))
 
 

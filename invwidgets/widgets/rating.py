@@ -10,7 +10,8 @@ import traitlets
 
 from invwidgets.validation import known_keywords, one_of
 from invwidgets.views import survey
-from invwidgets.views.cards import Card, TableCard, TextCard, draw
+from invwidgets.views.cards import Card, TableCard, TextCard
+from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.download import Download
 from invwidgets.widgets.inputs import styled
@@ -36,7 +37,7 @@ class RatingStudy(CardWidget):
 
     def __init__(self, study: Study, condition: str) -> None:
         super().__init__(None)
-        self._study, self._at, self.condition = study, 0, condition
+        self._study, self._position, self.condition = study, 0, condition
         self._inputs.add("condition", ipw.Dropdown(options=[(t, c) for c, t in _TITLES.items()]))
         self._buttons = {
             "invariant": self._button("Invariant", "check", partial(self.answer, "invariant")),
@@ -49,15 +50,15 @@ class RatingStudy(CardWidget):
         self._upload = ipw.FileUpload(accept=".json", multiple=True, description="Merge")
         self._upload.add_class("iw-merge")
         self._upload.observe(
-            lambda change: self._guarded(partial(self._merge, change.new)), "value"
+            lambda change: self._showing_errors(partial(self._merge, change.new)), "value"
         )
         self._status, self._bar = styled(ipw.Label(), "iw-status"), ipw.IntProgress()
-        going = styled(ipw.Box([self._status, styled(self._bar, "iw-progress")]), "iw-going")
+        progress = styled(ipw.Box([self._status, styled(self._bar, "iw-progress")]), "iw-going")
         self._question = styled(ipw.Label(), "iw-question")
         files = styled(ipw.Box([self._results, self._download, self._upload]), "iw-toolbar")
         top = self._inputs.row("condition")
         top.children += (styled(files, "iw-inline"),)
-        toolbar = styled(ipw.Box([*self._buttons.values(), going]), "iw-toolbar")
+        toolbar = styled(ipw.Box([*self._buttons.values(), progress]), "iw-toolbar")
         self._lay_out(top, self._question, toolbar)
         self.observe(lambda _: self._resume(), "condition")
         self._resume()
@@ -71,14 +72,16 @@ class RatingStudy(CardWidget):
     def answer(self, answer: str) -> None:
         """Judge the model on show "invariant" or "variant", as its buttons do."""
         questions = self._study.questions(self.condition)
-        if self._at == len(questions):
+        if self._position == len(questions):
             raise ValueError("Every model has its answer. Call back() to change one.")
-        self._study.answer(self.condition, questions[self._at], one_of("answer", answer, ANSWERS))
+        self._study.answer(
+            self.condition, questions[self._position], one_of("answer", answer, ANSWERS)
+        )
         self._resume()
 
     def back(self) -> None:
         """Show the model before this one again."""
-        self._at = max(0, self._at - 1)
+        self._position = max(0, self._position - 1)
         self._draw()
 
     def __repr__(self) -> str:
@@ -90,10 +93,10 @@ class RatingStudy(CardWidget):
 
     def _button(self, title: str, icon: str, action: Callable[[], None]) -> ipw.Button:
         button = ipw.Button(description=title, icon=icon)
-        button.on_click(lambda _: self._guarded(action))
+        button.on_click(lambda _: self._showing_errors(action))
         return styled(button, "iw-steady-button", f"iw-answer-{title.lower()}")
 
-    def _guarded(self, action: Callable[[], None]) -> None:
+    def _showing_errors(self, action: Callable[[], None]) -> None:
         try:
             action()
         except (OSError, ValueError) as error:
@@ -110,31 +113,34 @@ class RatingStudy(CardWidget):
 
     def _resume(self) -> None:
         total = len(self._study.questions(self.condition))
-        self._at = min(self._study.open_questions(self.condition), default=total)
+        self._position = min(self._study.open_questions(self.condition), default=total)
         self._draw()
 
-    def _draw(self, complaint: str = "") -> None:
+    def _draw(self, error_message: str = "") -> None:
         study, questions = self._study, self._study.questions(self.condition)
-        asking = self._at < len(questions) and not self._results.value
+        asking = self._position < len(questions) and not self._results.value
         done = len(questions) - len(study.open_questions(self.condition))
         self._inputs.show("condition", self.condition)
         self._download.text = ratings_json(study.ratings, study.owner)
         self._status.value = f"{done} of {len(questions)} rated, saved in {study.path.name}"
         self._bar.value = round(100 * done / len(questions))
         for name, button in self._buttons.items():
-            button.disabled = self._at == 0 or self._results.value if name == "back" else not asking
+            button.disabled = (
+                self._position == 0 or self._results.value if name == "back" else not asking
+            )
         if asking:
-            model = questions[self._at]
-            cards, given = self._evidence(model), study.answers(self.condition).get(model)
+            model = questions[self._position]
+            cards, previous = self._evidence(model), study.answers(self.condition).get(model)
             axis = _summary(model).axis
+            reminder = f" You said {previous}." if previous else ""
             self._question.value = (
-                f"Model {self._at + 1}: does it keep 95 % of its accuracy under {axis.name} from "
-                f"{axis.value_labels[0]} to {axis.value_labels[-1]}?{f' You said {given}.' * bool(given)}"
+                f"Model {self._position + 1}: does it keep 95 % of its accuracy under "
+                f"{axis.name} from {axis.value_labels[0]} to {axis.value_labels[-1]}?{reminder}"
             )
         else:
             cards = [self._report()]
             self._question.value = "Download your answers, and merge those of others."
-        self._sheet.show(cards, "done", complaint)
+        self._grid.show(cards, "done", error_message)
         self._keep_picture(partial(draw, cards), repr(self))
 
     def _evidence(self, model: str) -> list[Card]:
@@ -146,14 +152,14 @@ class RatingStudy(CardWidget):
         return [matrix, survey.layers_card(summary), survey.associativity_card(summary)]
 
     def _report(self) -> Card:
-        study, me = self._study, self._study.owner["rater"]
+        study, rater = self._study, self._study.owner["rater"]
         # An unfinished condition stays out, or the figures would give away each model's label.
         finished = [name for name in CONDITIONS if not study.open_questions(name)]
-        counted = [r for r in study.all_answers if r.rater != me or r.condition in finished]
-        found = [("you", each) for each in agreements([r for r in counted if r.rater == me])]
-        if any(rating.rater != me for rating in counted):
+        counted = [r for r in study.all_answers if r.rater != rater or r.condition in finished]
+        found = [("you", each) for each in agreements([r for r in counted if r.rater == rater])]
+        if any(rating.rater != rater for rating in counted):
             found += [(f"all {each.raters}", each) for each in agreements(counted)]
-        about: dict[str, Any] = {
+        common: dict[str, Any] = {
             "name": "agreement",
             "title": "Agreement",
             "help": "κ is 1 for perfect agreement, and 0 for what chance alone gives. Brackets "
@@ -166,7 +172,7 @@ class RatingStudy(CardWidget):
             "span": 2.5,
         }
         if not found:
-            return TextCard(lines=["Finish a condition, or merge others' files."], **about)
+            return TextCard(lines=["Finish a condition, or merge others' files."], **common)
         rows = [
             [
                 *(_TITLES[each.condition], who),
@@ -177,7 +183,7 @@ class RatingStudy(CardWidget):
             for who, each in found
         ]
         header = ["judged from", "raters", "κ between raters", "κ with computed labels", "agree"]
-        return TableCard(header=header, rows=rows, **about)
+        return TableCard(header=header, rows=rows, **common)
 
 
 def _summary(model: str) -> Any:

@@ -19,15 +19,15 @@ from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, passes_options_to, whole
 from invwidgets.views import repair
-from invwidgets.views.cards import draw
 from invwidgets.views.feature import FeatureReport
+from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
+from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.workspace import Workspace
 from invwidgets.widgets.inspector import Inspector
 from invwidgets.widgets.latest import Latest
 from invwidgets.widgets.progress import Progress, ProgressBar
 from invwidgets.widgets.repair_controls import RepairControls
-from invwidgets.widgets.sheet import Sheet
 
 if TYPE_CHECKING:
     from invwidgets.widgets.explorer.widget import Explorer
@@ -52,7 +52,7 @@ class Repairer(CardWidget):
         self._progress = ProgressBar(self.cancel, lambda: self._start(*self._last))
         self._controls = RepairControls(self._inputs, self._progress, self._press)
         self._lay_out(*self._controls.rows)
-        self._features = Sheet(self._picked)
+        self._features = CardGrid(self._picked)
         self._inspector = Inspector(self._background, partial(self.open_feature, None))
         self.children = [*self.children, self._features, self._inspector.box]
         self._start(self._read, "transforms")
@@ -220,7 +220,7 @@ class Repairer(CardWidget):
         what = self._last[1]
         self._progress.show(Progress(attempt.state, done, total, what, done / max(1, total)))
         if self._shop is None:
-            self._sheet.show(None, attempt.state, attempt.message)
+            self._grid.show(None, attempt.state, attempt.message)
         elif attempt.state != "working" or attempt.answer is None:
             self._draw(attempt.message)
 
@@ -233,7 +233,7 @@ class Repairer(CardWidget):
             words = summary(plan, shop.before, after, self._trials(plan) is not None)
             used = shop.used(Plan()), shop.used(plan)
             cards = comparison(info.axis, shop.before, after, used, words)
-            self._sheet.show(cards, state, complaint)
+            self._grid.show(cards, state, complaint)
             about = (shop, plan, self._feature)
             self._features.show([repair.ranking_card(*about), repair.path_card(*about)], state)
             self._controls.show(shop, plan, self._budget, len(self._plans) > 1, state == "working")

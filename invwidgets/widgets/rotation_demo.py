@@ -16,11 +16,12 @@ from invwidgets.transforms.photometric import as_bytes
 from invwidgets.transforms.sweep import axis_of
 from invwidgets.validation import whole
 from invwidgets.views import scales
-from invwidgets.views.cards import CurvesCard, MatrixCard, PicturesCard, Steps, draw
+from invwidgets.views.cards import CurvesCard, MatrixCard, PicturesCard, Steps, picture_rows
+from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.traits import Choice
 
-_IMAGES, _REACH = 30, 15
+_IMAGES, _MAX_ANGLE = 30, 15
 
 
 class RotationDemo(CardWidget):
@@ -34,7 +35,7 @@ class RotationDemo(CardWidget):
         self._model, self._sweep = load_builtin(result.settings["model"]), rotation()
         self._matrix, self.image = result.matrix(), image
         self._images, self._labels = (each[:_IMAGES].copy() for each in read_sample())
-        self._inputs.add("angle", ipw.IntSlider(min=-_REACH, max=_REACH))
+        self._inputs.add("angle", ipw.IntSlider(min=-_MAX_ANGLE, max=_MAX_ANGLE))
         self._inputs.widgets["angle"].description += " (°)"
         names = [(f"{at}: {CLASS_NAMES[label]}", at) for at, label in enumerate(self._labels)]
         self._inputs.add("image", ipw.Dropdown(options=names))
@@ -47,19 +48,20 @@ class RotationDemo(CardWidget):
 
     @traitlets.validate("image", "angle")
     def _valid(self, proposal: Any) -> int:
-        bounds = (0, _IMAGES - 1) if proposal.trait.name == "image" else (-_REACH, _REACH)
+        bounds = (0, _IMAGES - 1) if proposal.trait.name == "image" else (-_MAX_ANGLE, _MAX_ANGLE)
         return whole(proposal.trait.name, proposal.value, *bounds)
 
     def _draw(self) -> None:
         for trait in ("image", "angle"):
             self._inputs.show(trait, getattr(self, trait))
         axis, label = axis_of(self._sweep), self._labels[self.image]
-        plain = torch.from_numpy(self._images[self.image][None, None]) / 255
-        turned = torch.cat([self._sweep.fn(plain, value) for value in axis.values.tolist()])
+        original = torch.from_numpy(self._images[self.image][None, None]) / 255
+        rotated = torch.cat([self._sweep.fn(original, value) for value in axis.values.tolist()])
         with torch.no_grad():
-            chances = self._model(turned).softmax(1).numpy()
+            probabilities = self._model(rotated).softmax(1).numpy()
         pair = (axis.step(0), axis.step(self.angle))
-        said = [int(chances[step].argmax()) for step in pair]
+        columns = [axis.value_labels[step] for step in pair]
+        predicted = [int(probabilities[step].argmax()) for step in pair]
         cards = [
             PicturesCard(
                 name="image",
@@ -67,18 +69,21 @@ class RotationDemo(CardWidget):
                 subtitle=f"It shows: {CLASS_NAMES[label]}",
                 help="The image as it is, and turned. Below each is what the model says, "
                 "underlined if that is wrong.",
-                pictures=as_bytes(turned[list(pair)])[None],
-                rows=[""],
-                columns=[axis.value_labels[step] for step in pair],
-                captions=[[CLASS_NAMES[each] for each in said]],
-                marked=[[bool(each != label) for each in said]],
+                groups=picture_rows(
+                    as_bytes(rotated[list(pair)])[None],
+                    rows=[""],
+                    columns=columns,
+                    captions=[[CLASS_NAMES[each] for each in predicted]],
+                    marked=[[bool(each != label) for each in predicted]],
+                ),
+                columns=columns,
             ),
             CurvesCard(
                 name="belief",
                 title="The model's belief",
                 subtitle="For this one image",
                 help="The probability that the model gives to the true class, at each angle.",
-                curves=[np.asarray(chances[:, label, None])],
+                curves=[np.asarray(probabilities[:, label, None])],
                 names=[CLASS_NAMES[label]],
                 steps=Steps.of(axis),
                 label="probability (%)",
@@ -91,11 +96,12 @@ class RotationDemo(CardWidget):
                 help="The outlined cell compares the sparse layers fitted on all images at 0° with "
                 "those fitted at your angle. Dark means alike.",
                 values=self._matrix,
-                steps=Steps.of(axis),
+                rows=Steps.of(axis),
+                columns=Steps.of(axis),
                 quantity="response divergence",
                 scale=scales.divergence_scale("response", []),
                 cell=pair,
             ),
         ]
-        self._sheet.show(cards, "done")
+        self._grid.show(cards, "done")
         self._keep_picture(partial(draw, cards), repr(self))

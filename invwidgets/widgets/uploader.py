@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import IO, Any
+from typing import IO, Literal, TypeAlias, TypedDict
 
 import anywidget
 
@@ -14,6 +14,40 @@ from invwidgets.data.files import read_archive
 from invwidgets.views.assets import bundle
 
 MAX_UPLOAD_BYTES = 2 * 10**9
+
+
+class UploadBegin(TypedDict):
+    """Announces the files of an upload, and their total size in bytes."""
+
+    kind: Literal["begin"]
+    upload: str  # tells one upload from another
+    names: list[str]
+    size: int
+
+
+class UploadPiece(TypedDict):
+    """Brings the next bytes of one file, in the message's buffer."""
+
+    kind: Literal["piece"]
+    upload: str
+    file: int
+
+
+class UploadEnd(TypedDict):
+    """Says that all pieces are sent."""
+
+    kind: Literal["end"]
+    upload: str
+
+
+UploadMessage: TypeAlias = UploadBegin | UploadPiece | UploadEnd
+
+
+class UploadReply(TypedDict):
+    """Answers each message of an upload. Unless it is `ok`, the browser stops."""
+
+    upload: str
+    ok: bool
 
 
 class Uploader(anywidget.AnyWidget):
@@ -29,7 +63,7 @@ class Uploader(anywidget.AnyWidget):
         self._kept, self._unfinished = ExitStack(), ExitStack()
         super().__init__()
         self._received, self._failed = received, failed
-        self._upload: object = None
+        self._upload: str | None = None
         self.on_msg(self._answer)
 
     def close(self) -> None:
@@ -38,8 +72,8 @@ class Uploader(anywidget.AnyWidget):
         self._kept.close()
         super().close()
 
-    def _answer(self, _: object, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        reply = {"upload": message["upload"], "ok": False}
+    def _answer(self, _: object, message: UploadMessage, buffers: list[memoryview]) -> None:
+        reply: UploadReply = {"upload": message["upload"], "ok": False}
         try:
             if message["kind"] == "begin":
                 self._begin(message["upload"], message["names"], message["size"])
@@ -55,7 +89,7 @@ class Uploader(anywidget.AnyWidget):
         finally:
             self.send(reply)
 
-    def _begin(self, upload: object, names: list[str], size: int) -> None:
+    def _begin(self, upload: str, names: list[str], size: int) -> None:
         self._discard()
         room = min(MAX_UPLOAD_BYTES, shutil.disk_usage(tempfile.gettempdir()).free)
         if size > room:
@@ -66,7 +100,7 @@ class Uploader(anywidget.AnyWidget):
         zipped = any(name.lower().endswith(".zip") for name in names)
         if zipped and len(names) > 1:
             raise ValueError("Choose either one ZIP file or loose images.")
-        self._upload, self._names, self._missing, self._at = upload, names, size, -1
+        self._upload, self._names, self._missing, self._current = upload, names, size, -1
         self._file = self._unfinished.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._packing = self._unfinished.enter_context(ExitStack())
         self._archive = (
@@ -78,10 +112,10 @@ class Uploader(anywidget.AnyWidget):
         self._missing -= piece.nbytes
         if self._missing < 0:
             raise ValueError("A file grew on the way. Choose it again.")
-        if self._archive and file != self._at:
-            if self._at >= 0:
+        if self._archive and file != self._current:
+            if self._current >= 0:
                 self._target.close()
-            self._at = file
+            self._current = file
             self._target = self._packing.enter_context(self._archive.open(self._names[file], "w"))
         self._target.write(piece)
 

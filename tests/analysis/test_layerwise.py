@@ -16,7 +16,16 @@ import invwidgets as iw
 from invwidgets.features import spill
 from invwidgets.models.builtin import load_builtin
 from invwidgets.similarity import pairwise
-from tests.helpers import Counted, coarse_pixels, seeded, small_net, unpack
+from tests.helpers import (
+    Counted,
+    card_of,
+    coarse_pixels,
+    grid_of,
+    grids_of,
+    seeded,
+    small_net,
+    unpack,
+)
 
 SWEEP = iw.rotation(-20, 20, 3)
 BLOCKS = ("block1", "block2", "block3", "hidden", "head")
@@ -41,10 +50,6 @@ def profile(model, data, **options):
 
 def compared(*sides, **options):
     return iw.compare_models(*sides, SWEEP, progress=False, **options)
-
-
-def card(sheet, index=0):
-    return sheet.cards[index]
 
 
 @pytest.mark.filterwarnings("ignore:Too few")
@@ -177,14 +182,14 @@ def test_the_explorers_profile_follows_it_and_opens_layers(explore, fashion):
     alone = explorer.view("depth")
     explorer.wait()
     expected = profile("all-three", fashion, samples=250, measure="procrustes").matrix
-    for sheet in (explorer.children[2], alone):
-        np.testing.assert_allclose(unpack(card(sheet)["values"]), expected, atol=1e-6)
+    for widget in (explorer, alone):
+        np.testing.assert_allclose(unpack(card_of(widget, "depth")["values"]), expected, atol=1e-6)
     alone._handle_custom_msg({"card": "depth", "row": 1, "column": 0}, [])
     assert (explorer.layer, explorer.cell) == ("block2", (1, 0))
     assert explorer.wait().similarity()[1, 0] == pytest.approx(expected[1, 0], abs=1e-5)
-    assert card(alone)["selected"] == (1, 0)
+    assert card_of(alone, "depth")["cell"] == [1, 0]
     explorer.depth = False
-    assert explorer.children[2].layout.display == "none"
+    assert grids_of(explorer)[1].layout.display == "none"
 
 
 def test_the_pair_widget(fashion):
@@ -192,7 +197,9 @@ def test_the_pair_widget(fashion):
     pair.second, pair.value, pair.measure = "untrained", 20, "procrustes"
     expected = compared("no-augmentation", "untrained", fashion, samples=100, measure="procrustes")
     np.testing.assert_array_equal(pair.wait().matrix, expected.matrix)
-    np.testing.assert_allclose(unpack(card(pair._sheet)["values"]), expected.matrix[2], atol=1e-6)
+    np.testing.assert_allclose(
+        unpack(card_of(pair, "pair")["values"]), expected.matrix[2], atol=1e-6
+    )
     with pytest.raises(ValueError, match="no value 7"):
         pair.value = 7
     pair.transform = "contrast"
@@ -216,7 +223,7 @@ def test_the_pair_cancels_resumes_shows_errors_and_closes(fashion):
     pair.refresh()
     with pytest.raises(ZeroDivisionError):
         pair.wait()
-    assert "ZeroDivisionError" in pair._sheet.status["message"]
+    assert "ZeroDivisionError" in grid_of(pair).status["message"]
     faults.clear()
     pair.refresh()
     assert np.isfinite(pair.wait().matrix).all()
@@ -249,9 +256,9 @@ def test_the_playground_widget():
     widget = iw.playground(noise=0.5)
     widget.useless, widget.measure = 77, "svcca"
     clouds = iw.point_clouds(noise=0.5, useless=77)
-    scores = card(widget._sheet, 2)
+    scores = card_of(widget, "scores")
     assert [value for _, value in scores["bars"]] == [clouds.plain, clouds.debiased, None]
-    assert "Too few samples" in scores["notes"][0]
+    assert "Too few samples" in scores["notes"][0]["text"]
     with pytest.raises(ValueError, match="from 1 to 20"):
         widget.stretch = 0
     assert widget.wait().plain == clouds.plain

@@ -16,7 +16,7 @@ from invwidgets.features import reader
 from invwidgets.runtime import progress
 from invwidgets.widgets.explorer import engine
 from invwidgets.widgets.progress import Progress
-from tests.helpers import Counted, assert_same, board, coarse_pixels, quietly, unpack
+from tests.helpers import Counted, assert_same, card_of, coarse_pixels, grid_of, quietly, unpack
 
 SWEEP = iw.rotation(-20, 20, 11)
 
@@ -39,34 +39,43 @@ def _every_model_is_slow(monkeypatch):
 
 @pytest.fixture
 def watch(explore):
-    """Runs an explorer to its end. Returns its result, and each model that its board was given."""
+    """Runs an explorer to its end. Returns its result, and each set of cards that it showed."""
 
     def run(model, data, **options):
         go, seen = threading.Event(), []
         explorer = explore(
             model, data, sweep=SWEEP, preprocess=lambda x: go.wait(30) and enlarge(x), **options
         )
-        board(explorer).observe(lambda change: seen.append(change.new["models"][0]), "snapshot")
+        grid_of(explorer).observe(
+            lambda change: seen.append({card["name"]: card for card in change.new}), "cards"
+        )
         go.set()
         return explorer.wait(), seen
 
     return run
 
 
+def images_in(cards):
+    """How many images one model's cards are of."""
+    return int(cards["fragile"]["summary"][1].split()[1])
+
+
 def test_drafts_grow_in_images_and_transforms_and_end_in_the_direct_result(watch, fashion):
     Counted.images = 0
     result, seen = watch(Large(), fashion, samples=400, cache=False)
     assert Counted.images == 400 * 11
-    sizes = [(model["behavior"]["count"], sum(model["done"])) for model in seen]
+    sizes = [(images_in(cards), 11 - len(cards["matrix"]["pending_rows"])) for cards in seen]
     assert (sizes[0], sizes[-1]) == ((16, 3), (400, 11))
     assert all(a <= c and b <= d for (a, b), (c, d) in pairwise(sizes))
-    for model, (images, _) in zip(seen, sizes, strict=True):
-        assert model["draft"] == (None if images == 400 else [images, 400])
-        assert (model["verdict"] is None) == (model["check"] is None) == (model is not seen[-1])
-        assert np.isfinite(unpack(model["cka"])[0, 10])
-        assert np.isfinite(unpack(model["behavior"]["flips"])[0, 0])
-        assert np.isfinite(unpack(model["matrix"])[0, 10]) == (images >= 128)
-        assert bool(model["waiting"]) == (images < 128)
+    for cards, (images, _) in zip(seen, sizes, strict=True):
+        verdict, last = cards["verdict"]["badges"][0], cards is seen[-1]
+        draft = "" if images == 400 else f": {images} of 400 images"
+        assert verdict["text"] == verdict["label"] + draft
+        assert (verdict["label"] != "provisional") == bool(cards["check"]["badges"]) == last
+        assert np.isfinite(unpack(cards["cka"]["values"])[0, 10])
+        assert np.isfinite(unpack(cards["behavior"]["curves"][1])[0, 0])
+        assert np.isfinite(unpack(cards["matrix"]["values"])[0, 10]) == (images >= 128)
+        assert bool(cards["matrix"]["waiting"]) == (images < 128)
     direct = quietly(Large(), fashion, SWEEP, preprocess=enlarge, cache=False)
     np.testing.assert_array_equal(result.weights, direct.weights)
     assert_same(result, direct, 0)
@@ -74,9 +83,11 @@ def test_drafts_grow_in_images_and_transforms_and_end_in_the_direct_result(watch
 
 
 def test_a_draft_is_the_analysis_of_its_images(watch, fashion):
-    draft = next(m for m in watch(Large(), fashion)[1] if m["draft"] == [128, 250])
+    draft = next(cards for cards in watch(Large(), fashion)[1] if images_in(cards) == 128)
     small = quietly(Large(), fashion, SWEEP, preprocess=enlarge, samples=128)
-    assert unpack(draft["matrix"])[0, 10] == pytest.approx(small.matrix()[0, 10], abs=1e-6)
+    assert unpack(draft["matrix"]["values"])[0, 10] == pytest.approx(
+        small.matrix()[0, 10], abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", ["unlabelled", "many classes", "groups", "few steps"])
@@ -171,7 +182,7 @@ def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(explore, fa
     quietly(model, fashion, samples=128, **options)
     slow.append(True)
     explorer = explore(model, fashion, samples=400, **options)
-    while not board(explorer).snapshot:
+    while not grid_of(explorer).cards:
         with pytest.raises(TimeoutError):
             explorer.wait(0.05)
-    assert board(explorer).snapshot["models"][0]["draft"][0] <= 128
+    assert int(card_of(explorer, "headline")["badges"][0]["text"].split()[1]) <= 128

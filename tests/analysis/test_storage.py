@@ -9,7 +9,15 @@ import pytest
 
 import invwidgets as iw
 from invwidgets.runtime import container
-from tests.helpers import assert_same, board, coarse_pixels, drifting, of_features, quietly
+from tests.helpers import (
+    assert_same,
+    card_of,
+    coarse_pixels,
+    drifting,
+    grid_of,
+    of_features,
+    quietly,
+)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +59,7 @@ def test_a_result_comes_back_whole(result, fashion, tmp_path, kind):
         pd.testing.assert_frame_equal(loaded.table(name), original.table(name))
     viewers = [iw.explore(each) for each in (loaded, original)]
     assert viewers[0].wait() is loaded
-    assert board(viewers[0]).snapshot == board(viewers[1]).snapshot
+    assert grid_of(viewers[0]).cards == grid_of(viewers[1]).cards
     loaded.to_html(tmp_path / "a.html")
 
 
@@ -72,7 +80,7 @@ def test_the_sample_of_format_1_opens():
     assert result.weights.shape == (3, 4, 3, 128)
     np.testing.assert_allclose(result.matrix()[0], [0.0, 0.3140406, 0.3696251], atol=1e-6)
     np.testing.assert_allclose(result.behavior.accuracy * 30, [18, 30, 17])
-    assert board(iw.explore(result)).snapshot["models"][0]["examples"]["items"][0]["pictures"][0]
+    assert card_of(iw.explore(result), "images")["groups"][0]["pictures"][0]["url"]
 
 
 def test_a_failed_write_keeps_the_old_file(saved, monkeypatch):

@@ -65,7 +65,7 @@ def test_cells_fill_in_while_others_run_and_cancel_keeps_them(lab):
         expect(page.locator(".iw-status")).to_have_text(re.compile(r"Cancelled at [34] of 9"))
         notebook.run("gate.set()")
         page.wait_for_timeout(1000)
-        expect(page.locator(".iw-whole")).to_have_attribute("data-state", "cancelled")
+        expect(page.locator(".iw-dashboard")).to_have_attribute("data-state", "cancelled")
         assert (pixels(notebook, "matrix")[6, :, 3] < 255).all()
         page.get_by_role("button", name="Resume").click()
         notebook.finished()
@@ -80,11 +80,11 @@ def test_errors_and_names_are_shown_as_text(lab):
         page.mouse.move(*spot(notebook, "matrix", 0, 1, steps=5))
         expect(page.locator(".iw-single .iw-readout")).to_contain_text("−15° against −7.5°")
         drag(notebook, "model", 1)
-        alert = page.locator(".iw-whole").get_by_role("alert")
+        alert = page.locator(".iw-dashboard").get_by_role("alert")
         expect(alert).to_have_text("OSError: <img src=x onerror=alert(1)> is missing")
-        assert page.locator(".iw-explorer :is(u, img[src=x], .iw-pair b)").count() == 0
+        assert page.locator(".iw-explorer :is(u, img[src=x], .iw-group b)").count() == 0
         drag(notebook, "model", 0)
-        expect(page.locator(".iw-whole .iw-alert")).to_be_empty()
+        expect(page.locator(".iw-dashboard .iw-alert")).to_be_empty()
         assert notebook.errors == []
 
 

@@ -89,8 +89,9 @@ def test_a_click_opens_the_pair(notebook):
     before, after = (model(turn(images, angle)).argmax(1).numpy() for angle in (-11, 7))
     flipped = [index for index in result.indices if before[index] != after[index]]
     expect_number(notebook, "images", str(len(flipped)))
-    pairs = notebook.view("images").locator(".iw-pair")
-    assert pairs.evaluate_all("all => all.map(pair => +pair.dataset.index)") == flipped[:9]
+    pairs = notebook.view("images").locator(".iw-group")
+    files = pairs.evaluate_all("all => all.map(pair => pair.title.split(',')[0])")
+    assert files == [f"image {index}" for index in flipped[:9]]
     expect(pairs.first).to_contain_text(fashion.CLASS_NAMES[after[flipped[0]]])
 
 

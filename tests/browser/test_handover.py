@@ -62,15 +62,15 @@ def test_the_page_works_offline(page, result):
 
 def test_classes_and_files_are_two_clicks_from_the_matrix_and_stay_text(page, result):
     page.page.mouse.click(*spot(page, "matrix", 3, 0, steps=7))
-    row = page.view("classes").get_by_role("button", name=MARKUP)
+    row = page.view("classes").get_by_role("row", name=MARKUP)
     table = result.table("classes").query("`class` == @MARKUP and value == -15").iloc[0]
-    shown = [float(text[:-1]) / 100 for text in row.locator("> span").all_inner_texts()[1:4]]
+    shown = [float(text[:-1]) / 100 for text in row.locator("td").all_inner_texts()[1:4]]
     np.testing.assert_allclose(
         shown, table[["reference_accuracy", "accuracy", "flip_rate"]].tolist(), atol=0.0051
     )
     row.click()
     files = result.table("images").query("label == @MARKUP")["file"][:6].tolist()
-    expect(page.view("fragile").locator(".iw-file")).to_have_text(files)
+    expect(page.view("fragile").locator(".iw-group-title")).to_have_text(files)
     expect(page.page.locator("img[src=x]")).to_have_count(0)
 
 
@@ -84,7 +84,7 @@ def test_a_loaded_result_and_its_page_show_the_same(lab, page, result):
         for action in (
             lambda side: side.page.mouse.click(*spot(side, "cka", 2, 6, steps=7)),
             lambda side: side.page.get_by_role("button", name="Zoom in").click(),
-            lambda side: side.view("classes").locator("button[value=c]").click(),
+            lambda side: side.view("classes").get_by_role("button", name="c", exact=True).click(),
         ):
             for side in (page, kernel):
                 action(side)

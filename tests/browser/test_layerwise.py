@@ -23,7 +23,7 @@ iw.explore_pair("untrained", areas, samples=100, sweep=iw.rotation(steps=3))
 
 
 def settled(notebook):
-    sheet = notebook.page.locator(".iw-sheet").first
+    sheet = notebook.page.locator(".iw-flow").first
     expect(sheet).to_have_attribute("data-state", "done", timeout=PATIENCE)
 
 
@@ -47,7 +47,7 @@ def test_a_click_on_the_depth_profile_opens_that_layer(lab):
         assert_painted(notebook, "depth", expected.matrix, "viridis_r", 0.5, 1)
         assert notebook.view("depth").bounding_box()["y"] < notebook.view("cka").bounding_box()["y"]
         page.mouse.click(*cell(notebook, "depth", 2, 0, (5, 5)))
-        expect(page.locator(".iw-about")).to_contain_text("the output of 'block3'")
+        expect(page.locator(".iw-model-summary")).to_contain_text("the output of 'block3'")
         for view in ("depth", "cka"):
             expect_number(notebook, view, f"{expected.matrix[2, 0]:.3f}")
 
@@ -59,7 +59,7 @@ def test_a_click_on_the_depth_profile_opens_that_layer(lab):
         notebook.view("depth").locator(".iw-area").focus()
         for key in ("ArrowUp", "Enter"):
             page.keyboard.press(key)
-        expect(page.locator(".iw-about")).to_contain_text("the output of 'hidden'")
+        expect(page.locator(".iw-model-summary")).to_contain_text("the output of 'hidden'")
         page.locator(".iw-toolbar").get_by_role("button", name="Depth").click()
         expect(notebook.view("depth")).to_be_hidden()
         assert notebook.errors == []

@@ -13,13 +13,13 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 CLAIMS = {
     "01": """
 assert 0.905 <= result.behavior.reference_accuracy < 0.915 and result.weights.shape[-1] == 128
-captions = turntable.children[1].cards[0]["captions"][0]
-assert captions[0] in ("Sandal", "Sneaker", "Ankle boot")
+pictures = lambda: turntable._grid.cards[0]["groups"][0]["pictures"]
+assert pictures()[0]["caption"] in ("Sandal", "Sneaker", "Ankle boot")
 held = []
 for turntable.image in [turntable.image, *range(10)]:
     marks = []
     for turntable.angle in (-15, 0, 15):
-        marks.append(turntable.children[1].cards[0]["marked"][0][1])
+        marks.append(pictures()[1]["marked"])
     held.append(marks)
 assert held[0][1:] == [False, True] and [False] * 3 in held
 ex.model = "full-rotation"

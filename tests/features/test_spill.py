@@ -14,7 +14,7 @@ from invwidgets.features import spill
 from invwidgets.metrics import transfer
 from invwidgets.runtime import limits
 from invwidgets.similarity import hsic, pairwise
-from tests.helpers import assert_same, board, coarse_pixels, drifting, of_features, quietly
+from tests.helpers import assert_same, card_of, coarse_pixels, drifting, of_features, quietly
 
 
 def test_changes_to_a_copy_on_write_map_survive(tmp_path):
@@ -69,9 +69,8 @@ def test_estimated_cka_says_so_and_lies_within_its_error(monkeypatch, tmp_path, 
     assert f"standard error is at most {errors[0]:.2g}" in " ".join(results[0].notes)
     results[0].save(tmp_path / "result")
     loaded = iw.load(tmp_path / "result")
-    assert (
-        loaded.cka_error == board(iw.explore(loaded)).snapshot["models"][0]["ckaError"] == errors[0]
-    )
+    assert loaded.cka_error == errors[0]
+    assert card_of(iw.explore(loaded), "cka")["subtitle"].endswith(f"up to {errors[0]:.2g}")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from statsmodels.multivariate.cancorr import CanCorr
 
 import invwidgets as iw
-from tests.helpers import board, drifting, of_features, related, unpack
+from tests.helpers import card_of, drifting, of_features, related, unpack
 
 MEASURES = [iw.svcca, iw.pwcca, iw.procrustes]
 
@@ -73,10 +73,10 @@ def test_a_sweep_by_another_measure(measure, tmp_path):
     plain = of_features(features, labels, values)
     np.testing.assert_array_equal(result.cka(), plain.similarity())
     result.save(tmp_path / "result")
-    snapshot = board(iw.explore(iw.load(tmp_path / "result"))).snapshot
-    np.testing.assert_allclose(unpack(snapshot["models"][0]["cka"]), expected, atol=1e-6)
-    assert snapshot["measure"]["title"].lower() == measure.__name__
-    assert snapshot["measure"]["title"] in [axes.get_title() for axes in result.plot().axes]
+    card = card_of(iw.explore(iw.load(tmp_path / "result")), "cka")
+    np.testing.assert_allclose(unpack(card["values"]), expected, atol=1e-6)
+    assert card["title"].lower() == measure.__name__
+    assert card["title"] in [axes.get_title() for axes in result.plot().axes]
 
 
 def test_a_sweep_with_too_few_samples_says_so():

@@ -18,7 +18,17 @@ from PIL import Image
 
 import invwidgets as iw
 from invwidgets.transforms.builtin import SWEEPS
-from tests.helpers import assert_same, board, coarse_pixels, quietly, seeded, small_net, unpack
+from tests.helpers import (
+    assert_same,
+    card_of,
+    cards_of,
+    coarse_pixels,
+    grid_of,
+    quietly,
+    seeded,
+    small_net,
+    unpack,
+)
 
 
 class Spy:
@@ -50,8 +60,8 @@ def control(explorer, description):
     return widget
 
 
-def shown(explorer, key="matrix", model=-1):
-    return unpack(board(explorer).snapshot["models"][model][key])
+def shown(explorer, name="matrix", model=-1):
+    return unpack(cards_of(explorer, name)[model]["values"])
 
 
 def test_it_gives_what_analyze_gives(explore):
@@ -142,9 +152,9 @@ def test_a_bad_value_changes_nothing(explore, name, value, message):
 def test_an_empty_range_on_the_slider_is_explained_in_the_widget(explore):
     explorer = explore()
     control(explorer, "range").value = (15, 15)
-    assert "empty" in board(explorer).status["message"]
+    assert "empty" in grid_of(explorer).status["message"]
     control(explorer, "range").value = (-15, 15)
-    assert board(explorer).status["message"] == ""
+    assert grid_of(explorer).status["message"] == ""
 
 
 def test_cancel_keeps_what_is_done_and_refresh_resumes(explore):
@@ -157,7 +167,7 @@ def test_cancel_keeps_what_is_done_and_refresh_resumes(explore):
     spy.go.set()
     with pytest.raises(CancelledError, match="refresh"):
         explorer.wait()
-    assert board(explorer).status["state"] == "cancelled"
+    assert grid_of(explorer).status["state"] == "cancelled"
     assert np.isfinite(shown(explorer)[0, [0, 3, 6]]).all()
     assert np.isnan(shown(explorer)[0, 4])
     explorer.refresh()
@@ -176,7 +186,7 @@ def test_an_interrupt_cancels(explore):
         explorer.wait()
     signal.signal(signal.SIGINT, previous)
     spy.go.set()
-    assert board(explorer).status["state"] == "cancelled"
+    assert grid_of(explorer).status["state"] == "cancelled"
 
 
 def test_the_latest_request_wins(explore):
@@ -197,12 +207,12 @@ def test_errors_show_in_the_widget_and_come_from_wait(explore):
     explorer = explore({"broken": broken, "fine": coarse_pixels})
     with pytest.raises(ZeroDivisionError):
         explorer.wait()
-    assert board(explorer).status["message"] == "ZeroDivisionError: no features today"
+    assert grid_of(explorer).status["message"] == "ZeroDivisionError: no features today"
     explorer.model = "fine"
     explorer.wait()
-    assert board(explorer).status == {"state": "done", "stale": False, "message": ""}
+    assert grid_of(explorer).status == {"state": "done", "stale": False, "message": ""}
     explorer.divergence = lambda a, b: 1 / 0
-    assert "division by zero" in board(explorer).status["message"]
+    assert "division by zero" in grid_of(explorer).status["message"]
     with pytest.raises(ZeroDivisionError):
         explorer.wait()
 
@@ -215,7 +225,7 @@ def test_a_users_divergence_joins_the_slider(explore):
     expected = explorer.wait().matrix(largest)
     np.testing.assert_allclose(shown(explorer), expected, atol=1e-7)
     assert control(explorer, "divergence").value == "largest"
-    assert board(explorer).snapshot["scales"]["matrix"]["high"] == expected.max()
+    assert card_of(explorer, "matrix")["scale"]["high"] == expected.max()
 
 
 def test_the_worker_has_the_model_and_images_as_they_were_at_the_request(explore, fashion):
@@ -237,7 +247,7 @@ def test_a_model_that_cannot_be_copied_runs_at_once_and_is_restored(explore):
     model.lock = threading.Lock()
     model.register_forward_hook(lambda *_: threads.add(threading.current_thread()))
     explorer = explore(model)
-    assert board(explorer).status["state"] == "done"
+    assert grid_of(explorer).status["state"] == "done"
     assert threads == {threading.current_thread()}
     assert model.training
 
@@ -251,31 +261,35 @@ def test_a_pinned_model_follows_the_sweep_on_the_same_scale(explore):
     np.testing.assert_allclose(shown(explorer, model=0), pinned.matrix(), atol=1e-6)
     np.testing.assert_allclose(shown(explorer, model=1), result.matrix(), atol=1e-6)
     highest = max(pinned.matrix().max(), result.matrix().max())
-    assert board(explorer).snapshot["scales"]["matrix"]["high"] == pytest.approx(highest)
+    for card in cards_of(explorer, "matrix"):
+        assert card["scale"]["high"] == pytest.approx(highest)
     control(explorer, "Unpin").click()
-    assert [model["name"] for model in board(explorer).snapshot["models"]] == ["full-rotation"]
+    assert [card["model"] for card in cards_of(explorer, "matrix")] == ["full-rotation"]
 
 
 def test_examples_come_flipped_first(explore):
     explorer = explore()
     explorer.cell, explorer.class_name = (3, 5), "Coat"
     explorer.wait()
-    examples = board(explorer).snapshot["models"][0]["examples"]
-    flipped = [len(set(item["predicted"])) == 2 for item in examples["items"]]
-    assert 0 < examples["flips"] < 9
-    assert flipped == [True] * examples["flips"] + [False] * (9 - examples["flips"])
-    assert {item["truth"] for item in examples["items"]} == {"Coat"}
+    card = card_of(explorer, "images")
+    flips = int(card["summary"][0])
+    flipped = [len({each["caption"] for each in g["pictures"]}) == 2 for g in card["groups"]]
+    assert 0 < flips < 9
+    assert flipped == [True] * flips + [False] * (9 - flips)
+    assert [group["title"] for group in card["groups"]] == ["⇄ Coat"] * flips + ["Coat"] * (
+        9 - flips
+    )
 
 
-def test_the_largest_snapshot_is_under_a_megabyte(explore):
+def test_the_largest_message_is_under_a_megabyte(explore):
     images = np.random.default_rng(0).integers(0, 256, (40, 3, 80, 80), dtype=np.uint8)
     net = seeded(lambda: torch.nn.Sequential(torch.nn.AvgPool2d(8), torch.nn.Flatten()))
     sweep = iw.brightness(0.9, 1, 121)
     explorer = explore({"a": net, "b": net}, (images, np.arange(40) % 4), sweep=sweep, samples=40)
     explorer.pinned = "b"
     explorer.wait()
-    assert shown(explorer, "weights", 0).shape == (3, 20, 160)
-    assert len(json.dumps(board(explorer).snapshot, allow_nan=False)) < 1e6
+    assert cards_of(explorer, "layers")[0]["weights"]["shape"] == [3, 20, 160]
+    assert len(json.dumps(grid_of(explorer).cards, allow_nan=False)) < 1e6
 
 
 def test_every_built_in_transform_is_on_offer_with_borders_and_interpolation(explore, fashion):
@@ -294,9 +308,9 @@ def test_the_preview_is_what_enters_the_model(explore, folder):
     model[0].register_forward_pre_hook(lambda _, inputs: entered.append(inputs[0][0, 0].clone()))
     explorer = explore(model, folder, samples=None, sweep=iw.rotation(-30, 20, 6))
     explorer.wait()
-    assert [shot["place"] for shot in board(explorer).preview] == ["−30°", "0°", "20°"]
-    for shot in board(explorer).preview:
-        picture = Image.open(io.BytesIO(base64.b64decode(shot["picture"].partition(",")[2])))
+    assert [shot["caption"] for shot in grid_of(explorer).preview] == ["−30°", "0°", "20°"]
+    for shot in grid_of(explorer).preview:
+        picture = Image.open(io.BytesIO(base64.b64decode(shot["url"].partition(",")[2])))
         assert min(np.abs(255 * each.numpy() - picture).max() for each in entered) < 0.51
 
 
@@ -304,7 +318,7 @@ def test_stand_in_classes_can_be_chosen(explore, fashion):
     explorer = explore(coarse_pixels, fashion[0])
     explorer.wait()
     control(explorer, "class").value = "cluster 2"
-    assert board(explorer).snapshot["models"][0]["layerClass"] == "cluster 2"
+    assert card_of(explorer, "layers")["subtitle"] == "The weights of cluster 2"
 
 
 def test_a_long_list_of_models_gets_a_menu(explore):

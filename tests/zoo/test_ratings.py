@@ -8,6 +8,7 @@ from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
 import invwidgets as iw
 from invwidgets.zoo.ratings import ANSWERS
+from tests.helpers import grid_of
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "ratings-v1.json"
 
@@ -26,7 +27,7 @@ def rate(name, seed, count=12, stop=None):
 
 
 def shown(study):
-    return json.dumps(study.children[1].cards)
+    return json.dumps(grid_of(study).cards)
 
 
 def test_it_resumes_where_it_stopped_and_an_answer_can_be_changed():

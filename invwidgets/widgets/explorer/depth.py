@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from invwidgets.features.reader import Recall
-from invwidgets.layerwise.depth import DepthProfile, depth_heatmap, profiles
+from invwidgets.layerwise.depth import DepthProfile, profiles
 from invwidgets.layerwise.reader import Layers, Setting
 from invwidgets.models.extractor import FeatureBatch
 from invwidgets.models.wrapper import reserve
@@ -12,10 +12,10 @@ from invwidgets.runtime.devices import resolve_device
 from invwidgets.runtime.hashing import fingerprint
 from invwidgets.runtime.lru import LRUCache
 from invwidgets.runtime.progress import CancelCheck
-from invwidgets.similarity.names import MEASURES
+from invwidgets.views.layerwise import depth_card
+from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.workspace import Request, Workspace
 from invwidgets.widgets.latest import Latest
-from invwidgets.widgets.sheet import Sheet, heatmap_card
 
 _FEATURE_BYTES = 64 * 2**20
 _KEPT_PROFILES = 64
@@ -32,16 +32,16 @@ class Depth:
     ) -> None:
         self._workspace, self._open_layer = workspace, open_layer
         self.latest: Latest[DepthProfile] = Latest(self._show, background)
-        self.sheets: list[Sheet] = []
+        self.sheets: list[CardGrid] = []
         self._features: LRUCache[FeatureBatch] = LRUCache(_FEATURE_BYTES)
         self._finished: LRUCache[DepthProfile] = LRUCache(_KEPT_PROFILES)
         self._request: Request | None = None
         self._shown: DepthProfile | None = None
         self._mark: tuple[str | None, int, bool] = (None, 0, True)
 
-    def sheet(self) -> Sheet:
+    def sheet(self) -> CardGrid:
         """One more place to show the profile."""
-        self.sheets.append(Sheet(self._picked))
+        self.sheets.append(CardGrid(self._picked))
         self._show()
         return self.sheets[-1]
 
@@ -101,22 +101,8 @@ class Depth:
     def _show(self) -> None:
         attempt, (layer, step, fixed_scale), cards = self.latest.attempt, self._mark, None
         if profile := attempt.answer:
-            heatmap = depth_heatmap(profile)
-            if not fixed_scale:
-                heatmap = replace(heatmap, scale=heatmap.scale.fitted([heatmap.values]))
             selected = (profile.layers.index(layer), step) if layer in profile.layers else None
-            explanation = (
-                "Each row is a layer, and each cell compares its features at one value with those "
-                "of the untransformed images. Dark means alike, so invariance is gained where a "
-                "row is darker than the one below it. Click a cell to open that layer. Maps are "
-                "averaged over their positions unless you set pool, which alone makes early layers "
-                f"look steady. {MEASURES[profile.measure].meaning}."
-            )
-            done = profile._done.tolist()
-            if not all(done):
-                so_far = f"{heatmap.subtitle}; {sum(done)} of {len(done)} values so far"
-                heatmap = replace(heatmap, subtitle=so_far)
-            cards = [heatmap_card("depth", heatmap, done, selected, explanation, profile.notes)]
+            cards = [depth_card(profile, selected, fixed_scale)]
         self._shown = attempt.answer
         for sheet in self.sheets:
             sheet.show(cards, attempt.state, attempt.message)

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as ipw
 
 from invwidgets.validation import one_of
-from invwidgets.views.assets import VIEWS
+from invwidgets.views.analysis import VIEWS, ViewOptions
+from invwidgets.views.cards import Card, Picture
 from invwidgets.widgets.base import BaseWidget
-from invwidgets.widgets.board import Board
+from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.viewing import Viewing
-
-if TYPE_CHECKING:
-    from invwidgets.views.analysis import ViewOptions
-
-_TRAITS_OF_CHOICES = {"row": "sparsity", "window": "_window", "class": "class_name"}
 
 
 class Panel(BaseWidget, Viewing):
     """A subclass puts its controls above `_board(VIEWS)`."""
 
     def __init__(self) -> None:
-        self._boards: list[Board] = []
+        self._boards: list[CardGrid] = []
+        self._published: tuple[list[Card] | None, str, str] | None = None
         self._link = uuid.uuid4().hex
         super().__init__()
 
@@ -46,29 +43,28 @@ class Panel(BaseWidget, Viewing):
         """Take a value from the browser, where an exception would go unseen."""
         raise NotImplementedError
 
-    def _board(self, views: Sequence[str]) -> Board:
-        def on_choice(name: str, value: Any) -> None:
-            self._choose(
-                _TRAITS_OF_CHOICES.get(name, name),
-                tuple(value) if isinstance(value, list) else value,
-            )
-
-        board = Board(views, self._link, on_choice)
+    def _board(self, views: Sequence[str]) -> CardGrid:
+        board = CardGrid(on_choice=self._choose, names=views, link=self._link)
         self._boards.append(board)
-        board.snapshot, board.status = self._boards[0].snapshot, self._boards[0].status
+        if self._published:
+            board.show(*self._published)
         return board
 
-    def _publish(self, **traits: Any) -> None:
-        """Set the boards' `status`, and their `snapshot` and `preview` unless those are None."""
+    def _publish(
+        self,
+        cards: list[Card] | None,
+        state: str,
+        message: str,
+        preview: list[Picture] | None,
+    ) -> None:
+        self._published = cards, state, message
         for board in self._boards:
             with board.hold_sync():
-                for name, value in traits.items():
-                    if value is not None and (name != "preview" or board is self._boards[0]):
-                        setattr(board, name, value)
+                board.show(cards, state, message)
+                if preview is not None:
+                    board.show_preview(preview)
 
     def _viewpoint(self) -> ViewOptions:
-        from invwidgets.views.analysis import ViewOptions
-
         return ViewOptions(
             self._divergences[self.divergence],
             self.sparsity,

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.progressive import ProgressiveAnalysis
@@ -13,6 +12,7 @@ from invwidgets.analysis.thumbnails import with_thumbnails
 from invwidgets.features.inputs import InputPipeline
 from invwidgets.models.wrapper import PreparedModel
 from invwidgets.transforms.sweep import Sweep
+from invwidgets.views.cards import Picture
 from invwidgets.views.pictures import Pictures
 from invwidgets.widgets.explorer.workspace import Request
 from invwidgets.widgets.progress import Progress
@@ -29,7 +29,7 @@ class Job:
     anew: bool = False  # whether to pass over the cache on disk
     feed: InputPipeline | None = None
     work: ProgressiveAnalysis | None = None  # from when it starts until it is complete
-    preview: list[dict[str, Any]] | None = None
+    preview: list[Picture] | None = None
     shown: tuple[Findings, Pictures] | None = None  # set as one, because other threads read it
 
     @property

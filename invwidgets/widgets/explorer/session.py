@@ -5,12 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.models.recipes import summary as builtin_summary
 from invwidgets.result import Result
-from invwidgets.views.analysis import ModelView, ViewOptions, snapshot
+from invwidgets.views.analysis import ModelView, ViewOptions, analysis_cards
+from invwidgets.views.cards import Card
 from invwidgets.widgets.base import StaticFallback
 from invwidgets.widgets.explorer.engine import Engine, release_memory
 from invwidgets.widgets.explorer.runs import Run
@@ -27,7 +27,7 @@ _LULL_SECONDS = 3
 class Outlets:
     """Where a session shows things."""
 
-    boards: Callable[..., None]  # takes their traits by name; None leaves one as it is
+    boards: Callable[..., None]
     progress: Callable[[Progress], None]
     info: Callable[[AnalysisInfo, str | None], None]  # also takes the chosen layer
     still: StaticFallback
@@ -43,6 +43,7 @@ class Session:
         self._run, self._requests = Run([]), list[Request]()
         self._view: ViewOptions | None = None
         self._drawn: tuple[object, ...] = ()
+        self._cards: list[Card] | None = None
         self._drawing_error: Exception | None = None
         self._complaint = ""
         self._still_of: tuple[object, ...] = ()
@@ -133,25 +134,24 @@ class Session:
                 return
             found = [job.findings for job in run.jobs]
             stale = not found or found[0] is None
-            fresh = None
             if not stale and self._drawn != (*found, self._view):
                 self._drawn, self._drawing_error = (*found, self._view), None
                 try:
-                    fresh = self._snapshot(run, self._view)
+                    self._cards = self._snapshot(run, self._view)
                 except Exception as error:  # From the user's divergence or transform.
                     self._drawing_error = error
             failure = run.error or (None if stale else self._drawing_error)
             message = f"{type(failure).__name__}: {failure}" if failure else self._complaint
-            status = {"state": run.state, "stale": stale or bool(failure), "message": message}
+            cards = None if stale or failure else self._cards
             preview = run.jobs[0].preview if run.jobs else None
-            self._outlets.boards(status=status, snapshot=fresh, preview=preview)
+            self._outlets.boards(cards, run.state, message, preview)
             self._outlets.progress(run.progress)
             if found and found[0]:
                 self._outlets.info(found[0].info, run.jobs[0].request.layer)
                 if run.complete and not failure:
                     self._plan_still(found[0], self._view)
 
-    def _snapshot(self, run: Run, view: ViewOptions) -> dict[str, Any]:
+    def _snapshot(self, run: Run, view: ViewOptions) -> list[Card]:
         shown: list[ModelView] = []
         for index, job in enumerate(run.jobs):
             if job.shown:
@@ -161,7 +161,7 @@ class Session:
                 if job.request.layer is not None or not about:
                     about = f"{about}{'; ' if about else 'Features: '}{findings.info.layer}"
                 shown.insert(0, ModelView(findings, about, index > 0, pictures))
-        return snapshot(shown, view)
+        return analysis_cards(shown, view)
 
     def _plan_still(self, findings: Findings, view: ViewOptions) -> None:
         # Without a thread the picture is drawn at once, so only a new result is worth the wait.

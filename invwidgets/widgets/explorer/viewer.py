@@ -7,8 +7,7 @@ import ipywidgets as ipw
 
 from invwidgets.metrics.names import Divergence
 from invwidgets.result import Result, findings_of
-from invwidgets.views.analysis import ModelView, snapshot
-from invwidgets.views.assets import VIEWS
+from invwidgets.views.analysis import VIEWS, ModelView, analysis_cards
 from invwidgets.views.pictures import StoredPictures, stored_preview
 from invwidgets.widgets.explorer.controls import hidden_controls
 from invwidgets.widgets.explorer.panel import Panel
@@ -75,9 +74,8 @@ class Viewer(Panel):
             findings, f"Features: {findings.info.layer}", False, StoredPictures(findings)
         )
         try:
-            fresh = snapshot([shown], self._viewpoint())
+            fresh = analysis_cards([shown], self._viewpoint())
         except Exception as error:  # From the user's divergence.
             self._error = error
         message = f"{type(self._error).__name__}: {self._error}" if self._error else ""
-        status = {"state": "done", "stale": fresh is None, "message": message}
-        self._publish(status=status, snapshot=fresh, preview=stored_preview(findings))
+        self._publish(fresh, "done", message, stored_preview(findings))

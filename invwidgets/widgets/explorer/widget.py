@@ -14,7 +14,7 @@ from invwidgets.data.dataset import ImageSet
 from invwidgets.metrics.names import Divergence
 from invwidgets.transforms.sweep import axis_of
 from invwidgets.validation import one_of
-from invwidgets.views.assets import VIEWS
+from invwidgets.views.analysis import VIEWS
 from invwidgets.widgets import host
 from invwidgets.widgets.explorer import codegen
 from invwidgets.widgets.explorer.controls import Controls, hidden_controls

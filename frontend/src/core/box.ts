@@ -1,0 +1,35 @@
+import { button, el, fill } from "./dom";
+
+/** The box around a chart: its title, a line below that, and its help behind a button. */
+export class Box {
+  readonly root: HTMLElement;
+  private readonly title = el("div", "iw-title");
+  private readonly subtitle = el("div", "iw-subtitle");
+  private readonly help = el("p", "iw-help");
+  private readonly helpButton = button("?", "How to read this", () => {
+    this.help.hidden = !this.help.hidden;
+    this.helpButton.setAttribute("aria-expanded", String(!this.help.hidden));
+  });
+
+  constructor(name: string, ...content: HTMLElement[]) {
+    this.helpButton.setAttribute("aria-expanded", "false");
+    this.help.hidden = true;
+    const header = el("div", "iw-header", this.title, this.helpButton);
+    this.root = el("section", "iw-card", header, this.subtitle, this.help, ...content);
+    this.root.dataset.view = name;
+  }
+
+  /** Puts buttons beside the title. */
+  addTools(tools: HTMLElement[]): void {
+    this.helpButton.before(...tools);
+  }
+
+  describe(title: string, subtitle: string, help: string): void {
+    fill(this.title, title);
+    this.root.setAttribute("aria-label", title);
+    this.helpButton.setAttribute("aria-label", `How to read this: ${title}`);
+    fill(this.subtitle, subtitle);
+    this.subtitle.title = subtitle;
+    fill(this.help, el("b", "", "How to read this. "), help);
+  }
+}

@@ -1,0 +1,65 @@
+// What every widget needs from the notebook around it.
+
+/** A widget's `Traits` as the kernel set them, and a way to send it a `Message`. */
+export interface WidgetModel<Traits, Message = never> {
+  get<Name extends keyof Traits>(name: Name): Traits[Name];
+  on(event: string, callback: () => void): void;
+  off(event: string, callback: () => void): void;
+  send(message: Message): void;
+}
+
+/** Notebook 7 takes arrow keys before they arrive, unless the focused element itself objects. */
+function claimKeys({ target }: Event): void {
+  (target as Element).setAttribute("data-lm-suppress-shortcuts", "true");
+}
+
+/** Keeps the notebook's shortcuts off our keys, and gives the sliders' handles their names. */
+function adoptControls(explorer: Element): void {
+  explorer.addEventListener("focusin", claimKeys);
+  for (const input of explorer.querySelectorAll(".iw-input")) {
+    const name = input.querySelector(".widget-label")?.textContent?.split(" (")[0] ?? "";
+    for (const handle of input.querySelectorAll("[role=slider]")) {
+      handle.setAttribute("aria-label", name);
+    }
+  }
+}
+
+/**
+ * Puts `root` in the page, calls each listener now and when its trait changes, and `redraw` when
+ * the theme does. Returns what undoes it.
+ */
+export function mount<Traits, Message>(
+  model: WidgetModel<Traits, Message>,
+  parent: HTMLElement,
+  root: HTMLElement,
+  listeners: { [Name in keyof Traits]?: () => void },
+  redraw: () => void,
+): () => void {
+  const entries = Object.entries(listeners) as [string, () => void][];
+  root.addEventListener("focusin", claimKeys);
+  parent.append(root);
+  const theme = new MutationObserver(redraw);
+  theme.observe(document.body, {
+    attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"],
+  });
+  // The widget is not yet in the page, so this waits until it takes up room there.
+  const arrival = new ResizeObserver(() => {
+    if (!root.isConnected) return;
+    const explorer = parent.closest(".iw-explorer");
+    if (explorer) adoptControls(explorer);
+    if (document.body.dataset.jpThemeLight === undefined) redraw();
+  });
+  arrival.observe(root);
+  for (const [trait, listener] of entries) {
+    model.on(`change:${trait}`, listener);
+    listener();
+  }
+  return () => {
+    theme.disconnect();
+    arrival.disconnect();
+    for (const [trait, listener] of entries) {
+      model.off(`change:${trait}`, listener);
+    }
+    root.remove();
+  };
+}

@@ -1,0 +1,115 @@
+import { figure } from "../cards/pictures";
+import type { Cell, Hover } from "../cards/renderer";
+import { badge } from "../cards/text";
+import { Box } from "../core/box";
+import { isDark } from "../core/colors";
+import { el, fill } from "../core/dom";
+import type { Card, CardGridTraits, Picture, Status, TextCard } from "../core/protocol";
+import { type Listener, View } from "./view";
+
+type Settings = Pick<CardGridTraits, "arrangement" | "palettes" | "placeholders">;
+
+const isHeadline = (card: Card): card is TextCard =>
+  card.kind === "text" && card.name === "headline";
+
+/** A linked card, with its marks moved to `cell`. */
+export function withCell(card: Card, cell: Cell): Card {
+  if (card.linked && card.kind === "matrix") return { ...card, cell };
+  if (card.linked && card.kind === "curves" && card.along === "sweep") {
+    return { ...card, other_step: cell[0], step: cell[1] };
+  }
+  return card;
+}
+
+/** A linked card, with its marks moved to the λ `row`. */
+export function withRow(card: Card, row: number): Card {
+  if (card.linked && card.kind === "strips") return { ...card, row };
+  if (card.linked && card.kind === "curves" && card.along === "path") return { ...card, step: row };
+  return card;
+}
+
+function headline({ model, subtitle, badges }: TextCard): HTMLElement {
+  const summary = Object.assign(el("span", "iw-model-summary", subtitle), { title: subtitle });
+  const name = el("div", "", el("b", "iw-name", model), summary);
+  return el("div", "", name, el("div", "", ...badges.map(badge)));
+}
+
+/** Lays out cards, and draws them. It knows nothing of Jupyter. */
+export class CardGrid {
+  readonly root = el("div", "iw-views");
+  private readonly alert = el("div", "iw-alert");
+  private readonly headlines = el("div", "iw-headline");
+  private readonly preview = el("div", "iw-preview");
+  private readonly boxes = el("div", "iw-grid");
+  private readonly views = new Map<string, View>();
+  private readonly listener: Listener;
+  private cards: Card[] = [];
+
+  constructor(
+    private readonly settings: Settings,
+    listener: Listener,
+  ) {
+    this.listener = {
+      ...listener,
+      choose: (message) => {
+        // The outline moves at once, even while the kernel is busy with a cell.
+        if (message.trait === "cell") {
+          this.draw(this.cards.map((card) => withCell(card, message.value as Cell)));
+        }
+        listener.choose(message);
+      },
+    };
+    for (const [name, title] of Object.entries(settings.placeholders)) {
+      const box = new Box(name);
+      box.describe(title, "", "");
+      box.root.classList.add("iw-placeholder");
+      this.boxes.append(box.root);
+    }
+    this.alert.setAttribute("role", "alert");
+    this.root.classList.add(`iw-${settings.arrangement}`);
+    this.root.append(this.alert, el("div", "iw-top", this.headlines, this.preview), this.boxes);
+  }
+
+  /** Draws `cards`; by default the same ones again, for another theme. */
+  draw(cards: Card[] = this.cards): void {
+    this.root.classList.toggle("iw-dark", isDark(this.root));
+    if (!cards.length && !this.cards.length) return; // The placeholders stay.
+    this.cards = cards;
+    const headlines = cards.filter(isHeadline);
+    this.root.classList.toggle("iw-comparing", headlines.length > 1);
+    fill(this.headlines, ...headlines.map(headline));
+
+    const groups = new Map<View, Card[]>();
+    for (const card of cards.filter((each) => !isHeadline(each))) {
+      const key = `${card.kind} ${card.name}`;
+      const view = this.views.get(key) ?? new View(card, this.settings.palettes, this.listener);
+      this.views.set(key, view);
+      groups.set(view, [...(groups.get(view) ?? []), card]);
+    }
+    const wanted: Element[] = [...groups.keys()].map((view) => view.root);
+    for (const box of [...this.boxes.children]) if (!wanted.includes(box)) box.remove();
+    for (const [index, [view, group]] of [...groups].entries()) {
+      // Moving a box would take the focus from it.
+      const there = this.boxes.children.item(index);
+      if (there !== view.root) this.boxes.insertBefore(view.root, there);
+      view.draw(group);
+    }
+  }
+
+  /** Shows a hover on all linked cards. */
+  point(hover: Hover): void {
+    for (const view of this.views.values()) view.point(hover);
+  }
+
+  showPreview(pictures: Picture[]): void {
+    const figures = pictures.map((picture) => Object.assign(figure(picture), { tabIndex: 0 }));
+    fill(this.preview, figures.length ? el("span", "", "The model sees") : "", ...figures);
+  }
+
+  showStatus({ state, stale, message }: Status): void {
+    this.root.dataset.state = state;
+    this.root.classList.toggle("iw-stale", stale);
+    this.root.setAttribute("aria-busy", String(state === "working"));
+    fill(this.alert, message);
+  }
+}

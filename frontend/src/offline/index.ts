@@ -1,0 +1,107 @@
+// The entry point of a saved page: the explorer's cards, with controls of its own and no kernel.
+import "../styles/layout.css";
+import "../styles/plots.css";
+import "../styles/texts.css";
+import "./page.css";
+import type { Cell } from "../cards/renderer";
+import { el } from "../core/dom";
+import { bytesOf } from "../core/packed";
+import type { Archive, Card, ChoiceMessage, StoredControl } from "../core/protocol";
+import { CardGrid, withCell, withRow } from "../grid/grid";
+import { at, rebuild, withFittedScale } from "./rebuild";
+
+/** A labelled slider or menu. */
+class Control {
+  readonly root: HTMLElement;
+  private readonly readout = el("b");
+  private readonly input: HTMLInputElement | HTMLSelectElement;
+
+  constructor(
+    title: string,
+    kind: "slider" | "menu",
+    private readonly stored: StoredControl,
+    changed: () => void,
+  ) {
+    const { captions } = stored;
+    this.input =
+      kind === "menu"
+        ? el("select", "", ...captions.map((caption, index) => new Option(caption, `${index}`)))
+        : Object.assign(el("input"), { type: "range", min: 0, max: captions.length - 1 });
+    this.input.setAttribute("aria-label", title);
+    this.input.addEventListener("input", () => {
+      this.set(this.index);
+      changed();
+    });
+    this.root = el("div", "iw-page-input", el("span", "", title), this.readout, this.input);
+    this.set(stored.start);
+  }
+
+  get index(): number {
+    return Number(this.input.value);
+  }
+
+  /** The cards that change with this control, at its present value. */
+  get cards(): Card[] {
+    return this.stored.cards[this.index] ?? [];
+  }
+
+  set(index: number): void {
+    this.input.value = `${index}`;
+    if (this.input instanceof HTMLSelectElement) return;
+    this.readout.textContent = at(this.stored.captions, index);
+    this.input.setAttribute("aria-valuetext", at(this.stored.captions, index));
+  }
+}
+
+function open(archive: Archive, main: Element): void {
+  const scales = { captions: ["fixed", "fit to the values"], start: 0, cards: [] };
+  const sparsity = new Control("sparsity", "slider", archive.sparsity, draw);
+  const className = new Control("class", "menu", archive.class_name, draw);
+  const scale = new Control("color scale", "menu", scales, draw);
+  const controls = [
+    new Control("divergence", "slider", archive.divergence, draw),
+    sparsity,
+    className,
+    new Control("allowed drop", "slider", archive.max_drop, draw),
+    scale,
+  ];
+  let cell = archive.cell;
+  let window: [number, number] = [0, 1];
+
+  function draw(): void {
+    const labels = cell.map((step) => at(archive.value_labels, step));
+    const classIndex = className.index ? className.index - 1 : null;
+    const changed = controls.flatMap((control) => control.cards);
+    const cards = archive.cards
+      .map((card) => changed.find(({ name }) => name === card.name) ?? card)
+      .map((card) => withRow(withCell(card, cell), sparsity.index))
+      .map((card) => rebuild(card, archive, { cell, labels, classIndex, window }));
+    grid.draw(scale.index ? cards.map(withFittedScale) : cards);
+  }
+
+  function choose({ trait, value }: ChoiceMessage): void {
+    if (trait === "cell") cell = value as Cell;
+    if (trait === "_window") window = value as [number, number];
+    if (trait === "sparsity") sparsity.set(value);
+    if (trait === "class_name") {
+      className.set(value === null ? 0 : archive.class_name.captions.indexOf(value, 1));
+    }
+    draw();
+  }
+
+  const grid: CardGrid = new CardGrid(
+    { arrangement: "dashboard", palettes: archive.palettes, placeholders: {} },
+    { hover: (hover) => grid.point(hover), pick() {}, choose },
+  );
+  const toolbar = el("div", "iw-page-controls", ...controls.map(({ root }) => root));
+  main.replaceChildren(toolbar, grid.root);
+  grid.showStatus({ state: "done", stale: false, message: "" });
+  grid.showPreview(archive.preview);
+  draw();
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => grid.draw());
+}
+
+const main = document.querySelector("main");
+const packed = new Blob([bytesOf(document.getElementById("archive")?.textContent ?? "")]);
+const json = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip")));
+if (main) open(await json.json(), main);

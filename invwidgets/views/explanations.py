@@ -1,0 +1,50 @@
+"""How to read the charts that both the explorer and the gallery show."""
+
+from invwidgets.metrics.names import DIVERGENCES, Divergence
+from invwidgets.similarity.names import MEASURES
+
+LAYERS = (
+    "Each strip is one path of layers: a row for each λ, sparsest on top, and a column for each "
+    "feature, in the order in which they enter the combined path. The top strip is fitted on all "
+    "transforms at once, and the others at the outlined cell's two values. An invariant model "
+    "shows the same pattern three times."
+)
+TRANSFER = (
+    "Each row is a sparse layer fitted at one value, and each column tests it at another, on "
+    "held-out images. An invariant model has no fall-off away from the diagonal."
+)
+BEHAVIOR = (
+    "Accuracy, and the share of images that are predicted otherwise than when untransformed. An "
+    "invariant model keeps both lines flat. A band is a 95 % interval"
+)
+ASSOCIATIVITY = (
+    "Merge the layers of all transforms, keeping each weight's greatest magnitude or greatest "
+    "value. For an invariant model, that equals the layers fitted on all transforms at once."
+)
+VERDICT = (
+    "Six signals are weighed into one probability, by a logistic model that was fitted to "
+    "computed labels. Steady, unclear and changed say what each signal would mean by itself. "
+    "The model's head has no vote; when its behavior disagrees, a reason says so."
+)
+
+
+def invariance_matrix(divergence: Divergence) -> str:
+    """How to read the invariance matrix of `divergence`."""
+    meaning = (
+        DIVERGENCES[divergence]
+        if isinstance(divergence, str)
+        else "your own function of two paths' weights"
+    )
+    return (
+        f"Each cell compares the sparse layers fitted at two values of the transform, by "
+        f"{meaning}. Dark means alike, so an invariant model is dark all over."
+    )
+
+
+def similarity_matrix(measure: str) -> str:
+    """How to read the matrix of a similarity `measure`."""
+    return (
+        "Each cell compares the features at two values; 1 means the same. "
+        f"{MEASURES[measure].meaning}, so it can be 1 while the model's head fails. Check the "
+        "behavior too."
+    )

@@ -1,0 +1,160 @@
+"""The one anywidget that shows cards. frontend/src/grid/ is its other side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypedDict, cast
+
+import anywidget
+import traitlets
+
+from invwidgets.views.assets import bundle, palettes
+from invwidgets.views.cards import HEADLINE, Card, Picture
+from invwidgets.views.packing import to_json
+
+State: TypeAlias = Literal["working", "done", "cancelled", "error"]
+# Side by side; the explorer's arrangement, under a headline; or one of the explorer's views alone.
+Arrangement: TypeAlias = Literal["flow", "dashboard", "single"]
+
+
+@dataclass(frozen=True)
+class Status:
+    """How the work behind the cards is going."""
+
+    state: State
+    stale: bool  # whether the cards answer an earlier request
+    message: str
+
+
+class CardGridTraits(TypedDict):
+    """What the browser is sent."""
+
+    arrangement: Arrangement
+    link: str
+    palettes: dict[str, str]
+    placeholders: dict[str, str]  # the names and titles of the boxes that await their cards
+    cards: list[Card]
+    preview: list[Picture]
+    status: Status
+
+
+class PickMessage(TypedDict):
+    """A click on a card that is not linked."""
+
+    card: str
+    row: int
+    column: int
+
+
+class CellChoice(TypedDict):
+    """A click on a linked matrix, or on curves along the sweep."""
+
+    trait: Literal["cell"]
+    value: list[int]
+
+
+class IndexChoice(TypedDict):
+    """A click on linked strips, or on curves along the path."""
+
+    trait: Literal["sparsity", "feature"]
+    value: int
+
+
+class ClassChoice(TypedDict):
+    """A click on a linked table."""
+
+    trait: Literal["class_name"]
+    value: str | None
+
+
+class WindowChoice(TypedDict):
+    """A click on a button that zooms or pans."""
+
+    trait: Literal["_window"]
+    value: list[float]
+
+
+ChoiceMessage: TypeAlias = CellChoice | IndexChoice | ClassChoice | WindowChoice
+
+
+class CardGrid(anywidget.AnyWidget):
+    """Cards, each in a box with its title and help.
+
+    Args:
+        on_pick: Takes a card's name, and the row and column that were clicked on it.
+        on_choice: Takes the explorer's trait that a click on a linked card sets, and its value.
+            With it, the grid is laid out for the explorer's views.
+        names: The cards to show, of those that it is given; by default all.
+        link: Grids with the same one share their hover.
+    """
+
+    # Given as text: from a path, anywidget would watch the file and hold on to every instance.
+    _esm = bundle("card_grid.js")
+    _css = bundle("card_grid.css")
+
+    arrangement = traitlets.Unicode().tag(sync=True)
+    link = traitlets.Unicode().tag(sync=True)
+    palettes = traitlets.Dict().tag(sync=True)
+    placeholders = traitlets.Dict().tag(sync=True)
+    cards = traitlets.List(traitlets.Dict()).tag(sync=True)
+    preview = traitlets.List(traitlets.Dict()).tag(sync=True)
+    status = traitlets.Dict().tag(sync=True)
+
+    def __init__(
+        self,
+        on_pick: Callable[[str, int, int], None] | None = None,
+        on_choice: Callable[[str, Any], None] | None = None,
+        names: Sequence[str] | None = None,
+        link: str = "",
+    ) -> None:
+        arrangement: Arrangement = "flow"
+        placeholders = {}
+        if on_choice:
+            from invwidgets.views.analysis import TITLES  # The gallery opens faster without it.
+
+            placeholders = {name: TITLES[name] for name in names or TITLES}
+            arrangement = "single" if len(placeholders) == 1 else "dashboard"
+        super().__init__(
+            arrangement=arrangement,
+            link=link,
+            palettes=palettes(),
+            placeholders=placeholders,
+            status=to_json(Status("working", False, "")),
+        )
+        self._on_pick, self._on_choice = on_pick, on_choice
+        self._names = None if names is None else {HEADLINE, *names}
+        self._given: Sequence[Card] | None = None
+        self.on_msg(self._receive)
+
+    def show(self, cards: Sequence[Card] | None, state: str, message: str = "") -> None:
+        """Draw `cards`; with None, the old ones stay, faded. The same list is not sent twice.
+
+        `state` is "working", "done", "cancelled" or "error", and `message` shows as an alert.
+        """
+        with self.hold_sync():
+            if cards is not None and cards is not self._given:
+                wanted = [card for card in cards if self._names is None or card.name in self._names]
+                self.cards, self._given = to_json(wanted), cards
+            self.status = to_json(Status(cast(State, state), cards is None, message))
+
+    def show_preview(self, pictures: Sequence[Picture]) -> None:
+        """Show what the model sees, beside the headline. A grid without a headline ignores it."""
+        if self.arrangement == "dashboard":
+            self.preview = to_json(pictures)
+
+    def close(self) -> None:
+        """Remove the widget, and let go of its cards and callbacks."""
+        self._given = self._on_pick = self._on_choice = None
+        super().close()
+
+    def __repr__(self) -> str:
+        titles = dict.fromkeys(card["title"] for card in self.cards if card["name"] != HEADLINE)
+        return f"<invwidgets views: {', '.join(self.placeholders or titles)}>"
+
+    def _receive(self, _: object, message: PickMessage | ChoiceMessage, __: object) -> None:
+        if "card" in message and self._on_pick:
+            pick = cast(PickMessage, message)
+            self._on_pick(pick["card"], pick["row"], pick["column"])
+        elif "trait" in message and self._on_choice:
+            choice = cast(ChoiceMessage, message)
+            value = choice["value"]
+            self._on_choice(choice["trait"], tuple(value) if isinstance(value, list) else value)
