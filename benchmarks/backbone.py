@@ -11,30 +11,29 @@ import invwidgets as iw
 from benchmarks import inputs
 from benchmarks.timing import race, report, seconds
 from invwidgets.data.loading import load_images
-from invwidgets.features.inputs import InputPipeline
-from invwidgets.features.reader import Extraction, Recall
-from invwidgets.models.extractor import Extractor, FeatureBatch
+from invwidgets.features.cache import FeatureCache
+from invwidgets.features.reader import FeatureReader
 from invwidgets.models.wrapper import prepare_model
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.devices import computing_in
-from invwidgets.runtime.progress import ProgressTracker, never_cancelled
 
 
 def extraction() -> None:
     """From stored pixels to features, rotation included, against a plain loop."""
     model, cpu, sweep = inputs.resnet(), torch.device("cpu"), iw.rotation()
     pixels, indices = (255 * inputs.enlarged(inputs.images(192)[0])).byte(), np.arange(192)
-    tap = ExtractionOptions(
-        None, "auto", inputs.normalized, None, None, False, "float32", False, None
+    reader = FeatureReader(
+        prepare_model(model, cpu),
+        load_images(pixels),
+        ExtractionOptions(preprocess=inputs.normalized, cache=False),
+        FeatureCache(),
+        order=indices,
+        trial_sweep=sweep,
     )
-    held = prepare_model(model, cpu)
-    feed = InputPipeline(load_images(pixels), held, tap, sweep, cpu)
-    extractor = Extractor(held, feed.inputs(pixels[:2], 0), None, "auto", "float32")
-    blocks = Extraction(extractor, feed, tap, Recall(), ProgressTracker(0)).blocks
     body, found = nn.Sequential(*list(model.children())[:-1]), {}
 
     def ours() -> None:
-        found["ours"] = FeatureBatch.joined(list(blocks(indices, 10, never_cancelled))).features
+        found["ours"] = reader.read(indices, sweep, 10).features
 
     @torch.no_grad()
     def plain() -> None:

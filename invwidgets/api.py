@@ -8,13 +8,16 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
+from invwidgets.analysis.size import AnalysisSize, check_analysis_size, default_samples
 from invwidgets.data.dataset import encode_labels
-from invwidgets.data.frame import check_size
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import arrange, order_of, take
 from invwidgets.metrics.names import Divergence
 from invwidgets.models.names import model_name
-from invwidgets.options import ExtractionOptions, FitOptions, usual_count
+from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.runtime.progress import ProgressTracker, never_cancelled
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import known_keywords, numeric
@@ -22,12 +25,16 @@ from invwidgets.validation import known_keywords, numeric
 if TYPE_CHECKING:
     import torch
 
-    from invwidgets.analysis.findings import Findings
-    from invwidgets.analysis.source import Source
+    from invwidgets.analysis.findings import AnalysisInfo, Findings
+    from invwidgets.analysis.sources import ModelSweep, Source
     from invwidgets.models.wrapper import Model
     from invwidgets.result import Result
     from invwidgets.widgets.explorer.viewer import Viewer
     from invwidgets.widgets.explorer.widget import Explorer
+
+# All that `explore` can use beside a finished result. The last two concern only work, so they
+# cannot change what it shows.
+_VIEWER_ARGUMENTS = ("model", "divergence", "state", "hide", "background", "device")
 
 
 @known_keywords
@@ -70,10 +77,10 @@ def analyze(
             what enters the final linear layer, or the model's output if it has none.
         pool: How maps and tokens become vectors: "auto" or "mean", "cls", or "none" to flatten.
         preprocess: Applied to each batch of transformed images, before the model. It replaces
-            a library model's own recipe, and may be a transformers image processor or
+            a library model's own preprocessing, and may be a transformers image processor or
             torchvision's `weights.transforms()`.
         size: The side, or (height, width), at which images are transformed. None follows the
-            model's recipe, or else keeps arrays as they are and brings photos to 224.
+            model's preprocessing, or else keeps arrays as they are and brings photos to 224.
         head_classes: The head's classes in the order of its outputs, or a dict from each label
             to its outputs, by index or name. None matches them by name where it can.
         layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open.
@@ -94,28 +101,42 @@ def analyze(
         seed: Fixes which images are taken and held out.
         progress: Whether to show a progress bar.
     """
-    from invwidgets.analysis.model_source import ModelSource
+    arguments = dict(locals())
+    name, sweep = model_name(model), rotation() if sweep is None else check_sweep(sweep)
+    extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
+    images = load_images(data, layout)
+    order = order_of(images, groups, holdout, seed)
+    count = default_samples(model, images, extraction.size) if samples is None else samples
+    count = len(take(order, images.labels, count, holdout))
+    classes = len(images.labels.names) if images.labels else 0
+    # What is too large for any model is refused before one is loaded, or torch imported.
+    check_analysis_size(
+        AnalysisSize(images=count, steps=len(sweep), lambdas=options.rows, classes=classes)
+    )
+
+    from invwidgets.analysis.sources import ModelSource, ModelSweep
     from invwidgets.analysis.thumbnails import with_thumbnails
-    from invwidgets.features.inputs import InputPipeline
-    from invwidgets.features.reader import Recall
+    from invwidgets.features.cache import FeatureCache
+    from invwidgets.features.reader import FeatureReader
     from invwidgets.models.wrapper import prepare_model
     from invwidgets.result import Result
     from invwidgets.runtime.devices import resolve_device, within_cores
 
-    name = model_name(model)
-    reading = (preprocess, check_size(size), head_classes, skip_broken)
-    tap = ExtractionOptions(layer, pool, *reading, precision, cache, cache_key)
-    sweep = rotation() if sweep is None else check_sweep(sweep)
-    fitting = FitOptions.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
-    where = resolve_device(device)
-    images = load_images(data, layout)
-    order = order_of(images, groups, holdout, seed)
-    count = usual_count(model, images, tap) if samples is None else samples
-    held = prepare_model(model, where)
-    feed = InputPipeline(images, held, tap, sweep, where)
+    prepared = prepare_model(model, resolve_device(device))
     with within_cores():
-        source = ModelSource(name, held, tap, feed, order, count, fitting, Recall())
-        return Result(with_thumbnails(_run(source, fitting, where, progress), feed))
+        reader = FeatureReader(
+            prepared, images, extraction, FeatureCache(), order=order.indices, trial_sweep=sweep
+        )
+        swept = ModelSweep(name, reader, sweep, order, count, options)
+        _decode(swept, progress)
+        findings = _run(
+            lambda: ModelSource(swept, never_cancelled),
+            swept.info,
+            swept.progress,
+            options,
+            progress,
+        )
+        return Result(with_thumbnails(findings, reader.inputs, sweep))
 
 
 @known_keywords
@@ -148,12 +169,7 @@ def analyze_features(
             value 0, or else 1.
         predictions: (τ, n), the labels that the model's head predicted.
     """
-    from invwidgets.analysis.array_source import ArraySource
-    from invwidgets.result import Result
-    from invwidgets.runtime.devices import resolve_device, within_cores
-
-    fitting = FitOptions.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
-    where = resolve_device(device)
+    options = select(FitOptions, locals())
     array = numeric("features", features)
     if array.ndim != 3:
         raise ValueError(
@@ -163,9 +179,31 @@ def analyze_features(
     encoded = encode_labels(labels, array.shape[1])
     count = len(encoded) if samples is None else samples
     sample = take(arrange(encoded, len(encoded), groups, holdout, seed), encoded, count, holdout)
-    source = ArraySource(array, encoded, values, reference, predictions, sample, where)
+    size = AnalysisSize(
+        images=count,
+        steps=len(array),
+        lambdas=options.rows,
+        classes=len(encoded.names),
+        width=array.shape[2],
+        feature_bytes=4 if array.dtype in (np.float16, np.float32) else 8,
+    )
+    check_analysis_size(size)
+
+    from invwidgets.analysis.sources import ArraySource
+    from invwidgets.result import Result
+    from invwidgets.runtime.devices import resolve_device, within_cores
+
+    source = ArraySource(
+        array,
+        encoded,
+        values,
+        reference=reference,
+        predictions=predictions,
+        sample=sample,
+        device=resolve_device(device),
+    )
     with within_cores():
-        return Result(_run(source, fitting, where, progress))
+        return Result(_run(lambda: source, source.info, source.progress, options, progress))
 
 
 @known_keywords
@@ -214,28 +252,37 @@ def explore(
         background: Whether to work in a thread. None does, except where nothing would show its
             updates: in a headless run, Colab and marimo.
     """
-    given = dict(locals())
-    from invwidgets.widgets.explorer.codegen import sources
-    from invwidgets.widgets.explorer.widget import Explorer
-    from invwidgets.widgets.explorer.workspace import Workspace
+    arguments = dict(locals())
+    from invwidgets.widgets.explorer.codegen import changed_arguments
 
+    given = changed_arguments(explore, arguments)
     # Importing that module takes torch, and without it there can be no Result.
     if isinstance(model, getattr(sys.modules.get("invwidgets.result"), "Result", ())):
         from invwidgets.widgets.explorer.viewer import Viewer
 
-        if data is not None or sweep is not None or depth or measure != "cka":
+        if needless := [name for name in given if name not in _VIEWER_ARGUMENTS]:
             raise ValueError(
-                "A result has its own images, sweep and measure, and no model to profile. Leave "
-                "out data, sweep, measure and depth."
+                "A result has its own images, sweep and options, and no model to run. Leave out "
+                f"{', '.join(needless)}, or pass the model itself."
             )
-        return Viewer(cast("Result", model), divergence, state, hide)
-    fitting = FitOptions.checked(l1_ratio, lambdas, scale, holdout, seed, measure, gain)
-    reading = (preprocess, check_size(size), head_classes, skip_broken)
-    tap = ExtractionOptions(layer, pool, *reading, precision, cache, cache_key)
-    workspace = Workspace(model, sweep, tap, fitting, device)
+        return Viewer(cast("Result", model), divergence=divergence, state=state, hide=hide)
+
+    from invwidgets.widgets.explorer.widget import Explorer
+    from invwidgets.widgets.explorer.workspace import Workspace
+
+    extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
+    workspace = Workspace(model, sweep, extraction, options, device)
     workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
-    arguments = sources(explore, given | {"state": None})
-    return Explorer(workspace, divergence, samples, depth, background, state, hide, arguments)
+    return Explorer(
+        workspace,
+        divergence=divergence,
+        samples=samples,
+        depth=bool(depth),
+        background=background,
+        state=state,
+        hide=hide,
+        arguments={name: code for name, code in given.items() if name != "state"},
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Result:
@@ -246,29 +293,58 @@ def load(path: str | os.PathLike[str]) -> Result:
     return Result(load_findings(path))
 
 
-def _run(source: Source, fitting: FitOptions, device: torch.device, progress: bool) -> Findings:
+def _decode(model: ModelSweep, show_progress: bool) -> None:
+    """Decode the images of an analysis, behind a progress bar if that takes a while."""
     from tqdm.auto import tqdm
 
-    from invwidgets.analysis.pipeline import Analysis, idle_warning
+    tracker = model.progress
+    with tqdm(
+        desc="reading",
+        total=model.count,
+        unit=" images",
+        delay=0.5,
+        leave=False,
+        disable=not show_progress,
+    ) as bar:
+        tracker.on_change = lambda: bar.update((tracker.decoded or bar.n) - bar.n)
+        model.decode(model.count, never_cancelled)
+        bar.n = bar.total  # In a notebook, a bar that ends short stays on the page, in red.
+
+
+def _run(
+    open_source: Callable[[], Source],
+    info: AnalysisInfo,
+    tracker: ProgressTracker,
+    options: FitOptions,
+    show_progress: bool,
+) -> Findings:
+    """Run a whole analysis behind a progress bar, and warn of what makes it unreliable."""
+    from tqdm.auto import tqdm
+
+    from invwidgets.analysis.pipeline import Analysis, no_op_warning
     from invwidgets.sparse.fit import NOT_CONVERGED
 
-    info, meter, quiet = source.info, source.meter, {"leave": False, "disable": not progress}
-    with tqdm(desc="reading", total=len(source.sample), unit=" images", delay=0.5, **quiet) as bar:
-        source.load(bar.update)
-        bar.n = bar.total  # In a notebook, a bar that ends short stays on the page, in red.
-    steps, form = len(info.values), "{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]"
-    with tqdm(desc=info.transform, total=steps, bar_format=form, smoothing=0.05, **quiet) as bar:
+    steps = len(info.values)
+    with tqdm(
+        desc=info.transform,
+        total=steps,
+        bar_format="{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]",
+        smoothing=0.05,
+        leave=False,
+        disable=not show_progress,
+    ) as bar:
 
         def advance() -> None:
-            if (ahead := steps * meter.done / meter.total - bar.n) > 1e-6:
+            if (ahead := steps * tracker.done / tracker.total - bar.n) > 1e-6:
                 bar.update(ahead - 1e-9)  # Rounding must not carry it past its total.
 
-        analysis = Analysis(source, fitting, device, advance)
-        for _ in analysis.steps(advance):
-            advance()
+        tracker.on_change = advance
+        analysis = Analysis(open_source(), options)
+        for _ in analysis.steps():
+            pass
         findings, bar.n = analysis.snapshot(), steps
     if not findings.converged:
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=4)
-    if warning := idle_warning(info, source.idle):
+    if warning := no_op_warning(info, findings.no_op):
         warnings.warn(warning, stacklevel=4)
     return findings

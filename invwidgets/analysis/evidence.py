@@ -14,20 +14,19 @@ _USUAL = {"l1_ratio": 0.1, "lambdas": 20, "scale": "global", "gain": "auto", "ho
 
 
 def verdict_of(findings: Findings) -> Verdict:
-    """By the calibration that ships with the package."""
-    headed = findings.predictions.head != "sparse"
-    return judge(evidence_of(findings), findings.behavior if headed else None)
+    """The verdict on complete `findings`, by the calibration that ships with the package."""
+    has_head = findings.predictions.head != "sparse"
+    return judge(evidence_of(findings), findings.behavior if has_head else None)
 
 
 def evidence_of(findings: Findings) -> Evidence:
-    """All that the verdict may see."""
+    """The part of complete `findings` that the verdict may see."""
     assert findings.probes is not None
-    info, steps, said = findings.info, findings.steps, findings.predictions
+    info, steps, predictions = findings.info, findings.steps, findings.predictions
     row = (info.reference, slice(steps))
     accuracies = np.vstack([findings.probes, findings.transfer[-1, info.reference]])
-    kind = (findings.settings.get("transform_options") or {}).get("name", OTHER)
     return Evidence(
-        transform=kind,
+        transform=info.operation.name if info.operation else OTHER,
         value_labels=info.value_labels,
         response=findings.divergences["response"][row],
         cka=findings.cka_debiased[row],
@@ -37,29 +36,25 @@ def evidence_of(findings: Findings) -> Evidence:
         held_out=int(findings.held_out.sum()),
         converged=findings.converged,
         layers_beat_chance=findings.layers_beat_chance,
-        head_at_chance=said.head != "sparse" and said.at_chance,
+        head_at_chance=predictions.head != "sparse" and predictions.at_chance,
         no_op=findings.no_op.sum() == steps - (info.reference < steps),
-        departures=tuple(_departures(findings, kind)),
+        departures=tuple(_departures(findings)),
     )
 
 
-def _departures(findings: Findings, kind: str) -> Iterator[str]:
-    """How this analysis differs from those on which the verdict reached its target."""
+def _departures(findings: Findings) -> Iterator[str]:
+    """How this analysis differs from those on which the verdict was validated."""
     info, settings = findings.info, findings.settings
-    options = settings.get("transform_options") or {}
-    if kind not in TESTED_RANGES:
+    operation = info.operation
+    if operation is None or operation.name not in TESTED_RANGES:
         yield "another transform than the built-in rotation, brightness and scaling"
     else:
-        middle, reach = TESTED_RANGES[kind]
+        middle, reach = TESTED_RANGES[operation.name]
         if np.abs(info.values - middle).max() > reach * (1 + 1e-9):
             yield f"a range beyond {middle - reach:g} to {middle + reach:g}".replace("-", "−")
         elif not np.isclose(info.values.min() + info.values.max(), 2 * middle):
             yield "a lopsided range"
-        if (options["border"], options["fill"], options["interpolation"]) != (
-            "fill",
-            0,
-            "bilinear",
-        ):
+        if (operation.border, operation.fill, operation.interpolation) != ("fill", 0, "bilinear"):
             yield "another border or interpolation"
     if findings.steps < _FEWEST_STEPS:
         yield f"fewer than {_FEWEST_STEPS} steps"
@@ -70,9 +65,10 @@ def _departures(findings: Findings, kind: str) -> Iterator[str]:
     elif not settings.get("labelled", True):
         yield "no labels"
     if not _FEATURES[0] <= info.width <= _FEATURES[1]:
-        lenient = " (on pretrained backbones it missed losses of up to 13%)"
         widths = "{:,} features, not {} to {}".format(info.width, *_FEATURES)
-        yield widths + lenient * (info.width > _FEATURES[1])
+        if info.width > _FEATURES[1]:
+            widths += " (on pretrained backbones it missed losses of up to 13%)"
+        yield widths
     if settings.get("layer") is not None:
         yield "a layer of your choice"
     if changed := [name for name, usual in _USUAL.items() if settings.get(name) != usual]:

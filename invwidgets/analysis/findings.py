@@ -19,11 +19,12 @@ from invwidgets.metrics.tolerance import Check, Outcomes, check
 from invwidgets.metrics.verdict import MIN_HELD_OUT, NO_OP_REASON, Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import Axis
 from invwidgets.validation import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class AnalysisInfo:
     """What was analyzed."""
 
@@ -36,11 +37,12 @@ class AnalysisInfo:
     reference: int  # the reference's slot
     class_names: tuple[str, ...]
     identity: float | None  # the value that changes nothing, whether or not it is swept
+    operation: Operation | None = None  # the transform, if it is a built-in one
     layers: tuple[Layer, ...] = ()  # the model's other layers that could be analyzed
 
     @property
     def slots(self) -> int:
-        """τ, or τ + 1."""
+        """The number of slots: τ, or τ + 1 if the reference is not among the sweep's values."""
         return max(len(self.values), self.reference + 1)
 
     @cached_property
@@ -50,7 +52,7 @@ class AnalysisInfo:
 
     @property
     def value_labels(self) -> list[str]:
-        """The values as text."""
+        """The sweep's values as text, with their unit."""
         return self.axis.value_labels
 
 
@@ -62,7 +64,7 @@ class Thumbnails:
     pictures: Array  # (τ, g, 1 or 3, height, width), uint8
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Findings:
     """One snapshot of an analysis. Cells that are not yet computed, or are undefined, hold NaN."""
 
@@ -72,16 +74,16 @@ class Findings:
     paths: tuple[SparsePath | None, ...]  # (slots,)
     divergences: dict[str, Array]  # (slots, slots) each
     halves: tuple[SparsePath, ...]  # fitted on two halves of the reference
-    variability: dict[str, float]
+    variability: dict[str, float]  # each divergence between those two
     associativity: Associativity
     cka_done: Array  # (slots,): on wide features, CKA lags behind the paths
     cka_plain: Array  # (slots, slots)
     cka_debiased: Array
     cka_error: float  # the largest standard error of a cell; 0 if they are exact
-    transfer: Array  # (k, slots, slots)
+    transfer: Array  # (k, slots, slots): held-out accuracy, by λ, slot fitted at, slot tested at
     predictions: Predictions
     verdict: Verdict | None  # None until the analysis is complete
-    converged: bool
+    converged: bool  # whether every sparse layer meets the optimality conditions
     no_op: Array  # (τ,): where the transform changes no pixel, the identity aside
     notes: tuple[str, ...]
     settings: dict[str, Any]
@@ -90,7 +92,7 @@ class Findings:
         None  # a measure shown in place of CKA, and its matrix
     )
     probes: Array | None = None  # (2, slots): their accuracies, once the analysis is complete
-    layers_beat_chance: bool = True
+    layers_beat_chance: bool = True  # the reference's densest sparse layer, on held-out images
     # If these are only the first images: how many there will be, and how many the layers need.
     draft: tuple[int, int] | None = None
 
@@ -101,12 +103,12 @@ class Findings:
 
     @property
     def steps(self) -> int:
-        """τ."""
+        """τ, the number of values of the sweep."""
         return len(self.info.values)
 
     @property
     def lambdas(self) -> Array:
-        """(k,), falling."""
+        """The penalties λ of every path, (k,), falling."""
         return self.associativity.combined.lambdas
 
     @property
@@ -116,7 +118,7 @@ class Findings:
 
     @property
     def nbytes(self) -> int:
-        """About how much memory this holds."""
+        """About how many bytes of memory these findings hold."""
         paths = [*self.paths, *self.halves, *self.associativity.merged.values()]
         arrays = (self.transfer, self.predictions.predicted, *self.divergences.values())
         weights = sum(rows_of(path).nnz for path in paths if path)
@@ -134,11 +136,11 @@ class Findings:
 
     @property
     def measure(self) -> str:
-        """What the views compare the features by."""
+        """The name of the similarity measure that the views show."""
         return self.other_similarity[0] if self.other_similarity else "cka"
 
     def similarity(self) -> Array:
-        """That measure's matrix, (τ, τ)."""
+        """The matrix (τ, τ) of the similarity measure that the views show."""
         return self.over_sweep(
             self.other_similarity[1] if self.other_similarity else self.cka_debiased
         )
@@ -152,13 +154,16 @@ class Findings:
 
     @cached_property
     def by_fragility(self) -> tuple[Array, Array]:
-        """See `Predictions.by_fragility`. With no identity, the mildest values flip the fewest."""
+        """The scored images from the most fragile on, and each one's mildest flipping step.
+
+        If the sweep has no identity, the mildest values are those that flip the fewest images.
+        """
         values, identity = self.info.values, self.info.identity
         flips = self.predictions.flipped.sum(1)
         return self.predictions.by_fragility(flips if identity is None else abs(values - identity))
 
     def check(self, max_drop: float, confidence: float) -> Check:
-        """See `Result.check`."""
+        """Whether the head loses at most `max_drop` at every value, as `Result.check` says."""
         if (max_drop, confidence) not in self._checks:
             self._checks[max_drop, confidence] = self._check(max_drop, confidence)
         return self._checks[max_drop, confidence]

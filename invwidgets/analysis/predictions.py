@@ -13,22 +13,27 @@ from invwidgets.validation import Array
 # or those of the reference's densest sparse layer, which serves where there is no head.
 HeadKind: TypeAlias = Literal["own", "given", "sparse"]
 HEAD_KINDS: tuple[HeadKind, ...] = get_args(HeadKind)
+HEAD_DESCRIPTIONS: dict[HeadKind, str] = {
+    "own": "the model's own head",
+    "given": "the given predictions",
+    "sparse": "a sparse layer standing in for the head (held-out images)",
+}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Predictions:
     """The predictions for the m images that are scored."""
 
     head: HeadKind
-    source: str  # the same in words
+    source: str  # that head in words
     images: Array  # (m,) positions in the user's data
     files: tuple[str, ...]  # (m,) their names
     groups: Array  # (m,)
     truth: Array  # (m,) indices into the class names
     predicted: Array  # (τ, m) indices into `names`; −1 where not yet computed
-    reference: Array  # (m,) the same, for the untransformed images
+    reference: Array  # (m,) indices into `names`, for the untransformed images
     names: tuple[str, ...]  # the class names, then the head's other outputs
-    comparable: bool  # whether `chosen` can be held against `truth`
+    comparable: bool  # whether `predicted` can be held against `truth`
 
     @cached_property
     def behavior(self) -> Behavior:
@@ -51,9 +56,11 @@ class Predictions:
         sizes = np.bincount(self.truth, minlength=classes)
         return np.bincount(self.truth, events, classes) / np.where(sizes, sizes, np.nan)
 
-    def accuracy_by_class(self, chosen: Array, classes: int) -> Array:
-        """The same for right answers among `chosen` (m,); NaN if there is no telling."""
-        return self.by_class(chosen == self.truth, classes) * (1 if self.comparable else np.nan)
+    def accuracy_by_class(self, predicted: Array, classes: int) -> Array:
+        """Each class's share of right answers among `predicted` (m,); NaN if it is unknown."""
+        if not self.comparable:
+            return np.full(classes, np.nan)
+        return self.by_class(predicted == self.truth, classes)
 
     def by_fragility(self, distances: Array) -> tuple[Array, Array]:
         """The images from the most fragile on (m,), and each image's mildest flipping step (m,).

@@ -21,6 +21,7 @@ from invwidgets.runtime import container
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
 from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import check_values
 from invwidgets.validation import Array, one_of
 
@@ -28,8 +29,8 @@ FORMAT, VERSION = "invwidgets result", 1
 
 
 def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool = True) -> None:
-    """Write the file atomically."""
-    info, said, merging = findings.info, findings.predictions, findings.associativity
+    """Write complete `findings` to a file, atomically. `packed` compresses it, which takes time."""
+    info, predictions, associativity = findings.info, findings.predictions, findings.associativity
     assert findings.verdict is not None
     thumbnails = findings.thumbnails
     content = {
@@ -60,10 +61,10 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
         "lambdas": findings.lambdas,
         "paths": [_pack_path(each) for each in findings.paths if each],
         "halves": [_pack_path(each) for each in findings.halves],
-        "combined": _pack_path(merging.combined),
-        "merged": {merge: _pack_path(merging.merged[merge]) for merge in MERGES},
-        "merge_norms": merging.comparison.norms,
-        "merge_distances": merging.comparison.distances,
+        "combined": _pack_path(associativity.combined),
+        "merged": {merge: _pack_path(associativity.merged[merge]) for merge in MERGES},
+        "merge_norms": associativity.comparison.norms,
+        "merge_distances": associativity.comparison.distances,
         "divergences": findings.divergences,
         "variability": {name: np.array([value]) for name, value in findings.variability.items()},
         "cka_plain": findings.cka_plain,
@@ -72,16 +73,16 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
         **({"likeness": findings.other_similarity} if findings.other_similarity else {}),
         "transfer": findings.transfer,
         "predictions": {
-            "source": said.source,
-            "head": said.head,
-            "images": said.images,
-            "files": said.files,
-            "groups": np.unique(said.groups, return_inverse=True)[1],
-            "truth": said.truth,
-            "chosen": said.predicted,
-            "reference": said.reference,
-            "names": said.names,
-            "comparable": said.comparable,
+            "source": predictions.source,
+            "head": predictions.head,
+            "images": predictions.images,
+            "files": predictions.files,
+            "groups": np.unique(predictions.groups, return_inverse=True)[1],
+            "truth": predictions.truth,
+            "chosen": predictions.predicted,
+            "reference": predictions.reference,
+            "names": predictions.names,
+            "comparable": predictions.comparable,
         },
         "gallery": thumbnails
         and {"positions": thumbnails.positions, "pictures": thumbnails.pictures},
@@ -90,7 +91,7 @@ def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool
 
 
 def load_findings(path: str | os.PathLike[str]) -> Findings:
-    """Read a file, and check that its parts fit together."""
+    """Read a result's file, and check that its parts fit together."""
     with container.reading(path, FORMAT, VERSION) as stored:
         info = AnalysisInfo(
             model=str(stored["model"]),
@@ -102,6 +103,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             reference=range(len(stored["values"]) + 1)[stored["reference"]],
             class_names=_texts(stored["classes"]),
             identity=None if stored["identity"] is None else float(stored["identity"]),
+            operation=_unpack_operation(stored["settings"].get("transform_options")),
         )
         check_width(info.width)
         steps, slots, lambdas = len(info.values), info.slots, _shaped(stored["lambdas"], None)
@@ -159,6 +161,10 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             thumbnails=thumbnails,
             other_similarity=other_similarity,
         )
+
+
+def _unpack_operation(settings: dict[str, Any] | None) -> Operation | None:
+    return Operation.from_settings(settings) if settings else None
 
 
 def _pack_path(path: SparsePath) -> dict[str, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 from invwidgets.analysis.findings import Findings, Thumbnails
 from invwidgets.features.inputs import InputPipeline
 from invwidgets.similarity.tiles import spans
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
 THUMBNAIL = 64
@@ -14,19 +15,21 @@ _MOST_IMAGES, _FRAGILE, _BYTES = 48, 8, 16 * 2**20
 _BATCH_VALUES = 2**20
 
 
-def with_thumbnails(findings: Findings, feed: InputPipeline) -> Findings:
+def with_thumbnails(findings: Findings, inputs: InputPipeline, sweep: Sweep) -> Findings:
     """`findings` with thumbnails, at every value, of the images that tell the most."""
-    indices, values = findings.predictions.images, feed.sweep.values.tolist()
+    indices, values = findings.predictions.images, sweep.values.tolist()
     if len(indices) == 0:
         return findings
-    shape = feed.pictures(indices[:1], values[0], THUMBNAIL).shape[1:]
+    shape = inputs.pictures(indices[:1], sweep, values[0], THUMBNAIL).shape[1:]
     count = min(_MOST_IMAGES, max(1, _BYTES // (len(values) * int(np.prod(shape)))), len(indices))
-    positions = _choose(findings, count)
+    positions = _most_telling(findings, count)
     pictures = np.zeros((len(values), count, *shape), np.uint8)
-    size = _BATCH_VALUES // int(np.prod(feed.frame.shape))
+    size = _BATCH_VALUES // int(np.prod(inputs.frame.shape))
     batches = [indices[positions[span]] for span in spans(count, size)]
     for step, value in enumerate(values):
-        taken = np.concatenate([feed.pictures(batch, value, THUMBNAIL) for batch in batches])
+        taken = np.concatenate(
+            [inputs.pictures(batch, sweep, value, THUMBNAIL) for batch in batches]
+        )
         # A user's transform may change the size from one value to the next.
         rows, columns = (
             np.arange(new) * old // new for new, old in zip(shape[1:], taken.shape[2:], strict=True)
@@ -35,16 +38,18 @@ def with_thumbnails(findings: Findings, feed: InputPipeline) -> Findings:
     return replace(findings, thumbnails=Thumbnails(positions, pictures))
 
 
-def _choose(findings: Findings, count: int) -> Array:
+def _most_telling(findings: Findings, count: int) -> Array:
     """The most fragile images; then those whose flips lie between neighbors that still lack one."""
     predictions = findings.predictions
     order = findings.by_fragility[0]
-    turns = predictions.predicted[1:, order] != predictions.predicted[:-1, order]
+    flips_between_steps = predictions.predicted[1:, order] != predictions.predicted[:-1, order]
     classes = predictions.truth[order]
     taken = list(range(min(_FRAGILE, count)))
     while len(taken) < count:
-        worth = (turns / (1 + turns[:, taken].sum(1, keepdims=True)) ** 2).sum(0)
-        worth += 1 / (1 + np.bincount(classes[taken], minlength=classes.max() + 1)[classes]) ** 2
-        worth[taken] = -1
-        taken.append(int(worth.argmax()))
+        score = (
+            flips_between_steps / (1 + flips_between_steps[:, taken].sum(1, keepdims=True)) ** 2
+        ).sum(0)
+        score += 1 / (1 + np.bincount(classes[taken], minlength=classes.max() + 1)[classes]) ** 2
+        score[taken] = -1
+        taken.append(int(score.argmax()))
     return order[taken]

@@ -59,6 +59,10 @@ class ImageSet:
                 kept[index] = self._decode(index, frame)
         return np.stack([kept[index] for index in indices.tolist()])
 
+    def forget_decoded(self) -> None:
+        """Have each image decoded anew when it is next read, since its file may have changed."""
+        self._decoded.clear()
+
     def natural_frame(self, size: tuple[int, int] | None, channels: int | None) -> Frame:
         """The frame for a model without a recipe: the images' own, if that is sensible."""
         if isinstance(self.images, np.ndarray):

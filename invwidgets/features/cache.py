@@ -1,7 +1,8 @@
-"""Features and results in files, which outlast the kernel. docs/speed.md describes the cache.
+"""The cache of features: in memory for one widget, and on disk for all kernels.
 
-A file appears only whole, by a rename, and its name stands for its content. So kernels share the
-folder without locks, and the worst that one can do to another is to make it compute a block again.
+Both go by one key, a SHA-256 of all that the features depend on. A file appears only whole, by a
+rename. So kernels share the folder without locks, and the worst that one can do to another is to
+make it compute a chunk again. docs/speed.md describes the cache.
 """
 
 import math
@@ -9,116 +10,135 @@ import os
 import re
 import shutil
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import platformdirs
 import torch
 
-from invwidgets.analysis.findings import Findings
-from invwidgets.analysis.storage import load_findings, save_findings
 from invwidgets.models.extractor import FeatureBatch
+from invwidgets.runtime.files import atomic_write
+from invwidgets.runtime.lru import LRUCache
+
+T = TypeVar("T")
 
 VERSION = 1
+WIDGET_MEMORY_BYTES = 128 * 2**20
+# Features go to disk only if computing them took longer than this, and as much again for each MB.
+WORTH_SECONDS = 0.05
 
 _DEFAULT_GB = 4
-_RESERVE = 256 * 2**20  # of the disk, left for the user's own files
-_OURS = re.compile(r"v\d+-[0-9a-f]{64}\.(npz|iw)|\.?[0-9a-f]{32}\.part")
+_RESERVED_BYTES = 256 * 2**20  # of the disk, left for the user's own files
+_OUR_FILES = re.compile(r"v\d+-[0-9a-f]{64}\.(npz|iw)|\.?[0-9a-f]{32}\.part")
 _ABANDONED_SECONDS = 600
+_INPUT_DIGESTS = 20_000
 
 
-def cache_folder() -> Path:
-    """The cache's folder, which is made if it is missing."""
-    chosen = os.environ.get("INVWIDGETS_CACHE") or platformdirs.user_cache_dir("invwidgets")
-    folder = Path(chosen).expanduser()
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    return folder
+class Key(NamedTuple):
+    """What some features are cached under."""
+
+    digest: str
+    on_disk: bool  # False if the user wants none there, or the digest holds only in this kernel
 
 
-def has_room(folder: str | Path, size: int) -> bool:
-    """Whether `size` bytes can be written without filling the disk."""
-    return shutil.disk_usage(folder).free >= size + _RESERVE
+class FeatureCache:
+    """Keeps features in up to `memory_bytes` of memory, and slow ones on disk too."""
+
+    def __init__(self, memory_bytes: int = 0) -> None:
+        self.disk = DiskCache()
+        self.memory: LRUCache[FeatureBatch] = LRUCache(memory_bytes)
+        # The hash of the inputs that a transform made, so that it need not run again to find a key.
+        self.input_digests: LRUCache[str] = LRUCache(_INPUT_DIGESTS)
+
+    def get(self, key: Key, device: torch.device) -> FeatureBatch | None:
+        """The features under `key`, on `device`; None if they have to be computed."""
+        batch = self.memory.get(key.digest)
+        if batch is None and key.on_disk and (stored := self.disk.read(key.digest, ".npz", _load)):
+            batch = stored.to(device)
+            self.memory.put(key.digest, batch, _size(batch))
+        return batch
+
+    def put(self, key: Key, batch: FeatureBatch, seconds: float) -> None:
+        """Keep features that took `seconds` to compute."""
+        size = _size(batch)
+        self.memory.put(key.digest, batch, size)
+        if key.on_disk and seconds >= WORTH_SECONDS * (1 + size / 1e6):
+            self.disk.write(key.digest, ".npz", size, lambda path: _save(batch, path))
+
+    def refresh(self) -> None:
+        """Have everything computed anew: empty the memory, and pass over what is now on disk."""
+        self.memory.clear()
+        self.input_digests.clear()
+        self.disk.distrust()
 
 
 class DiskCache:
-    """The cache. No fault of the disk stops an analysis; `trouble` then says what it was."""
+    """Files named by their keys, in a folder of bounded size.
+
+    No fault of the disk stops an analysis. `notes` then says what it was.
+    """
 
     def __init__(self) -> None:
-        self.trouble = ""
-        self._capacity = _capacity()
-        self._unchecked = math.inf  # bytes written since the folder was last measured
+        self.notes: tuple[str, ...] = ()
+        self._unmeasured = math.inf  # bytes written since the folder was last measured
+        self._trusted: set[str] | None = None  # after `distrust`, the keys written since
 
-    def get(self, key: str) -> FeatureBatch | None:
-        """The block with this SHA-256 `key`, on the CPU, if there is a sound one."""
+    def read(self, key: str, suffix: str, load: Callable[[Path], T]) -> T | None:
+        """What `load` makes of the file under `key`; None if there is no sound one."""
+        if self._trusted is not None and key not in self._trusted:
+            return None
         try:
-            path = _path(key)
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                arrays = {name: torch.from_numpy(stored[name]) for name in stored}
-            block = FeatureBatch(arrays["features"], arrays.get("predictions"))
+            path = _path(key, suffix)
+            content = load(path)
         except Exception:  # Missing, or damaged in any way that a checksum or a parser can find.
             return None
         with suppress(OSError):
             path.touch()
-        return block
+        return content
 
-    def put(self, key: str, block: FeatureBatch) -> None:
-        """Store `block`, and drop those used least recently if the folder is over its size."""
-        arrays = {n: t.cpu().numpy() for n, t in block._asdict().items() if t is not None}
-
-        def write(path: Path) -> None:
-            draft = path.with_name(f"{uuid.uuid4().hex}.part")
-            try:
-                with draft.open("xb") as file:
-                    np.savez(file, **arrays)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
-
-        self._store(key, ".npz", sum(array.nbytes for array in arrays.values()), write)
-
-    def get_findings(self, key: str) -> Findings | None:
-        """`get`, for a finished analysis."""
-        with suppress(OSError, ValueError):
-            findings = load_findings(_path(key, ".iw"))
-            _path(key, ".iw").touch()
-            return findings
-        return None
-
-    def put_findings(self, key: str, findings: Findings) -> None:
-        """`put`, for the same."""
-        with suppress(ValueError):  # It is too large for a file.
-            self._store(key, ".iw", findings.nbytes, partial(save_findings, findings, packed=False))
-
-    def _store(self, key: str, suffix: str, size: int, write: Callable[[Path], None]) -> None:
-        if size > self._capacity / 4:
+    def write(self, key: str, suffix: str, size: int, save: Callable[[Path], None]) -> None:
+        """Have `save` write about `size` bytes atomically. The least recently used make room."""
+        capacity = disk_capacity()
+        if size > capacity / 4:
             return
         try:
             path = _path(key, suffix)
             # Each kernel looks again before it has used up half of the room that _trim leaves.
-            if self._unchecked + size > self._capacity / 20:
-                self._unchecked = 0
-                _trim(path.parent, 0.9 * self._capacity - size)
+            if self._unmeasured + size > capacity / 20:
+                self._unmeasured = 0
+                _trim(path.parent, 0.9 * capacity - size)
             if not has_room(path.parent, size):
                 raise OSError("the disk is nearly full")
-            write(path)
+            save(path)
             with suppress(FileNotFoundError):  # Another kernel has trimmed it already.
-                self._unchecked += path.stat().st_size
+                self._unmeasured += path.stat().st_size
         except OSError as error:
-            self.trouble = (
+            self.notes = (
                 f"Some features could not be cached on disk ({error.strerror or error}), so a new "
-                "kernel computes them again. INVWIDGETS_CACHE chooses another folder."
+                "kernel computes them again. INVWIDGETS_CACHE chooses another folder.",
             )
+            return
+        if self._trusted is not None:
+            self._trusted.add(key)
+
+    def distrust(self) -> None:
+        """From now on, read only what this object goes on to write."""
+        self._trusted = set()
 
 
-def _path(key: str, suffix: str = ".npz") -> Path:
-    return cache_folder() / f"v{VERSION}-{key}{suffix}"
+def cache_folder() -> Path:
+    """The cache's folder, which is made if it is missing."""
+    given = os.environ.get("INVWIDGETS_CACHE") or platformdirs.user_cache_dir("invwidgets")
+    folder = Path(given).expanduser()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
 
 
-def _capacity() -> float:
+def disk_capacity() -> float:
+    """How many bytes the cache's folder may hold."""
     text = os.environ.get("INVWIDGETS_CACHE_GB") or str(_DEFAULT_GB)
     with suppress(ValueError):
         if float(text) >= 0:
@@ -128,12 +148,38 @@ def _capacity() -> float:
     )
 
 
+def has_room(folder: str | Path, size: int) -> bool:
+    """Whether `size` bytes can be written in `folder` without filling its disk."""
+    return shutil.disk_usage(folder).free >= size + _RESERVED_BYTES
+
+
+def _size(batch: FeatureBatch) -> int:
+    return sum(tensor.nbytes for tensor in batch if tensor is not None)
+
+
+def _load(path: Path) -> FeatureBatch:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        arrays = {name: torch.from_numpy(stored[name]) for name in stored}
+    return FeatureBatch(arrays["features"], arrays.get("predictions"))
+
+
+def _save(batch: FeatureBatch, path: Path) -> None:
+    tensors = {"features": batch.features, "predictions": batch.predictions}
+    arrays = {name: each.cpu().numpy() for name, each in tensors.items() if each is not None}
+    with atomic_write(path, durable=False) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _path(key: str, suffix: str) -> Path:
+    return cache_folder() / f"v{VERSION}-{key}{suffix}"
+
+
 def _trim(folder: Path, room: float) -> None:
     """Delete our oldest files until the rest take at most `room`, and those of killed kernels."""
     files = []
     for path in folder.iterdir():
         with suppress(OSError):  # Another kernel may have been quicker.
-            if _OURS.fullmatch(path.name):
+            if _OUR_FILES.fullmatch(path.name):
                 status = path.stat()
                 if path.suffix != ".part":
                     files.append((status.st_mtime_ns, status.st_size, path))

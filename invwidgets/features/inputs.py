@@ -1,7 +1,9 @@
-"""From stored images to what the model gets: frame, transform, crop and preprocess."""
+"""From stored images to what the model gets: decode, transform, crop and preprocess."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,84 +16,84 @@ from invwidgets.models.libraries import preprocessing_of_processor
 from invwidgets.models.names import library_of
 from invwidgets.models.wrapper import PreparedModel
 from invwidgets.options import ExtractionOptions
+from invwidgets.runtime.locks import lock_for
+from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.photometric import as_bytes
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
-_NAMED = 5
+_BROKEN_IMAGES_NAMED = 5
+
+
+class Readable(NamedTuple):
+    """The images that could be decoded."""
+
+    positions: Array  # in the order that was searched
+    notes: tuple[str, ...]  # names the images that were skipped, if any
 
 
 class InputPipeline:
-    """The images of one analysis. It does not hold on to the model."""
+    """Brings one set of images to one model. It does not hold on to the model.
 
-    def __init__(
-        self,
-        data: ImageSet,
-        model: PreparedModel,
-        tap: ExtractionOptions,
-        sweep: Sweep,
-        device: torch.device,
-    ) -> None:
-        self.data, self.sweep, self.device = data, sweep, device
-        self._preprocessing = (
-            model.preprocessing
-            if tap.preprocess is None
-            else preprocessing_of_processor(tap.preprocess)
-        )
-        self._preprocess = self._preprocessing.normalize if self._preprocessing else tap.preprocess
-        if self._preprocessing is None:
-            self.frame = data.natural_frame(
-                tap.size, _channels(model) if tap.preprocess is None else None
-            )
-        elif tap.size:
-            self.frame = replace(
-                self._preprocessing.frame, height=tap.size[0], width=tap.size[1], crop=None
-            )
+    Attributes:
+        frame: The size and channels at which images are transformed.
+        preprocessing: The model's own, or that of a library's processor; otherwise None.
+        user_preprocess: The user's function in its place; otherwise None.
+        notes: What was chosen on the user's behalf.
+    """
+
+    def __init__(self, data: ImageSet, model: PreparedModel, options: ExtractionOptions) -> None:
+        self.data, self.device, self._skip_broken = data, model.device, options.skip_broken
+        given, size = options.preprocess, options.size
+        known = model.preprocessing if given is None else preprocessing_of_processor(given)
+        self.preprocessing, self.user_preprocess = known, None if known else given
+        if known is None:
+            self.frame = data.natural_frame(size, _input_channels(model) if given is None else None)
+        elif size:
+            self.frame = replace(known.frame, height=size[0], width=size[1], crop=None)
         else:
-            self.frame = self._preprocessing.frame
-        # The preprocessing in words; None if it is a function that cannot be described.
-        self.recipe = (
-            repr(self._preprocessing) if self._preprocessing or tap.preprocess is None else None
-        )
-        self._skip_broken = tap.skip_broken
-        self.skipped = ""  # what the last `readable` left out, in words
-        self.notes = list(self._describe(model))
+            self.frame = known.frame
+        self.notes = (*data.notes, *self._describe(model))
+
+    @property
+    def needs_decoding(self) -> bool:
+        """Whether the images are not yet an array of the frame's shape."""
+        return self.data.needs_decoding(self.frame)
 
     def pixels(self, indices: Array) -> Tensor:
         """The images at `indices`, in their frame, on the CPU."""
         return as_pixels(self.data.read(indices, self.frame))
 
-    def transformed(self, pixels: Tensor, value: float | None) -> Tensor:
-        """The images at `value`, cut to the part that the model sees."""
-        images = transformed(pixels, self.sweep, value, self.device)
+    def transformed(self, pixels: Tensor, sweep: Sweep, value: float | None) -> Tensor:
+        """The images at one `value` of `sweep`, cut to the part that the model sees."""
+        images = apply_transform(pixels, sweep, value, self.device)
         if self.frame.crop is None:
             return images
         if images.shape[1:] != self.frame.shape:
             raise ValueError(
-                f"The transform {self.sweep.name!r} changes the images' shape, but this model's "
-                f"recipe needs {self.frame.shape}. Have it resize them back."
+                f"The transform {sweep.name!r} changes the images' shape, but this model's "
+                f"preprocessing needs {self.frame.shape}. Have it resize them back."
             )
         return images[(..., *self.frame.window())]
 
-    def inputs(self, pixels: Tensor, value: float | None) -> Tensor:
-        """What the model gets."""
-        images = self.transformed(pixels, value)
-        with torch.no_grad():
-            inputs: object = self._preprocess(images) if self._preprocess else images
+    def model_inputs(self, pixels: Tensor, sweep: Sweep, value: float | None) -> Tensor:
+        """What the model gets for the images at one `value` of `sweep`."""
+        images = self.transformed(pixels, sweep, value)
+        if self.user_preprocess is None:
+            return self.preprocessing.normalize(images) if self.preprocessing else images
+        with lock_for(self.user_preprocess), torch.no_grad():
+            inputs: object = self.user_preprocess(images)
         if not isinstance(inputs, Tensor):
             raise TypeError(f"preprocess returned {type(inputs).__name__}. Return a tensor.")
         return inputs
 
-    def pictures(self, indices: Array, value: float | None, side: int) -> Array:
+    def pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
         """What the model sees, for the eye: uint8 (n, 1 or 3, h, w), at most `side` pixels long."""
-        pixels = self.pixels(indices)
-        images = (
-            self.inputs(pixels, value).float()
-            if self._preprocess and not self._preprocessing
-            else None
-        )
+        pixels, images = self.pixels(indices), None
+        if self.user_preprocess is not None:
+            images = self.model_inputs(pixels, sweep, value).float()
         if images is None or images.ndim != 4 or images.shape[1] not in (1, 3):
-            images = self.transformed(pixels, value)
+            images = self.transformed(pixels, sweep, value)
         else:  # The user's normalization is unknown, so each image is spread over black to white.
             low = images.amin((1, 2, 3), keepdim=True).clamp(max=0)
             images = (images - low) / (images.amax((1, 2, 3), keepdim=True).clamp(min=1) - low)
@@ -101,74 +103,71 @@ class InputPipeline:
             images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
         return as_bytes(images)
 
-    def first(self, order: Array) -> Array:
-        """Two readable images to probe a model with."""
-        return order[list(self.readable(order, 2))]
+    def changes_pixels(self, indices: Array, sweep: Sweep, value: float) -> bool:
+        """Whether any image differs at `value` from its reference. Usually the first does."""
+        for batch in np.split(indices, range(1, len(indices), 16)):
+            pixels = self.pixels(batch)
+            before, after = (self.transformed(pixels, sweep, at) for at in (sweep.identity, value))
+            if before.shape != after.shape or not torch.allclose(before, after, rtol=0, atol=1e-6):
+                return True
+        return False
 
-    def readable(self, order: Array, count: int) -> Iterator[int]:
-        """Decode images in `order` until `count` are readable, yielding their places in it."""
+    def readable(
+        self, order: Array, count: int, on_image: Callable[[int], None] = lambda _: None
+    ) -> Readable:
+        """Decode the images of `order` until `count` are readable.
+
+        `on_image` gets the number found so far, and may raise to cancel.
+        """
+        if not self.needs_decoding:
+            return Readable(np.arange(min(count, len(order))), ())
+        positions: list[int] = []
         broken: list[str] = []
-        skip_broken = self._skip_broken
-        found, lazy = 0, self.data.needs_decoding(self.frame)
-        for place in range(len(order)):
-            if found == count or (len(broken) > _NAMED and not skip_broken):
+        for position in range(len(order)):
+            enough_errors = len(broken) > _BROKEN_IMAGES_NAMED and not self._skip_broken
+            if len(positions) == count or enough_errors:
                 break
             try:
-                if lazy:
-                    self.data.read(order[place : place + 1], self.frame)
+                self.data.read(order[position : position + 1], self.frame)
             except BrokenImageError as error:
                 broken.append(str(error))
             else:
-                found += 1
-                yield place
-        listed = "; ".join(broken[:_NAMED]) + ("; and more" if len(broken) > _NAMED else "")
-        if broken and (not skip_broken or found == 0):
-            cure = (
-                "" if skip_broken else " Replace them, or pass skip_broken=True to leave them out."
+                positions.append(position)
+                on_image(len(positions))
+        if not broken:
+            return Readable(np.array(positions), ())
+        listed = "; ".join(broken[:_BROKEN_IMAGES_NAMED])
+        if len(broken) > _BROKEN_IMAGES_NAMED:
+            listed += "; and more"
+        if not self._skip_broken:
+            raise BrokenImageError(
+                f"Some images cannot be read: {listed}. Replace them, or pass skip_broken=True to "
+                "leave them out."
             )
-            raise BrokenImageError(f"Some images cannot be read: {listed}.{cure}")
-        self.skipped = f"Skipped as unreadable ({len(broken)}): {listed}." if broken else ""
+        if not positions:
+            raise BrokenImageError(f"Some images cannot be read: {listed}.")
+        return Readable(np.array(positions), (f"Skipped as unreadable ({len(broken)}): {listed}.",))
 
     def _describe(self, model: PreparedModel) -> Iterator[str]:
         channels, height, width = self.frame.shape
         size = f"{height} × {width} {'gray' if channels == 1 else 'color'} pixels"
-        if self._preprocessing and (self.data.needs_decoding(self.frame) or self.frame.crop):
+        if self.preprocessing and (self.needs_decoding or self.frame.crop):
             crop = " and cropped to {} × {}".format(*self.frame.crop) if self.frame.crop else ""
-            yield f"Images follow {self._preprocessing.source}: transformed at {size}{crop}."
-        elif self.data.needs_decoding(self.frame):
+            yield f"Images follow {self.preprocessing.source}: transformed at {size}{crop}."
+        elif self.needs_decoding:
             yield f"Images are resized and cropped to {size}; size= changes that."
-        if self._preprocess is None:
-            if isinstance(model.call, Estimator):
-                yield "The estimator gets each image as one row, channels first, from 0 to 1."
-            elif packages := {library_of(part) for part in submodules(model.call).values()} - {
-                None
-            }:
-                yield (
-                    f"The model contains one from {packages.pop()}, but gets images from 0 to 1. "
-                    "Unless it normalizes them itself, pass preprocess=."
-                )
+        if self.preprocessing or self.user_preprocess is not None:
+            return
+        if isinstance(model.call, Estimator):
+            yield "The estimator gets each image as one row, channels first, from 0 to 1."
+        elif package := next(filter(None, map(library_of, submodules(model.call).values())), None):
+            yield (
+                f"The model contains one from {package}, but gets images from 0 to 1. Unless it "
+                "normalizes them itself, pass preprocess=."
+            )
 
 
-def _channels(model: PreparedModel) -> int | None:
-    """Whether the model's first layer takes gray or color."""
-    for part in submodules(model.call).values():
-        if next(part.parameters(recurse=False), None) is not None:
-            channels = getattr(part, "in_channels", None)
-            return channels if channels in (1, 3) else None
-    return None
-
-
-def changes_pixels(feed: InputPipeline, indices: Array, value: float) -> bool:
-    """Whether any of the images differs at `value` from its reference. Usually the first does."""
-    for batch in np.split(indices, range(1, len(indices), 16)):
-        pixels = feed.pixels(batch)
-        before, after = (feed.transformed(pixels, at) for at in (feed.sweep.identity, value))
-        if before.shape != after.shape or not torch.allclose(before, after, rtol=0, atol=1e-6):
-            return True
-    return False
-
-
-def as_pixels(images: Array) -> torch.Tensor:
+def as_pixels(images: Array) -> Tensor:
     """Stored images, which must be our own copy, as uint8 or as float32 from 0 to 1."""
     if images.dtype == np.uint8:
         return torch.from_numpy(np.ascontiguousarray(images))
@@ -176,20 +175,21 @@ def as_pixels(images: Array) -> torch.Tensor:
     return pixels.div_(np.iinfo(images.dtype).max) if images.dtype.kind == "u" else pixels
 
 
-def transformed(
-    pixels: torch.Tensor, sweep: Sweep, value: float | None, device: torch.device
-) -> torch.Tensor:
+def apply_transform(
+    pixels: Tensor, sweep: Sweep, value: float | None, device: torch.device
+) -> Tensor:
     """Float32 images at `value`, or untransformed for None. `pixels` is never shared or changed."""
     batch = pixels.to(device, torch.float32, copy=True, memory_format=torch.contiguous_format)
     if pixels.dtype == torch.uint8:
         batch /= 255
     if value is None:
         return batch
-    with torch.no_grad():
+    # A built-in transform keeps no state, so thumbnails need not wait for the worker's batch.
+    with nullcontext() if isinstance(sweep.fn, Operation) else lock_for(sweep.fn), torch.no_grad():
         result: object = sweep.fn(batch, value)
     if isinstance(result, np.ndarray):
         result = torch.from_numpy(result.copy())
-    if not isinstance(result, torch.Tensor):
+    if not isinstance(result, Tensor):
         raise TypeError(
             f"The transform {sweep.name!r} returned {type(result).__name__}. "
             "It must return the images, as a tensor."
@@ -201,3 +201,12 @@ def transformed(
             "each that it gets."
         )
     return result.to(device, torch.float32)
+
+
+def _input_channels(model: PreparedModel) -> int | None:
+    """1 or 3 if the model's first layer takes gray or color images; otherwise None."""
+    for part in submodules(model.call).values():
+        if next(part.parameters(recurse=False), None) is not None:
+            channels = getattr(part, "in_channels", None)
+            return channels if channels in (1, 3) else None
+    return None

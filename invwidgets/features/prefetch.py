@@ -1,4 +1,4 @@
-"""Brings blocks of images to the device, where they stay for every transform."""
+"""Brings chunks of images to the device, where they stay for every transform."""
 
 from collections.abc import Callable, Hashable
 
@@ -10,7 +10,10 @@ from invwidgets.runtime.lru import LRUCache
 
 
 class Prefetcher:
-    """On a GPU, images take up to a quarter of the free memory, and travel on their own stream."""
+    """Keeps images on a GPU, in up to a quarter of its free memory. On the CPU it does nothing.
+
+    They travel on a stream of their own, so that the copy overlaps a forward pass.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -20,12 +23,12 @@ class Prefetcher:
         )
 
     def send(self, key: Hashable, read: Callable[[], Tensor]) -> None:
-        """Start a block on its way, while the GPU works on another."""
+        """Start a chunk of images on its way, while the GPU works on another."""
         if self._stream:
             self._sent(key, read, self._stream)
 
     def get(self, key: Hashable, read: Callable[[], Tensor]) -> Tensor:
-        """What `read` gives, on the device. It must not be changed."""
+        """The pixels that `read` gives, on the device. They must not be changed."""
         if self._stream is None:
             return read()
         pixels, arrived = self._sent(key, read, self._stream)

@@ -1,188 +1,266 @@
-"""Gets blocks of features: from memory, from disk, or from the model.
+"""The one way to get a model's features: from memory, from disk, or by running it.
 
-Blocks and batches depend on shapes alone, never on timing. So on the CPU a block is the same to the
-last bit whichever run computed it.
+Images are cached in chunks, and go through the model in batches. Both depend on shapes alone, never
+on timing. So on the CPU a chunk is the same to the last bit whichever run computed it.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from time import monotonic
 
 import numpy as np
+import PIL
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from invwidgets.analysis.source import first_broken
-from invwidgets.features.cache import DiskCache
+from invwidgets import __version__
+from invwidgets.data.dataset import ImageSet
+from invwidgets.features.cache import FeatureCache, Key, disk_capacity
 from invwidgets.features.inputs import InputPipeline
 from invwidgets.features.prefetch import Prefetcher
 from invwidgets.models.extractor import Extractor, FeatureBatch
+from invwidgets.models.wrapper import PreparedModel
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.devices import free_bytes
-from invwidgets.runtime.hashing import digest, versions
-from invwidgets.runtime.lru import LRUCache
-from invwidgets.runtime.progress import CancelCheck, ProgressTracker
+from invwidgets.runtime.hashing import content_key, digest
+from invwidgets.runtime.progress import CancelCheck, ProgressTracker, never_cancelled
 from invwidgets.similarity.tiles import spans
 from invwidgets.transforms.builtin import Operation
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
-# Images in a block. Large ones go in few, so that little is lost and a first picture comes soon.
-_SMALL_IMAGE, _BLOCK, _BLOCK_OF_LARGE = 3 * 64 * 64, 250, 16
+# Images in a chunk. Large ones go in few, so that little is lost and a first picture comes soon.
+_SMALL_IMAGE_VALUES, _CHUNK, _CHUNK_OF_LARGE_IMAGES = 3 * 64 * 64, 250, 16
 # Input values in a batch on the CPU, where small batches stay in the cache: 8 images of 224².
 _BATCH_VALUES = 8 * 3 * 256 * 256
 # A forward pass is taken to hold this many tensors the size of its largest, workspace included.
 _LIVE_TENSORS = 8
-# A block goes to disk only if computing it took longer than this, and as much again for each MB.
-WORTH_SECONDS = 0.05
+# These libraries make every model's inputs. Those that a model is built from are in its own key.
+_VERSIONS = (__version__, torch.__version__, np.__version__, PIL.__version__)
 
 
-@dataclass(frozen=True)
-class Recall:
-    """What an explorer remembers between requests."""
+class FeatureReader:
+    """Reads one model's features of any images of one set, at any value of any sweep.
 
-    store: LRUCache[FeatureBatch] = field(default_factory=lambda: LRUCache(0))
-    key: Hashable = None  # stands for the model's content, its preprocessing and the images
-    anew: bool = False  # whether to distrust what is on disk
-
-
-class Extraction:
-    """One layer of one model, on one feed."""
+    Creating it makes a trial pass, on the first two readable images of `order` at the identity of
+    `trial_sweep`. `extractor` then says what the model is. `layers` is as for `Extractor`.
+    """
 
     def __init__(
         self,
-        extractor: Extractor,
-        feed: InputPipeline,
-        tap: ExtractionOptions,
-        recall: Recall,
-        meter: ProgressTracker,
+        model: PreparedModel,
+        data: ImageSet,
+        options: ExtractionOptions,
+        cache: FeatureCache,
+        *,
+        order: Array,
+        trial_sweep: Sweep,
+        layers: Sequence[str] | None = None,
     ) -> None:
-        self._extractor, self._feed, self._tap = extractor, feed, tap
-        self._recall, self._meter = recall, meter
-        self._operation = feed.sweep.fn if isinstance(feed.sweep.fn, Operation) else None
-        values = max(math.prod(feed.frame.shape), extractor.input_values)
-        few = values > _SMALL_IMAGE and feed.device.type == "cpu"
-        self.block = _BLOCK_OF_LARGE if few else _BLOCK
-        self.batch = max(2, _BATCH_VALUES // values)
-        if feed.device.type == "cuda":
-            largest = max([4 * values, *(math.prod(layer.shape) for layer in extractor.layers)])
-            self.batch = max(1, free_bytes(feed.device) // 2 // (4 * _LIVE_TENSORS * largest))
-        self._staging = Prefetcher(feed.device)
-        self._digests: dict[bytes, str] = {}
-        # Built-in transforms and recipes are known by their settings. Any other function is known
-        # by the inputs that it makes, which on a GPU take longer to fetch than to use.
-        self._described = self._operation is not None and feed.recipe is not None
-        known = tap.cache_key is not None or extractor.is_module
-        usable = tap.cache and known and (self._described or feed.device.type == "cpu")
-        self.disk = DiskCache() if usable else None
+        self.model, self.options, self.cache, self.device = model, options, cache, model.device
+        # Hashed before the trial pass, in which a model may change its own attributes.
+        self._content, self._on_disk = self._content_of_model()
+        self.inputs = inputs = InputPipeline(data, model, options)
+        self.trial_indices = order[inputs.readable(order, 2).positions]
+        pixels = inputs.pixels(self.trial_indices)
+        self._trial = trial = inputs.model_inputs(pixels, trial_sweep, trial_sweep.identity)
+        self.extractor = Extractor(model, trial, options, layers)
 
-    def blocks(
-        self, indices: Array, value: float | None, check_cancelled: CancelCheck
-    ) -> Iterator[FeatureBatch]:
-        """The features of the images at `indices`, a block at a time."""
-        parts = np.split(indices, range(self.block, len(indices), self.block))
-        about = (self._recall.key, self._tap.layer, self._operation or id(self._feed.sweep.fn))
-        for number, part in enumerate(parts):
-            key, seconds = (about, value, part.tobytes()), None
-            block = self._recall.store.get(key)
-            if block is None:
-                check_cancelled()
-                block, seconds = self._fetch(
-                    part, parts[number + 1 : number + 2], value, check_cancelled
-                )
-                self._recall.store.put(key, block, block.features.nbytes + 16 * len(part))
-            self._meter.record((value, number), len(part), seconds)
-            yield block
+        values = max(math.prod(inputs.frame.shape), trial[0].numel())
+        large = values > _SMALL_IMAGE_VALUES and self.device.type == "cpu"
+        self.chunk_size = _CHUNK_OF_LARGE_IMAGES if large else _CHUNK
+        self._batch_size = max(2, _BATCH_VALUES // values)
+        if self.device.type == "cuda":
+            largest = max([4 * values, *(math.prod(each.shape) for each in self.extractor.layers)])
+            self._batch_size = max(1, free_bytes(self.device) // 2 // (4 * _LIVE_TENSORS * largest))
+        self._prefetcher = Prefetcher(self.device)
+        self._pixel_digests: dict[bytes, str] = {}
+        self._function_keys: dict[Sweep, str] = {}
 
-    def key_of(self, indices: Array) -> str | None:
-        """Stands for the features of those images at any value, if that can be told beforehand."""
-        if not (self.disk and self._described):
-            return None
-        parts = np.split(indices, range(self.block, len(indices), self.block))
-        return digest(self._identity, self._operation, *map(self._images, parts))
-
-    def _fetch(
+    def read(
         self,
         indices: Array,
-        upcoming: list[Array],
+        sweep: Sweep,
         value: float | None,
+        check_cancelled: CancelCheck = never_cancelled,
+        progress: ProgressTracker | None = None,
+    ) -> FeatureBatch:
+        """The features of the images at `indices`, at one `value`; None leaves them as they are.
+
+        They may be the cache's own tensors, so they must not be changed.
+        """
+        return FeatureBatch.joined(
+            list(self.chunks(indices, sweep, value, check_cancelled, progress))
+        )
+
+    def chunks(
+        self,
+        indices: Array,
+        sweep: Sweep,
+        value: float | None,
+        check_cancelled: CancelCheck = never_cancelled,
+        progress: ProgressTracker | None = None,
+    ) -> Iterator[FeatureBatch]:
+        """What `read` gives, one chunk of images at a time."""
+        chunks = self.split(indices)
+        for number, chunk in enumerate(chunks):
+            check_cancelled()
+            started, seconds = monotonic(), None
+            key, inputs = self._key(chunk, sweep, value, check_cancelled)
+            batch = self.cache.get(key, self.device) if key else None
+            if batch is None:
+                upcoming = chunks[number + 1 : number + 2]
+                batch = self._compute(chunk, upcoming, sweep, value, inputs, check_cancelled)
+                seconds = monotonic() - started
+                if key:
+                    self.cache.put(key, batch, seconds)
+            if progress:
+                progress.record((value, number), len(chunk), seconds)
+            yield batch
+
+    def split(self, indices: Array) -> list[Array]:
+        """`indices` in chunks. The first images of a sample fall into the sample's own chunks."""
+        return np.split(indices, range(self.chunk_size, len(indices), self.chunk_size))
+
+    def disk_key(self, indices: Array, sweep: Sweep) -> str | None:
+        """Stands in any kernel for those images' features at any value of the sweep's transform.
+
+        None if they are not to be kept on disk, or if that cannot be told without computing them.
+        """
+        if not (self._on_disk and self._is_built_in(sweep)):
+            return None
+        pixels = map(self._pixel_digest, self.split(indices))
+        return digest(self._model_key, self._input_key(sweep), *pixels)
+
+    def model_has_changed(self) -> bool:
+        """Whether something that no copy protects, such as a global, has changed the model."""
+        changed_content = self._content_of_model()[0] != self._content
+        return changed_content and not self.extractor.repeats_trial(self._trial)
+
+    def release_device_memory(self) -> None:
+        """Let go of the images that are kept on a GPU."""
+        self._prefetcher = Prefetcher(self.device)
+
+    def _compute(
+        self,
+        chunk: Array,
+        upcoming: list[Array],
+        sweep: Sweep,
+        value: float | None,
+        inputs: Iterable[Tensor] | None,
         check_cancelled: CancelCheck,
-    ) -> tuple[FeatureBatch, float | None]:
-        """A block, and the seconds that it took to compute; None if it came from disk."""
-        started, name, inputs = monotonic(), "", None
-        if self.disk:
-            if self._described:
-                name = digest(self._identity, self._images(indices), self._operation, value)
-            else:
-                inputs = list(self._inputs(indices, value, check_cancelled))
-                name = digest(self._identity, *inputs)
-            if not self._recall.anew and (found := self.disk.get(name)):
-                return found.to(self._feed.device), None
+    ) -> FeatureBatch:
+        """Run the model on a chunk, whose `inputs` may be made already."""
         while True:
             try:
-                block = self._compute(
-                    inputs or self._inputs(indices, value, check_cancelled), check_cancelled
-                )
-                for following in upcoming:
-                    self._staging.send(following.tobytes(), partial(self._feed.pixels, following))
+                parts = []
+                for batch in inputs or self._batches(chunk, sweep, value):
+                    check_cancelled()
+                    parts.append(self.extractor(batch))
+                found = FeatureBatch.joined(parts).to(self.device)
+                for indices in upcoming:
+                    self._prefetcher.send(indices.tobytes(), partial(self.inputs.pixels, indices))
                 break
             except torch.cuda.OutOfMemoryError as error:
-                self._halve(min(self.batch, len(indices)), str(error))
+                self._halve_batches(min(self._batch_size, len(chunk)), str(error))
                 inputs = None
-        self._check(block.features, indices, value)
-        seconds = monotonic() - started
-        if self.disk and seconds >= WORTH_SECONDS * (1 + block.features.nbytes / 1e6):
-            self.disk.put(name, block)
-        return block, seconds
+        self._check(found.features, chunk, sweep, value)
+        return found
 
-    def _inputs(
-        self, indices: Array, value: float | None, check_cancelled: CancelCheck
-    ) -> Iterator[Tensor]:
-        pixels = self._staging.get(indices.tobytes(), partial(self._feed.pixels, indices))
-        for span in spans(len(indices), self.batch):
-            check_cancelled()
-            yield self._feed.inputs(pixels[span], value)
+    def _batches(self, chunk: Array, sweep: Sweep, value: float | None) -> Iterator[Tensor]:
+        pixels = self._prefetcher.get(chunk.tobytes(), partial(self.inputs.pixels, chunk))
+        for span in spans(len(chunk), self._batch_size):
+            yield self.inputs.model_inputs(pixels[span], sweep, value)
 
-    def _compute(self, batches: Iterable[Tensor], check_cancelled: CancelCheck) -> FeatureBatch:
-        parts: list[FeatureBatch] = []
-        for batch in batches:
-            if parts:
-                check_cancelled()
-            parts.append(self._extractor(batch))
-        return FeatureBatch.joined(parts).to(self._feed.device)
-
-    def _halve(self, batch: int, cause: str) -> None:
-        if batch == 1:
+    def _halve_batches(self, size: int, cause: str) -> None:
+        if size == 1:
             raise MemoryError(
                 "The GPU has too little free memory for one image. Free some, lower size=, or use "
                 f'device="cpu". torch says: {cause}'
             ) from None
-        self.batch = batch // 2
-        self._staging.release()
+        self._batch_size = size // 2
+        self._prefetcher.release()
 
-    def _check(self, features: Tensor, indices: Array, value: float | None) -> None:
-        sweep, width = self._feed.sweep, self._extractor.width
+    def _check(self, features: Tensor, chunk: Array, sweep: Sweep, value: float | None) -> None:
         place = "no transform" if value is None else f"{sweep.name} {value:g}{sweep.unit}"
-        if features.shape[1] != width:
+        if features.shape[1] != self.extractor.width:
             raise ValueError(
-                f"There are {features.shape[1]} features at {place}, but {width} for the "
-                'untransformed images. Keep the image size, or use pool="mean".'
+                f"There are {features.shape[1]} features at {place}, but {self.extractor.width} "
+                'for the untransformed images. Keep the image size, or use pool="mean".'
             )
-        if (row := first_broken(features)) is not None:
+        if (row := first_non_finite_row(features)) is not None:
             raise ValueError(
-                f"The features of {self._feed.data.name(indices[row])} are NaN or infinite at "
+                f"The features of {self.inputs.data.name(chunk[row])} are NaN or infinite at "
                 f"{place}. Check the model, preprocess and the transform on that image, or leave "
                 "it out."
             )
 
-    @cached_property
-    def _identity(self) -> str:
-        """Stands for all that lies between the stored images, or the inputs, and the features."""
-        about = (self._tap.cache_key, self._feed.recipe, self._feed.frame, self._feed.device.type)
-        return digest(versions(), self._extractor.identity, *about)
+    def _key(
+        self, chunk: Array, sweep: Sweep, value: float | None, check_cancelled: CancelCheck
+    ) -> tuple[Key | None, list[Tensor] | None]:
+        """A chunk's key, unless nothing is cached; and its inputs, if they were made to find it.
 
-    def _images(self, indices: Array) -> str:
-        if (key := indices.tobytes()) not in self._digests:
-            self._digests[key] = digest(self._feed.pixels(indices))
-        return self._digests[key]
+        Built-in transforms are known by their settings. A user's function is known by the inputs
+        that it makes, and so is the reference, which all sweeps then share. On a GPU those take
+        longer to fetch than to use, so there a function's key stands in, in memory only.
+        """
+        if not (self._on_disk or self.cache.memory.capacity):
+            return None, None
+        built_in = self._is_built_in(sweep)
+        source = digest(self._input_key(sweep), self._pixel_digest(chunk), value)
+        if self.device.type != "cpu" or (built_in and value != sweep.identity):
+            return Key(digest(self._model_key, source), self._on_disk and built_in), None
+        inputs, made = None, self.cache.input_digests.get(source)
+        if made is None:
+            inputs = []
+            for batch in self._batches(chunk, sweep, value):
+                check_cancelled()
+                inputs.append(batch)
+            made = digest(*inputs)
+            self.cache.input_digests.put(source, made, 1)
+        return Key(digest(self._model_key, made), self._on_disk), inputs
+
+    def _is_built_in(self, sweep: Sweep) -> bool:
+        return isinstance(sweep.fn, Operation) and self.inputs.user_preprocess is None
+
+    def _content_of_model(self) -> tuple[str, bool]:
+        """What stands for the model's content, and whether its features may go to disk."""
+        options, call = self.options, self.model.call
+        # A plain function goes to disk only when the user vouches for it with a key.
+        wanted = options.cache and (isinstance(call, nn.Module) or options.cache_key is not None)
+        if wanted:
+            disk_capacity()  # A bad setting is refused before any work.
+        content = content_key(call) if wanted or self.cache.memory.capacity else None
+        if content is None and options.cache_key is None:
+            return self.model.token, False
+        return digest(content, options.cache_key), wanted
+
+    @cached_property
+    def _model_key(self) -> str:
+        """Stands for all that lies between a batch of inputs and its features."""
+        return digest(_VERSIONS, self._content, self.extractor.key, self.device.type)
+
+    def _input_key(self, sweep: Sweep) -> str:
+        """Stands for all that lies between stored pixels and the inputs, but for the value."""
+        if sweep not in self._function_keys:
+            inputs = self.inputs
+            preprocessing = inputs.preprocessing
+            normalization = preprocessing and (preprocessing.mean, preprocessing.std)
+            parts = (sweep.fn, inputs.user_preprocess, inputs.frame, normalization)
+            self._function_keys[sweep] = content_key(parts) or uuid.uuid4().hex
+        return self._function_keys[sweep]
+
+    def _pixel_digest(self, chunk: Array) -> str:
+        if (indices := chunk.tobytes()) not in self._pixel_digests:
+            self._pixel_digests[indices] = digest(self.inputs.pixels(chunk))
+        return self._pixel_digests[indices]
+
+
+def first_non_finite_row(features: Tensor) -> int | None:
+    """The first row of `features` (n, d) with NaN or infinity in it; None if there is none."""
+    if features.sum().isfinite():
+        return None
+    broken = ~features.isfinite().all(1)
+    return int(broken.nonzero()[0]) if broken.any() else None

@@ -1,4 +1,4 @@
-"""Where features wait for CKA and transfer, which need those of every transform."""
+"""Working storage for features that are needed again, and may not all fit in memory."""
 
 import os
 import tempfile
@@ -27,7 +27,7 @@ class SpillStore:
         self._on_device = self._in_memory = 0
 
     def keep(self, features: Tensor) -> Matrix:
-        """`features`, for as long as the result is held."""
+        """Store `features` (n, d), for as long as the returned matrix is held."""
         size = features.nbytes
         if features.is_cuda and 3 * (self._on_device + size) <= free_bytes(features.device):
             self._on_device += size
@@ -42,21 +42,21 @@ class SpillStore:
         return Matrix(features)
 
 
-def gathered(blocks: Iterable[Tensor], count: int) -> Array | Tensor:
-    """The `count` rows of `blocks` as one matrix, in a nameless file if they are large."""
-    rest = iter(blocks)
+def stack_rows(chunks: Iterable[Tensor], count: int) -> Array | Tensor:
+    """The `count` rows of `chunks` as one matrix, in a nameless file if they are large."""
+    rest = iter(chunks)
     first = next(rest)
-    size, every = count * first[0].nbytes, chain([first], rest)
+    size, all_chunks = count * first[0].nbytes, chain([first], rest)
     if size > 4 * MEMORY_BYTES and (folder := _folder_with_room(size)):
-        return _written(every, folder, count)
+        return _write_and_map(all_chunks, folder, count)
     check_fits("The features", 2 * size, "The disk has no room for them. Lower samples=.")
-    return torch.cat(list(every))
+    return torch.cat(list(all_chunks))
 
 
 def _spill(features: Tensor) -> Matrix | None:
     with suppress(OSError):
         if folder := _folder_with_room(features.nbytes):
-            return Matrix(_written([features], folder, len(features)))
+            return Matrix(_write_and_map([features], folder, len(features)))
     return None
 
 
@@ -69,11 +69,11 @@ def _folder_with_room(size: int) -> str | Path | None:
     return None
 
 
-def _written(blocks: Iterable[Tensor], folder: str | Path, count: int) -> Array:
+def _write_and_map(chunks: Iterable[Tensor], folder: str | Path, count: int) -> Array:
     # Written and then mapped, because a full disk kills a process that writes through a map.
     with tempfile.TemporaryFile(dir=folder) as file:
-        for block in blocks:
-            array = block.cpu().contiguous().numpy()
+        for chunk in chunks:
+            array = chunk.cpu().contiguous().numpy()
             file.write(array.data)
         file.flush()
         return np.memmap(file, array.dtype, "r", shape=(count, array.shape[1]))

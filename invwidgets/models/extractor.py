@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from invwidgets.models.fusion import fuse_conv_bn
 from invwidgets.models.layers import (
     Layer,
+    blocks,
     check_layer_name,
     find_layer,
     forward_hooks,
@@ -19,11 +21,12 @@ from invwidgets.models.layers import (
 )
 from invwidgets.models.outputs import main_tensor, pooled
 from invwidgets.models.wrapper import PreparedModel
+from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.devices import computing_in
 from invwidgets.runtime.hashing import digest
 
-# A network is worth quickening if its layers put out this many values for an image.
-HEAVY = 200_000
+# A network counts as large if its layers put out this many values for one image.
+LARGE_NETWORK_VALUES = 200_000
 
 
 class ForwardError(ValueError, RuntimeError):
@@ -31,175 +34,229 @@ class ForwardError(ValueError, RuntimeError):
 
 
 class FeatureBatch(NamedTuple):
-    """What a model gives for some images."""
+    """What a model gives for n images."""
 
     features: Tensor  # (n, d)
-    predictions: Tensor | None  # (n,) indices of the head's outputs
+    predictions: Tensor | None  # (n,) indices of the head's outputs; None without a head
 
     @classmethod
     def joined(cls, parts: Sequence["FeatureBatch"]) -> "FeatureBatch":
-        """The images of all `parts`."""
+        """One batch of the images of all `parts`, in order."""
         if len(parts) == 1:
             return parts[0]
-        chosen = [part.predictions for part in parts if part.predictions is not None]
-        return cls(torch.cat([p.features for p in parts]), torch.cat(chosen) if chosen else None)
+        predictions = [part.predictions for part in parts if part.predictions is not None]
+        features = torch.cat([part.features for part in parts])
+        return cls(features, torch.cat(predictions) if predictions else None)
 
     def to(self, device: torch.device) -> "FeatureBatch":
-        """The same on `device`."""
-        chosen = None if self.predictions is None else self.predictions.to(device)
-        return FeatureBatch(self.features.to(device), chosen)
+        """This batch on `device`."""
+        predictions = None if self.predictions is None else self.predictions.to(device)
+        return FeatureBatch(self.features.to(device), predictions)
+
+
+class _LayerFeatures(NamedTuple):
+    """One layer's features, and how they were got from what it returned."""
+
+    values: Tensor  # (n, d)
+    field: str  # which part of a tuple or dict they are, in words; empty for a plain tensor
+    pooling: str  # how maps or tokens were reduced, in words; empty if they were not
+
+
+class _Pass(NamedTuple):
+    """All that one forward pass gave."""
+
+    layers: list[_LayerFeatures]
+    scores: Tensor | None  # (n, outputs), the head's
+
+    @property
+    def batch(self) -> FeatureBatch:
+        parts = [layer.values for layer in self.layers]
+        features = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        return FeatureBatch(features, None if self.scores is None else self.scores.argmax(1))
 
 
 class Extractor:
-    """One layer of one model. Making it runs the model on `probe`, a few images, to learn it."""
+    """Runs one model, and takes the features of one or more layers from each forward pass.
+
+    Creating it runs the model on `trial`, the inputs for a few images, to learn its layers.
+
+    Args:
+        layers: The names of several layers, whose features then lie side by side. An empty
+            sequence takes the model's blocks. None takes the one layer that `options` names.
+
+    Attributes:
+        layers: All layers of the model that give a row for each image.
+        names, widths: Of the layers whose features are taken.
+        description: Where the features are taken, in words.
+        head_outputs: How many classes the model's head tells apart; 0 without a head.
+        is_large: Whether the model is a backbone, as against a small network.
+        gives_raw_output: Whether the features are the model's output as it is. They may then be
+            the scores of a head that is hidden, as in a function or an exported model.
+    """
 
     def __init__(
         self,
         model: PreparedModel,
-        probe: Tensor,
-        layer: str | None,
-        pool: str,
-        precision: str,
+        trial: Tensor,
+        options: ExtractionOptions,
+        layers: Sequence[str] | None = None,
     ) -> None:
-        self._model, self._pool, self._precision = model, pool, "float32"
-        self._given, self.is_module = model, isinstance(model.call, nn.Module)
-        self.input_values = probe[0].numel()
-        self._device, self._dtype = probe.device, torch.float32
-        if isinstance(model.call, nn.Module):
-            for parameter in model.call.parameters():
-                if parameter.is_floating_point():
-                    self._device, self._dtype = parameter.device, parameter.dtype
-                    break
-        if layer is not None:
-            layer = check_layer_name(layer, model.call)
+        self._model, self._pool, self._precision = model, options.pool, "float32"
+        self._device, self._dtype = _first_parameter(model.call, trial.device)
+        if layers is None:
+            wanted = [] if options.layer is None else [check_layer_name(options.layer, model.call)]
+        else:
+            wanted = list(dict.fromkeys(check_layer_name(name, model.call) for name in layers))
 
-        layers, output = self._trace(probe)
-        self.layers = [found for found in layers if found.name]
-        self.heavy = sum(math.prod(found.shape) for found in self.layers) >= HEAVY
-        self._head = _final_linear(layers, output)
-        self._taps: list[Layer] = []  # none takes the model's output
-        self._choose_taps(layer, layers)
-        # How many classes the head tells apart; 0 without a head.
-        self.outputs = max(2, self._head.shape[0]) if self._head else 0
+        traced, output = self._trace(trial)
+        self.layers = [layer for layer in traced if layer.name]
+        self.is_large = sum(math.prod(each.shape) for each in self.layers) >= LARGE_NETWORK_VALUES
+        self._head = _final_linear(traced, output)
+        self.head_outputs = max(2, self._head.shape[0]) if self._head else 0
+        self._takes_input = layers is None and not wanted
+        # With no layer to take them from, the features are the model's output.
+        if self._takes_input:
+            self._taken = [self._head] if self._head else []
+        else:
+            self._taken = [find_layer(name, traced) for name in wanted]
+            self._taken = self._taken or blocks(model.call, self.layers)
 
-        block, remarks, scores = self._run(probe.clone())
-        self._quicken(probe, block.features, scores)
-        if precision != self._precision:
-            self._precision = precision
-            block, _, scores = self._run(probe.clone())
-        self._answers = block.features, scores
-        # Whether the features are the output as it is, which may be scores from a hidden head.
-        self.bare = not self._taps and not remarks[1]
-        self.width = block.features.shape[1]
-        self.description = ", ".join(filter(None, [self._place(), *remarks]))
+        self._trial = self._run(trial.clone())
+        self._is_fused = self._try_fusion(trial)
+        if options.precision != self._precision:
+            self._precision = options.precision
+            self._trial = self._run(trial.clone())
+        first = self._trial.layers[0]
+        self.names = tuple(layer.name for layer in self._taken) or ("output",)
+        self.widths = [layer.values.shape[1] for layer in self._trial.layers]
+        self.gives_raw_output = not self._taken and not first.pooling
+        place = self._place(self._taken)
+        self.description = ", ".join(filter(None, [place, first.field, first.pooling]))
 
-    def __call__(self, images: Tensor) -> FeatureBatch:
-        return self._run(images)[0]
+    def __call__(self, inputs: Tensor) -> FeatureBatch:
+        return self._run(inputs).batch
+
+    @property
+    def width(self) -> int:
+        """d, the number of features of one image."""
+        return sum(self.widths)
 
     @property
     def head_module(self) -> str | None:
         """The name of the final linear layer, if the features are its input."""
-        return self._head.module if self._head and self._tap_input else None
+        return self._head.module if self._head and self._takes_input else None
 
     @property
-    def identity(self) -> str:
-        """Stands for what this computes, in any kernel.
+    def key(self) -> str:
+        """Stands for how features are taken from the model, and for what it gave on the trial.
 
-        Code may depend on what no hash can see, such as a global, so the probe's answers count too.
+        The latter catches a change to the model that a hash of its content cannot see.
         """
-        about = (self._given.content, self.description, self._precision, self._model is self._given)
-        return digest(*about, *self._answers)
+        taken = [(layer.module, layer.call) for layer in self._taken]
+        settings = (taken, self._takes_input, self._pool, self._precision, self._is_fused)
+        return digest(settings, self._trial.batch.features, self._trial.scores)
 
-    def _quicken(self, probe: Tensor, *expected: Tensor | None) -> None:
-        """Switch to a faster form of the model, if it gives the `expected` features and scores."""
+    def repeats_trial(self, trial: Tensor) -> bool:
+        """Whether the model still gives what it first gave for `trial`, up to rounding."""
+        now, first = self._run(trial.clone()), self._trial
+        return _close(now.batch.features, first.batch.features) and _close(now.scores, first.scores)
+
+    def _try_fusion(self, trial: Tensor) -> bool:
+        """Switch to a faster form of a large CNN, if it gives the same on the trial."""
         model = self._model
         convolves = any(type(part) is nn.Conv2d for part in submodules(model.call).values())
-        if not (self.heavy and convolves and self._dtype == torch.float32) or model.borrowed:
-            return
+        if not (self.is_large and convolves and self._dtype == torch.float32) or model.shared:
+            return False
         assert isinstance(model.call, nn.Module)
         with suppress(Exception):  # A model may depend on its layout or its parts in any way.
-            tapped = {tap.module for tap in self._taps}
-            self._model = PreparedModel(fuse_conv_bn(model.call, self._inputs(probe), tapped))
-            block, _, scores = self._run(probe.clone())
-            if all(map(_close, (block.features, scores), expected)):
-                return
+            taken = {layer.module for layer in self._taken}
+            self._model = replace(model, call=fuse_conv_bn(model.call, self._moved(trial), taken))
+            if self.repeats_trial(trial):
+                return True
         self._model = model
+        return False
 
-    def _choose_taps(self, layer: str | None, layers: list[Layer]) -> None:
-        tap = self._head if layer is None else find_layer(layer, layers)
-        self._taps, self._tap_input = [tap] if tap else [], layer is None
-
-    def _join(self, parts: list[Tensor]) -> Tensor:
-        return parts[0]
-
-    def _place(self, *taps: Layer) -> str:
-        if not self._taps:
+    def _place(self, layers: list[Layer]) -> str:
+        if not layers:
             return "the model's output"
-        names = ", ".join(repr(tap.name) for tap in taps or self._taps)
-        return f"the {'input' if self._tap_input else 'output'} of {names}"
+        names = ", ".join(repr(layer.name) for layer in layers)
+        return f"the {'input' if self._takes_input else 'output'} of {names}"
 
-    def _inputs(self, inputs: Tensor) -> Tensor:
+    def _moved(self, inputs: Tensor) -> Tensor:
         return inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
 
-    def _trace(self, probe: Tensor) -> tuple[list[Layer], Any]:
+    def _trace(self, trial: Tensor) -> tuple[list[Layer], Any]:
         try:
             with self._model.evaluating():
-                return trace(self._model.call, self._inputs(probe.clone()))
+                return trace(self._model.call, self._moved(trial.clone()))
         except (RuntimeError, TypeError, AssertionError) as error:
-            if probe.is_cuda and not isinstance(self._model.call, nn.Module):
+            if trial.is_cuda and not isinstance(self._model.call, nn.Module):
                 # A function cannot be moved, so it gets its images where it can use them.
                 self._device = torch.device("cpu")
-                return self._trace(probe.cpu())
+                return self._trace(trial.cpu())
             if type(error) not in (RuntimeError, AssertionError):
                 raise
             raise ForwardError(
-                f"The model failed on images of shape {tuple(probe.shape[1:])}: {error}\n"
+                f"The model failed on images of shape {tuple(trial.shape[1:])}: {error}\n"
                 "If it needs another size or other channels, set size= or pass preprocess=."
             ) from error
 
-    def _run(self, images: Tensor) -> tuple[FeatureBatch, list[str], Tensor | None]:
-        taken: dict[tuple[Layer, ...], tuple[Tensor, list[str]]] = {}
-        logits: list[Tensor] = []
-        taps = {(tap.module, tap.call): tap for tap in self._taps}
+    def _run(self, inputs: Tensor) -> _Pass:
+        features: dict[Layer, _LayerFeatures] = {}
+        single_logits: list[Tensor] = []
+        wanted = {(layer.module, layer.call): layer for layer in self._taken}
+        head = self._head
 
-        def take(value: Any, *tap: Layer) -> None:
-            tensor, field = main_tensor(value)
-            if tensor.shape[:1] != (len(images),):
-                raise ValueError(
-                    f"For {len(images)} images, {self._place(*tap)} has shape "
-                    f"{tuple(tensor.shape)}. It must have one row for each image."
-                )
-            features, reduction = pooled(tensor, self._pool)
-            taken[tap] = features.detach(), [field, reduction]
-
-        def listen(name: str, call: int, inputs: tuple[Any, ...], output: Any) -> None:
-            if tap := taps.get((name, call)):
-                take(inputs[0] if self._tap_input else output, tap)
-            if self._head and self._head.shape == (1,) and name == self._head.module:
-                logits.append(output[:, 0].clone())
+        def on_layer(name: str, call: int, arguments: tuple[Any, ...], output: Any) -> None:
+            if layer := wanted.get((name, call)):
+                returned = arguments[0] if self._takes_input else output
+                features[layer] = self._pooled(returned, len(inputs), [layer])
+            if head and head.shape == (1,) and name == head.module:
+                single_logits.append(output.clone())  # A sigmoid after it would hide its sign.
 
         modules = submodules(self._model.call)
-        heard = {tap.module: modules[tap.module] for tap in (*self._taps, self._head) if tap}
-        terms = computing_in(self._precision, self._device)
-        with self._model.evaluating(), terms, forward_hooks(heard, listen):
-            output = self._model.call(self._inputs(images))
-        if not taps:
-            take(output)
-        if skipped := [tap for tap in self._taps if (tap,) not in taken]:
+        hooked = {layer.module: modules[layer.module] for layer in (*self._taken, head) if layer}
+        with (
+            self._model.evaluating(),
+            computing_in(self._precision, self._device),
+            forward_hooks(hooked, on_layer),
+        ):
+            output = self._model.call(self._moved(inputs))
+        if skipped := [layer for layer in self._taken if layer not in features]:
             raise ValueError(
-                f"The model skipped {self._place(*skipped)} for some images. Choose a layer that "
+                f"The model skipped {self._place(skipped)} for some images. Choose a layer that "
                 "always runs."
             )
-        scores = predictions = None
-        if self._head:
-            scores = logits[-1] if logits else main_tensor(output)[0]
-            predictions = (scores > 0 if logits else scores.argmax(1)).long()
-        parts = [taken[(tap,)] for tap in self._taps] or [taken[()]]
-        return (
-            FeatureBatch(self._join([features for features, _ in parts]), predictions),
-            parts[0][1],
-            scores,
-        )
+        layers = [features[layer] for layer in self._taken]
+        scores = None
+        if head:
+            scores = as_scores(single_logits[-1] if single_logits else output)
+        return _Pass(layers or [self._pooled(output, len(inputs), [])], scores)
+
+    def _pooled(self, returned: Any, count: int, layers: list[Layer]) -> _LayerFeatures:
+        tensor, field = main_tensor(returned)
+        if tensor.shape[:1] != (count,):
+            raise ValueError(
+                f"For {count} images, {self._place(layers)} has shape {tuple(tensor.shape)}. It "
+                "must have one row for each image."
+            )
+        values, pooling = pooled(tensor, self._pool)
+        return _LayerFeatures(values.detach(), field, pooling)
+
+
+def as_scores(output: Any) -> Tensor:
+    """A head's output as (n, classes). One logit stands for two classes, the first scoring 0."""
+    scores = main_tensor(output)[0]
+    scores = scores.reshape(len(scores), -1)
+    return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+
+
+def _first_parameter(model: object, otherwise: torch.device) -> tuple[torch.device, torch.dtype]:
+    """The device and type of the model's weights, which its inputs must share."""
+    for parameter in model.parameters() if isinstance(model, nn.Module) else ():
+        if parameter.is_floating_point():
+            return parameter.device, parameter.dtype
+    return otherwise, torch.float32
 
 
 def _close(found: Tensor | None, expected: Tensor | None) -> bool:

@@ -11,11 +11,11 @@ from tqdm.auto import tqdm
 from invwidgets.metrics.names import MERGES
 from invwidgets.metrics.tolerance import check_max_drop
 from invwidgets.models.wrapper import Model
-from invwidgets.repairs.finetune import Tuning
-from invwidgets.repairs.heads import served
-from invwidgets.repairs.inputs import RepairData, RepairInputs, brief
-from invwidgets.repairs.result import Repair, outcome
-from invwidgets.repairs.search import ACTIONS, ON_A_PATH, Plan, RepairSearch
+from invwidgets.repairs.finetune import FineTuneOptions
+from invwidgets.repairs.heads import classes_served
+from invwidgets.repairs.inputs import RepairData, RepairInputs, repair_inputs
+from invwidgets.repairs.result import Repair, carry_out
+from invwidgets.repairs.search import ACTIONS, PATH_ACTIONS, Plan, RepairSearch
 from invwidgets.result import Result
 from invwidgets.runtime.devices import within_cores
 from invwidgets.runtime.progress import never_cancelled
@@ -25,20 +25,19 @@ from invwidgets.validation import one_of, passes_options_to, whole
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_HEADS = (*ON_A_PATH, "refit", "switch_off")
-# The actions that each option applies to.
-_USES = {
-    "max_features": ("auto", *ON_A_PATH),
-    "max_drop": ("auto", *ON_A_PATH),
+_LINEAR_ACTIONS = (*PATH_ACTIONS, "refit", "switch_off")
+_ACTIONS_OF_AN_OPTION = {
+    "max_features": ("auto", *PATH_ACTIONS),
+    "max_drop": ("auto", *PATH_ACTIONS),
     "merge": ("merge",),
-    "off": _HEADS,
-    "refit": _HEADS,
+    "off": _LINEAR_ACTIONS,
+    "refit": _LINEAR_ACTIONS,
     "epochs": ("fine_tune",),
     "learning_rate": ("fine_tune",),
 }
 
 
-@passes_options_to(brief)
+@passes_options_to(repair_inputs)
 def repair(
     result: Result,
     model: Model,
@@ -77,36 +76,42 @@ def repair(
     """
     if one_of("action", action, ("auto", *ACTIONS)) == "auto" and off is not None:
         action = "switch_off"
-    given = (max_features, max_drop, merge, off, refit or None, epochs, learning_rate)
-    for (name, actions), value in zip(_USES.items(), given, strict=True):
-        if value is not None and action not in actions:
+    given = {
+        "max_features": max_features,
+        "max_drop": max_drop,
+        "merge": merge,
+        "off": off,
+        "refit": refit or None,
+        "epochs": epochs,
+        "learning_rate": learning_rate,
+    }
+    for name, actions in _ACTIONS_OF_AN_OPTION.items():
+        if given[name] is not None and action not in actions:
             listed = " or ".join(map(repr, actions))
             raise ValueError(f"{name} does not apply to action={action!r}. Choose {listed}.")
     if action == "switch_off" and off is None:
         raise ValueError("Say which features to switch off: off=[3, 17], or off=5 for a count.")
-    budgets = (
-        None if max_features is None else whole("max_features", max_features, 1),
-        None if max_drop is None else check_max_drop(max_drop),
-    )
-    merge, tuning = one_of("merge", merge or "magnitude", MERGES), Tuning(epochs, learning_rate)
-    task = brief(result, model, data, sweep, **options)
-    chosen = checked_off([] if off is None else off, task.findings.info.width)
+    max_features = None if max_features is None else whole("max_features", max_features, 1)
+    max_drop = None if max_drop is None else check_max_drop(max_drop)
+    merge = one_of("merge", merge or "magnitude", MERGES)
+    training = FineTuneOptions(epochs=epochs, learning_rate=learning_rate)
+    inputs = repair_inputs(result, model, data, sweep, **options)
+    off = check_off([] if off is None else off, inputs.findings.info.width)
     with within_cores():
-        shop = opened(task, progress)
+        search = open_search(inputs, progress)
         if action == "auto":
-            return outcome(shop, *shop.recommend(*budgets))
-        features = shop.ranked[:chosen] if isinstance(chosen, int) else chosen
-        plan = Plan(action, 0, merge, tuple(sorted(features)), bool(refit))
-        if action in ON_A_PATH:
-            plan = shop.on_path(plan, *budgets)
+            return carry_out(search, *search.recommend(max_features, max_drop))
+        plan = Plan(action, merge=merge, off=search.features_off(off), refit=bool(refit))
+        if action in PATH_ACTIONS:
+            plan = search.best_row(plan, max_features, max_drop)
         elif action == "fine_tune":
             with tqdm(desc="fine-tuning", unit=" steps", leave=False, disable=not progress) as bar:
-                for _, bar.total in shop.fine_tune(tuning, never_cancelled):
+                for _, bar.total in search.fine_tune(training, never_cancelled):
                     bar.update()
-        return outcome(shop, plan)
+        return carry_out(search, plan)
 
 
-@passes_options_to(brief)
+@passes_options_to(repair_inputs)
 def rank_features(
     result: Result,
     model: Model,
@@ -124,23 +129,21 @@ def rank_features(
     import pandas as pd
 
     with within_cores():
-        shop = opened(brief(result, model, data, sweep, **options), progress)
-        columns = {"cost": shop.costs, "serves": served(shop.heads.base, result.classes)}
-        return pd.DataFrame(columns).rename_axis("feature").iloc[shop.ranked]
+        search = open_search(repair_inputs(result, model, data, sweep, **options), progress)
+        serves = classes_served(search.heads.original, result.classes)
+        table = pd.DataFrame({"cost": search.costs, "serves": serves})
+        return table.rename_axis("feature").iloc[search.ranked]
 
 
-def checked_off(off: Any, width: int) -> int | tuple[int, ...]:
-    """A count of features, or their numbers in order."""
+def check_off(off: Any, width: int) -> int | tuple[int, ...]:
+    """The argument `off`, as a count of features or as their numbers in order."""
     if isinstance(off, numbers.Number | str) or not isinstance(off, Iterable):
         return whole("off, unless it is a list of features,", off, 0, width)
     return tuple(sorted({whole("A feature in off", each, 0, width - 1) for each in off}))
 
 
-def opened(task: RepairInputs, progress: bool) -> RepairSearch:
-    """A shop for `task`, with its features read."""
-    material, sweep = RepairData(task), task.sweep
-    for _ in tqdm(
-        material.read(never_cancelled), sweep.name, len(sweep), False, disable=not progress
-    ):
-        pass
-    return RepairSearch(material)
+def open_search(inputs: RepairInputs, progress: bool) -> RepairSearch:
+    """Read the features of a repair, behind a progress bar if `progress`."""
+    sweep = inputs.sweep
+    with tqdm(desc=sweep.name, total=len(sweep), leave=False, disable=not progress) as bar:
+        return RepairSearch(RepairData(inputs, never_cancelled, lambda n: bar.update(n - bar.n)))

@@ -1,21 +1,25 @@
-"""Puts a new head on a copy of the model."""
+"""Puts a new head on a copy of the model.
+
+Users pickle repaired models, so this module, its classes and their attributes keep their names.
+"""
 
 import copy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from invwidgets.models.layers import check_layer_name, forward_hooks
 from invwidgets.models.outputs import main_tensor, pooled
+from invwidgets.models.wrapper import CLASSES_ATTRIBUTE, PREPROCESSING_ATTRIBUTE
 from invwidgets.repairs.heads import LinearHead
 from invwidgets.repairs.inputs import RepairData
+from invwidgets.runtime.locks import lock_for
 from invwidgets.validation import Array
 
 
-class Reheaded(nn.Module):
+class WithNewHead(nn.Module):
     """A model whose own head cannot be replaced, with a new one on a layer or on its output."""
 
     def __init__(
@@ -32,11 +36,11 @@ class Reheaded(nn.Module):
         name, _, wanted = self.layer.partition("@")
         scores: list[Tensor] = []
 
-        def listen(_: str, call: int, inputs: tuple[Any, ...], output: Any) -> None:
+        def on_layer(_: str, call: int, inputs: tuple[Any, ...], output: Any) -> None:
             if call == int(wanted or 1):  # At once, since the next layer may overwrite it.
                 scores.append(self._scores(inputs[0] if self.inward else output))
 
-        with forward_hooks({name: self.body.get_submodule(name)}, listen):
+        with forward_hooks({name: self.body.get_submodule(name)}, on_layer):
             self.body(images)
         return scores[0]
 
@@ -44,49 +48,7 @@ class Reheaded(nn.Module):
         return self.head(pooled(main_tensor(output)[0], self.pool)[0].to(self.head.weight))
 
 
-def with_head(
-    material: RepairData, head: LinearHead | None, in_place: bool
-) -> tuple[nn.Module, Array]:
-    """A copy of the model, and the class that each of its outputs stands for.
-
-    With `head` None it stays as it is. With `in_place`, the head replaces the final linear layer.
-    """
-    call, own = material.brief.model.call, material.codes
-    model = copy.deepcopy(call) if isinstance(call, nn.Module) else call
-    if head is None:
-        assert own is not None
-        whole = model if isinstance(model, nn.Module) else Whole(model)
-        return whole, own
-    weight, bias, codes = head.weight, head.bias, head.codes
-    if own is not None and sorted(own) == codes.tolist():  # Callers expect the old order.
-        weight, bias, codes = weight[own], bias[own], own
-    name = material.source.head_module
-    in_place = in_place or (own is None and isinstance(model, nn.Module) and bool(name))
-    if not in_place or name is None:
-        linear = _linear(weight, bias).to(material.brief.device)
-        tap = material.brief.tap
-        layer = None if tap.layer is None else check_layer_name(tap.layer, model)
-        new: nn.Module = Reheaded(
-            model, name if layer is None else layer, tap.pool, linear, layer is None
-        )
-        vars(new)["repaired_intake"] = material.brief.model.preprocessing
-    else:
-        assert isinstance(model, nn.Module)
-        old = model.get_submodule(name)
-        assert isinstance(old, nn.Linear)
-        if old.out_features == 1 and len(weight) == 2 and own is not None:
-            weight, bias = weight.diff(dim=0), bias.diff()
-        linear, new = _linear(weight, bias).to(old.weight), model
-        if name:
-            model.set_submodule(name, linear)
-        else:
-            new = linear
-    if own is None or not np.array_equal(own, codes):
-        vars(new)["repaired_classes"] = tuple(material.info.class_names[c] for c in codes)
-    return new.eval(), codes
-
-
-class Whole(nn.Module):
+class FunctionModule(nn.Module):
     """A function as a module."""
 
     def __init__(self, function: Callable[[Tensor], Any]) -> None:
@@ -97,11 +59,47 @@ class Whole(nn.Module):
         return self.function(images)
 
 
-def scores_of(output: Any) -> Tensor:
-    """A model's output as one score for each output; one logit gives two."""
-    scores = main_tensor(output)[0].float()
-    scores = scores.reshape(len(scores), -1)
-    return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
+# The names in pickles of release 0.1.0.
+Reheaded, Whole = WithNewHead, FunctionModule
+
+
+def with_head(data: RepairData, head: LinearHead | None, in_place: bool) -> tuple[nn.Module, Array]:
+    """A copy of the model with `head`, and the class that each of its outputs stands for.
+
+    With `head` None it stays as it is. With `in_place`, the head replaces the final linear layer.
+    """
+    prepared, own_codes = data.inputs.model, data.head.codes if data.head else None
+    model = prepared.call
+    if isinstance(model, nn.Module):
+        with lock_for(model):  # During a forward pass, the copy would get the pass's hooks.
+            model = copy.deepcopy(model)
+    if head is None:
+        assert own_codes is not None
+        return model if isinstance(model, nn.Module) else FunctionModule(model), own_codes
+    weight, bias, codes = head.weight, head.bias, head.codes
+    if own_codes is not None and sorted(own_codes) == codes.tolist():  # Callers expect that order.
+        weight, bias, codes = weight[own_codes], bias[own_codes], own_codes
+
+    name, options = data.reader.extractor.head_module, data.inputs.extraction
+    repaired: nn.Module
+    if name is not None and (in_place or (own_codes is None and name)):
+        assert isinstance(model, nn.Module)
+        old = model.get_submodule(name)
+        assert isinstance(old, nn.Linear)
+        if old.out_features == 1 and len(weight) == 2 and own_codes is not None:
+            weight, bias = weight.diff(dim=0), bias.diff()
+        repaired = _linear(weight, bias).to(old.weight)
+        if name:  # Otherwise the model is that linear layer itself.
+            model.set_submodule(name, repaired)
+            repaired = model
+    else:
+        linear, inward = _linear(weight, bias).to(prepared.device), options.layer is None
+        layer = name if inward else check_layer_name(options.layer, model)
+        repaired = WithNewHead(model, layer, options.pool, linear, inward)
+        vars(repaired)[PREPROCESSING_ATTRIBUTE] = prepared.preprocessing
+    if own_codes is None or not np.array_equal(own_codes, codes):
+        vars(repaired)[CLASSES_ATTRIBUTE] = tuple(data.info.class_names[code] for code in codes)
+    return repaired.eval(), codes
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:

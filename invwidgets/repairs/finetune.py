@@ -3,28 +3,35 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from invwidgets.repairs.export import scores_of
+from invwidgets.analysis.sources import slot_values
+from invwidgets.models.extractor import as_scores
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.validation import Array, real, whole
 
-# Epochs, the learning rate and the batch size: for a small network, and for a backbone.
-_USUAL = {False: (40, 2e-3, 64), True: (3, 5e-5, 16)}
+
+class _Defaults(NamedTuple):
+    epochs: int
+    learning_rate: float
+    batch_size: int
+
+
+_FOR_A_SMALL_NETWORK, _FOR_A_BACKBONE = _Defaults(40, 2e-3, 64), _Defaults(3, 5e-5, 16)
 _VALUES_IN_A_BATCH = 4
-# This share of the target is what the model first said of the untransformed image. It keeps what
-# was learned from far more images than these.
-_KEPT_SHARE, _TEMPERATURE = 0.5, 2
+# This share of the loss holds the model to its first scores of the untransformed image. It keeps
+# what was learned from far more images than these.
+_DISTILLATION_SHARE, _TEMPERATURE = 0.5, 2
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """None takes what suits the model's size."""
+@dataclass(frozen=True, kw_only=True)
+class FineTuneOptions:
+    """How long and how fast to train. None takes what suits the model's size."""
 
     epochs: int | None = None
     learning_rate: float | None = None
@@ -39,49 +46,51 @@ class Tuning:
 def fine_tune(
     model: nn.Module,
     codes: Array,
-    material: RepairData,
-    tuning: Tuning,
+    data: RepairData,
+    options: FineTuneOptions,
     check_cancelled: CancelCheck,
 ) -> Iterator[tuple[int, int]]:
-    """Train `model` in place on the fitting images, yielding the steps done and their number.
+    """Train `model` in place on the training images, yielding the steps done and their number.
 
-    It stays in evaluation mode, so batch norms keep their statistics and nothing is dropped out.
+    `codes` holds the class of each output. The model stays in evaluation mode, so batch norms keep
+    their statistics and nothing is dropped out.
     """
-    usual_epochs, usual_rate, size = _USUAL[material.source.heavy]
-    epochs, rows = tuning.epochs or usual_epochs, material.fitting
+    defaults = _FOR_A_BACKBONE if data.reader.extractor.is_large else _FOR_A_SMALL_NETWORK
+    epochs, rate = (
+        options.epochs or defaults.epochs,
+        options.learning_rate or defaults.learning_rate,
+    )
     parameters = [parameter for parameter in model.parameters() if parameter.is_floating_point()]
     frozen = [not parameter.requires_grad for parameter in parameters]
     optimizer = torch.optim.Adam([parameter.requires_grad_() for parameter in parameters])
-    steps = epochs * math.ceil(len(rows) / size)
-    rate = tuning.learning_rate or usual_rate
-    rng = np.random.default_rng(material.brief.fitting.seed)
-    first = _scores(model, material, rows, material.brief.sweep.identity, check_cancelled)
-    values, done = material.info.values.tolist(), 0
+    rows, values = data.train, data.info.values.tolist()
+    batches = math.ceil(len(rows) / defaults.batch_size)
+    steps, done = epochs * batches, 0
+    random = np.random.default_rng(data.inputs.options.seed)
+    first_scores = _scores(model, data, rows, data.inputs.sweep.identity, check_cancelled)
     for _ in range(epochs):
-        for batch in np.array_split(rng.permutation(len(rows)), steps // epochs):
+        for batch in np.array_split(random.permutation(len(rows)), batches):
             check_cancelled()
             parts = np.array_split(batch, min(len(batch), _VALUES_IN_A_BATCH))
-            drawn = rng.integers(len(values), size=len(parts))
+            drawn = random.integers(len(values), size=len(parts))
+            inputs = [
+                _inputs(model, data, rows[part], values[step])
+                for part, step in zip(parts, drawn, strict=True)
+            ]
+            if len({each.shape[1:] for each in inputs}) == 1:
+                inputs = [torch.cat(inputs)]
+            right = torch.from_numpy(codes == data.sample.codes[rows[batch], None])
             with torch.enable_grad():
-                inputs = [
-                    _inputs(model, material, rows[p], values[v])
-                    for p, v in zip(parts, drawn, strict=True)
-                ]
-                alike = len({each.shape[1:] for each in inputs}) == 1
-                scores = torch.cat(
-                    [scores_of(model(x)) for x in ([torch.cat(inputs)] if alike else inputs)]
-                )
-                right = torch.from_numpy(codes == material.sample.codes[rows[batch], None])
-                loss = _loss(scores, first[batch], right.to(scores.device))
+                scores = torch.cat([as_scores(model(each)).float() for each in inputs])
+                loss = _loss(scores, first_scores[batch], right.to(scores.device))
                 optimizer.zero_grad()
                 loss.backward()
             if not loss.isfinite():
                 raise ValueError("Fine-tuning diverged. Lower learning_rate.")
             done += 1
             # Up over the first tenth of the steps, and then down to zero.
-            optimizer.param_groups[0]["lr"] = (
-                rate * min(10 * done / steps, 1) * (1 - (done - 1) / steps)
-            )
+            warm_up, decay = min(10 * done / steps, 1), 1 - (done - 1) / steps
+            optimizer.param_groups[0]["lr"] = rate * warm_up * decay
             optimizer.step()
             yield done, steps
     optimizer.zero_grad()
@@ -89,35 +98,41 @@ def fine_tune(
         parameter.requires_grad_(not was_frozen)
 
 
-def predictions(
-    model: nn.Module, codes: Array, material: RepairData, rows: Array, check_cancelled: CancelCheck
+def predict_test_images(
+    model: nn.Module, codes: Array, data: RepairData, check_cancelled: CancelCheck
 ) -> Array:
-    """The classes that `model` gives the images at `rows`, (slots, rows)."""
-    values = [*material.info.values.tolist(), material.brief.sweep.identity]
-    scores = (
-        _scores(model, material, rows, v, check_cancelled) for v in values[: material.info.slots]
-    )
+    """The classes (slots, images) that `model`, whose outputs stand for `codes`, gives them."""
+    values = slot_values(data.inputs.sweep)
+    scores = (_scores(model, data, data.test, value, check_cancelled) for value in values)
     return np.stack([codes[each.argmax(1).cpu().numpy()] for each in scores])
 
 
-def _loss(scores: Tensor, first: Tensor, right: Tensor) -> Tensor:
-    wrongness = scores.logsumexp(1) - scores.masked_fill(~right, -torch.inf).logsumexp(1)
-    straying = nn.functional.cross_entropy(scores / _TEMPERATURE, (first / _TEMPERATURE).softmax(1))
-    return (1 - _KEPT_SHARE) * wrongness.mean() + _KEPT_SHARE * _TEMPERATURE**2 * straying
+def _loss(scores: Tensor, first_scores: Tensor, right: Tensor) -> Tensor:
+    """Cross-entropy over the outputs that are `right`, and distillation from `first_scores`."""
+    classification = scores.logsumexp(1) - scores.masked_fill(~right, -torch.inf).logsumexp(1)
+    targets = (first_scores / _TEMPERATURE).softmax(1)
+    distillation = nn.functional.cross_entropy(scores / _TEMPERATURE, targets)
+    share = _DISTILLATION_SHARE
+    return (1 - share) * classification.mean() + share * _TEMPERATURE**2 * distillation
 
 
-def _inputs(model: nn.Module, material: RepairData, rows: Array, value: Any) -> Tensor:
-    feed = material.feed
-    inputs = feed.inputs(feed.pixels(material.sample.indices[rows]), value)
+def _inputs(model: nn.Module, data: RepairData, rows: Array, value: float | None) -> Tensor:
+    pipeline = data.reader.inputs
+    pixels = pipeline.pixels(data.sample.indices[rows])
+    inputs = pipeline.model_inputs(pixels, data.inputs.sweep, value)
     return inputs.to(next(model.parameters()).dtype) if inputs.is_floating_point() else inputs
 
 
 @torch.no_grad()
 def _scores(
-    model: nn.Module, material: RepairData, rows: Array, value: Any, check_cancelled: CancelCheck
+    model: nn.Module,
+    data: RepairData,
+    rows: Array,
+    value: float | None,
+    check_cancelled: CancelCheck,
 ) -> Tensor:
     parts = []
-    for batch in np.split(rows, range(material.source.block, len(rows), material.source.block)):
+    for chunk in data.reader.split(rows):
         check_cancelled()
-        parts.append(scores_of(model(_inputs(model, material, batch, value))))
+        parts.append(as_scores(model(_inputs(model, data, chunk, value))).float())
     return torch.cat(parts)

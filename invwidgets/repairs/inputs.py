@@ -1,6 +1,6 @@
-"""What is to be repaired: a result, with the model, images and sweep that it came from."""
+"""What a repair works on: its checked arguments, and their features in a three-way split."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,48 +8,90 @@ import numpy as np
 import torch
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.analysis.model_source import ModelSource
-from invwidgets.data.dataset import ImageSet, Labels
-from invwidgets.data.frame import check_size
+from invwidgets.analysis.sources import ModelSource, ModelSweep
+from invwidgets.analysis.stages import Stages
+from invwidgets.data.dataset import ImageSet
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import Sample, arrange, order_of
-from invwidgets.features.inputs import InputPipeline
-from invwidgets.features.reader import Recall
+from invwidgets.features.cache import FeatureCache
+from invwidgets.features.reader import FeatureReader
 from invwidgets.metrics.behavior import Behavior, behavior
 from invwidgets.models.names import is_estimator, model_name
 from invwidgets.models.wrapper import Model, PreparedModel, prepare_model
-from invwidgets.options import ExtractionOptions, FitOptions
-from invwidgets.result import Result, findings_of
+from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.result import Result
 from invwidgets.runtime.devices import resolve_device
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
-from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import Array
 
-SAME = "Pass the model, data and options that the result was made with."
+_PASS_THE_SAME = "Pass the model, data and options that the result was made with."
+_TEST_SHARE, _FEWEST_HELD_OUT = 2 / 3, 30
+_MOST_DIFFERING = 0.05  # of the predictions; another device or precision may change a few
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class RepairInputs:
-    """The model is a private copy, taken when the brief is made."""
+    """A result, with the model, images and sweep that it came from."""
 
     findings: Findings
-    model: PreparedModel
-    home: torch.device  # where the user keeps theirs
+    model: PreparedModel  # a private copy, taken when the repair was asked for
+    original_device: torch.device  # where the user keeps theirs
     images: ImageSet
     order: Sample
-    tap: ExtractionOptions
+    extraction: ExtractionOptions  # those of the analysis
     sweep: Sweep
-    device: torch.device
+    cache: FeatureCache
+
+    @classmethod
+    def checked(
+        cls,
+        findings: Findings,
+        model: Model,
+        *,
+        images: ImageSet,
+        order: Sample,
+        extraction: ExtractionOptions,
+        sweep: Sweep,
+        device: object,
+        cache: FeatureCache,
+    ) -> "RepairInputs":
+        """The inputs, with a copy of `model`, if it is one that can be repaired."""
+        if is_estimator(model):
+            raise TypeError(
+                "A scikit-learn estimator cannot become a torch module. Refit its last step, say "
+                "as a SparseLinearClassifier, on transformed images."
+            )
+        if images.labels is None:
+            raise ValueError(
+                "A repair needs labels, to tell better from worse. Give labelled images."
+            )
+        prepared = prepare_model(model, resolve_device(device))
+        if prepared.shared:
+            raise ValueError(
+                "The model cannot be copied, and a repair never changes the original. Remove what "
+                "copy.deepcopy refuses, such as a lock or an open file."
+            )
+        parameters = model.parameters() if isinstance(model, torch.nn.Module) else ()
+        return cls(
+            findings=findings,
+            model=prepared,
+            original_device=next((each.device for each in parameters), torch.device("cpu")),
+            images=images,
+            order=order,
+            extraction=extraction,
+            sweep=sweep,
+            cache=cache,
+        )
 
     @property
-    def fitting(self) -> FitOptions:
-        """The result's settings."""
-        return _fitting(self.findings)
+    def options(self) -> FitOptions:
+        """The options that the result was fitted with."""
+        return select(FitOptions, self.findings.settings)
 
 
-def brief(
+def repair_inputs(
     result: Result,
     model: Model,
     data: Any,
@@ -64,163 +106,148 @@ def brief(
     cache_key: str | None = None,
     device: str | torch.device = "auto",
 ) -> RepairInputs:
-    """The options are those of `analyze` that a result cannot hold. The rest come from it."""
+    """Check a repair's arguments. Its options are those of `analyze` that a result cannot hold."""
+    arguments = dict(locals())
     if not isinstance(result, Result):
         raise TypeError(f"result must be what analyze returned, not a {type(result).__name__}.")
     model_name(model)
-    findings = findings_of(result)
-    settings, fitting = findings.settings, _fitting(findings)
+    findings, settings = result._findings, result.settings
     if settings.get("preprocess") and preprocess is None:
         raise ValueError("The result was made with preprocess=. Pass the same here.")
-    reading = (preprocess, check_size(settings.get("size")), head_classes, True, "float32")
-    tap = ExtractionOptions(
-        settings.get("layer"), settings.get("pool", "auto"), *reading, cache, cache_key
-    )
     images = load_images(data, layout, private=True)
-    order = order_of(images, groups, fitting.holdout, fitting.seed)
-    return briefed(findings, model, images, order, tap, _sweep(findings, sweep), device)
+    return RepairInputs.checked(
+        findings,
+        model,
+        images=images,
+        order=order_of(images, groups, settings["holdout"], settings["seed"]),
+        extraction=select(ExtractionOptions, settings | arguments),
+        sweep=_sweep_of_result(findings, sweep),
+        device=device,
+        cache=FeatureCache(),
+    )
 
 
-def briefed(
-    findings: Findings,
-    model: Model,
-    images: ImageSet,
-    order: Sample,
-    tap: ExtractionOptions,
-    sweep: Sweep,
-    device: object,
-) -> RepairInputs:
-    """Copy the model, if it is one that can be repaired."""
-    if is_estimator(model):
-        raise TypeError(
-            "A scikit-learn estimator cannot become a torch module. Refit its last step, say as a "
-            "SparseLinearClassifier, on transformed images."
+class RepairData:
+    """The features of a repair's images at every slot. Creating it reads them.
+
+    Heads are fitted on the images that the result fitted on. Its held-out ones, and up to half as
+    many new ones as it took in all, are shared between choosing a repair and reporting on it.
+
+    Attributes:
+        features: (slots, n, d), on the CPU.
+        train, validation, test: The rows of `sample` to fit on, to choose on, and to report on.
+        head: The model's own head, if its outputs are known to be the classes; otherwise None.
+        own_predictions: (slots, n), the classes that this head predicts; None without it.
+    """
+
+    def __init__(
+        self, inputs: RepairInputs, check_cancelled: CancelCheck, on_step: Callable[[int], None]
+    ) -> None:
+        self.inputs, self.info = inputs, inputs.findings.info
+        self.classes, self.steps = len(self.info.class_names), len(self.info.values)
+        order = _images_to_read(inputs)
+        # Broken images are skipped, since a repair reads some that the analysis never did.
+        extraction = replace(inputs.extraction, skip_broken=True, precision="float32")
+        self.reader = reader = FeatureReader(
+            inputs.model,
+            inputs.images,
+            extraction,
+            inputs.cache,
+            order=order.indices,
+            trial_sweep=inputs.sweep,
         )
-    if images.labels is None:
-        raise ValueError("A repair needs labels, to tell better from worse. Give labelled images.")
-    where = resolve_device(device)
-    held = prepare_model(model, where)
-    if held.borrowed:
-        raise ValueError(
-            "The model cannot be copied, and a repair never changes the original. Remove what "
-            "copy.deepcopy refuses, such as a lock or an open file."
+        if reader.extractor.width != self.info.width:
+            raise ValueError(
+                f"This model has {reader.extractor.width:,} features, and the result's had "
+                f"{self.info.width:,}. {_PASS_THE_SAME}"
+            )
+        size = 4 * self.info.slots * len(order) * self.info.width
+        check_fits("The features of a repair", 2 * size, "Analyze fewer images or steps.")
+        swept = ModelSweep(
+            self.info.model, reader, inputs.sweep, order, len(order), inputs.options, Stages()
         )
-    parameters = model.parameters() if isinstance(model, torch.nn.Module) else ()
-    home = next((parameter.device for parameter in parameters), torch.device("cpu"))
-    # Broken images are skipped, since a repair reads some that the analysis never did.
-    tap = replace(tap, skip_broken=True, precision="float32")
-    return RepairInputs(findings, held, home, images, order, tap, sweep, where)
+        source = ModelSource(swept, check_cancelled)
+        self.sample = source.sample
+        self.head = source.head if source.head and source.head.comparable else None
+        self.train, self.validation, self.test = self._split()
+
+        self.features = torch.empty(self.info.slots, len(self.sample), self.info.width)
+        predicted = np.zeros(self.features.shape[:2], np.int64)
+        self.own_predictions = predicted if self.head else None
+        slots = dict.fromkeys([self.info.reference, *range(self.info.slots)])
+        for done, slot in enumerate(slots, 1):
+            read = source.read(slot, check_cancelled)
+            self.features[slot] = read.features
+            if self.head:
+                predicted[slot] = self.head.codes[read.predicted_outputs]
+            if slot == self.info.reference:
+                self._check_against_result(source.notes)
+            on_step(min(done, self.steps))
+
+    def behavior(self, source: str, predicted: Array) -> Behavior:
+        """The accuracy and flips of the classes `predicted` (slots, images) for the test images."""
+        truth, groups = self.sample.codes[self.test], self.sample.groups[self.test]
+        reference = predicted[self.info.reference]
+        return behavior(source, predicted[: self.steps], reference, truth, groups)
+
+    def _split(self) -> tuple[Array, Array, Array]:
+        findings, sample, labels = self.inputs.findings, self.sample, self.inputs.images.labels
+        assert labels is not None
+        fitted = np.isin(sample.indices, findings.indices[~findings.held_out])
+        rest = np.flatnonzero(~fitted)
+        if len(rest) < _FEWEST_HELD_OUT:
+            raise ValueError(
+                f"Only {len(rest)} images are left to judge a repair on, and {_FEWEST_HELD_OUT} "
+                "are needed. Give more, or analyze with a larger holdout."
+            )
+        labels = replace(labels, codes=sample.codes[rest])
+        split = arrange(labels, len(rest), sample.groups[rest], _TEST_SHARE, 0)
+        validation, test = rest[split.indices[~split.held_out]], rest[split.indices[split.held_out]]
+        if len(test) == 0:
+            raise ValueError("The held-out images form too few groups. Give more groups.")
+        return np.flatnonzero(fitted), np.sort(validation), np.sort(test)
+
+    def _check_against_result(self, reading_notes: tuple[str, ...]) -> None:
+        """Refuse images or a model that are not the result's."""
+        stored = self.inputs.findings.predictions
+        row_of = {image: row for row, image in enumerate(self.sample.indices.tolist())}
+        if not set(stored.images.tolist()) <= set(row_of):
+            raise ValueError(f"Some of the result's images cannot be read. {reading_notes[-1]}")
+        rows = [row_of[image] for image in stored.images.tolist()]
+        if not np.array_equal(self.sample.codes[rows], stored.truth):
+            raise ValueError(f"These images have other labels than the result's. {_PASS_THE_SAME}")
+        if stored.head != "own" or not stored.comparable:
+            return
+        own = self.own_predictions
+        if own is None or (
+            np.mean(own[self.info.reference, rows] != stored.reference) > _MOST_DIFFERING
+        ):
+            raise ValueError(f"This model does not predict what the result's did. {_PASS_THE_SAME}")
 
 
-def _fitting(findings: Findings) -> FitOptions:
-    settings = findings.settings
-    rest = (settings[name] for name in ("scale", "holdout", "seed"))
-    return FitOptions.checked(settings["l1_ratio"], len(findings.lambdas), *rest)
+def _images_to_read(inputs: RepairInputs) -> Sample:
+    """The result's images, and then later ones whose groups it did not fit on."""
+    findings, order, labels = inputs.findings, inputs.order, inputs.images.labels
+    assert labels is not None
+    if labels.names != findings.info.class_names or findings.indices.max() >= len(order):
+        raise ValueError(f"These are not the result's images. {_PASS_THE_SAME}")
+    taken = np.argsort(order.indices)[findings.indices]
+    if not np.array_equal(order.held_out[taken], findings.held_out):
+        raise ValueError(f"These images or their groups are not the result's. {_PASS_THE_SAME}")
+    later = np.arange(taken.max() + 1, len(order))
+    unseen = later[~np.isin(order.groups[later], order.groups[taken[~findings.held_out]])]
+    return order.part(np.concatenate([taken, unseen[: len(taken) // 2]]))
 
 
-def _sweep(findings: Findings, given: Sweep | None) -> Sweep:
-    info, options = findings.info, findings.settings.get("transform_options")
+def _sweep_of_result(findings: Findings, given: Sweep | None) -> Sweep:
+    info = findings.info
     if given is not None:
         if not np.array_equal(check_sweep(given).values, info.values):
             raise ValueError("The sweep has other values than the result. Pass the result's sweep.")
         return given
-    if not options:
+    if info.operation is None:
         raise ValueError(
             f"The transform {info.transform!r} is your own, and a result holds no functions. "
             "Pass its sweep too."
         )
-    operation = Operation.from_settings(options)
-    return Sweep(operation, info.values, info.transform, info.unit, info.identity)
-
-
-_REPORTED_SHARE, _FEWEST_SCORED = 2 / 3, 30
-_MOST_DIFFERING = 0.05  # of the predictions; another device or precision may change a few
-
-
-class RepairData:
-    """Iterate over `read` before anything else.
-
-    Layers are fitted on the images that the result fitted on. Its held-out ones, and up to half
-    as many new ones as it took in all, are shared between choosing and reporting.
-    """
-
-    def __init__(self, brief: RepairInputs) -> None:
-        self.brief, findings, order = brief, brief.findings, brief.order
-        self.info, self.classes = findings.info, len(findings.info.class_names)
-        labels = brief.images.labels
-        assert labels is not None
-        if labels.names != self.info.class_names or findings.indices.max() >= len(order):
-            raise ValueError(f"These are not the result's images. {SAME}")
-        taken = np.argsort(order.indices)[findings.indices]
-        if not np.array_equal(order.held_out[taken], findings.held_out):
-            raise ValueError(f"These images or their groups are not the result's. {SAME}")
-        later = np.arange(taken.max() + 1, len(order))
-        unseen = later[~np.isin(order.groups[later], order.groups[taken[~findings.held_out]])]
-        chosen = order.part(np.concatenate([taken, unseen[: len(taken) // 2]]))
-        self.feed = InputPipeline(brief.images, brief.model, brief.tap, brief.sweep, brief.device)
-        about = (brief.model, brief.tap, self.feed, chosen, len(chosen), brief.fitting, Recall())
-        self.source = ModelSource(self.info.model, *about)
-        if self.source.info.width != self.info.width:
-            raise ValueError(
-                f"This model has {self.source.info.width:,} features, and the result's had "
-                f"{self.info.width:,}. {SAME}"
-            )
-        size = 4 * self.info.slots * len(chosen) * self.info.width
-        check_fits("The features of a repair", 2 * size, "Analyze fewer images or steps.")
-        self._labels = labels
-
-    def read(self, check_cancelled: CancelCheck) -> Iterator[int]:
-        """Extract the features, yielding how many values are done."""
-        source, info = self.source, self.info
-        source.load(check_cancelled)
-        first = source.begin(check_cancelled)
-        self.sample = sample = source.sample
-        self._split()
-        self.features = torch.empty(info.slots, len(sample), info.width)
-        head = source.head if source.head and source.head.comparable else None
-        # For each output of the model's own head its class, and what it predicts; if it has one.
-        self.codes = head.codes if head else None
-        self.own = np.zeros(self.features.shape[:2], np.int64) if head else None
-        self._check(head.codes[first.chosen] if head else None)
-        for slot in range(info.slots):
-            reading = first if slot == info.reference else source.read(slot, check_cancelled)
-            self.features[slot] = reading.features
-            if head and self.own is not None:
-                self.own[slot] = head.codes[reading.chosen]
-            yield min(slot + 1, len(info.values))
-
-    def behavior(self, source: str, predicted: Array, rows: Array) -> Behavior:
-        """Sums up what is `predicted` (slots, rows) for the images at `rows`."""
-        swept, reference = predicted[: len(self.info.values)], predicted[self.info.reference]
-        return behavior(source, swept, reference, self.sample.codes[rows], self.sample.groups[rows])
-
-    def _split(self) -> None:
-        findings, sample = self.brief.findings, self.sample
-        fitted = np.isin(sample.indices, findings.indices[~findings.held_out])
-        self.fitting, rest = np.flatnonzero(fitted), np.flatnonzero(~fitted)
-        if len(rest) < _FEWEST_SCORED:
-            raise ValueError(
-                f"Only {len(rest)} images are left to judge a repair on, and {_FEWEST_SCORED} are "
-                "needed. Give more, or analyze with a larger holdout."
-            )
-        labels = Labels(sample.codes[rest], self._labels.classes, self._labels.names)
-        sides = arrange(labels, len(rest), sample.groups[rest], _REPORTED_SHARE, 0)
-        self.choosing, self.reporting = (
-            np.sort(rest[sides.indices[side]]) for side in (~sides.held_out, sides.held_out)
-        )
-        if not len(self.reporting):
-            raise ValueError("The held-out images form too few groups. Give more groups.")
-
-    def _check(self, predicted: Array | None) -> None:
-        said = self.brief.findings.predictions
-        place = dict(zip(self.sample.indices.tolist(), range(len(self.sample)), strict=True))
-        if not set(said.images.tolist()) <= set(place):
-            raise ValueError(f"Some of the result's images cannot be read. {self.feed.skipped}")
-        rows = [place[image] for image in said.images.tolist()]
-        if not np.array_equal(self.sample.codes[rows], said.truth):
-            raise ValueError(f"These images have other labels than the result's. {SAME}")
-        headed = said.head == "own" and said.comparable
-        if headed and (
-            predicted is None or np.mean(predicted[rows] != said.reference) > _MOST_DIFFERING
-        ):
-            raise ValueError(f"This model does not predict what the result's did. {SAME}")
+    return Sweep(info.operation, info.values, info.transform, info.unit, info.identity)

@@ -1,20 +1,19 @@
-"""What a repair returns, and its pictures."""
+"""What a repair returns."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import nn
 
 from invwidgets.metrics.behavior import Behavior
-from invwidgets.repairs.search import Plan, RepairSearch, Trial
+from invwidgets.repairs.search import Plan, PlanScore, RepairSearch
 from invwidgets.transforms.sweep import Axis
 from invwidgets.validation import Array
-from invwidgets.views.cards import Card, CurvesCard, Steps, TableCard
 from invwidgets.views.mpl import draw
+from invwidgets.views.repair import before_and_after
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +24,7 @@ _NOTHING_HELPS = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Repair:
     """A repaired model, and how it does on images that it was neither fitted nor chosen on.
 
@@ -33,7 +32,7 @@ class Repair:
         model: A new module in evaluation mode, which takes what the original takes.
         classes: The class that each of its outputs stands for.
         action: What was done; "none" if nothing was.
-        summary: The same in a few sentences, with the figures.
+        summary: What was done in a few sentences, with the figures.
         before, after: The accuracy and flip rate along the sweep, with 95 % intervals.
         features: How many features the head reads, before and after.
         off: The features that are switched off.
@@ -50,121 +49,68 @@ class Repair:
     off: tuple[int, ...]
     indices: Array
     _axis: Axis
-    _tried: list[dict[str, Any]] = field(default_factory=list)
+    _tried: tuple[PlanScore, ...]
 
     def tried(self) -> DataFrame:
         """What the automatic mode tried: the best of each kind, on the images that it chose on."""
         import pandas as pd
 
-        return pd.DataFrame(
-            self._tried, columns=["option", "accuracy", "worst_accuracy", "features"]
-        )
+        rows = [
+            (str(each.plan), each.accuracy, each.worst_accuracy, each.features_used)
+            for each in self._tried
+        ]
+        return pd.DataFrame(rows, columns=["option", "accuracy", "worst_accuracy", "features"])
 
     def plot(self) -> Figure:
         """Before and after, side by side."""
-        return draw(comparison(self._axis, self.before, self.after, self.features, self.summary))
+        return draw(
+            before_and_after(self._axis, self.before, self.after, self.features, self.summary)
+        )
 
     def __repr__(self) -> str:
         return self.summary
 
 
-def outcome(shop: RepairSearch, plan: Plan, trials: list[Trial] | None = None) -> Repair:
-    """Carry out `plan`. `trials` are those of a recommendation."""
-    material, after = shop.material, shop.behavior(plan)
-    model, codes = shop.model(plan)
-    vars(model)["__name__"] = f"{material.info.model} (repaired)"
-    head = material.source.head
-    names = head.names if head and head.comparable else material.info.class_names
+def carry_out(search: RepairSearch, plan: Plan, tried: list[PlanScore] | None = None) -> Repair:
+    """The repair that `plan` gives. `tried` holds the scores behind it, if it was recommended."""
+    data, after = search.data, search.behavior(plan)
+    model, codes = search.model(plan)
+    vars(model)["__name__"] = f"{data.info.model} (repaired)"  # What an analysis will call it.
+    # torch.export cannot save weights that lie channels last without a warning.
+    model.to(data.inputs.original_device, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    names = data.head.names if data.head else data.info.class_names
     return Repair(
-        # torch.export cannot save weights that lie channels last without a warning.
-        model.to(material.brief.home, memory_format=torch.contiguous_format),  # type: ignore[call-overload]
-        tuple(names[code] for code in codes),
-        "none" if plan.idle else plan.action,
-        summary(plan, shop.before, after, trials is not None),
-        shop.before,
-        after,
-        (shop.used(Plan()), shop.used(plan)),
-        () if plan.action == "fine_tune" else plan.off,
-        material.sample.indices[material.reporting],
-        material.info.axis,
-        [
-            {
-                "option": str(t.plan),
-                "accuracy": t.plain,
-                "worst_accuracy": t.worst,
-                "features": t.used,
-            }
-            for t in trials or ()
-        ],
+        model=model,
+        classes=tuple(names[code] for code in codes),
+        action="none" if plan.changes_nothing else plan.action,
+        summary=summarize(plan, search.before, after, recommended=tried is not None),
+        before=search.before,
+        after=after,
+        features=(search.features_used(Plan()), search.features_used(plan)),
+        off=() if plan.action == "fine_tune" else plan.off,
+        indices=data.sample.indices[data.test],
+        _axis=data.info.axis,
+        _tried=tuple(tried or ()),
     )
 
 
-def summary(plan: Plan, before: Behavior, after: Behavior, recommended: bool) -> str:
-    """What `plan` does, in words."""
-    worst, plain = before.accuracy.min(), before.reference_accuracy
-    if plan.idle:
-        lead = f"{_NOTHING_HELPS} " if recommended else ""
-        advice = " Fine-tuning may help." if recommended and worst < 0.95 * plain else ""
-        return (
-            f"{lead}On {before.count:,} held-out images, {before.source} scores {plain:.1%} "
-            f"untransformed and {worst:.1%} at worst.{advice}"
+def summarize(plan: Plan, before: Behavior, after: Behavior, recommended: bool) -> str:
+    """What `plan` does to the accuracy, in a few sentences."""
+    worst, untransformed = before.accuracy.min(), before.reference_accuracy
+    images = f"{before.count:,} held-out images"
+    if plan.changes_nothing:
+        scores = (
+            f"On {images}, {before.source} scores {untransformed:.1%} untransformed and "
+            f"{worst:.1%} at worst."
         )
-    no_gain = " It does not help." * bool(after.accuracy.min() <= worst)
+        if not recommended:
+            return scores
+        advice = " Fine-tuning may help." if worst < 0.95 * untransformed else ""
+        return f"{_NOTHING_HELPS} {scores}{advice}"
+    opening = f"Recommended: {plan}. On" if recommended else f"With {plan}, on"
+    no_gain = " It does not help." if after.accuracy.min() <= worst else ""
     return (
-        f"{'Recommended: ' if recommended else 'With '}{plan}{'. On' if recommended else ', on'} "
-        f"{before.count:,} held-out images, accuracy goes from {worst:.1%} to "
-        f"{after.accuracy.min():.1%} at worst, and from {plain:.1%} to "
-        f"{after.reference_accuracy:.1%} untransformed.{no_gain}"
+        f"{opening} {images}, accuracy goes from {worst:.1%} to {after.accuracy.min():.1%} at "
+        f"worst, and from {untransformed:.1%} to {after.reference_accuracy:.1%} untransformed."
+        f"{no_gain}"
     )
-
-
-def comparison(
-    axis: Axis, before: Behavior, after: Behavior, features: tuple[int, int], words: str
-) -> list[Card]:
-    """Accuracy, flips and a table."""
-    sides, steps = (after, before), Steps.of(axis)
-    accuracy = [np.column_stack([each.accuracy, each.accuracy_interval]) for each in sides]
-    flips = [np.column_stack([each.flip_rate, each.flip_interval]) for each in sides]
-    # Set by the original, so that the axes hold still while one tries things.
-    low = 0.2 * np.floor(min(accuracy[1].min() - 0.05, accuracy[0].min()) / 0.2)
-    high = 0.2 * np.ceil(max(flips[1].max() + 0.05, flips[0].max()) / 0.2)
-    shared: dict[str, Any] = {"names": ["after", "before"], "steps": steps, "label": "images (%)"}
-    shared["step"] = int(before.accuracy.argmin())
-    bands = f"The bands are 95 % intervals from {before.count:,} images, on which no repair is"
-    rates = {
-        "accuracy, untransformed": [before.reference_accuracy, after.reference_accuracy],
-        "accuracy at worst": [before.accuracy.min(), after.accuracy.min()],
-        "flips at worst": [before.flip_rate.max(), after.flip_rate.max()],
-    }
-    return [
-        CurvesCard(
-            name="accuracy",
-            title="Accuracy",
-            subtitle=f"Before: {before.source}",
-            help=f"A good repair lifts the ends, and keeps the middle. {bands} fitted or chosen.",
-            curves=accuracy,
-            range=(float(max(0, low)), 1),
-            **shared,
-        ),
-        CurvesCard(
-            name="flips",
-            title="Flip rate",
-            subtitle="Against the untransformed images",
-            help=f"The share of predictions that change. {bands} fitted or chosen.",
-            curves=flips,
-            range=(0, float(min(1, high))),
-            **shared,
-        ),
-        TableCard(
-            name="outcome",
-            title="Before and after",
-            help="Choosing among many repairs by these very figures makes the winner look a little "
-            "better than it is. The recommendation chooses on other images.",
-            notes=[words],
-            header=["", "before", "after"],
-            rows=[
-                *([name, *(f"{rate:.1%}" for rate in pair)] for name, pair in rates.items()),
-                ["features used", *(f"{count:,}" for count in features)],
-            ],
-        ),
-    ]

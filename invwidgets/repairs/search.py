@@ -1,30 +1,34 @@
-"""One way to repair a model."""
+"""The ways to repair a model: carries them out, scores them, and chooses among them."""
 
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
-from invwidgets.analysis.class_mapping import OWN_HEAD
+from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS
 from invwidgets.metrics.behavior import Z_95, Behavior, effective_count
 from invwidgets.metrics.names import MERGES
-from invwidgets.repairs import finetune
 from invwidgets.repairs.export import with_head
-from invwidgets.repairs.heads import Heads, LinearHead, costs
+from invwidgets.repairs.finetune import FineTuneOptions, fine_tune, predict_test_images
+from invwidgets.repairs.heads import HeadFitter, LinearHead, feature_costs
 from invwidgets.repairs.inputs import RepairData
-from invwidgets.runtime.progress import CancelCheck, never_cancelled
+from invwidgets.runtime.progress import CancelCheck
+from invwidgets.sparse.path import SparsePath
 from invwidgets.validation import Array
 
 ACTIONS = ("select", "merge", "combine", "refit", "switch_off", "fine_tune")
-ON_A_PATH = ("select", "merge", "combine")
+PATH_ACTIONS = ("select", "merge", "combine")  # those that take a sparse layer from a path
+
+_DEFAULT_MAX_DROP, _LEAST_GAIN = 0.03, 0.01
 
 
 @dataclass(frozen=True)
 class Plan:
-    """With the defaults, nothing is changed."""
+    """One way to repair a model; `repair` explains the fields. The defaults change nothing."""
 
     action: str = "switch_off"
     row: int = 0  # of the path, for the actions that have one
@@ -33,18 +37,23 @@ class Plan:
     refit: bool = False  # whether the head is fitted anew without the features that are off
 
     @property
-    def idle(self) -> bool:
+    def changes_nothing(self) -> bool:
         """Whether it keeps the model's head as it is."""
         return self.action == "switch_off" and not self.off
 
     @property
-    def path(self) -> tuple[str, tuple[int, ...]]:
-        """What `Heads.path` takes."""
-        kind = {"merge": self.merge, "select": "select"}.get(self.action, "combine")
-        return kind, self.off if self.refit else ()
+    def essentials(self) -> "Plan":
+        """This plan without the choices that its action ignores. Equal ones give one model."""
+        return Plan(
+            self.action,
+            row=self.row if self.action in PATH_ACTIONS else Plan.row,
+            merge=self.merge if self.action == "merge" else Plan.merge,
+            off=self.off,
+            refit=self.refit and bool(self.off),
+        )
 
     def __str__(self) -> str:
-        if self.idle:
+        if self.changes_nothing:
             return "no change"
         head = {
             "select": f"the untransformed images' layer at λ {self.row + 1}",
@@ -56,38 +65,45 @@ class Plan:
         }[self.action]
         if not self.off or self.action == "fine_tune":
             return head
-        count = f"{len(self.off)} feature{'s' * (len(self.off) != 1)}"
-        return f"{head} less {count}"
+        return f"{head} less {len(self.off)} {'feature' if len(self.off) == 1 else 'features'}"
 
 
-USUAL_DROP = 0.03
-_LEAST_GAIN = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """A plan on the choosing images."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PlanScore:
+    """How a plan does on the validation images."""
 
     plan: Plan
     right: Array  # (slots, images)
-    plain: float  # the accuracy on the untransformed images
-    worst: float
-    used: int
+    accuracy: float  # on the untransformed images
+    worst_accuracy: float
+    features_used: int
+
+
+class FineTuned(NamedTuple):
+    """A fine-tuned copy of the model."""
+
+    model: nn.Module
+    codes: Array  # (outputs,): the class that each stands for
+    test_predictions: Array  # (slots, images)
 
 
 class RepairSearch:
-    """It needs `material` read."""
+    """Carries out plans on one repair's data. It chooses on validation images, and never on test.
 
-    def __init__(self, material: RepairData) -> None:
-        self.material, self.heads = material, Heads(material)
-        self._choosing = material.features[:, material.choosing]
-        self._reporting = material.features[:, material.reporting]
-        self.tuned: tuple[nn.Module, Array, Array] | None = None  # its classes, its predictions
+    Attributes:
+        fine_tuned: The outcome of the last `fine_tune`; None before.
+    """
+
+    def __init__(self, data: RepairData) -> None:
+        self.data, self.heads = data, HeadFitter(data)
+        self._validation_features = data.features[:, data.validation]
+        self._test_features = data.features[:, data.test]
+        self.fine_tuned: FineTuned | None = None
 
     @cached_property
     def costs(self) -> Array:
-        """Of each feature, to the model's own head or its stand-in."""
-        return costs(self.heads.base, self.material)
+        """Each feature's part (d,) in the accuracy that the original head loses."""
+        return feature_costs(self.heads.original, self.data)
 
     @cached_property
     def ranked(self) -> list[int]:
@@ -96,142 +112,151 @@ class RepairSearch:
 
     @cached_property
     def before(self) -> Behavior:
-        """On the reporting images."""
-        source = (
-            "a sparse layer standing in for the head" if self.material.own is None else OWN_HEAD
-        )
+        """The original head's accuracy and flips on the test images."""
+        source = "a sparse layer standing in for the head"
+        if self.data.head:
+            source = HEAD_DESCRIPTIONS["own"]
         return replace(self.behavior(Plan()), source=source)
 
+    def features_off(self, off: int | tuple[int, ...]) -> tuple[int, ...]:
+        """The features `off` in order, or for a count that many of the costliest."""
+        return tuple(sorted(self.ranked[:off] if isinstance(off, int) else off))
+
+    def path(self, plan: Plan) -> SparsePath:
+        """The path from which a plan with one of the `PATH_ACTIONS` takes its head."""
+        kind = plan.merge if plan.action == "merge" else plan.action
+        return self.heads.path(kind, plan.off if plan.refit else ())
+
     def head(self, plan: Plan) -> LinearHead | None:
-        """None where the model's own head stays, which need not be linear."""
+        """The plan's head; None where the model's own stays, which need not be linear."""
         heads = self.heads
-        if plan.action == "fine_tune" or (plan.idle and self.material.own is not None):
+        if plan.action == "fine_tune" or (plan.changes_nothing and self.data.head):
             return None
-        if plan.action in ON_A_PATH:
-            head = heads.layer(heads.path(*plan.path), plan.row)
+        if plan.action in PATH_ACTIONS:
+            head = heads.sparse_head(self.path(plan), plan.row)
         elif plan.action == "refit" or (plan.refit and plan.off):
-            head = heads.refit(plan.off if plan.refit else ())
+            head = heads.dense_head(plan.off if plan.refit else ())
         else:
-            head = heads.base
+            head = heads.original
         return head.without(plan.off, heads.means)
 
-    def used(self, plan: Plan) -> int:
-        """How many features its head reads."""
-        head = self.head(plan) or self.heads.own
-        return head.used if head and plan.action != "fine_tune" else self.material.info.width
+    def features_used(self, plan: Plan) -> int:
+        """How many features the plan's head reads."""
+        head = None if plan.action == "fine_tune" else self.head(plan) or self.heads.own
+        return head.features_used if head else self.data.info.width
 
     def behavior(self, plan: Plan) -> Behavior:
-        """On the reporting images."""
+        """The plan's accuracy and flips on the test images."""
         if plan.action == "fine_tune":
-            assert self.tuned is not None
-            predicted = self.tuned[2]
-        else:
-            predicted = self._predicted(plan, choosing=False)
-        return self.material.behavior(str(plan), predicted, self.material.reporting)
+            assert self.fine_tuned is not None
+            return self.data.behavior(str(plan), self.fine_tuned.test_predictions)
+        predicted = self._predictions(plan, self.data.test, self._test_features)
+        return self.data.behavior(str(plan), predicted)
 
     def model(self, plan: Plan) -> tuple[nn.Module, Array]:
-        """A new module, and the class of each of its outputs."""
+        """A new module that carries out `plan`, and the class of each of its outputs."""
         if plan.action == "fine_tune":
-            assert self.tuned is not None
-            return copy.deepcopy(self.tuned[0]), self.tuned[1]
-        return with_head(self.material, self.head(plan), self.heads.own is not None)
+            assert self.fine_tuned is not None
+            return copy.deepcopy(self.fine_tuned.model), self.fine_tuned.codes
+        return with_head(self.data, self.head(plan), in_place=self.heads.own is not None)
 
     def fine_tune(
-        self, settings: finetune.Tuning, check_cancelled: CancelCheck
+        self, options: FineTuneOptions, check_cancelled: CancelCheck
     ) -> Iterator[tuple[int, int]]:
-        """Set `tuned`, yielding the steps done and their number."""
-        material = self.material
-        call = material.brief.model.call
-        if not isinstance(call, nn.Module) or next(call.parameters(), None) is None:
+        """Train a copy and set `fine_tuned`, yielding the steps done and their number."""
+        data, original = self.data, self.data.inputs.model.call
+        if not isinstance(original, nn.Module) or next(original.parameters(), None) is None:
             raise ValueError("Fine-tuning needs a torch module with weights. Try a new head.")
-        model, codes = self.model(Plan("refit") if material.own is None else Plan())
-        yield from finetune.fine_tune(model, codes, material, settings, check_cancelled)
-        self.tuned = (
-            model,
-            codes,
-            finetune.predictions(model, codes, material, material.reporting, check_cancelled),
+        model, codes = self.model(Plan() if data.head else Plan("refit"))
+        yield from fine_tune(model, codes, data, options, check_cancelled)
+        predicted = predict_test_images(model, codes, data, check_cancelled)
+        self.fine_tuned = FineTuned(model, codes, predicted)
+
+    def score(self, plan: Plan) -> PlanScore:
+        """How a plan with a linear head does on the validation images."""
+        data = self.data
+        predicted = self._predictions(plan, data.validation, self._validation_features)
+        right = predicted == data.sample.codes[data.validation]
+        return PlanScore(
+            plan=plan,
+            right=right,
+            accuracy=float(right[data.info.reference].mean()),
+            worst_accuracy=float(right[: data.steps].mean(1).min()),
+            features_used=self.features_used(plan),
         )
 
-    def trial(self, plan: Plan) -> Trial:
-        """Try a head."""
-        material = self.material
-        right = self._predicted(plan, choosing=True) == material.sample.codes[material.choosing]
-        accuracy = right.mean(1)
-        plain, worst = (
-            accuracy[material.info.reference],
-            accuracy[: len(material.info.values)].min(),
-        )
-        return Trial(plan, right, float(plain), float(worst), self.used(plan))
-
-    def on_path(self, plan: Plan, max_features: int | None, max_drop: float | None) -> Plan:
-        """`plan` at its best row within `max_features`; with `max_drop`, at the sparsest."""
-        trials = [each for each in self._rows(plan) if each.used]
-        fitting = [each for each in trials if each.used <= (max_features or each.used)]
-        if not fitting:
-            fewest = f"the sparsest uses {trials[0].used}" if trials else "all are empty"
+    def best_row(self, plan: Plan, max_features: int | None, max_drop: float | None) -> Plan:
+        """`plan` at its path's best row within `max_features`; with `max_drop`, the sparsest."""
+        scores = [each for each in self._row_scores(plan) if each.features_used]
+        small = [each for each in scores if _within(each, max_features)]
+        if not small:
+            fewest = f"the sparsest uses {scores[0].features_used}" if scores else "all are empty"
             raise ValueError(f"No layer has that few features: {fewest}. Raise max_features.")
         if max_drop is None:
-            return max(fitting, key=lambda each: each.worst).plan
-        drops = [self._original.plain - each.plain for each in fitting]
-        within = [
-            each for each, drop in zip(fitting, drops, strict=True) if drop <= max_drop + 1e-9
-        ]
-        if not within:
+            return max(small, key=lambda each: each.worst_accuracy).plan
+        accurate = [each for each in small if self._drop(each) <= max_drop + 1e-9]
+        if not accurate:
+            budgets = "max_drop or max_features" if max_features else "max_drop"
             raise ValueError(
                 f"No layer loses at most {100 * max_drop:g} points: the best loses "
-                f"{100 * min(drops):.1f}. Raise max_drop{' or max_features' * bool(max_features)}."
+                f"{100 * min(map(self._drop, small)):.1f}. Raise {budgets}."
             )
-        return min(within, key=lambda each: each.used).plan
+        return min(accurate, key=lambda each: each.features_used).plan
 
     def recommend(
-        self,
-        max_features: int | None = None,
-        max_drop: float | None = None,
-        check_cancelled: CancelCheck = never_cancelled,
-    ) -> tuple[Plan, list[Trial]]:
-        """The cheap option that helps the most, or the idle plan; and the best of each kind."""
-        floor = self._original.plain - (USUAL_DROP if max_drop is None else max_drop) - 1e-9
+        self, max_features: int | None = None, max_drop: float | None = None
+    ) -> tuple[Plan, list[PlanScore]]:
+        """The new head that helps most, or else no change; and the best plan of each kind."""
+        allowed = (_DEFAULT_MAX_DROP if max_drop is None else max_drop) + 1e-9
 
-        def merit(trial: Trial) -> tuple[bool, float]:
-            return trial.plain >= floor and trial.used <= (max_features or trial.used), trial.worst
+        def in_budget(score: PlanScore) -> bool:
+            return self._drop(score) <= allowed and _within(score, max_features)
 
-        width = self.material.info.width
+        def merit(score: PlanScore) -> tuple[bool, float]:
+            return in_budget(score), score.worst_accuracy
+
+        width = self.data.info.width
         counts = [2**power for power in range(width.bit_length()) if 2**power <= width / 2]
         kinds = [
-            self._rows(Plan("select")),
-            *(self._rows(Plan("merge", merge=merge)) for merge in MERGES),
-            self._rows(Plan("combine")),
-            map(self.trial, [Plan("refit")]),
-            (self.trial(Plan(off=tuple(sorted(self.ranked[:count])))) for count in counts or [1]),
+            self._row_scores(Plan("select")),
+            *(self._row_scores(Plan("merge", merge=merge)) for merge in MERGES),
+            self._row_scores(Plan("combine")),
+            [self.score(Plan("refit"))],
+            [self.score(Plan(off=self.features_off(count))) for count in counts or [1]],
         ]
-        best = []
-        for trials in kinds:
-            check_cancelled()
-            best.append(max(trials, key=merit))
+        best = [max(scores, key=merit) for scores in kinds]
         winner = max(best, key=merit)
-        helps = merit(winner)[0] and self._gains(winner)
-        return winner.plan if helps else Plan(), [self._original, *best]
+        helps = in_budget(winner) and self._gains(winner)
+        return winner.plan if helps else Plan(), [self._unchanged, *best]
 
     @cached_property
-    def _original(self) -> Trial:
-        return self.trial(Plan())
+    def _unchanged(self) -> PlanScore:
+        return self.score(Plan())
 
-    def _rows(self, plan: Plan) -> Iterator[Trial]:
-        return (self.trial(replace(plan, row=row)) for row in range(len(self.heads.lambdas)))
+    def _drop(self, score: PlanScore) -> float:
+        """The accuracy that a plan loses on the untransformed images."""
+        return self._unchanged.accuracy - score.accuracy
 
-    def _gains(self, trial: Trial) -> bool:
+    def _row_scores(self, plan: Plan) -> list[PlanScore]:
+        return [self.score(replace(plan, row=row)) for row in range(len(self.heads.lambdas))]
+
+    def _gains(self, score: PlanScore) -> bool:
         """Whether its worst accuracy is higher by a point, and by more than luck would give."""
-        steps, groups = len(self.material.info.values), self.material.sample.groups
+        data = self.data
         after, before = (
-            each.right[each.right[:steps].mean(1).argmin()] for each in (trial, self._original)
+            each.right[each.right[: data.steps].mean(1).argmin()]
+            for each in (score, self._unchanged)
         )
         change = after.astype(float) - before
-        error = change.std() / np.sqrt(effective_count(change, groups[self.material.choosing]))
+        error = change.std() / np.sqrt(effective_count(change, data.sample.groups[data.validation]))
         return bool(change.mean() >= max(_LEAST_GAIN, Z_95 * error))
 
-    def _predicted(self, plan: Plan, choosing: bool) -> Array:
-        material = self.material
+    def _predictions(self, plan: Plan, rows: Array, features: Tensor) -> Array:
         if head := self.head(plan):
-            return head.predict(self._choosing if choosing else self._reporting)
-        assert material.own is not None
-        return material.own[:, material.choosing if choosing else material.reporting]
+            return head.predict(features)
+        assert self.data.own_predictions is not None
+        return self.data.own_predictions[:, rows]
+
+
+def _within(score: PlanScore, max_features: int | None) -> bool:
+    return max_features is None or score.features_used <= max_features

@@ -1,14 +1,18 @@
-"""Chooses where the work runs, and on what terms."""
+"""Where work runs: the device, its precision, and the cores."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain, pairwise
 from typing import TypeVar
 
 import torch
 
 from invwidgets.runtime.limits import core_limit
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _CHOICES = 'Use device="auto", "cpu", "cuda" or "cuda:N".'
 
@@ -41,7 +45,7 @@ def free_bytes(device: torch.device) -> int:
 
 @contextmanager
 def within_cores() -> Iterator[None]:
-    """No more threads than the container has cores; they would only wait for each other."""
+    """Give torch no more threads than the container has cores, since they would only wait."""
     threads, granted = torch.get_num_threads(), core_limit()
     with ExitStack() as restore:
         if granted < threads:
@@ -50,27 +54,45 @@ def within_cores() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def computing_in(precision: str, device: torch.device) -> Iterator[None]:
-    """For a forward pass. Left alone, cuDNN would round float32 to TensorFloat-32."""
-    with ExitStack() as restore:
-        if precision != "float32":
-            restore.enter_context(torch.autocast(device.type, getattr(torch, precision)))
-        elif device.type == "cuda":
-            # torch refuses to read the flag if the user has set it operator by operator.
-            with suppress(RuntimeError):
-                cudnn = torch.backends.cudnn
-                restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-                cudnn.allow_tf32 = False
-        yield
+class _ExactFloat32:
+    """Keeps cuDNN from rounding float32 to TensorFloat-32 while any thread is inside.
+
+    The flag belongs to the whole process. So the first thread to enter clears it, and the last to
+    leave puts back what the user had.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._inside += 1
+            if self._inside == 1:
+                # torch refuses to read the flag if the user has set it operator by operator.
+                with suppress(RuntimeError):
+                    cudnn = torch.backends.cudnn
+                    self._restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+                    cudnn.allow_tf32 = False
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if self._inside == 0:
+                self._restore.close()
 
 
-T = TypeVar("T")
-R = TypeVar("R")
+_exact_float32 = _ExactFloat32()
+
+
+def computing_in(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    """The context in which a forward pass on `device` has that `precision`."""
+    if precision != "float32":
+        return torch.autocast(device.type, getattr(torch, precision))
+    return _exact_float32 if device.type == "cuda" else nullcontext()
 
 
 def map_on_cores(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`function` of each item, in order."""
+    """`function` of each item, in order, on the cores that torch uses. It must release the GIL."""
     workers = min(len(items), torch.get_num_threads())
     if workers <= 1:
         return [function(item) for item in items]

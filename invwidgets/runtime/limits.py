@@ -1,7 +1,12 @@
-"""The memory and cores at hand. In a container, the system reports the host's."""
+"""The limits of an analysis, and the memory and cores at hand.
 
+In a container the system reports the host's, so the container's own are read.
+"""
+
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +15,8 @@ import psutil
 
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _SHARE = 0.75
+
+MAX_STEPS, MAX_CLASSES = 2000, 50_000
 
 
 def memory_limit() -> int:
@@ -33,6 +40,22 @@ def check_fits(what: str, size: float, cure: str) -> None:
             f"{what} would take about {size / 1e9:.3g} GB of memory, and the limit here is "
             f"{limit / 1e9:.3g} GB. {cure}"
         )
+
+
+def check_steps(steps: int) -> int:
+    """Refuse a sweep of more steps than the limit. Time and memory grow with their square."""
+    if steps > MAX_STEPS:
+        raise ValueError(
+            f"The sweep has {steps:,} steps, and the limit is {MAX_STEPS:,}. Lower steps=, or give "
+            "fewer values; the default, 31, draws a smooth picture."
+        )
+    return steps
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system. glibc would keep hundreds of MB between our arrays."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _from_hub(variable: str) -> float:

@@ -17,7 +17,7 @@ class LRUCache(Generic[T]):
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> T | None:
-        """The entry, or None."""
+        """The entry under `key`, which now counts as used; None if there is none."""
         with self._lock:
             if key not in self._entries:
                 return None
@@ -35,7 +35,7 @@ class LRUCache(Generic[T]):
                 self.size -= self._entries.popitem(last=False)[1][1]
 
     def clear(self) -> None:
-        """Drop everything."""
+        """Drop all entries."""
         with self._lock:
             self._entries.clear()
             self.size = 0

@@ -22,7 +22,7 @@ from invwidgets.data.frame import check_size
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import order_of, take
 from invwidgets.features.cache import cache_folder
-from invwidgets.options import ExtractionOptions, FitOptions
+from invwidgets.options import ExtractionOptions, FitOptions, select
 from invwidgets.result import findings_of
 from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.runtime.hashing import digest, stable_repr
@@ -127,12 +127,8 @@ def _setting(data: Any, sweep: Sweep, given: dict[str, Any]) -> tuple[SurveyInpu
     options = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
     options |= {"cache": False} | given | {"progress": False}
     options["size"] = check_size(options["size"])
-    ExtractionOptions(
-        **{name: options[name] for name in inspect.signature(ExtractionOptions).parameters}
-    )
-    fitting = FitOptions.checked(
-        *(options[name] for name in inspect.signature(FitOptions).parameters)
-    )
+    select(ExtractionOptions, options)
+    fitting = select(FitOptions, options)
     images = load_images(data, options["layout"])
     order = order_of(images, options["groups"], fitting.holdout, fitting.seed)
     count = len(order) if options["samples"] is None else options["samples"]

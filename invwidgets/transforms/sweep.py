@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from invwidgets.runtime.limits import check_steps
 from invwidgets.validation import Array, finite, read_only, real, whole
 
 if TYPE_CHECKING:
@@ -84,6 +85,8 @@ class Sweep:
             raise TypeError(f"fn must be a function (images, value) -> images, not {fn!r}.")
         if identity is not None:
             real("identity", identity)
+        if isinstance(values, list | tuple | range) or np.ndim(values) == 1:
+            check_steps(len(values))
         if name is None:
             name = getattr(fn, "__name__", "").replace("<lambda>", "") or "transform"
         vars(self).update(
@@ -140,5 +143,5 @@ def spaced(low: float, high: float, steps: int) -> Array:
         raise ValueError(f"The range {low:g} to {high:g} is empty. Give a low end below the high.")
     # Rounding makes a value that two ranges share the same float, so its features are reused.
     digits = 11 - int(np.floor(np.log10(high - low)))
-    values = np.linspace(low, high, whole("steps", steps, 2))
+    values = np.linspace(low, high, check_steps(whole("steps", steps, 2)))
     return np.array([round(value, digits) + 0.0 for value in values.tolist()])

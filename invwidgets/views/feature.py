@@ -1,5 +1,7 @@
 """One feature up close: its weight and activation along the sweep, its classes and its images."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from matplotlib import colormaps
@@ -8,44 +10,72 @@ from torch import Tensor
 from torch.nn import functional
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.analysis.model_source import ModelSource
-from invwidgets.features.inputs import InputPipeline, transformed
+from invwidgets.analysis.sources import ModelSource, ModelSweep
+from invwidgets.data.sampling import Sample
+from invwidgets.features.inputs import apply_transform
+from invwidgets.features.reader import FeatureReader
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.transforms.photometric import as_bytes
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
-from invwidgets.views.cards import Card, CurvesCard, PicturesCard, Steps, TableCard, picture_rows
+from invwidgets.views.cards import (
+    Card,
+    CurvesCard,
+    PicturesCard,
+    Steps,
+    TableCard,
+    TextCard,
+    picture_rows,
+)
 
-_SIDE = 84
-# How many images are shown, and the patches along a side: for a small network, and a backbone.
-_EFFORT = {False: (5, 14), True: (3, 5)}
+_PICTURE_SIDE, _CLASSES_LISTED = 84, 8
+_LEAST_IMAGES, _IMAGES_PER_CLASS = 500, 4
+# How many images are shown, and how many patches along a side are covered in each.
+_FOR_A_SMALL_NETWORK, _FOR_A_BACKBONE = (5, 14), (3, 5)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FeatureReport:
-    """On the images of `source`, whose features are `plain` (n, d), with `means` (τ, d)."""
+    """All that is needed to show any one feature of `findings` up close."""
 
-    def __init__(
-        self,
-        findings: Findings,
-        source: ModelSource,
-        feed: InputPipeline,
-        plain: Tensor,
-        means: Tensor,
-    ) -> None:
-        self._findings, self._source, self._feed = findings, source, feed
-        self._plain, self._means = plain.cpu().numpy(), means.cpu().numpy()
+    findings: Findings
+    reader: FeatureReader
+    sweep: Sweep
+    sample: Sample
+    untransformed: Array  # (n, d), the features of `sample`
+    means: Array  # (τ, d), their means at each value
+
+    @classmethod
+    def read(
+        cls, findings: Findings, model: ModelSweep, check_cancelled: CancelCheck
+    ) -> "FeatureReport":
+        """The report on the first images of an analysis, whose features the cache mostly holds."""
+        count, chunk = model.count, model.reader.chunk_size
+        if model.reader.inputs.data.labels:  # Pseudo-labels depend on all the images.
+            wanted = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * len(findings.info.class_names))
+            count = min(count, chunk * -(-wanted // chunk))
+        source = ModelSource(model, check_cancelled, count)
+        untransformed = source.read(findings.info.reference, check_cancelled).features
+        swept = (model.read(source.sample, step, check_cancelled) for step in range(findings.steps))
+        return cls(
+            findings=findings,
+            reader=model.reader,
+            sweep=model.sweep,
+            sample=source.sample,
+            untransformed=untransformed.cpu().numpy(),
+            means=torch.stack([batch.features.mean(0) for batch in swept]).cpu().numpy(),
+        )
 
     def cards(self, feature: int, row: int, check_cancelled: CancelCheck) -> list[Card]:
-        """With the weights at λ `row`."""
-        findings, sample = self._findings, self._source.sample
-        names, steps = findings.info.class_names, Steps.of(findings.info.axis)
-        swept = np.stack([_weights(p, row, feature) for p in findings.paths[: findings.steps]])
+        """The cards of one feature, with its weights at the λ `row`."""
+        findings, names = self.findings, self.findings.info.class_names
+        swept = np.stack(
+            [_weights(path, row, feature) for path in findings.paths[: findings.steps]]
+        )
         combined = _weights(findings.associativity.combined, row, feature)
-        plain = _weights(findings.paths[findings.info.reference], row, feature)
         label = int(np.abs(combined if combined.any() else np.abs(swept).max(0)).argmax())
-        activation = self._plain[:, feature]
-        sizes = np.bincount(sample.codes, minlength=len(names))
-        by_class = np.bincount(sample.codes, activation, len(names)) / np.maximum(sizes, 1)
+        steps = Steps.of(findings.info.axis)
         return [
             CurvesCard(
                 name="weight",
@@ -65,59 +95,82 @@ class FeatureReport:
             CurvesCard(
                 name="activation",
                 title="Mean activation",
-                subtitle=f"Over {len(sample):,} images",
+                subtitle=f"Over {len(self.sample):,} images",
                 help="The feature's mean at each value. If it drifts, so does the score of every "
                 "class that uses it.",
-                curves=[self._means[:, feature, None]],
+                curves=[self.means[:, feature, None]],
                 names=["mean"],
                 steps=steps,
                 label="activation",
-                range=_bounds(self._means[:, feature]),
+                range=_bounds(self.means[:, feature]),
                 percent=False,
             ),
-            TableCard(
-                name="serves",
-                title="Classes",
-                subtitle=f"Its weights at λ {row + 1}, and its mean",
-                help="A positive weight speaks for a class, and a negative one against it. Plain "
-                "is the layer fitted on untransformed images. The mean is the activation on that "
-                "class's untransformed images.",
-                span=1,
-                header=["class", "plain", "combined", "mean"],
-                rows=[
-                    [
-                        names[c],
-                        *(
-                            f"{v:z.3f}".replace("-", "−")
-                            for v in (plain[c], combined[c], by_class[c])
-                        ),
-                    ]
-                    for c in np.lexsort((-by_class, -np.abs(plain), -np.abs(combined)))[:8]
-                ],
-            ),
-            self._pictures(feature, check_cancelled),
+            self._classes_card(feature, row, combined),
+            self._pictures_card(feature, check_cancelled),
         ]
 
-    def _pictures(self, feature: int, check_cancelled: CancelCheck) -> Card:
-        sample, (count, grid) = self._source.sample, _EFFORT[self._source.heavy]
-        top = np.argsort(-self._plain[:, feature], kind="stable")[:count]
-        images = self._feed.pictures(sample.indices[top], self._feed.sweep.identity, _SIDE)
-        scale = max(1, _SIDE // max(images.shape[2:]))
-        seen = (
-            np.broadcast_to(images, (len(top), 3, *images.shape[2:]))
-            .repeat(scale, 2)
-            .repeat(scale, 3)
+    def occlusion_map(
+        self, index: int, feature: int, patches: int, check_cancelled: CancelCheck
+    ) -> Tensor:
+        """By how much covering each pixel's surroundings lowers the feature, (height, width).
+
+        The image at `index` of the data is covered at `patches` × `patches` places in turn.
+        """
+        inputs, sweep = self.reader.inputs, self.sweep
+        image = apply_transform(inputs.pixels(np.array([index])), sweep, None, torch.device("cpu"))
+        edges = [image[..., 0, :], image[..., -1, :], image[..., 0], image[..., -1]]
+        border = torch.cat(edges, 2).median(2).values[..., None, None]
+        rows, columns = (_bands(length, patches) for length in image.shape[2:])
+        covers = (rows[:, None, :, None] & columns[None, :, None, :]).flatten(0, 1)
+        activations = []
+        for masks in torch.cat([torch.zeros_like(covers[:1]), covers]).split(
+            self.reader.chunk_size
+        ):
+            check_cancelled()
+            covered = torch.where(masks[:, None], border, image)
+            batch = self.reader.extractor(inputs.model_inputs(covered, sweep, sweep.identity))
+            activations.append(batch.features[:, feature].float().cpu())
+        uncovered, others = torch.cat(activations).tensor_split([1])
+        heat = torch.einsum("p,phw->hw", uncovered - others, covers.float()) / covers.sum(0)
+        return heat[inputs.frame.window()] if inputs.frame.crop else heat
+
+    def _classes_card(self, feature: int, row: int, combined: Array) -> Card:
+        info, codes = self.findings.info, self.sample.codes
+        reference = _weights(self.findings.paths[info.reference], row, feature)
+        sizes = np.bincount(codes, minlength=len(info.class_names))
+        means = np.bincount(codes, self.untransformed[:, feature], len(sizes)) / sizes.clip(1)
+        rows = []
+        for code in np.lexsort((-means, -np.abs(reference), -np.abs(combined)))[:_CLASSES_LISTED]:
+            numbers = (f"{values[code]:z.3f}" for values in (reference, combined, means))
+            rows.append([info.class_names[code], *(text.replace("-", "−") for text in numbers)])
+        return TableCard(
+            name="serves",
+            title="Classes",
+            subtitle=f"Its weights at λ {row + 1}, and its mean",
+            help="A positive weight speaks for a class, and a negative one against it. Plain is "
+            "the layer fitted on untransformed images. The mean is the activation on that class's "
+            "untransformed images.",
+            header=["class", "plain", "combined", "mean"],
+            rows=rows,
         )
-        maps = torch.stack(
-            [self.where(index, feature, grid, check_cancelled) for index in sample.indices[top]]
-        )
-        heat = functional.interpolate(maps[:, None], seen.shape[2:], mode="bilinear").clamp(min=0)
+
+    def _pictures_card(self, feature: int, check_cancelled: CancelCheck) -> Card:
+        count, patches = _FOR_A_BACKBONE if self.reader.extractor.is_large else _FOR_A_SMALL_NETWORK
+        top = np.argsort(-self.untransformed[:, feature], kind="stable")[:count]
+        indices, sweep = self.sample.indices[top], self.sweep
+        images = self.reader.inputs.pictures(indices, sweep, sweep.identity, _PICTURE_SIDE)
+        zoom = max(1, _PICTURE_SIDE // max(images.shape[2:]))
+        images = np.broadcast_to(images, (len(top), 3, *images.shape[2:]))
+        images = images.repeat(zoom, 2).repeat(zoom, 3)
+        maps = [self.occlusion_map(index, feature, patches, check_cancelled) for index in indices]
+        heat = functional.interpolate(torch.stack(maps)[:, None], images.shape[2:], mode="bilinear")
+        heat = heat.clamp(min=0)
         shares = (heat / heat.amax((2, 3), keepdim=True)).nan_to_num().numpy()[:, 0]
         colors = np.asarray(colormaps["inferno"](shares))[..., :3].transpose(0, 3, 1, 2)
-        blended = as_bytes(torch.from_numpy(0.3 * seen / 255 + 0.7 * colors))
-        names = self._findings.info.class_names
-        columns = [f"{value:.3g}" for value in self._plain[top, feature]]
-        captions = [[names[code] for code in sample.codes[top]], [""] * len(top)]
+        blended = as_bytes(torch.from_numpy(0.3 * images / 255 + 0.7 * colors))
+        columns = [f"{value:.3g}" for value in self.untransformed[top, feature]]
+        names = self.findings.info.class_names
+        captions = [[names[code] for code in self.sample.codes[top]], [""] * len(top)]
         return PicturesCard(
             name="exciting",
             title="What excites it",
@@ -125,37 +178,27 @@ class FeatureReport:
             help="Above are the untransformed images with the highest activation. Below, a place "
             "is bright if covering it with the border's color lowers the activation.",
             span=1.3,
-            groups=picture_rows(np.stack([seen, blended]), ["image", "where"], columns, captions),
+            groups=picture_rows(np.stack([images, blended]), ["image", "where"], columns, captions),
             columns=columns,
         )
 
-    def where(self, index: int, feature: int, grid: int, check_cancelled: CancelCheck) -> Tensor:
-        """By how much covering each pixel's surroundings lowers the feature, (height, width)."""
-        feed = self._feed
-        image = transformed(feed.pixels(np.array([index])), feed.sweep, None, torch.device("cpu"))
-        edges = [image[..., 0, :], image[..., -1, :], image[..., 0], image[..., -1]]
-        rows, columns = (_bands(length, grid) for length in image.shape[2:])
-        covers = (rows[:, None, :, None] & columns[None, :, None, :]).flatten(0, 1)
-        border = torch.cat(edges, 2).median(2).values[..., None, None]
-        values = []
-        for batch in torch.cat([torch.zeros_like(covers[:1]), covers]).split(self._source.block):
-            check_cancelled()
-            inputs = feed.inputs(torch.where(batch[:, None], border, image), feed.sweep.identity)
-            values.append(self._source.features_of(inputs)[:, feature].float().cpu())
-        whole, covered = torch.cat(values).tensor_split([1])
-        heat = torch.einsum("p,phw->hw", whole - covered, covers.float()) / covers.sum(0)
-        return heat[feed.frame.window()] if feed.frame.crop else heat
 
-
-def _bands(length: int, count: int) -> Tensor:
-    """Overlapping stretches that cover `length`, (count, length)."""
-    middles = (torch.arange(count)[:, None] + 0.5) * length / count
-    return (torch.arange(length) + 0.5 - middles).abs() <= max(
-        length / 9, 0.6 * length / count, 0.5
+def waiting_card(feature: int) -> Card:
+    """What shows in place of a feature's cards while its report is read."""
+    return TextCard(
+        name="waiting", title=f"Feature {feature}", help="", lines=["Reading its values…"]
     )
 
 
+def _bands(length: int, count: int) -> Tensor:
+    """Overlapping stretches that cover `length`, as masks (count, length)."""
+    middles = (torch.arange(count)[:, None] + 0.5) * length / count
+    reach = max(length / 9, 0.6 * length / count, 0.5)
+    return (torch.arange(length) + 0.5 - middles).abs() <= reach
+
+
 def _weights(path: SparsePath | None, row: int, feature: int) -> Array:
+    """One feature's weight for each class (classes,), at one `row` of `path`."""
     assert path is not None
     return rows_of(path)[:, [feature]].toarray().reshape(-1, len(path.lambdas))[:, row]
 

@@ -11,8 +11,7 @@ from invwidgets.views import scales
 from invwidgets.views.cards import MatrixCard, Steps
 
 if TYPE_CHECKING:
-    from invwidgets.layerwise.depth import DepthProfile
-    from invwidgets.layerwise.pair import Comparison
+    from invwidgets.layerwise.comparisons import Comparison, DepthProfile
 
 
 def depth_card(

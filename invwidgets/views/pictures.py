@@ -8,6 +8,7 @@ import numpy as np
 from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.analysis.thumbnails import THUMBNAIL
 from invwidgets.features.inputs import InputPipeline
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 from invwidgets.views.cards import Picture
 from invwidgets.views.packing import data_url
@@ -28,11 +29,11 @@ class Pictures(Protocol):
 class LivePictures:
     """Any image, transformed on request."""
 
-    def __init__(self, feed: InputPipeline, indices: Array) -> None:
+    def __init__(self, inputs: InputPipeline, sweep: Sweep, indices: Array) -> None:
         @lru_cache(64)
         def url(position: int, step: int) -> str:
-            value = feed.sweep.values[step].item()
-            return data_url(feed.pictures(indices[[position]], value, THUMBNAIL)[0])
+            value = sweep.values[step].item()
+            return data_url(inputs.pictures(indices[[position]], sweep, value, THUMBNAIL)[0])
 
         self._url = url
 
@@ -59,11 +60,15 @@ class StoredPictures:
         return data_url(self._thumbnails.pictures[step, self._kept.index(position)])
 
 
-def live_preview(feed: InputPipeline, info: AnalysisInfo, index: int) -> list[Picture]:
+def live_preview(
+    inputs: InputPipeline, sweep: Sweep, info: AnalysisInfo, index: int
+) -> list[Picture]:
     """What the model sees of one image at both ends of the range, and between them."""
     values = info.values.tolist()
     return [
-        _preview_picture(info, step, feed.pictures(np.array([index]), values[step], _PREVIEW)[0])
+        _preview_picture(
+            info, step, inputs.pictures(np.array([index]), sweep, values[step], _PREVIEW)[0]
+        )
         for step in _preview_steps(info)
     ]
 

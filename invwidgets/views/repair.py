@@ -1,28 +1,83 @@
-"""The repair widget's cards of features."""
+"""The cards of a repair: before and after, the costliest features, and the path of heads."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from invwidgets.repairs.heads import served
-from invwidgets.repairs.search import ON_A_PATH, Plan, RepairSearch
+from invwidgets.metrics.behavior import Behavior
+from invwidgets.repairs.heads import classes_served
+from invwidgets.repairs.search import PATH_ACTIONS, Plan, RepairSearch
+from invwidgets.transforms.sweep import Axis
 from invwidgets.views import scales
-from invwidgets.views.cards import Card, StripsCard, TableCard
+from invwidgets.views.cards import Card, CurvesCard, Steps, StripsCard, TableCard
 from invwidgets.views.sparse_layers import MAX_COLUMNS
 
 _LISTED = 40
 
 
-def listed(shop: RepairSearch, plan: Plan, feature: int | None) -> list[int]:
+def before_and_after(
+    axis: Axis, before: Behavior, after: Behavior, features: tuple[int, int], summary: str
+) -> list[Card]:
+    """The accuracy and flips before and after a repair, and a table with its `summary`."""
+    sides, steps = (after, before), Steps.of(axis)
+    accuracy = [np.column_stack([each.accuracy, each.accuracy_interval]) for each in sides]
+    flips = [np.column_stack([each.flip_rate, each.flip_interval]) for each in sides]
+    # Set by the original, so that the axes hold still while one tries things.
+    low = 0.2 * np.floor(min(accuracy[1].min() - 0.05, accuracy[0].min()) / 0.2)
+    high = 0.2 * np.ceil(max(flips[1].max() + 0.05, flips[0].max()) / 0.2)
+    shared: dict[str, Any] = {"names": ["after", "before"], "steps": steps, "label": "images (%)"}
+    shared["step"] = int(before.accuracy.argmin())
+    bands = f"The bands are 95 % intervals from {before.count:,} images, on which no repair is"
+    rates = {
+        "accuracy, untransformed": [before.reference_accuracy, after.reference_accuracy],
+        "accuracy at worst": [before.accuracy.min(), after.accuracy.min()],
+        "flips at worst": [before.flip_rate.max(), after.flip_rate.max()],
+    }
+    return [
+        CurvesCard(
+            name="accuracy",
+            title="Accuracy",
+            subtitle=f"Before: {before.source}",
+            help=f"A good repair lifts the ends, and keeps the middle. {bands} fitted or chosen.",
+            curves=accuracy,
+            range=(float(max(0, low)), 1),
+            **shared,
+        ),
+        CurvesCard(
+            name="flips",
+            title="Flip rate",
+            subtitle="Against the untransformed images",
+            help=f"The share of predictions that change. {bands} fitted or chosen.",
+            curves=flips,
+            range=(0, float(min(1, high))),
+            **shared,
+        ),
+        TableCard(
+            name="outcome",
+            title="Before and after",
+            help="Choosing among many repairs by these very figures makes the winner look a little "
+            "better than it is. The recommendation chooses on other images.",
+            notes=[summary],
+            header=["", "before", "after"],
+            rows=[
+                *([name, *(f"{rate:.1%}" for rate in pair)] for name, pair in rates.items()),
+                ["features used", *(f"{count:,}" for count in features)],
+            ],
+        ),
+    ]
+
+
+def listed_features(search: RepairSearch, plan: Plan, feature: int | None) -> list[int]:
     """The features in the table: the costliest, and any that are off or open."""
-    wanted = {*shop.ranked[:_LISTED], *plan.off[:MAX_COLUMNS], feature}
-    return [each for each in shop.ranked if each in wanted]
+    wanted = {*search.ranked[:_LISTED], *plan.off[:MAX_COLUMNS], feature}
+    return [each for each in search.ranked if each in wanted]
 
 
-def ranking_card(shop: RepairSearch, plan: Plan, feature: int | None) -> Card:
-    """A row for each of `listed`."""
-    features = listed(shop, plan, feature)
-    classes = served(shop.heads.base, shop.material.info.class_names)
+def ranking_card(search: RepairSearch, plan: Plan, feature: int | None) -> Card:
+    """The table of the costliest features, with a row for each of `listed_features`."""
+    features = listed_features(search, plan, feature)
+    classes = classes_served(search.heads.original, search.data.info.class_names)
     return TableCard(
         name="ranking",
         title="Costliest features",
@@ -32,7 +87,7 @@ def ranking_card(shop: RepairSearch, plan: Plan, feature: int | None) -> Card:
         "One that is off is held at its mean.",
         header=["feature", "cost (points)", "serves"],
         rows=[
-            [f"feature {each}", f"{100 * shop.costs[each]:z.2f}".replace("-", "−"), classes[each]]
+            [f"feature {each}", f"{100 * search.costs[each]:z.2f}".replace("-", "−"), classes[each]]
             for each in features
         ],
         checked=[each not in plan.off for each in features],
@@ -40,11 +95,11 @@ def ranking_card(shop: RepairSearch, plan: Plan, feature: int | None) -> Card:
     )
 
 
-def path_card(shop: RepairSearch, plan: Plan, feature: int | None) -> Card:
+def path_card(search: RepairSearch, plan: Plan, feature: int | None) -> Card:
     """The plan's path, or else the combined one, with a column for each of the costliest."""
-    shown = plan if plan.action in ON_A_PATH else replace(plan, action="combine", refit=False)
-    features = shop.ranked[:MAX_COLUMNS]
-    weights = shop.heads.path(*shown.path).weights[..., features]
+    shown = plan if plan.action in PATH_ACTIONS else replace(plan, action="combine", refit=False)
+    features = search.ranked[:MAX_COLUMNS]
+    weights = search.path(shown).weights[..., features]
     strongest = np.take_along_axis(weights, np.abs(weights).argmax(1)[:, None], 1)[:, 0]
     return StripsCard(
         name="path",
@@ -57,11 +112,11 @@ def path_card(shop: RepairSearch, plan: Plan, feature: int | None) -> Card:
         titles=[
             {"select": "untransformed", "merge": "merged", "combine": "combined"}[shown.action]
         ],
-        lambdas=shop.heads.lambdas.tolist(),
-        label=f"features by cost ({len(features):,} of {len(shop.ranked):,})",
+        lambdas=search.heads.lambdas.tolist(),
+        label=f"features by cost ({len(features):,} of {len(search.ranked):,})",
         scale=scales.WEIGHTS,
         features=np.broadcast_to(features, (1, *strongest.shape)),
         off=[column for column, each in enumerate(features) if each in plan.off],
-        row=plan.row if plan.action in ON_A_PATH else None,
+        row=plan.row if plan.action in PATH_ACTIONS else None,
         column=features.index(feature) if feature in features else None,
     )

@@ -1,11 +1,11 @@
-"""The box that every widget of ours is: it shows a still picture too, and closes whole."""
+"""What all our widgets share: a worker, a static picture beside them, and closing whole."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ipywidgets as ipw
 from IPython.display import DisplayHandle, display
@@ -13,31 +13,131 @@ from IPython.display import DisplayHandle, display
 from invwidgets.widgets import host
 from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.inputs import Inputs, styled
-from invwidgets.widgets.worker import Worker
+from invwidgets.widgets.tasks import LatestTask, Run, Worker
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class _Picture(NamedTuple):
+    draw: Callable[[], Figure]
+    text: str
+    key: Hashable
+
+
+class StaticFallback:
+    """A picture in the output after a widget, for where that cannot run: GitHub, a reopened file.
+
+    The live widget hides it, by a rule in frontend/src/styles/controls.css.
+    """
+
+    def __init__(self, worker: Worker, delay: float) -> None:
+        self._handle, self._delay, self.displayed = DisplayHandle(), delay, False
+        self._bundle = {"text/plain": "An invwidgets widget. Run this cell to see it."}
+        self._wanted: _Picture | None = None
+        self._drawn: Hashable = None
+        self.task: LatestTask[dict[str, str]] = LatestTask(worker, self._show)
+
+    def display(self) -> None:
+        """Add an output to the running cell."""
+        self._handle.display(self._bundle, raw=True)
+        self.displayed = True
+        self._start()
+
+    def follow(self, draw: Callable[[], Figure], text: str, key: Hashable = None) -> None:
+        """Have the picture drawn once the controls rest, unless one with that `key` is on show."""
+        self._wanted = _Picture(draw, text, object() if key is None else key)
+        self._start()
+
+    def close(self) -> None:
+        """Draw no more. The last picture stays."""
+        self.task.close()
+        self._wanted = self._drawn = None
+
+    def _start(self) -> None:
+        picture = self._wanted
+        if picture is None or not self.displayed:
+            return
+        if picture.key == self._drawn:
+            self.task.cancel()
+            return
+
+        def work(_: Run) -> Iterator[dict[str, str]]:
+            figure: Any = picture.draw()  # Ours can render themselves.
+            png = base64.b64encode(figure._repr_png_()).decode()
+            yield {"text/plain": picture.text, "image/png": png}
+            self._drawn = picture.key
+
+        self.task.start(work, delay=self._delay)
+
+    def _show(self) -> None:
+        status, bundle = self.task.status, self.task.status.outcome
+        if status.error:
+            bundle = {"text/plain": f"This widget's picture could not be drawn. {status.message}"}
+        if bundle and bundle is not self._bundle:
+            self._bundle, self._drawn = bundle, None
+            self._handle.update(bundle, raw=True)
 
 
 class BaseWidget(ipw.VBox):
-    """A subclass fills `children`."""
+    """The box of one of our widgets. A subclass fills `children`, and has traits of type `Trait`.
+
+    `background` is whether to work on a thread; None does wherever its updates will be seen.
+    """
 
     children: Sequence[ipw.Widget]
+    _closed = False
+    # Drawing the static picture would slow the next move of a slider, so it waits this long.
+    _PICTURE_DELAY_SECONDS = 1.5
 
-    def __init__(self) -> None:
-        self._closed, self._still = False, StaticFallback()
-        self._others: list[ipw.Widget] = []  # ours too, but shown elsewhere
+    def __init__(self, background: bool | None) -> None:
+        self._worker = Worker(host.shows_background_work() if background is None else background)
+        self._fallback = StaticFallback(self._worker, self._PICTURE_DELAY_SECONDS)
+        self._tasks: list[LatestTask[Any]] = []
+        self._detached: list[ipw.Widget] = []  # ours too, but shown elsewhere
         super().__init__()
         self.add_class("iw-explorer")
 
     def close(self) -> None:
-        """Remove the widget."""
-        self._closed = True
-        parts = [*self.children, *self._others, self.layout] if self.comm else []
+        """Stop the work, remove the widget, and free its models, images and caches."""
+        if self._closed or self.comm is None:  # Python also calls this on a half-made widget.
+            return
+        with self._worker.updating():
+            self._closed = True
+            for task in self._tasks:
+                task.close()
+            self._fallback.close()
+            self._worker.close()
+            self._release()
+        parts = [*self.children, *self._detached, self.layout]
         super().close()
         while parts:
             part = parts.pop()
             inner = [getattr(part, name, None) for name in ("layout", "style")]
             parts += [*getattr(part, "children", ()), *filter(None, inner)]
             part.close()
-        self.children, self._others = [], []
+        self.children, self._detached = [], []
+
+    def _release(self) -> None:
+        """Let go of all that is large. `close` calls it once."""
+
+    def _drop(self, *attributes: str) -> None:
+        """Delete those of the `attributes` that this widget has."""
+        for name in attributes:
+            self.__dict__.pop(name, None)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("This widget is closed. Open another one.")
+
+    def _new_task(
+        self, on_change: Callable[[], None], outcome_seconds: float = 0
+    ) -> LatestTask[Any]:
+        """A task on this widget's worker that runs torch, and ends with the widget."""
+        from invwidgets.runtime.devices import within_cores
+
+        self._tasks.append(LatestTask(self._worker, on_change, within_cores, outcome_seconds))
+        return self._tasks[-1]
 
     def _ipython_display_(self) -> None:
         if self._closed:
@@ -45,93 +145,34 @@ class BaseWidget(ipw.VBox):
             return
         display(self._repr_mimebundle_(), raw=True)
         if host.kernel():
-            self._still.display()
-            self._displayed()
+            self._before_picture()
+            self._fallback.display()
 
-    def _displayed(self) -> None:
-        """The still picture has a place to go."""
-        raise NotImplementedError
-
-
-if TYPE_CHECKING:
-    from invwidgets.analysis.findings import Findings
-    from invwidgets.views.analysis import ViewOptions
-
-# The live views hide the output that follows them, by a rule in frontend/src/styles/controls.css.
-_WAITING = {"text/plain": "An invwidgets widget. Run this cell to see it."}
-
-
-class StaticFallback:
-    """One picture, in every place where the explorer is displayed."""
-
-    def __init__(self) -> None:
-        self._handle = DisplayHandle()
-        self._bundle: dict[str, Any] = _WAITING
-        self.displayed = False
-
-    def display(self) -> None:
-        """Add an output to the running cell."""
-        self._handle.display(self._bundle, raw=True)
-        self.displayed = True
-
-    def draw(self, findings: Findings, view: ViewOptions) -> None:
-        """Replace the picture in all those outputs."""
-        from invwidgets.views.mpl import findings_figure
-        from invwidgets.views.text import headline
-
-        figure = findings_figure(findings, view.divergence, cell=view.cell, brief=True)
-        self.show(figure, headline(findings))
-
-    def show(self, figure: Any, text: str) -> None:
-        """The same for any of our figures."""
-        png = base64.b64encode(figure._repr_png_()).decode()
-        self._bundle = {"text/plain": text, "image/png": png}
-        self._handle.update(self._bundle, raw=True)
-
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_LULL_SECONDS = 1.5
+    def _before_picture(self) -> None:
+        """Called on the main thread once the widget is on show, before its picture is drawn."""
 
 
 class CardWidget(BaseWidget):
-    """A subclass adds its inputs, and then calls `_lay_out`."""
+    """A widget with controls over one grid of cards. A subclass adds inputs, then `_lay_out`."""
 
     def __init__(self, background: bool | None) -> None:
-        super().__init__()
-        self._background = host.shows_background_work() if background is None else background
+        super().__init__(background)
         self._inputs, self._grid = Inputs(self._choose), CardGrid(self._picked)
-        self._painter = Worker(at_exit=lambda: None)
-        self._picture: tuple[Callable[[], Figure], str] | None = None
-
-    def close(self) -> None:
-        """Remove the widget."""
-        if painter := getattr(self, "_painter", None):
-            painter.close()
-        super().close()
 
     def _lay_out(self, *rows: ipw.Widget) -> None:
         self.children = [styled(ipw.VBox(rows), "iw-controls"), self._grid]
 
     def _choose(self, name: str, value: Any) -> None:
+        """Take the value of an input that the user has changed."""
         setattr(self, name, value)
 
     def _picked(self, card: str, row: int, column: int) -> None:
-        """A click on a card."""
+        """Take a click on a card."""
 
     def _keep_picture(self, draw: Callable[[], Figure], text: str) -> None:
-        """Have the still picture follow, once the controls rest."""
-        self._picture = draw, text
-        self._displayed()
+        """Have the static picture follow, once the controls rest."""
+        self._fallback.follow(draw, text)
 
-    def _displayed(self) -> None:
-        if self._picture and self._still.displayed:
-            draw, text = self._picture
-            if self._background:
-                # The widget is on show by now. On the painter's thread, this import could collide
-                # with the user's own.
-                import_module("invwidgets.views.inline")
-                self._painter.submit(lambda: self._still.show(draw(), text), _LULL_SECONDS)
-            else:
-                self._still.show(draw(), text)
+    def _before_picture(self) -> None:
+        # On the worker's thread, this import could collide with the user's own.
+        import_module("invwidgets.views.inline")

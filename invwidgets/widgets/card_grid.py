@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, TypedDict, cast
+from typing import Any, Literal, TypeAlias, TypedDict, cast, final
 
 import anywidget
 import traitlets
@@ -10,8 +10,8 @@ import traitlets
 from invwidgets.views.assets import bundle, palettes
 from invwidgets.views.cards import HEADLINE, Card, Picture
 from invwidgets.views.packing import to_json
+from invwidgets.widgets.tasks import State
 
-State: TypeAlias = Literal["working", "done", "cancelled", "error"]
 # Side by side; the explorer's arrangement, under a headline; or one of the explorer's views alone.
 Arrangement: TypeAlias = Literal["flow", "dashboard", "single"]
 
@@ -125,7 +125,7 @@ class CardGrid(anywidget.AnyWidget):
         self._given: Sequence[Card] | None = None
         self.on_msg(self._receive)
 
-    def show(self, cards: Sequence[Card] | None, state: str, message: str = "") -> None:
+    def show(self, cards: Sequence[Card] | None, state: State, message: str = "") -> None:
         """Draw `cards`; with None, the old ones stay, faded. The same list is not sent twice.
 
         `state` is "working", "done", "cancelled" or "error", and `message` shows as an alert.
@@ -134,7 +134,7 @@ class CardGrid(anywidget.AnyWidget):
             if cards is not None and cards is not self._given:
                 wanted = [card for card in cards if self._names is None or card.name in self._names]
                 self.cards, self._given = to_json(wanted), cards
-            self.status = to_json(Status(cast(State, state), cards is None, message))
+            self.status = to_json(Status(state, cards is None, message))
 
     def show_preview(self, pictures: Sequence[Picture]) -> None:
         """Show what the model sees, beside the headline. A grid without a headline ignores it."""

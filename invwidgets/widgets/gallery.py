@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ from invwidgets.widgets.model_grid import (
     mosaic,
     sprite,
 )
-from invwidgets.widgets.traits import Choice
+from invwidgets.widgets.traits import Trait, flag, optional, text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,16 +36,22 @@ _MENUS = ("matrix", "sort", "x", "y")
 _STILL_TILES, _STILL_COLUMNS = 600, 40
 
 
+def _as_filters(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f'{name} must be a dict like {{"verdict": "variant"}}, not {value!r}.')
+    return dict(value or {})
+
+
 class Gallery(CardWidget):
     """Make one with `gallery`, whose keywords are its traits."""
 
-    filters = Choice(help="For each column, a text or (low, high).")
-    sort = Choice(help="The column that orders the tiles.")
-    descending = Choice(False, help="Whether the largest come first.")
-    matrix = Choice(help="What the tiles show: response, cosine, cka or transfer.")
-    x = Choice(help="The column along the scatter plot's horizontal axis.")
-    y = Choice(help="The column along the scatter plot's vertical axis.")
-    selected = Choice(help="The name of the model whose evidence is shown.")
+    filters = Trait(_as_filters, help="For each column, a text or (low, high).")
+    sort = Trait(text, help="The column that orders the tiles.")
+    descending = Trait(flag, False, help="Whether the largest come first.")
+    matrix = Trait(text, help="What the tiles show: response, cosine, cka or transfer.")
+    x = Trait(text, help="The column along the scatter plot's horizontal axis.")
+    y = Trait(text, help="The column along the scatter plot's vertical axis.")
+    selected = Trait(optional(text), help="The name of the model whose evidence is shown.")
 
     def __init__(self, survey: Survey, start: dict[str, Any]) -> None:
         self._records, self._names = list(survey._records.values()), survey.names
@@ -86,17 +93,13 @@ class Gallery(CardWidget):
 
     @traitlets.validate("filters")
     def _valid_filters(self, proposal: Any) -> dict[str, Any]:
-        return self._table.checked({} if proposal.value is None else proposal.value)
+        return self._table.checked(proposal.value)
 
     @traitlets.validate(*_MENUS)
     def _valid_name(self, proposal: Any) -> str:
         if proposal.trait.name == "matrix":
             return one_of("matrix", proposal.value, MATRIX_STYLES)
         return one_of("column", proposal.value, self._table.columns)
-
-    @traitlets.validate("descending")
-    def _valid_descending(self, proposal: Any) -> bool:
-        return bool(proposal.value)
 
     @traitlets.validate("selected")
     def _valid_selected(self, proposal: Any) -> str | None:

@@ -1,95 +1,67 @@
-"""The sheet that shows one feature. It works on a thread of its own."""
+"""The panel that shows one feature up close, in the explorer and in the repair widget."""
 
 from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import ipywidgets as ipw
-import torch
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.analysis.model_source import ModelSource
-from invwidgets.features.inputs import InputPipeline
-from invwidgets.features.reader import Recall
-from invwidgets.models.wrapper import prepare_model
-from invwidgets.runtime.devices import resolve_device
 from invwidgets.runtime.progress import CancelCheck
-from invwidgets.views.cards import Card, TextCard
-from invwidgets.views.feature import FeatureReport
+from invwidgets.views.cards import Card
+from invwidgets.views.feature import FeatureReport, waiting_card
 from invwidgets.widgets.card_grid import CardGrid
-from invwidgets.widgets.explorer.workspace import Request, Workspace
 from invwidgets.widgets.inputs import styled
-from invwidgets.widgets.latest import Latest
-
-_IMAGES = 500
+from invwidgets.widgets.tasks import LatestTask, Run
 
 
 class Inspector:
-    """It keeps the lens of the last subject, so that another feature of it opens at once."""
+    """One feature's cards, and a button that calls `on_close`.
 
-    def __init__(self, background: bool, dismiss: Callable[[], None]) -> None:
-        self.sheet = CardGrid()
+    It keeps the report on the last findings, so that another of their features opens at once.
+    """
+
+    def __init__(
+        self,
+        new_task: Callable[[Callable[[], None]], LatestTask[Any]],
+        on_close: Callable[[], None],
+    ) -> None:
+        self.grid = CardGrid()
         button = ipw.Button(description="Close this feature", icon="times")
-        button.on_click(lambda _: dismiss())
+        button.on_click(lambda _: on_close())
         toolbar = styled(ipw.Box([button]), "iw-toolbar")
-        self.box = styled(ipw.VBox([self.sheet, toolbar]), "iw-inspector")
-        self.latest: Latest[list[Card]] = Latest(self._show, background)
-        self._lens: tuple[Hashable, FeatureReport] | None = None
-        self._wanted: Hashable = None
+        self.box = styled(ipw.VBox([self.grid, toolbar]), "iw-inspector")
+        self.task: LatestTask[list[Card]] = new_task(self._draw)
+        self.report: FeatureReport | None = None
+        self._request: Hashable = None
         self.hide()
 
     def open(
         self,
-        info: Hashable,
-        prepare: Callable[[], tuple[Callable[[CancelCheck], FeatureReport], bool]],
+        findings: Findings,
+        make_report: Callable[[CancelCheck], FeatureReport],
         feature: int,
         row: int,
+        foreground: bool = False,
     ) -> None:
-        """`prepare` gives what makes a new `info`'s lens, and whether that needs this thread."""
-        if self._wanted == (info, feature, row):
+        """Show `feature` at the λ `row`. `make_report` is called only for new `findings`."""
+        if self._request == (findings, feature, row):
             return
-        self._wanted, self.box.layout.display = (info, feature, row), None
-        known = self._lens[1] if self._lens and self._lens[0] == info else None
-        if known is None:
-            self._make, self._here = prepare()
-            self._lens, title = None, f"Feature {feature}"
-            waiting = TextCard(name="waiting", title=title, help="", lines=["Reading its values…"])
-            self.sheet.show([waiting], "working")
-        make = self._make
+        self._request, self.box.layout.display = (findings, feature, row), None
+        known = self.report if self.report and self.report.findings is findings else None
+        self.report = known
 
-        def work(check_cancelled: CancelCheck) -> Iterator[list[Card]]:
-            lens = known or make(check_cancelled)
-            self._lens = info, lens
-            yield lens.cards(feature, row, check_cancelled)
+        def work(run: Run) -> Iterator[list[Card]]:
+            self.report = report = known or make_report(run.check_cancelled)
+            yield report.cards(feature, row, run.check_cancelled)
 
-        self.latest.start(work, here=self._here)
+        waiting = None if known else [waiting_card(feature)]
+        self.task.start(work, outcome=waiting, foreground=foreground)
 
     def hide(self) -> None:
-        """Stop, and take up no room."""
-        self._wanted, self.box.layout.display = None, "none"
-        self.latest.cancel()
+        """Stop the work, and take up no room."""
+        self._request, self.box.layout.display = None, "none"
+        self.task.cancel()
 
-    def _show(self) -> None:
-        attempt = self.latest.attempt
-        self.sheet.show(attempt.answer, attempt.state, attempt.message)
-
-
-def lens_maker(
-    workspace: Workspace, request: Request, findings: Findings
-) -> tuple[Callable[[CancelCheck], FeatureReport], bool]:
-    """For the explorer, whose findings hold no features. It reads the first images again."""
-    data, device = workspace.datasets[request.data], resolve_device(workspace.device)
-    held, tap = prepare_model(workspace.models[request.model], device), workspace.tap_of(request)
-
-    def make(check_cancelled: CancelCheck) -> FeatureReport:
-        feed = InputPipeline(data.images, held, tap, workspace.sweep_of(request), device)
-        count = min(request.samples, max(_IMAGES, 4 * len(findings.info.class_names)))
-        about = (held, tap, feed, data.order, request.samples, workspace.fitting, Recall())
-        source = ModelSource(request.model, *about)
-        source = source.prefix(count) if source.labelled else source  # Stand-ins depend on all.
-        source.load(check_cancelled)
-        plain = source.begin(check_cancelled).features
-        means = [
-            source.read(slot, check_cancelled).features.mean(0) for slot in range(findings.steps)
-        ]
-        return FeatureReport(findings, source, feed, plain, torch.stack(means))
-
-    return make, held.borrowed
+    def _draw(self) -> None:
+        status = self.task.status
+        self.grid.show(status.outcome, status.state, status.message)

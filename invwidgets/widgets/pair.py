@@ -9,67 +9,59 @@ from typing import Any
 import ipywidgets as ipw
 import traitlets
 
-from invwidgets.features.reader import Recall
-from invwidgets.layerwise.calls import layerwise_options, side_name, two_lists
-from invwidgets.layerwise.pair import Comparison, comparisons
-from invwidgets.layerwise.reader import Layers, Responses, Side, are_responses, response_rows
-from invwidgets.models.extractor import FeatureBatch
+from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
+from invwidgets.layerwise.api import check_layer_pair, layerwise_inputs, side_name
+from invwidgets.layerwise.comparisons import Comparison, comparisons
+from invwidgets.layerwise.sides import ModelLayers, Responses, Side, are_responses, response_rows
 from invwidgets.models.recipes import builtin_models
-from invwidgets.models.wrapper import PreparedModel, reserve
-from invwidgets.runtime.hashing import fingerprint
-from invwidgets.runtime.lru import LRUCache
-from invwidgets.runtime.progress import CancelCheck
+from invwidgets.models.wrapper import prepare_model
 from invwidgets.similarity.names import MEASURES
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.sweep import Sweep, axis_of
-from invwidgets.validation import one_of, passes_options_to
+from invwidgets.validation import one_of, passes_options_to, real
 from invwidgets.views.layerwise import pair_card
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
-from invwidgets.widgets.latest import Latest
-from invwidgets.widgets.progress import Progress, ProgressBar
-from invwidgets.widgets.traits import Choice
+from invwidgets.widgets.progress import ProgressBar
+from invwidgets.widgets.tasks import LatestTask, Progress, Run
+from invwidgets.widgets.traits import Trait, optional, text
 
-_FEATURE_BYTES = 96 * 2**20
 _SIDES = ("first", "second")
-_USUAL = ("no-augmentation", "full-rotation")
+_DEFAULT_MODELS = ("no-augmentation", "full-rotation")
 
 
 class Pair(CardWidget):
     """Make one with `explore_pair`. Traits: `first`, `second`, `transform`, `value`, `measure`."""
 
-    first = Choice(help="The name of the side along the rows.")
-    second = Choice(help="The name of the side along the columns.")
-    transform = Choice(help="The name of the transform.")
-    value = Choice(help="One of its values.")
-    measure = Choice(help="The name of the measure.")
+    first = Trait(text, help="The name of the side along the rows.")
+    second = Trait(text, help="The name of the side along the columns.")
+    transform = Trait(text, help="The name of the transform.")
+    value = Trait(optional(real), help="One of its values. None becomes the nearest to no change.")
+    measure = Trait(text, help="The name of the similarity measure.")
 
     def __init__(
         self,
         given: Sequence[Any],
         data: Any,
         sweep: Sweep | None,
+        *,
         layers: Any,
         measure: str,
         background: bool | None,
         options: dict[str, Any],
     ) -> None:
-        sides = [usual if side is None else side for side, usual in zip(given, _USUAL, strict=True)]
-        names, self._layers = list(map(side_name, sides)), two_lists(layers)
-        self._setting, self._taps = layerwise_options(sides, data, sweep, measure, True, **options)
-        count, sweep = len(self._setting.images), self._setting.sweep
-        self._choices = [
-            {each: each for each in builtin_models()}
-            if side is None
-            else {name: copy.deepcopy(response_rows(side, count)) if are_responses(side) else side}
-            for name, side in zip(names, given, strict=True)
+        sides = [
+            default if side is None else side
+            for side, default in zip(given, _DEFAULT_MODELS, strict=True)
         ]
-        self._sweeps = {sweep.name: sweep} | {
-            n: make() for n, make in SWEEPS.items() if n != sweep.name
-        }
-        self._features: LRUCache[FeatureBatch] = LRUCache(_FEATURE_BYTES)
+        names, self._layers = list(map(side_name, sides)), check_layer_pair(layers)
+        self._shared, self._options = layerwise_inputs(sides, data, sweep, measure, True, **options)
+        self._choices = [_choices(side, len(self._shared.images)) for side in given]
+        sweep = self._shared.sweep
+        others = {name: make() for name, make in SWEEPS.items() if name != sweep.name}
+        self._sweeps, self._cache = {sweep.name: sweep} | others, FeatureCache(WIDGET_MEMORY_BYTES)
         super().__init__(background)
-        self._latest: Latest[Comparison] = Latest(self._show, self._background)
+        self._task: LatestTask[Comparison] = self._new_task(self._draw, outcome_seconds=0.15)
         for trait, choices in zip(_SIDES, self._choices, strict=True):
             self._inputs.add(trait, ipw.Dropdown(options=list(choices), disabled=len(choices) == 1))
         self._inputs.add("transform", ipw.Dropdown(options=list(self._sweeps)))
@@ -80,46 +72,22 @@ class Pair(CardWidget):
         self._lay_out(self._inputs.row(*self._inputs.widgets), toolbar)
         (self.first, self.second), self.transform, self.measure = names, sweep.name, measure
         self.value = None
+        self._asked: tuple[str, ...] = ()
         self.observe(self._changed, [*_SIDES, "transform", "value", "measure"])
-        self.refresh()
+        self._update()
 
     def wait(self, timeout: float | None = None) -> Comparison:
         """The finished comparison, at all values; or raise what stopped it."""
-        return self._latest.wait(timeout)
+        self._check_open()
+        return self._task.result(timeout)
 
     def cancel(self) -> None:
         """Stop the work. What is done stays on show."""
-        self._latest.cancel()
+        self._task.cancel()
 
     def refresh(self) -> None:
         """Resume after `cancel`, an error, or a change to a model's weights."""
-        setting = replace(self._setting, sweep=self._sweeps[self.transform], measure=self.measure)
-        makers: list[Callable[[], Side]] = []
-        borrowed = False
-        for index, name in enumerate((self.first, self.second)):
-            side = self._choices[index][name]
-            if are_responses(side):
-                makers.append(partial(Responses, name, side, setting))
-                continue
-            held, on_loan = reserve(side, setting.device)
-            borrowed |= on_loan
-            recall = Recall(self._features, (index, fingerprint(side)))
-            about = (self._layers[index], self._taps[index], setting, recall)
-            makers.append(partial(_layers, name, held, about))
-
-        def work(check_cancelled: CancelCheck) -> Iterator[Comparison]:
-            first, second = (make() for make in makers)
-            return comparisons(first, second, setting, check_cancelled, self._step)
-
-        self._latest.start(work, here=borrowed)
-
-    def close(self) -> None:
-        """Stop the work, remove the widget, and free its models, images and caches."""
-        if latest := getattr(self, "_latest", None):
-            latest.close()
-            self._features.clear()
-            self._choices = []
-        super().close()
+        self._update(again=True)
 
     def __repr__(self) -> str:
         return f"<invwidgets pair: {self.first} against {self.second}>"
@@ -135,47 +103,80 @@ class Pair(CardWidget):
         axis = axis_of(self._sweeps[self.transform])
         return axis.values[axis.step(proposal.value)].item()
 
-    def _step(self) -> int:
-        """Of the chosen value. The worker asks too, maybe just as the transform changes."""
-        return int(abs(self._sweeps[self.transform].values - self.value).argmin())
-
     def _changed(self, change: Any) -> None:
-        if change.name == "value":
-            with self._latest.lock:
-                self._show()
-            return
         if change.name == "transform":
-            self._latest.cancel()
             self.value = None
-        self.refresh()
+        self._update()
 
-    def _show(self) -> None:
-        axis, attempt, step = (
-            axis_of(self._sweeps[self.transform]),
-            self._latest.attempt,
-            self._step(),
-        )
-        for trait in (*_SIDES, "transform", "measure"):
-            self._inputs.show(trait, getattr(self, trait))
-        values = axis.values.tolist()
-        self._inputs.show("value", values[step], zip(axis.value_labels, values, strict=True))
-        found, cards = attempt.answer, None
-        done = int(found._done.sum()) if found else 0
-        if found and found._axis is axis:
-            cards = [pair_card(found, step)]
-            if attempt.state == "done":
-                self._keep_picture(partial(found.plot, values[step]), repr(found))
-        self._grid.show(cards, attempt.state, attempt.message)
-        self._progress.show(
-            Progress(attempt.state, done, len(values), "values", done / len(values))
-        )
+    def _update(self, again: bool = False) -> None:
+        """Start the work that the traits need, and draw. With `again`, even if it is the same."""
+        with self._worker.updating():
+            if self._closed:
+                return
+            axis = axis_of(self._sweeps[self.transform])
+            self._step = axis.step(self.value)
+            for trait in (*_SIDES, "transform", "measure"):
+                self._inputs.show(trait, getattr(self, trait))
+            values = zip(axis.value_labels, axis.values.tolist(), strict=True)
+            self._inputs.show("value", self.value, values)
+            request = (self.first, self.second, self.transform, self.measure)
+            if request == self._asked and not again:
+                self._draw()
+                return
+            self._asked = request
+            try:
+                self._ask()
+            except Exception as error:  # It belongs in the widget, like those of the work itself.
+                self._task.fail(error)
+
+    def _ask(self) -> None:
+        inputs = replace(self._shared, sweep=self._sweeps[self.transform], measure=self.measure)
+        makers: list[Callable[[], Side]] = []
+        shared = False
+        for index, name in enumerate((self.first, self.second)):
+            side = self._choices[index][name]
+            if are_responses(side):
+                makers.append(partial(Responses, name, side, inputs))
+                continue
+            model, options = prepare_model(side, inputs.device), self._options[index]
+            shared |= model.shared
+            makers.append(
+                partial(ModelLayers, name, model, inputs, options, self._cache, self._layers[index])
+            )
+        steps = len(inputs.sweep)
+
+        def work(run: Run) -> Iterator[Comparison]:
+            first, second = (make() for make in makers)
+            found = comparisons(first, second, inputs, run.check_cancelled, lambda: self._step)
+            for done, comparison in enumerate(found, 1):
+                run.report(Progress(done, steps, "values"))
+                yield comparison
+
+        self._task.start(work, progress=Progress(0, steps, "values"), foreground=shared)
+
+    def _draw(self) -> None:
+        status, cards = self._task.status, None
+        if comparison := status.outcome:
+            cards = [pair_card(comparison, self._step)]
+            if status.state == "done":
+                value = comparison.values[self._step].item()
+                self._keep_picture(partial(comparison.plot, value), repr(comparison))
+        self._grid.show(cards, status.state, status.message)
+        self._progress.show(status)
+
+    def _release(self) -> None:
+        self._drop("_shared", "_options", "_choices", "_sweeps", "_cache")
 
 
-def _layers(name: str, held: Callable[[], PreparedModel], about: tuple[Any, ...]) -> Side:
-    return Layers(name, held(), *about)
+def _choices(side: Any, images: int) -> dict[str, Any]:
+    """What one side's menu offers, by name: the built-in models, or only what was given."""
+    if side is None:
+        return {name: name for name in builtin_models()}
+    private = copy.deepcopy(response_rows(side, images)) if are_responses(side) else side
+    return {side_name(side): private}
 
 
-@passes_options_to(layerwise_options)
+@passes_options_to(layerwise_inputs)
 def explore_pair(
     first: Any = None,
     second: Any = None,
@@ -188,4 +189,12 @@ def explore_pair(
     **options: Any,
 ) -> Pair:
     """`compare_models` as a widget. A side that is None offers the built-in models."""
-    return Pair((first, second), data, sweep, layers, measure, background, options)
+    return Pair(
+        (first, second),
+        data,
+        sweep,
+        layers=layers,
+        measure=measure,
+        background=background,
+        options=options,
+    )

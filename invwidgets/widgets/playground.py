@@ -11,7 +11,7 @@ from invwidgets.validation import one_of, passes_options_to
 from invwidgets.views.cka_demo import CHANGES, Clouds, check_change, cloud_cards, point_clouds
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
-from invwidgets.widgets.traits import Choice
+from invwidgets.widgets.traits import Trait, text
 
 _STEPS = {"rotate": 5, "scale": 0.1, "stretch": 0.5, "shift": 0.1, "noise": 0.05, "outlier": 1}
 _USELESS = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000)
@@ -30,9 +30,11 @@ _LESSONS = {
 class Playground(CardWidget):
     """Make one with `playground`. Its traits are the arguments of `point_clouds`."""
 
-    rotate, scale, stretch, shift = (Choice(CHANGES[n][0]) for n in list(CHANGES)[:4])
-    noise, outlier, useless = (Choice(0) for _ in range(3))
-    measure = Choice("cka")
+    rotate, scale, stretch, shift = (
+        Trait(check_change, CHANGES[name][0]) for name in list(CHANGES)[:4]
+    )
+    noise, outlier, useless = (Trait(check_change, 0) for _ in range(3))
+    measure = Trait(text, "cka")
 
     def __init__(self, start: dict[str, Any]) -> None:
         point_clouds(**start)
@@ -65,10 +67,6 @@ class Playground(CardWidget):
 
     def __repr__(self) -> str:
         return "<invwidgets playground>"
-
-    @traitlets.validate(*CHANGES)
-    def _valid_change(self, proposal: Any) -> float:
-        return check_change(proposal.trait.name, proposal.value)
 
     @traitlets.validate("measure")
     def _valid_measure(self, proposal: Any) -> str:

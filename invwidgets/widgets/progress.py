@@ -1,58 +1,59 @@
-"""How far the work is, in words and in the toolbar."""
+"""How far a task is, in words and in the toolbar."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 import ipywidgets as ipw
 
 from invwidgets.widgets.inputs import styled
+from invwidgets.widgets.tasks import Progress, State, TaskStatus
 
 # A shorter wait is over before its estimate has been read.
 _LEAST_SECONDS = 4
 
 
-@dataclass(frozen=True)
-class Progress:
-    """What the toolbar shows."""
-
-    state: str  # working, cancelled, done or error
-    done: int
-    total: int
-    what: str
-    share: float  # of all the work, from 0 to 1
-    seconds_left: float = 0
-
-    def __str__(self) -> str:
-        left = f", {_about(self.seconds_left)} left" * (self.seconds_left >= _LEAST_SECONDS)
-        return {
-            "working": f"{self.done} of {self.total} {self.what}{left}",
-            "cancelled": f"Cancelled at {self.done} of {self.total}",
-            "done": f"{self.total} {self.what} done",
-            "error": "Failed",
-        }[self.state]
-
-
 class ProgressBar:
-    """The words, a bar, and a button that cancels or resumes."""
+    """A task's progress in words, a bar, and a button that cancels or resumes it."""
 
     def __init__(self, cancel: Callable[[], None], resume: Callable[[], None]) -> None:
-        self._status = styled(ipw.Label("Starting…"), "iw-status")
+        self._label = styled(ipw.Label("Starting…"), "iw-status")
         self._bar = styled(ipw.IntProgress(), "iw-progress")
-        self._stop = styled(ipw.Button(description="Cancel", icon="times"), "iw-cancel")
-        self._stop.on_click(lambda _: cancel() if self._stop.description == "Cancel" else resume())
-        self.box = styled(ipw.Box([self._status, self._bar, self._stop]), "iw-going")
+        self._button = styled(ipw.Button(description="Cancel", icon="times"), "iw-cancel")
+        self._stopped = False
+        self._button.on_click(lambda _: resume() if self._stopped else cancel())
+        self.box = styled(ipw.Box([self._label, self._bar, self._button]), "iw-going")
 
-    def show(self, progress: Progress) -> None:
-        """Agree with `progress`."""
-        self._status.value, self._bar.value = str(progress), round(100 * progress.share)
-        with self._stop.hold_sync():
-            stoppable = progress.state in ("working", "done")
-            self._stop.description = "Cancel" if stoppable else "Resume"
-            self._stop.icon = "times" if stoppable else "play"
-            self._stop.disabled = progress.state == "done"
+    def show(self, status: TaskStatus[Any]) -> None:
+        """Agree with `status`."""
+        progress, share = status.progress, 0.0
+        if progress:
+            share = progress.done / progress.total if progress.share is None else progress.share
+        self._label.value = describe_progress(status.state, progress)
+        self._bar.value = 100 if status.state == "done" else round(100 * share)
+        self._stopped = status.state in ("cancelled", "error")
+        with self._button.hold_sync():
+            self._button.description = "Resume" if self._stopped else "Cancel"
+            self._button.icon = "play" if self._stopped else "times"
+            self._button.disabled = status.state == "done"
 
 
-def _about(seconds: float) -> str:
+def describe_progress(state: State, progress: Progress | None) -> str:
+    """A task's state in a few words, such as "3 of 31 transforms, about 45 s left"."""
+    if state == "error":
+        return "Failed"
+    if progress is None:
+        return {"working": "Starting…", "cancelled": "Cancelled", "done": "Done"}[state]
+    if state == "cancelled":
+        return f"Cancelled at {progress.done} of {progress.total}"
+    if state == "done":
+        return f"{progress.total} {progress.unit} done"
+    words = f"{progress.done} of {progress.total} {progress.unit}"
+    if progress.seconds_left < _LEAST_SECONDS:
+        return words
+    return f"{words}, about {_duration(progress.seconds_left)} left"
+
+
+def _duration(seconds: float) -> str:
     if seconds < 90:
-        return f"about {5 * round(seconds / 5)} s"
-    return f"about {seconds / 60:.0f} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"
+        return f"{5 * round(seconds / 5)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

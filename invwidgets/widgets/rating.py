@@ -15,7 +15,7 @@ from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.download import Download
 from invwidgets.widgets.inputs import styled
-from invwidgets.widgets.traits import Choice
+from invwidgets.widgets.traits import Trait, text
 from invwidgets.zoo.ratings import (
     ANSWERS,
     CONDITIONS,
@@ -33,7 +33,7 @@ _TITLES = dict(zip(CONDITIONS, ("random examples", "matrix, layers, associativit
 class RatingStudy(CardWidget):
     """Make one with `rating_study`. Its trait is `condition`."""
 
-    condition = Choice(help='What models are judged from: "examples" or "evidence".')
+    condition = Trait(text, help='What models are judged from: "examples" or "evidence".')
 
     def __init__(self, study: Study, condition: str) -> None:
         super().__init__(None)

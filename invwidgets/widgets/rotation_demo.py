@@ -19,7 +19,7 @@ from invwidgets.views import scales
 from invwidgets.views.cards import CurvesCard, MatrixCard, PicturesCard, Steps, picture_rows
 from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
-from invwidgets.widgets.traits import Choice
+from invwidgets.widgets.traits import Trait, integer
 
 _IMAGES, _MAX_ANGLE = 30, 15
 
@@ -27,8 +27,8 @@ _IMAGES, _MAX_ANGLE = 30, 15
 class RotationDemo(CardWidget):
     """For a `result` of a built-in CNN under `rotation()`. Its traits are `image` and `angle`."""
 
-    image = Choice(0, help="Which of the first built-in images.")
-    angle = Choice(0, help="In whole degrees.")
+    image = Trait(integer, 0, help="Which of the first built-in images.")
+    angle = Trait(integer, 0, help="In whole degrees.")
 
     def __init__(self, result: Result, image: int) -> None:
         super().__init__(None)

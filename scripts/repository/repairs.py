@@ -8,9 +8,9 @@ import numpy as np
 
 import invwidgets as iw
 from invwidgets.models.builtin import load_builtin
-from invwidgets.repairs.api import opened
-from invwidgets.repairs.finetune import Tuning
-from invwidgets.repairs.inputs import brief
+from invwidgets.repairs.api import open_search
+from invwidgets.repairs.finetune import FineTuneOptions
+from invwidgets.repairs.inputs import repair_inputs
 from invwidgets.repairs.search import Plan, RepairSearch
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.builtin import TESTED_RANGES
@@ -43,12 +43,12 @@ def repairs() -> None:
     gains: dict[str, list[tuple[float, float]]] = {}
     for member in chosen:
         model, sweep = trained(member), tested_sweep(member.transform, steps=_STEPS)
-        shop = opened(
-            brief(iw.analyze(model, None, sweep, progress=False), model, None, None), False
+        search = open_search(
+            repair_inputs(iw.analyze(model, None, sweep, progress=False), model, None, None), False
         )
-        list(shop.fine_tune(Tuning(), never_cancelled))
-        for name, plan in _plans(shop).items():
-            before, after = shop.before, shop.behavior(plan)
+        list(search.fine_tune(FineTuneOptions(), never_cancelled))
+        for name, plan in _plans(search).items():
+            before, after = search.before, search.behavior(plan)
             gain = after.accuracy.min() - before.accuracy.min()
             gains.setdefault(name, []).append(
                 (gain, after.reference_accuracy - before.reference_accuracy)
@@ -67,16 +67,16 @@ def _first_variant(transform: str) -> list[ZooEntry]:
     return list(islice((m for m in among if label(m).name == "variant"), _MODELS_FOR_EACH))
 
 
-def _plans(shop: RepairSearch) -> dict[str, Plan]:
-    off = Plan(off=tuple(sorted(shop.ranked[:_OFF])))
+def _plans(search: RepairSearch) -> dict[str, Plan]:
+    off = Plan(off=tuple(sorted(search.ranked[:_OFF])))
     return {
-        "Select": shop.on_path(Plan("select"), None, None),
-        "Merge by max": shop.on_path(Plan("merge", merge="max"), None, None),
-        "Merge by magnitude": shop.on_path(Plan("merge"), None, None),
-        "Combine": shop.on_path(Plan("combine"), None, None),
+        "Select": search.best_row(Plan("select"), None, None),
+        "Merge by max": search.best_row(Plan("merge", merge="max"), None, None),
+        "Merge by magnitude": search.best_row(Plan("merge"), None, None),
+        "Combine": search.best_row(Plan("combine"), None, None),
         "Refit": Plan("refit"),
         f"Switch off the {_OFF} costliest": off,
         "The same, and refit": replace(off, refit=True),
-        "Automatic": shop.recommend()[0],
+        "Automatic": search.recommend()[0],
         "Fine-tune": Plan("fine_tune"),
     }

@@ -66,9 +66,9 @@ def test_the_profile_equals_each_layer_by_hand(fashion, measure, pool):
 
 
 def test_layers_that_wait_on_disk_give_the_same(fashion, monkeypatch):
-    expected, written, write = profile("untrained", fashion, pool="none"), [], spill._written
+    expected, written, write = profile("untrained", fashion, pool="none"), [], spill._write_and_map
     monkeypatch.setattr(spill, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(spill, "_written", lambda *given: written.append(1) or write(*given))
+    monkeypatch.setattr(spill, "_write_and_map", lambda *given: written.append(1) or write(*given))
     found = profile("untrained", fashion, pool="none")
     np.testing.assert_allclose(found.matrix, expected.matrix, atol=1e-6)
     assert len(written) == 3

@@ -8,8 +8,8 @@ import torch
 from tqdm import tqdm
 
 import invwidgets as iw
-from invwidgets.analysis.array_source import ArraySource
 from invwidgets.analysis.pipeline import Analysis
+from invwidgets.analysis.sources import ArraySource
 from invwidgets.data.dataset import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.options import FitOptions
@@ -30,8 +30,10 @@ def test_snapshots_only_ever_add_cells(width):
     features, labels, values = drifting(steps=11, d=width)
     encoded = encode_labels(labels, len(labels))
     sample, cpu = arrange(encoded, 240, None, 0.25, 0), torch.device("cpu")
-    source = ArraySource(features, encoded, values, 5, None, sample, cpu)
-    analysis = Analysis(source, FitOptions.checked(0.1, 20, "global", 0.25, 0), cpu)
+    source = ArraySource(
+        features, encoded, values, reference=5, predictions=None, sample=sample, device=cpu
+    )
+    analysis = Analysis(source, FitOptions())
     snapshots = [analysis.snapshot() for _ in analysis.steps()]
     final = Result(snapshots[-1])
     assert_same(final, of_features(features, labels, values))

@@ -12,10 +12,11 @@ from torch import nn
 import invwidgets as iw
 from invwidgets.analysis import progressive
 from invwidgets.data.fashion import read_sample
-from invwidgets.features import reader
+from invwidgets.features import cache
 from invwidgets.runtime import progress
-from invwidgets.widgets.explorer import engine
-from invwidgets.widgets.progress import Progress
+from invwidgets.widgets.explorer import service
+from invwidgets.widgets.progress import describe_progress
+from invwidgets.widgets.tasks import Progress
 from tests.helpers import Counted, assert_same, card_of, coarse_pixels, grid_of, quietly, unpack
 
 SWEEP = iw.rotation(-20, 20, 11)
@@ -115,8 +116,8 @@ def test_drafts_skip_the_same_broken_images(explore, folder, tmp_path):
 
 
 def test_cancel_stops_after_one_batch_and_keeps_more_than_the_caches_hold(explore, monkeypatch):
-    monkeypatch.setattr(engine, "FEATURE_BYTES", 0)
-    monkeypatch.setattr(progressive, "stages", lambda *_: [])
+    monkeypatch.setattr(service, "WIDGET_MEMORY_BYTES", 0)
+    monkeypatch.setattr(progressive, "draft_sizes", lambda *_: [])
     batches, arrived, go = [], threading.Event(), threading.Event()
 
     def model(images):
@@ -133,7 +134,7 @@ def test_cancel_stops_after_one_batch_and_keeps_more_than_the_caches_hold(explor
     go.set()
     with pytest.raises(CancelledError):
         explorer.wait()
-    with explorer._session._engine._busy:
+    with explorer._worker.stepping:
         assert len(batches) == before
     explorer.refresh()
     explorer.wait()
@@ -166,12 +167,13 @@ def test_the_time_left_comes_from_what_was_computed(monkeypatch):
 )
 def test_the_time_left_in_words(seconds, words):
     assert (
-        str(Progress("working", 3, 31, "transforms", 0.1, seconds)) == f"3 of 31 transforms{words}"
+        describe_progress("working", Progress(3, 31, "transforms", 0.1, seconds))
+        == f"3 of 31 transforms{words}"
     )
 
 
 def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(explore, fashion, monkeypatch):
-    monkeypatch.setattr(reader, "WORTH_SECONDS", 0)
+    monkeypatch.setattr(cache, "WORTH_SECONDS", 0)
     monkeypatch.setattr(progressive, "PATIENCE_SECONDS", 1)
     options, slow = {"sweep": SWEEP, "size": 112, "cache_key": "pixels"}, []
 

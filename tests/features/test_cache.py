@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -14,8 +13,8 @@ import pytest
 import torch
 
 import invwidgets as iw
-from invwidgets.features import reader
-from invwidgets.features.cache import DiskCache
+from invwidgets.features import cache as cache_module
+from invwidgets.features.cache import FeatureCache, Key
 from invwidgets.models.extractor import FeatureBatch
 from tests.helpers import Counted, assert_same, coarse_pixels, quietly
 
@@ -25,10 +24,10 @@ SWEEP = iw.rotation(-10, 10, 3)
 KERNEL = """
 import os, sys
 import numpy as np
-from invwidgets.features import reader
+from invwidgets.features import cache
 from tests.helpers import Counted, quietly
 
-reader.WORTH_SECONDS = 0
+cache.WORTH_SECONDS = 0
 save, written = np.savez, []
 
 def save_or_die(file, **arrays):
@@ -45,8 +44,8 @@ print(Counted.images, result.matrix().sum().hex())
 
 
 @pytest.fixture(autouse=True)
-def _every_block_is_worth_it(monkeypatch):
-    monkeypatch.setattr(reader, "WORTH_SECONDS", 0)
+def _every_chunk_is_worth_it(monkeypatch):
+    monkeypatch.setattr(cache_module, "WORTH_SECONDS", 0)
 
 
 def computed(model, data, sweep=SWEEP, **options):
@@ -64,7 +63,7 @@ def kernel(dies_at=0):
     return done.stdout.split()
 
 
-def block(seed):
+def chunk(seed):
     return FeatureBatch(torch.full((100, 250), float(seed)), torch.arange(100))
 
 
@@ -84,7 +83,7 @@ def test_whatever_changes_the_features_changes_the_key(fashion, change, monkeypa
     model, options = Counted(), {}
     if change == "weight":
         model.net[4].weight.data[0, 0] += 1e-3
-    elif change == "code":  # It differs only on whole batches, so the probe cannot tell.
+    elif change == "code":  # It differs only on whole batches, so the trial pass cannot tell.
         forward = Counted.forward
         monkeypatch.setattr(Counted, "forward", lambda s, x: forward(s, x * (1 + (len(x) > 2))))
     elif change == "global":
@@ -99,7 +98,7 @@ def test_whatever_changes_the_features_changes_the_key(fashion, change, monkeypa
     assert computed(model, fashion, **options)[0] == 1200
 
 
-def test_one_changed_pixel_costs_its_block(fashion):
+def test_one_changed_pixel_costs_its_chunk(fashion):
     result, images = computed(Counted(), fashion)[1], fashion[0].copy()
     images[result.indices[-1], 0, 0] ^= 1
     assert computed(Counted(), (images, fashion[1]))[0] == 3 * 150
@@ -121,7 +120,7 @@ def test_a_function_is_cached_only_under_a_key(fashion, cache):
 
 
 def test_quick_features_are_not_written(fashion, cache, monkeypatch):
-    monkeypatch.setattr(reader, "WORTH_SECONDS", 60)
+    monkeypatch.setattr(cache_module, "WORTH_SECONDS", 60)
     quietly(Counted(), fashion)
     assert list(cache.iterdir()) == []
 
@@ -177,13 +176,14 @@ def test_a_disk_that_fails_costs_only_the_cache(fashion, cache, monkeypatch, tmp
 def test_the_size_is_bounded_and_what_was_used_last_stays(cache, monkeypatch):
     monkeypatch.setenv("INVWIDGETS_CACHE_GB", "0.001")
     (cache / "thesis.npz").write_text("not ours")
-    store, keys = DiskCache(), [f"{number:064x}" for number in range(30)]
+    store, keys = FeatureCache(), [Key(f"{number:064x}", True) for number in range(30)]
     for number, key in enumerate(keys):
-        store.put(key, block(number))
-        time.sleep(0.01)
-        assert store.get(keys[0]).features[0, 0] == 0
+        store.put(key, chunk(number), seconds=1)
+        for path in cache.glob("v1-*"):  # A second passes, whatever the clock's resolution.
+            os.utime(path, (path.stat().st_mtime - 1,) * 2)
+        assert store.get(keys[0], "cpu").features[0, 0] == 0
         assert sum(path.stat().st_size for path in cache.iterdir()) <= 10**6
-    assert [store.get(key) is None for key in (keys[1], keys[-1])] == [True, False]
+    assert [store.get(key, "cpu") is None for key in (keys[1], keys[-1])] == [True, False]
     assert (cache / "thesis.npz").exists()
 
 

@@ -7,6 +7,7 @@ from torch import nn
 
 from invwidgets.models import extractor
 from invwidgets.models.wrapper import prepare_model
+from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.devices import computing_in
 from tests.helpers import assert_same, coarse_pixels, quietly, seeded, small_net
 
@@ -33,15 +34,15 @@ class Residual(nn.Module):
     ("quirk", "layer", "norms_left"),
     [("", None, 0), ("", "conv1", 1), ("", "norm2", 0), ("used twice", None, 2), ("view", None, 2)],
 )
-def test_a_quickened_network_gives_the_same(monkeypatch, quirk, layer, norms_left):
+def test_a_fused_network_gives_the_same(monkeypatch, quirk, layer, norms_left):
     model = seeded(lambda: Residual(quirk))
     images = seeded(lambda: torch.rand(20, 3, 12, 12))
-    held = prepare_model(model, torch.device("cpu"))
-    plain = extractor.Extractor(held, images[:2], layer, "auto", "float32")(images)
-    monkeypatch.setattr(extractor, "HEAVY", 0)
-    quick = extractor.Extractor(held, images[:2], layer, "auto", "float32")
-    torch.testing.assert_close(tuple(quick(images)), tuple(plain))
-    for network, expected in ((quick._model.call, norms_left), (held.call, 2), (model, 2)):
+    prepared = prepare_model(model, torch.device("cpu"))
+    plain = extractor.Extractor(prepared, images[:2], ExtractionOptions(layer=layer))(images)
+    monkeypatch.setattr(extractor, "LARGE_NETWORK_VALUES", 0)
+    fused = extractor.Extractor(prepared, images[:2], ExtractionOptions(layer=layer))
+    torch.testing.assert_close(tuple(fused(images)), tuple(plain))
+    for network, expected in ((fused._model.call, norms_left), (prepared.call, 2), (model, 2)):
         assert sum(isinstance(part, nn.BatchNorm2d) for part in network.modules()) == expected
 
 

@@ -63,7 +63,7 @@ def test_hidden_controls_stay_traits(explore):
 
 
 def test_a_new_explorer_finds_the_finished_result_on_disk(explore, cache, monkeypatch):
-    monkeypatch.setattr("invwidgets.features.reader.WORTH_SECONDS", 1e9)
+    monkeypatch.setattr("invwidgets.features.cache.WORTH_SECONDS", 1e9)
     model = Counted()
 
     def passes(**options):

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -13,17 +14,17 @@ from invwidgets.transforms.sweep import Sweep
 _LONGEST = 200
 
 
-def sources(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, str]:
+def changed_arguments(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, str]:
     """The `arguments` that differ from the defaults, as code. It holds on to none of them."""
     parameters = inspect.signature(function).parameters
     return {
-        name: source(value) or name
+        name: as_code(value) or name
         for name, value in arguments.items()
-        if type(value) is not type(parameters[name].default) or value != parameters[name].default
+        if not _is_default(value, parameters[name].default)
     }
 
 
-def source(value: Any) -> str | None:
+def as_code(value: Any) -> str | None:
     """A literal, a call that makes a sweep, or the notebook's own name for `value`."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
@@ -39,13 +40,17 @@ def source(value: Any) -> str | None:
         return _sweep(value)
     if isinstance(value, list | tuple | dict) and len(value) <= _LONGEST:
         items = value.items() if isinstance(value, dict) else ([each] for each in value)
-        parts = [list(map(source, item)) for item in items]
+        parts = [list(map(as_code, item)) for item in items]
         if all(map(all, parts)):
             inside = ", ".join(": ".join(map(str, part)) for part in parts)
             if isinstance(value, tuple):
-                return f"({inside}{',' * (len(value) == 1)})"
+                return f"({inside},)" if len(value) == 1 else f"({inside})"
             return f"{{{inside}}}" if isinstance(value, dict) else f"[{inside}]"
     return None
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return (type(value) is type(default) or isinstance(value, Number)) and value == default
 
 
 def _sweep(sweep: Sweep) -> str | None:
@@ -53,17 +58,19 @@ def _sweep(sweep: Sweep) -> str | None:
         return None
     make, ends = SWEEPS[sweep.name], sweep.values[[0, -1]].tolist()
     options = {
-        key: v for key, v in vars(sweep.fn).items() if key in inspect.signature(make).parameters
+        key: v
+        for key, v in sweep.fn.to_settings().items()
+        if key in inspect.signature(make).parameters
     }
-    keywords = (f"{key}={text}" for key, text in sources(make, options).items())
+    keywords = (f"{key}={text}" for key, text in changed_arguments(make, options).items())
     numbers = (repr(number).removesuffix(".0") for number in (*ends, len(sweep)))
     return f"iw.{sweep.name}({', '.join([*numbers, *keywords])})"
 
 
-def call(arguments: Mapping[str, str], state: Mapping[str, str], missing: list[str]) -> str:
-    """`missing` names what the line cannot bring back."""
+def explore_call(arguments: Mapping[str, str], state: Mapping[str, str], missing: list[str]) -> str:
+    """The call, from the code of its arguments and traits. `missing` is what it cannot restore."""
     parts = [f"{name}={text}" for name, text in arguments.items()]
     if state:
         parts.append(f"state={{{', '.join(f'{name!r}: {text}' for name, text in state.items())}}}")
-    comment = f"  # without {' and '.join(missing)}" * bool(missing)
+    comment = f"  # without {' and '.join(missing)}" if missing else ""
     return f"iw.explore({', '.join(parts)}){comment}"

@@ -1,7 +1,9 @@
 """The sliders, menus and buttons above the explorer's views."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
 import numpy as np
@@ -9,10 +11,12 @@ import numpy as np
 from invwidgets.data.sampling import fewest_images
 from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, Operation, geometry_of
 from invwidgets.validation import one_of
-from invwidgets.widgets.explorer.state import TRAITS, State
-from invwidgets.widgets.explorer.workspace import MAX_STEPS, Workspace
+from invwidgets.widgets.explorer.workspace import MAX_EXPLORER_STEPS, Workspace
 from invwidgets.widgets.inputs import Inputs, styled
 from invwidgets.widgets.progress import ProgressBar
+
+if TYPE_CHECKING:
+    from invwidgets.widgets.explorer.state import ExplorerState
 
 _SAMPLE_COUNTS = (50, 100, 250, 500, 750, 1000, 1500, 2000, 3000, 5000, 10000, 20000)
 _L1_RATIOS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
@@ -20,15 +24,14 @@ _MODELS_WITHOUT_MENU = 10
 
 
 _HIDEABLE = (
-    *(name for name in TRAITS if name not in ("cell", "feature")),
-    "more",
-    "upload",
-    "code",
+    *("model", "layer", "pinned", "data", "samples", "l1_ratio", "measure", "depth", "transform"),
+    *("range", "steps", "border", "interpolation", "divergence", "sparsity", "class_name"),
+    *("fixed_scale", "max_drop", "more", "upload", "code"),
 )
 
 
 def hidden_controls(hide: object) -> set[str]:
-    """The names in `explore`'s argument."""
+    """The controls that `explore`'s argument `hide` names."""
     if not isinstance(hide, Iterable):
         raise TypeError(f'hide must be a list of names like ["divergence", "more"], not {hide!r}.')
     return {
@@ -37,7 +40,7 @@ def hidden_controls(hide: object) -> set[str]:
 
 
 class Controls:
-    """Shows a `State`. What the user changes goes to `choose(trait, value)`."""
+    """Shows a `ExplorerState`. What the user changes goes to `choose(trait, value)`."""
 
     def __init__(
         self,
@@ -50,12 +53,12 @@ class Controls:
     ) -> None:
         self._workspace, models = workspace, list(workspace.models)
         self.inputs = inputs = Inputs(choose)
-        inputs.add_viewing(workspace.fitting.rows)
+        inputs.add_viewing(workspace.options.rows)
         inputs.add_measure()
         inputs.add("model", ipw.SelectionSlider(options=models))
         inputs.add("transform", ipw.Dropdown(options=list(workspace.sweeps)))
         inputs.add("range", ipw.FloatRangeSlider())
-        inputs.add("steps", ipw.IntSlider(min=2, max=MAX_STEPS))
+        inputs.add("steps", ipw.IntSlider(min=2, max=MAX_EXPLORER_STEPS))
         inputs.add("border", ipw.Dropdown(options=BORDERS))
         inputs.add("interpolation", ipw.Dropdown(options=INTERPOLATIONS))
         inputs.add("layer", ipw.Dropdown())
@@ -98,7 +101,7 @@ class Controls:
         for name in hidden:
             _display((inputs.widgets | tools)[name], False)
 
-    def show(self, state: State, code: str) -> None:
+    def show(self, state: ExplorerState, code: str) -> None:
         """Make the controls of the traits that take work agree with `state`."""
         self._code.value = code
         inputs, images = self.inputs, self._workspace.datasets[state.data].images
@@ -118,7 +121,7 @@ class Controls:
             )
         self._show_layer(state.layer)
         with inputs.writing():
-            self._lay_track(state.transform, state.range)
+            self._set_range_slider(state.transform, state.range)
             if self._menu.options != models:
                 self._menu.options = models
             self._menu.value, self._depth.value = state.model, state.depth
@@ -126,18 +129,18 @@ class Controls:
         self._pin.description = "Pin to compare" if self._to_pin else f"Unpin {state.pinned}"
 
     def show_layers(
-        self, layers: Iterable[tuple[str, tuple[int, ...]]], chosen: str | None
+        self, layers: Iterable[tuple[str, tuple[int, ...]]], selected: str | None
     ) -> None:
         """List the model's layers with their output shapes."""
         self._layers = {name: f"{name}  ({' × '.join(map(str, shape))})" for name, shape in layers}
-        self._show_layer(chosen)
+        self._show_layer(selected)
 
-    def _show_layer(self, chosen: str | None) -> None:
+    def _show_layer(self, selected: str | None) -> None:
         layers = {None: "default", **self._layers}
-        layers.setdefault(chosen, str(chosen))
-        self.inputs.show("layer", chosen, [(caption, name) for name, caption in layers.items()])
+        layers.setdefault(selected, str(selected))
+        self.inputs.show("layer", selected, [(caption, name) for name, caption in layers.items()])
 
-    def _lay_track(self, transform: str, span: tuple[float, float]) -> None:
+    def _set_range_slider(self, transform: str, span: tuple[float, float]) -> None:
         """A range set from Python can push the slider's ends out."""
         slider, sweep = self.inputs.widgets["range"], self._workspace.sweeps[transform]
         own = (sweep.values.min(), sweep.values.max(), np.abs(np.diff(sweep.values)).min())

@@ -1,6 +1,6 @@
 """The explorer's traits that take work, and the rules that keep them consistent."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,126 +12,152 @@ from invwidgets.options import check_l1_ratio
 from invwidgets.similarity.names import MEASURES
 from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, geometry_of
 from invwidgets.transforms.sweep import Sweep
-from invwidgets.validation import one_of, pair, real, whole
-from invwidgets.widgets.explorer.viewing import PUBLIC_VIEW_TRAITS, Viewing
+from invwidgets.validation import one_of, real, whole
+from invwidgets.widgets.explorer.viewer import VIEW_TRAITS, ResultWidget
 from invwidgets.widgets.explorer.workspace import Request, Workspace
-from invwidgets.widgets.traits import Choice
+from invwidgets.widgets.traits import Trait, flag, integer, interval, optional, text
 
 # In an order in which they can be set: none undoes an earlier one.
 TRAITS = (
     *("model", "layer", "pinned", "data", "samples", "l1_ratio", "measure", "depth"),
-    *("transform", "range", "steps", "border", "interpolation", "feature", *PUBLIC_VIEW_TRAITS),
+    *("transform", "range", "steps", "border", "interpolation", "feature", *VIEW_TRAITS),
 )
 
 
-class State(Viewing):
-    """What the user has chosen."""
+class ExplorerState(ResultWidget):
+    """What the user has chosen. After each change, and all that follow from it, `_update` runs."""
 
-    model = Choice(help="The name of the model.")
-    pinned = Choice(help="The name of a model to compare it with, or None.")
-    layer = Choice(help="The name of a layer, or None for the default.")
-    data = Choice(help="The name of the images: those given, or an upload.")
-    samples = Choice(help="How many images to analyze.")
-    l1_ratio = Choice(help="The elastic net's α.")
-    measure = Choice(help="What compares the features: cka, svcca, pwcca or procrustes.")
-    depth = Choice(False, help="Whether the depth profile is shown.")
-    feature = Choice(help="The number of the feature that is shown up close, or None.")
-    transform = Choice(help="The name of the transform.")
-    range = Choice(help="The transform's (low, high).")
-    steps = Choice(help="How many values to take from the range.")
-    border = Choice("fill", help="What shows where a built-in transform moves the image.")
-    interpolation = Choice("bilinear", help="How such a transform samples the image.")
+    model = Trait(text, help="The name of the model.")
+    pinned = Trait(optional(text), help="The name of a model to compare it with, or None.")
+    layer = Trait(optional(text), help="The name of a layer, or None for the default.")
+    data = Trait(text, help="The name of the images: those given, or an upload.")
+    samples = Trait(integer, help="How many images to analyze.")
+    l1_ratio = Trait(real, help="The elastic net's α.")
+    measure = Trait(text, help="What compares the features: cka, svcca, pwcca or procrustes.")
+    depth = Trait(flag, False, help="Whether the depth profile is shown.")
+    feature = Trait(optional(integer), help="The feature that is shown up close, or None.")
+    transform = Trait(text, help="The name of the transform.")
+    range = Trait(interval, help="The transform's (low, high).")
+    steps = Trait(integer, help="How many values to take from the range.")
+    border = Trait(text, "fill", help="What shows where a built-in transform moves the image.")
+    interpolation = Trait(text, "bilinear", help="How such a transform samples the image.")
 
-    def _begin(
-        self, workspace: Workspace, divergence: Divergence, samples: int | None, depth: bool
+    def __init__(
+        self,
+        workspace: Workspace,
+        *,
+        divergence: Divergence,
+        samples: int | None,
+        depth: bool,
+        background: bool | None,
+        state: object,
     ) -> None:
+        super().__init__(workspace.options.rows, background)
         self._workspace = workspace
-        self._ranges = {name: _span(sweep) for name, sweep in workspace.sweeps.items()}
-        self._unvisited = dict(workspace.given_sweeps)
-        self._counts = dict.fromkeys(workspace.datasets, samples)
+        self._ranges = {name: _range_of(sweep) for name, sweep in workspace.sweeps.items()}
+        self._unvisited_sweeps = dict(workspace.given_sweeps)
+        self._sample_counts = dict.fromkeys(workspace.datasets, samples)
         self._pinned_layer: str | None = None
-        self._following = 0
-        self._width: int | None = None  # of the features, once a run has told it
-        # Called after a change, once the traits that depend on it have followed.
-        self._on_consistent: Callable[[], None] = lambda: None
+        # Only a run can tell these two: the number of features, and the names of pseudo-labels.
+        self._width: int | None = None
+        self._pseudo_classes: Sequence[str] = ()
+        self._open_changes = 1  # Nothing is updated before the widget is whole.
         self.observe(self._changed, [*TRAITS, "_window"])
-        self.model = next(iter(workspace.models))
-        self.layer = workspace.tap.layer
-        self.transform = next(iter(workspace.sweeps))
-        self.data = next(iter(workspace.datasets))
-        self.l1_ratio, self.measure = workspace.fitting.l1_ratio, workspace.fitting.measure
-        self._begin_viewing(divergence, workspace.fitting.rows)
-        self.depth = depth
-        self._start = {name: getattr(self, name) for name in TRAITS}
+        try:
+            self.model, self.layer = next(iter(workspace.models)), workspace.extraction.layer
+            self.transform, self.data = next(iter(workspace.sweeps)), next(iter(workspace.datasets))
+            self.l1_ratio, self.measure = workspace.options.l1_ratio, workspace.options.measure
+            self.divergence, self.sparsity, self.depth = divergence, -1, depth
+            self._initial = {name: getattr(self, name) for name in TRAITS}
+            self._set_state(state, TRAITS)
+        except Exception:
+            self.close()
+            raise
+        self._open_changes = 0
 
-    def _changes(self) -> dict[str, Any]:
+    def _update(self) -> None:
+        """Bring the controls, the work and the views in line with the traits."""
+        raise NotImplementedError
+
+    def _requests(self) -> list[Request]:
+        """The chosen model's request, then the pinned one's if that is another."""
+        geometric = geometry_of(self._workspace.sweeps[self.transform]) is not None
+        shown = [(self.model, self.layer)]
+        if self.pinned is not None and (self.pinned, self._pinned_layer) not in shown:
+            shown.append((self.pinned, self._pinned_layer))
+        return [
+            Request(
+                model=model,
+                layer=layer,
+                data=self.data,
+                samples=self.samples,
+                l1_ratio=self.l1_ratio,
+                transform=self.transform,
+                range=self.range,
+                steps=self.steps,
+                sampling=(self.border, self.interpolation) if geometric else None,
+                measure=self.measure,
+            )
+            for model, layer in shown
+        ]
+
+    def _changed_traits(self) -> dict[str, Any]:
         """The traits that a new explorer with the same arguments would have to be given."""
-        usual = dict(self._start)
-        if self.transform != usual["transform"]:
-            usual |= {"range": None, "steps": None}
+        changed = {name for name in TRAITS if getattr(self, name) != self._initial[name]}
+        if "transform" in changed:
+            changed |= {"range", "steps"}
             if self.transform in self._workspace.given_sweeps:
-                usual |= {"border": None, "interpolation": None}
-        if self.model != usual["model"] and usual["layer"] is not None:
-            usual["layer"] = ()
-        return {name: getattr(self, name) for name in TRAITS if getattr(self, name) != usual[name]}
+                changed |= {"border", "interpolation"}
+        if "model" in changed and self._initial["layer"] is not None:
+            changed.add("layer")
+        return {name: getattr(self, name) for name in TRAITS if name in changed}
+
+    def _class_names(self) -> Sequence[str]:
+        labels = self._workspace.datasets[self.data].images.labels
+        return labels.names if labels else self._pseudo_classes
 
     def _step_count(self) -> int:
         return len(self._workspace.sweep(self.transform, self.range, self.steps))
 
-    def _requests(self) -> list[Request]:
-        """The chosen model's request, then the pinned one's if that is another."""
-        moves = geometry_of(self._workspace.sweeps[self.transform])
-        sampling = (self.border, self.interpolation) if moves else None
-        rest = (self.data, self.samples, self.l1_ratio, self.transform, self.range, self.steps)
-        taps = [(self.model, self.layer)]
-        if self.pinned is not None and (self.pinned, self._pinned_layer) not in taps:
-            taps.append((self.pinned, self._pinned_layer))
-        return [Request(model, layer, *rest, sampling, self.measure) for model, layer in taps]
-
-    def _changed(self, change: Any) -> None:
-        with self._as_one():
-            self._follow(change)
-
     @contextmanager
-    def _as_one(self) -> Iterator[None]:
-        """The work waits until all changes inside are made."""
-        self._following += 1
+    def _one_change(self) -> Iterator[None]:
+        """The update waits until all changes inside are made."""
+        self._open_changes += 1
         try:
             yield
         finally:
-            self._following -= 1
-        if not self._following:
-            self._on_consistent()
+            self._open_changes -= 1
+        if self._open_changes == 0:
+            self._update()
 
-    def _follow(self, change: Any) -> None:
-        """Bring along the traits that depend on the one that changed."""
-        if change.name in ("model", "layer"):
+    def _changed(self, change: Any) -> None:
+        with self._one_change():
+            self._set_dependents(change.name)
+
+    def _set_dependents(self, changed: str) -> None:
+        """Bring along the traits that depend on the one that `changed`."""
+        if changed in ("model", "layer"):
             self.feature = self._width = None
-        if change.name == "model" and not self._has_layer(self.model):
+        if changed == "model" and not self._has_layer(self.model):
             self.layer = None
-        elif change.name == "pinned" and self.pinned is not None:
+        elif changed == "pinned" and self.pinned is not None:
             self._pinned_layer = self.layer if self._has_layer(self.pinned) else None
-        elif change.name == "data":
-            count = self._counts.get(self.data)
-            self.class_name = None
-            self.samples = self._workspace.usual_count(self.data) if count is None else count
-            self._counts[self.data] = self.samples
-        elif change.name == "samples":
-            self._counts[self.data] = self.samples
-        elif change.name in ("range", "steps"):
-            self.cell = None
-            self._ranges[self.transform] = self.range
-        elif change.name == "transform":
-            given = self._unvisited.pop(self.transform, None)
-            usual = self.steps or len(self._workspace.sweeps[self.transform])
-            self.cell = None
-            if given and (moves := geometry_of(given)):
-                self.border, self.interpolation = moves.border, moves.interpolation
+        elif changed == "data":
+            count, self.class_name = self._sample_counts.get(self.data), None
+            count = self._workspace.default_samples(self.data) if count is None else count
+            self.samples = self._sample_counts[self.data] = count
+        elif changed == "samples":
+            self._sample_counts[self.data] = self.samples
+        elif changed in ("range", "steps"):
+            self.cell, self._ranges[self.transform] = None, self.range
+        elif changed == "transform":
+            given, self.cell = self._unvisited_sweeps.pop(self.transform, None), None
+            steps = self.steps or len(self._workspace.sweeps[self.transform])
+            if given and (geometry := geometry_of(given)):
+                self.border, self.interpolation = geometry.border, geometry.interpolation
             with self.hold_trait_notifications():
-                self.range, self.steps = (
-                    self._ranges[self.transform],
-                    len(given) if given else usual,
-                )
+                self.range = self._ranges[self.transform]
+                self.steps = len(given) if given else steps
 
     def _has_layer(self, model: str) -> bool:
         if is_hub_name(self._workspace.models[model]):
@@ -144,13 +170,12 @@ class State(Viewing):
 
     @traitlets.validate("model", "pinned")
     def _valid_model(self, proposal: Any) -> str | None:
-        if proposal.value is None and proposal.trait.name == "pinned":
-            return None
-        return one_of("model", proposal.value, self._workspace.models)
+        name = proposal.value
+        return None if name is None else one_of("model", name, self._workspace.models)
 
     @traitlets.validate("feature")
     def _valid_feature(self, proposal: Any) -> int | None:
-        last = self._width and self._width - 1
+        last = None if self._width is None else self._width - 1
         return None if proposal.value is None else whole("feature", proposal.value, 0, last)
 
     @traitlets.validate("layer")
@@ -171,34 +196,28 @@ class State(Viewing):
     @traitlets.validate("transform")
     def _valid_transform(self, proposal: Any) -> str:
         name = one_of("transform", proposal.value, self._workspace.sweeps)
-        if name in self._unvisited:
-            self._workspace.sweep(name, self._ranges[name], len(self._unvisited[name]))
+        if name in self._unvisited_sweeps:
+            self._workspace.sweep(name, self._ranges[name], len(self._unvisited_sweeps[name]))
         return name
 
     @traitlets.validate("range")
     def _valid_range(self, proposal: Any) -> tuple[float, float]:
-        low, high = (real("An end of the range", end) for end in pair("range", proposal.value))
-        self._workspace.sweep(self.transform, (low, high), self.steps)
-        return low, high
+        self._workspace.sweep(self.transform, proposal.value, self.steps)
+        return proposal.value
 
     @traitlets.validate("steps")
     def _valid_steps(self, proposal: Any) -> int:
-        steps = whole("steps", proposal.value, 2)
-        self._workspace.sweep(self.transform, self.range, steps)
-        return steps
+        self._workspace.sweep(self.transform, self.range, whole("steps", proposal.value, 2))
+        return proposal.value
 
     @traitlets.validate("samples")
     def _valid_samples(self, proposal: Any) -> int:
-        return self._workspace.check_count(self.data, proposal.value)
-
-    @traitlets.validate("depth")
-    def _valid_depth(self, proposal: Any) -> bool:
-        return bool(proposal.value)
+        return self._workspace.check_samples(self.data, proposal.value)
 
     @traitlets.validate("l1_ratio")
     def _valid_l1_ratio(self, proposal: Any) -> float:
         return check_l1_ratio(proposal.value)
 
 
-def _span(sweep: Sweep) -> tuple[float, float]:
+def _range_of(sweep: Sweep) -> tuple[float, float]:
     return float(sweep.values.min()), float(sweep.values.max())

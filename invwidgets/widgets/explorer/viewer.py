@@ -1,81 +1,237 @@
-"""A finished result in the explorer's views."""
+"""The views of finished or growing findings, and the traits that choose what they show."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
+import traitlets
 
-from invwidgets.metrics.names import Divergence
-from invwidgets.result import Result, findings_of
-from invwidgets.views.analysis import VIEWS, ModelView, analysis_cards
-from invwidgets.views.pictures import StoredPictures, stored_preview
+from invwidgets.metrics.names import DIVERGENCES, Divergence, divergence_name
+from invwidgets.metrics.tolerance import check_max_drop
+from invwidgets.validation import one_of, real, whole
+from invwidgets.views.analysis import VIEWS, ModelView, ViewOptions, analysis_cards
+from invwidgets.views.cards import Card
+from invwidgets.widgets.base import BaseWidget
+from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.controls import hidden_controls
-from invwidgets.widgets.explorer.panel import Panel
-from invwidgets.widgets.explorer.viewing import PUBLIC_VIEW_TRAITS, VIEW_TRAITS
 from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.widgets.tasks import State, describe_error
+from invwidgets.widgets.traits import Trait, flag, index_pair, integer, interval, optional, text
+
+if TYPE_CHECKING:
+    from invwidgets.result import Result
+
+VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "max_drop")
 
 
-class Viewer(Panel):
+def _name_or_function(name: str, value: Any) -> Any:
+    return value if callable(value) else text(name, value)
+
+
+class ResultWidget(BaseWidget):
+    """Grids of linked views. Its traits take no new work.
+
+    A subclass puts its controls above `_new_grid(VIEWS)`, and calls `_show_views`.
+    """
+
+    divergence = Trait[str](_name_or_function, help="A name. A function becomes its own name.")
+    sparsity = Trait(integer, help="The λ row, from 0 for the sparsest.")
+    class_name = Trait(
+        optional(lambda _, label: str(label)),
+        help="The class whose weights and images are shown; None for all.",
+    )
+    cell = Trait(
+        optional(index_pair),
+        help="The selected (row, column) of the matrices; None for the default.",
+    )
+    fixed_scale = Trait(flag, True, help="False stretches the colors over the values shown.")
+    max_drop = Trait(real, 0.01, help="The loss of accuracy that the check allows.")
+    _window = Trait(interval, (0.0, 1.0), help="The part of the features that the layers show.")
+
+    _PICTURE_DELAY_SECONDS = 3
+
+    def __init__(self, path_length: int, background: bool | None) -> None:
+        super().__init__(background)
+        self._path_length, self._link = path_length, uuid.uuid4().hex
+        self._divergences: dict[str, Divergence] = {name: name for name in DIVERGENCES}
+        self._grids: list[CardGrid] = []
+        self._drawn_from: tuple[object, ...] = ()
+        self._cards: list[Card] | None = None
+        self._drawing_error: Exception | None = None
+        self._shown: tuple[list[Card] | None, State, str] = (None, "working", "")
+
+    def view(self, name: str) -> ipw.DOMWidget:
+        """One view as a widget of its own, which follows this one.
+
+        `name` is "matrix", "layers", "cka", "classes", "images", "fragile", "behavior",
+        "associativity", "transfer", "check" or "verdict".
+        """
+        self._check_open()
+        self._detached.append(self._new_grid([one_of("view", name, VIEWS)]))
+        return self._detached[-1]
+
+    def _class_names(self) -> Sequence[str]:
+        """The values that `class_name` may take."""
+        raise NotImplementedError
+
+    def _step_count(self) -> int:
+        """τ, which bounds `cell`."""
+        raise NotImplementedError
+
+    def _choose(self, name: str, value: Any) -> None:
+        """Set a trait from the browser, where an exception would go unseen."""
+        raise NotImplementedError
+
+    def _set_state(self, state: object, traits: Sequence[str]) -> None:
+        """Take the user's dict of traits, in the order of `traits`."""
+        if not isinstance(state, Mapping | None):
+            raise TypeError(f'state must be a dict like {{"sparsity": 3}}, not {state!r}.')
+        given = {one_of("trait", name, traits): value for name, value in (state or {}).items()}
+        for trait in traits:
+            if trait in given:
+                setattr(self, trait, given[trait])
+
+    def _view_options(self) -> ViewOptions:
+        return ViewOptions(
+            divergence=self._divergences[self.divergence],
+            row=self.sparsity,
+            class_name=self.class_name,
+            cell=self.cell,
+            window=self._window,
+            fixed_scale=self.fixed_scale,
+            max_drop=self.max_drop,
+        )
+
+    def _new_grid(self, views: Sequence[str]) -> CardGrid:
+        with self._worker.updating():
+            self._grids.append(CardGrid(on_choice=self._choose, names=views, link=self._link))
+            self._grids[-1].show(*self._shown)
+            return self._grids[-1]
+
+    def _show_views(
+        self,
+        models: list[ModelView],
+        view: ViewOptions,
+        state: State,
+        error: BaseException | None = None,
+        message: str = "",
+    ) -> None:
+        """Draw `models`, the chosen one last. With none, or an `error`, the old cards fade."""
+        source = (*(model.findings for model in models), view)
+        if models and source != self._drawn_from:
+            self._drawn_from, self._drawing_error = source, None
+            try:
+                self._cards = analysis_cards(models, view)
+            except Exception as raised:  # From the user's divergence or transform.
+                self._drawing_error = raised
+        if models:
+            error = error or self._drawing_error
+        cards = self._cards if models and not error else None
+        self._shown = cards, state, describe_error(error) or message
+        for grid in self._grids:
+            grid.show(*self._shown)
+        if cards and state == "done":
+            self._keep_picture(models[-1], view)
+
+    def _keep_picture(self, model: ModelView, view: ViewOptions) -> None:
+        from invwidgets.views.mpl import findings_figure
+        from invwidgets.views.text import headline
+
+        findings = model.findings
+        draw = partial(findings_figure, findings, view.divergence, cell=view.cell, brief=True)
+        # Without a thread the picture is drawn at once, so only new findings are worth the wait.
+        key = (findings, view.divergence, view.cell) if self._worker.background else findings
+        self._fallback.follow(draw, headline(findings), key)
+
+    def _release(self) -> None:
+        self._grids, self._drawn_from, self._cards, self._drawing_error = [], (), None, None
+        self._shown = (None, "cancelled", "")
+
+    @traitlets.validate("divergence")
+    def _valid_divergence(self, proposal: Any) -> str:
+        if not callable(proposal.value):
+            return one_of("divergence", proposal.value, self._divergences)
+        name = divergence_name(proposal.value)
+        while self._divergences.setdefault(name, proposal.value) is not proposal.value:
+            name += "'"
+        return name
+
+    @traitlets.validate("sparsity")
+    def _valid_sparsity(self, proposal: Any) -> int:
+        rows = self._path_length
+        return whole("sparsity, the λ row,", proposal.value, -rows, rows - 1) % rows
+
+    @traitlets.validate("class_name")
+    def _valid_class(self, proposal: Any) -> str | None:
+        name = proposal.value
+        return None if name is None else one_of("class", name, self._class_names())
+
+    @traitlets.validate("cell")
+    def _valid_cell(self, proposal: Any) -> tuple[int, ...] | None:
+        if proposal.value is None:
+            return None
+        steps = self._step_count()
+        indices = (whole("An index of cell", index, -steps, steps - 1) for index in proposal.value)
+        return tuple(index % steps for index in indices)
+
+    @traitlets.validate("max_drop")
+    def _valid_max_drop(self, proposal: Any) -> float:
+        return check_max_drop(proposal.value)
+
+
+class Viewer(ResultWidget):
     """The explorer without the traits that need a model. Make one with `explore(result)`."""
 
     def __init__(
-        self, result: Result, divergence: Divergence, state: object, hide: Iterable[str]
+        self, result: Result, *, divergence: Divergence, state: object, hide: Iterable[str]
     ) -> None:
-        super().__init__()
-        self._result, self._findings = result, findings_of(result)
+        from invwidgets.views.pictures import StoredPictures, stored_preview
+
+        super().__init__(len(result.lambdas), background=False)
+        self._result, findings = result, result._findings
+        summary = f"Features: {findings.info.layer}"
+        self._model = ModelView(findings, summary, False, StoredPictures(findings))
         try:
-            self._begin_viewing(divergence, len(result.lambdas))
-            self._set_all(state, PUBLIC_VIEW_TRAITS)
+            self.divergence, self.sparsity = divergence, -1
+            self._set_state(state, VIEW_TRAITS)
             hidden = hidden_controls(hide)
         except Exception:
             self.close()
             raise
-        self._error: Exception | None = None
         self._inputs = Inputs(self._choose)
-        self._inputs.add_viewing(self._rows)
-        controls = styled(
-            ipw.VBox(
-                [self._inputs.row(*(name for name in self._inputs.widgets if name not in hidden))]
-            ),
-            "iw-controls",
-        )
-        self.children = [controls, self._board(VIEWS)]
-        self.observe(lambda _: self._draw(), list(VIEW_TRAITS))
+        self._inputs.add_viewing(self._path_length)
+        row = self._inputs.row(*(name for name in self._inputs.widgets if name not in hidden))
+        self._detached += self._inputs.widgets.values()
+        self.children = [styled(ipw.VBox([row]), "iw-controls"), self._new_grid(VIEWS)]
+        self._grids[0].show_preview(stored_preview(findings))
+        self.observe(lambda _: self._draw(), [*VIEW_TRAITS, "_window"])
         self._draw()
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return the result, or raise the error that the widget shows."""
-        if self._error:
-            raise self._error
+        if self._drawing_error:
+            raise self._drawing_error
         return self._result
 
     def __repr__(self) -> str:
-        info = self._findings.info
+        info = self._model.findings.info
         return f"<invwidgets viewer: {info.model} under {info.transform}>"
 
     def _class_names(self) -> Sequence[str]:
         return self._result.classes
 
     def _step_count(self) -> int:
-        return self._findings.steps
-
-    def _displayed(self) -> None:
-        if not self._error:
-            self._still.draw(self._findings, self._viewpoint())
+        return len(self._result.values)
 
     def _choose(self, name: str, value: Any) -> None:
-        if name in VIEW_TRAITS:  # A feature cannot be opened without its model.
+        if name != "feature":  # A feature cannot be opened without its model.
             setattr(self, name, value)
 
     def _draw(self) -> None:
-        findings, fresh, self._error = self._findings, None, None
-        self._inputs.show_viewing(self, self._divergences, self._class_names())
-        shown = ModelView(
-            findings, f"Features: {findings.info.layer}", False, StoredPictures(findings)
-        )
-        try:
-            fresh = analysis_cards([shown], self._viewpoint())
-        except Exception as error:  # From the user's divergence.
-            self._error = error
-        message = f"{type(self._error).__name__}: {self._error}" if self._error else ""
-        self._publish(fresh, "done", message, stored_preview(findings))
+        with self._worker.updating():
+            self._inputs.show_viewing(self, self._divergences, self._class_names())
+            self._show_views([self._model], self._view_options(), "done")

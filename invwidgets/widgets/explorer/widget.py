@@ -1,39 +1,43 @@
-"""The explorer widget."""
+"""The explorer widget.
+
+A change runs one way: from the traits to immutable requests and view options in `_update`, through
+the service's task to immutable outcomes, and from those to cards in `_draw`.
+"""
 
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
 
 from invwidgets.data.dataset import ImageSet
 from invwidgets.metrics.names import Divergence
+from invwidgets.models.recipes import summary as builtin_summary
+from invwidgets.runtime.limits import release_memory
 from invwidgets.transforms.sweep import axis_of
 from invwidgets.validation import one_of
-from invwidgets.views.analysis import VIEWS
+from invwidgets.views.analysis import VIEWS, ModelView
 from invwidgets.widgets import host
 from invwidgets.widgets.explorer import codegen
 from invwidgets.widgets.explorer.controls import Controls, hidden_controls
-from invwidgets.widgets.explorer.panel import Panel
-from invwidgets.widgets.explorer.state import TRAITS, State
+from invwidgets.widgets.explorer.state import ExplorerState
 from invwidgets.widgets.explorer.workspace import Request, Workspace
 from invwidgets.widgets.uploader import Uploader
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import AnalysisInfo
     from invwidgets.result import Result
-    from invwidgets.views.analysis import ViewOptions
-    from invwidgets.widgets.explorer.depth import Depth
-    from invwidgets.widgets.explorer.session import Session
+    from invwidgets.widgets.explorer.depth import DepthPanel
+    from invwidgets.widgets.explorer.service import AnalysisService, Outcome
     from invwidgets.widgets.inspector import Inspector
     from invwidgets.widgets.repair import Repairer
+    from invwidgets.widgets.tasks import LatestTask
 
 
-class Explorer(Panel, State):
+class Explorer(ExplorerState):
     """Controls and linked views. Make one with `explore`.
 
     Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `data`, `samples`,
@@ -41,45 +45,45 @@ class Explorer(Panel, State):
     `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure`, `depth` and `feature`.
     """
 
+    # These need torch, so `_start` makes them once the controls are on show.
+    _service: AnalysisService
+    _analysis: LatestTask[tuple[Outcome, ...]]
+    _depth: DepthPanel
+    _inspector: Inspector
+
     def __init__(
         self,
         workspace: Workspace,
-        divergence: Divergence,
-        samples: int | None,
-        depth: bool,
-        background: bool | None,
+        *,
+        divergence: Divergence = "response",
+        samples: int | None = None,
+        depth: bool = False,
+        background: bool | None = None,
         state: object = None,
         hide: Iterable[str] = (),
         arguments: dict[str, str] | None = None,
     ) -> None:
-        self._arguments, self._first_models = arguments, set(workspace.models)
-        self._depth: Depth | None = None
-        self._inspector: Inspector | None = None
-        self._depth_alone = False  # whether `view` has handed it out
-        self._session: Session | None = None
-        self._stand_ins: Sequence[str] = ()
-        self._lock = threading.RLock()
-        super().__init__()
-        try:
-            self._begin(workspace, divergence, samples, depth)
-            self._set_all(state, TRAITS)
-            hidden = hidden_controls(hide) | ({"code"} if arguments is None else set())
-        except Exception:
-            self.close()
-            raise
-        self._background = host.shows_background_work() if background is None else background
+        hidden = hidden_controls(hide) | ({"code"} if arguments is None else set())
+        super().__init__(
+            workspace,
+            divergence=divergence,
+            samples=samples,
+            depth=depth,
+            background=background,
+            state=state,
+        )
+        self._arguments, self._given_models = arguments or {}, set(workspace.models)
+        self._started, self._depth_detached = False, False
+        self._asked: list[Request] = []
+        self._view, self._feature, self._complaint = self._view_options(), self.feature, ""
+        self._offered: AnalysisInfo | None = None  # whose layers and classes the controls list
         uploader = Uploader(self._uploaded, self._complain)
         self._controls = Controls(
             workspace, self._choose, self.cancel, self.refresh, uploader, hidden
         )
         self._show_controls()
-        self.children = [self._controls.box, self._board(VIEWS)]
-        self._on_consistent = self._update
-        if (
-            self._background
-            and host.kernel()
-            and "invwidgets.widgets.explorer.widget.session" not in sys.modules
-        ):
+        self.children = [self._controls.box, self._new_grid(VIEWS)]
+        if self._worker.background and host.kernel() and "invwidgets.result" not in sys.modules:
             # The first import takes seconds. On a thread, it could collide with the user's own.
             host.after_cell(self._update)
         else:
@@ -88,17 +92,18 @@ class Explorer(Panel, State):
     @property
     def code(self) -> str:
         """The line of Python that opens an explorer in this state."""
-        changes, missing = self._changes(), []
+        self._check_open()
+        changes, missing = self._changed_traits(), []
         if changes.pop("data", None):
             missing.append("the uploaded images")
             changes = {key: v for key, v in changes.items() if key not in ("samples", "class_name")}
         for trait in ("model", "pinned"):
-            if changes.get(trait) not in (None, *self._first_models):
+            if changes.get(trait) not in (None, *self._given_models):
                 missing.append(f"the added model {changes.pop(trait)!r}")
         if "divergence" in changes:
             changes["divergence"] = self._divergences[self.divergence]
-        state = {key: codegen.source(value) or key for key, value in changes.items()}
-        return codegen.call(self._arguments or {}, state, missing)
+        state = {key: codegen.as_code(value) or key for key, value in changes.items()}
+        return codegen.explore_call(self._arguments, state, missing)
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return the finished result of the chosen model, or raise what stopped it.
@@ -106,38 +111,50 @@ class Explorer(Panel, State):
         After `cancel` that is `concurrent.futures.CancelledError`, and after `timeout` seconds
         `TimeoutError`. An interrupt cancels the work.
         """
-        if self._session is None:
+        self._check_open()
+        if not self._started:
             self._update()
-        if self._session is None:
-            raise ValueError("This explorer is closed. Open another with explore().")
-        result = self._session.wait(timeout)
-        if self._depth and (self.depth or self._depth_alone):
-            self._depth.latest.wait(timeout)
-        if self.feature is not None and self._inspector:
-            self._inspector.latest.wait(timeout)
-        return result
+        analysis, depth, inspector = self._analysis, self._depth.task, self._inspector.task
+        try:
+            status = analysis.wait(timeout)
+            self._check_open()
+            if error := status.error or self._drawing_error:
+                raise error
+            if not (status.outcome and status.outcome[0].complete):
+                raise CancelledError("The analysis was cancelled. Call refresh() to resume it.")
+            if self.depth or self._depth_detached:
+                depth.result(timeout)
+            if self.feature is not None and self.feature < (self._width or 0):
+                inspector.result(timeout)
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+        return status.outcome[0].result
 
     def repair(self) -> Repairer:
         """The repair widget for the chosen model, once its result is finished."""
-        from invwidgets.repairs.inputs import briefed
-        from invwidgets.result import findings_of
+        from invwidgets.repairs.inputs import RepairInputs
         from invwidgets.widgets.repair import Repairer
 
-        findings, workspace, request = (
-            findings_of(self.wait()),
-            self._workspace,
-            self._requests()[0],
+        findings, workspace, request = self.wait()._findings, self._workspace, self._requests()[0]
+        inputs = RepairInputs.checked(
+            findings,
+            workspace.models[request.model],
+            images=workspace.datasets[request.data].images,
+            order=workspace.datasets[request.data].order,
+            extraction=workspace.extraction_of(request),
+            sweep=workspace.sweep_of(request),
+            device=workspace.device,
+            cache=self._service.cache,
         )
-        data, model = workspace.datasets[request.data], workspace.models[request.model]
-        about = (workspace.tap_of(request), workspace.sweep_of(request), workspace.device)
-        task = briefed(findings, model, data.images, data.order, *about)
-        return Repairer(task, self, self._background)
+        return Repairer(inputs, self, self._worker.background)
 
     def add_model(self, model: Any, name: str | None = None, *, beside: str | None = None) -> str:
         """Show one more model, with the one called `beside` pinned. Returns its name."""
+        self._check_open()
         pinned = self.pinned if beside is None else one_of("model", beside, self._workspace.models)
         name = self._workspace.add_model(model, name)
-        with self._as_one():
+        with self._one_change():
             self.pinned, self.model = pinned, name
         return name
 
@@ -149,49 +166,133 @@ class Explorer(Panel, State):
         """
         if one_of("view", name, ("depth", *VIEWS)) != "depth":
             return super().view(name)
-        self._depth_alone = True
+        self._check_open()
+        self._depth_detached = True
         self._update()
-        assert self._depth is not None
-        return self._depth.sheet()
+        with self._worker.updating():
+            self._detached.append(self._depth.new_grid())
+            return self._detached[-1]
 
     def cancel(self) -> None:
         """Stop the work. What is done stays on show."""
-        if self._session is None:
+        if not self._started:
             self._update()
-        if self._session:
-            self._session.cancel()
-        if self._depth:
-            self._depth.latest.cancel()
+        with self._worker.updating():
+            if not self._closed:
+                self._analysis.cancel()
+                self._depth.task.cancel()
 
     def refresh(self) -> None:
         """Resume after `cancel` or an error; after a finished run, compute everything anew."""
         self._update(again=True)
 
-    def close(self) -> None:
-        """Stop the work, remove the widget, and free its models, images and caches."""
-        session, self._session, self._closed = self._session, None, True
-        if session:
-            session.close()
-        depth, self._depth = self._depth, None
-        if depth:
-            depth.close()
-        inspector, self._inspector = self._inspector, None
-        if inspector:
-            inspector.latest.close()
-        super().close()
-        for name in ("_workspace", "_controls"):
-            self.__dict__.pop(name, None)
-
     def __repr__(self) -> str:
         return f"<invwidgets explorer: {self.model} under {self.transform}>"
 
-    def _class_names(self) -> Sequence[str]:
-        labels = self._workspace.datasets[self.data].images.labels
-        return labels.names if labels else self._stand_ins
+    def _start(self) -> None:
+        from invwidgets.widgets.explorer.depth import DepthPanel
+        from invwidgets.widgets.explorer.service import AnalysisService
+        from invwidgets.widgets.inspector import Inspector
 
-    def _displayed(self) -> None:
-        if self._session:
-            self._session.displayed()
+        self._service, self._analysis = AnalysisService(self._workspace), self._new_task(self._draw)
+        self._depth = DepthPanel(self._new_task, self._open_layer)
+        self._inspector = Inspector(self._new_task, lambda: self._choose("feature", None))
+        self._detached.append(self._inspector.box)
+        self._started = True
+
+    def _update(self, again: bool = False) -> None:
+        """Start the work that the traits need, and draw. With `again`, even if it is the same."""
+        with self._worker.updating():
+            if self._closed:
+                return
+            if not self._started:
+                self._start()
+            requests, self._view = self._requests(), self._view_options()
+            self._feature, self._complaint = self.feature, ""
+            self._show_controls()
+            if again and self._is_finished():
+                self._service.forget()
+            finished = self._analysis.status.state == "done"
+            lacks_model = finished and self.feature is not None and self._service.model is None
+            if again or lacks_model or requests != self._asked:
+                self._ask(requests)
+            else:
+                self._draw()
+            self._update_depth(requests[0], again)
+
+    def _is_finished(self) -> bool:
+        tasks: list[LatestTask[Any]] = [self._analysis]
+        if self.depth or self._depth_detached:
+            tasks.append(self._depth.task)
+        return all(task.status.state == "done" for task in tasks)
+
+    def _ask(self, requests: list[Request]) -> None:
+        self._asked = requests
+        self._fallback.task.cancel()
+        try:
+            self._service.analyze(requests, self._analysis, keep_model=self.feature is not None)
+        except Exception as error:  # It belongs in the widget, like those of the work itself.
+            self._analysis.fail(error)
+
+    def _update_depth(self, request: Request, again: bool) -> None:
+        if not (self.depth or self._depth_detached):
+            self._depth.stop()
+        else:
+            if not self._depth.grids:
+                # Added once and then only hidden, so that the other views are never built anew.
+                self.children = [*self.children, self._depth.new_grid().add_class("iw-depth")]
+            step = self.cell[1] if self.cell else self._step_count() - 1
+            self._depth.follow(self._service, request, step, self.fixed_scale, again)
+        if self._depth.grids:
+            self._depth.grids[0].layout.display = None if self.depth else "none"
+
+    def _draw(self) -> None:
+        """Show the analysis's status, as the last `_update` asked. It may run on the worker."""
+        status = self._analysis.status
+        outcomes, models = status.outcome or (), []
+        if outcomes and outcomes[0].findings:
+            known = [outcome for outcome in reversed(outcomes) if outcome.findings]
+            models = [self._model_view(each, each is not outcomes[0]) for each in known]
+            self._offer(outcomes[0].findings.info, outcomes[0].request.layer)
+        with self._grids[0].hold_sync():
+            self._show_views(models, self._view, status.state, status.error, self._complaint)
+            if outcomes and outcomes[0].preview:
+                self._grids[0].show_preview(outcomes[0].preview)
+        self._controls.progress.show(status)
+        self._show_feature(outcomes[0] if outcomes else None)
+
+    def _model_view(self, outcome: Outcome, pinned: bool) -> ModelView:
+        assert outcome.findings is not None and outcome.pictures is not None
+        model, layer = self._workspace.models[outcome.request.model], outcome.findings.info.layer
+        summary = builtin_summary(model) if isinstance(model, str) else ""
+        if not summary:
+            summary = f"Features: {layer}"
+        elif outcome.request.layer is not None:
+            summary = f"{summary}; {layer}"
+        return ModelView(outcome.findings, summary, pinned, outcome.pictures)
+
+    def _offer(self, info: AnalysisInfo, layer: str | None) -> None:
+        """List what only a run can tell: the model's layers, and the names of any pseudo-labels."""
+        self._width, self._pseudo_classes = info.width, info.class_names
+        if info is not self._offered:
+            self._offered = info
+            self._controls.show_layers([(each.name, each.shape) for each in info.layers], layer)
+            self._controls.inputs.show_viewing(self, self._divergences, self._class_names())
+
+    def _show_feature(self, outcome: Outcome | None) -> None:
+        feature, model = self._feature, self._service.model
+        findings = outcome.findings if outcome and outcome.complete else None
+        if feature is None or findings is None or model is None or feature >= findings.info.width:
+            self._inspector.hide()
+            return
+        if self._inspector.box not in self.children:
+            self.children = [*self.children, self._inspector.box]
+        make_report = self._service.report_maker()
+        self._inspector.open(findings, make_report, feature, self._view.row, model.shared)
+
+    def _show_controls(self) -> None:
+        self._controls.show(self, self.code)
+        self._controls.inputs.show_viewing(self, self._divergences, self._class_names())
 
     def _choose(self, name: str, value: Any) -> None:
         try:
@@ -199,87 +300,27 @@ class Explorer(Panel, State):
         except (TypeError, ValueError) as error:
             self._complain(str(error))
         else:
-            self._update()
+            if self._complaint:  # The control is back at the trait's value, so nothing changed.
+                self._update()
 
     def _complain(self, message: str) -> None:
-        if self._session:
-            self._session.complain(message)
+        """Show why something from the browser was refused."""
+        with self._worker.updating():
+            if self._started and not self._closed:
+                self._complaint = message
+                self._draw()
 
     def _uploaded(self, images: ImageSet) -> None:
         # An upload has no arguments, so broken images are left out, and the notes name them.
         self.data = self._workspace.add_data(images, None, skip_broken=True)
 
-    def _update(self, again: bool = False) -> None:
-        from invwidgets.widgets.explorer.session import Outlets, Session
-
-        with self._lock:
-            if self._closed:
-                return
-            session = self._session = self._session or Session(
-                self._workspace,
-                Outlets(
-                    self._publish, self._controls.progress.show, self._show_subject, self._still
-                ),
-                self._background,
-            )
-        session.update(self._choices, again)
-        self._update_depth(again)
-        self._update_inspector()
-
-    def _update_inspector(self) -> None:
-        finished = self._session.finished if self._session and self.feature is not None else None
-        if finished is None or self.feature >= finished[1].info.width:
-            if self._inspector:
-                self._inspector.hide()
-            return
-        from invwidgets.widgets.inspector import Inspector, lens_maker
-
-        with self._lock:
-            if self._inspector is None:
-                self._inspector = Inspector(self._background, lambda: self._choose("feature", None))
-                self.children = [*self.children, self._inspector.box]
-            inspector = self._inspector
-        prepare = partial(lens_maker, self._workspace, *finished)
-        inspector.open(finished[1], prepare, self.feature, self.sparsity)
-
-    def _update_depth(self, again: bool) -> None:
-        wanted = self.depth or self._depth_alone
-        with self._lock:
-            if self._closed or not (wanted or self._depth):
-                return
-            if self._depth is None:
-                from invwidgets.widgets.explorer.depth import Depth
-
-                self._depth = Depth(self._workspace, self._background, self._open_layer)
-                # Added once and then only hidden, so that the board is never built anew.
-                self.children = [*self.children, self._depth.sheet().add_class("iw-depth")]
-            depth = self._depth
-        depth.sheets[0].layout.display = None if self.depth else "none"
-        if wanted:
-            step = self.cell[1] if self.cell else self._step_count() - 1
-            depth.update(self._requests()[0], step, bool(self.fixed_scale), again)
-        else:
-            depth.stop()
-
     def _open_layer(self, layer: str | None, step: int) -> None:
-        request = self._requests()[0]
-        self._choose("cell", (axis_of(self._workspace.sweep_of(request)).step(None), step))
-        self._choose("layer", layer)
+        reference = axis_of(self._workspace.sweep_of(self._requests()[0])).step(None)
+        with self._one_change():
+            self._choose("cell", (reference, step))
+            self._choose("layer", layer)
 
-    def _choices(self) -> tuple[list[Request], ViewOptions]:
-        self._show_controls()
-        return self._requests(), self._viewpoint()
-
-    def _show_controls(self) -> None:
-        self._controls.show(self, self.code)
-        self._controls.inputs.show_viewing(self, self._divergences, self._class_names())
-
-    def _show_subject(self, info: AnalysisInfo, layer: str | None) -> None:
-        """Offer what only a run can tell: the model's layers, and any stand-in classes."""
-        self._controls.show_layers([(each.name, each.shape) for each in info.layers], layer)
-        self._width = info.width
-        if self.feature is not None:
-            self._update_inspector()
-        if self._stand_ins != info.class_names:
-            self._stand_ins = info.class_names
-            self._controls.inputs.show_viewing(self, self._divergences, self._class_names())
+    def _release(self) -> None:
+        super()._release()
+        self._drop("_workspace", "_controls", "_service", "_depth", "_inspector")
+        release_memory()

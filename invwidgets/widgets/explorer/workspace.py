@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from invwidgets.analysis.size import default_samples
 from invwidgets.data.dataset import ImageSet
 from invwidgets.data.sampling import Sample, order_of, take
 from invwidgets.models.names import is_hub_name, model_name
 from invwidgets.models.recipes import builtin_models
-from invwidgets.options import ExtractionOptions, FitOptions, usual_count
+from invwidgets.options import ExtractionOptions, FitOptions
 from invwidgets.transforms.builtin import SWEEPS, geometry_of, resample
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import one_of
@@ -19,11 +20,11 @@ from invwidgets.validation import one_of
 if TYPE_CHECKING:
     from invwidgets.models.wrapper import Model
 
-# With more steps, a snapshot of two models would pass 1 MB.
-MAX_STEPS = 121
+# With more steps, the cards of two models would pass 1 MB.
+MAX_EXPLORER_STEPS = 121
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """The choices that take work to answer."""
 
@@ -55,28 +56,28 @@ class Workspace:
         self,
         model: Any,
         sweep: Any,
-        tap: ExtractionOptions,
-        fitting: FitOptions,
+        extraction: ExtractionOptions,
+        options: FitOptions,
         device: object,
     ) -> None:
-        self.tap, self.fitting, self.device = tap, fitting, device
+        self.extraction, self.options, self.device = extraction, options, device
         if device != "auto":
             from invwidgets.runtime.devices import resolve_device
 
             resolve_device(device)
-        self.models = _named(model)
+        self.models = _models_by_name(model)
         given = [] if sweep is None else sweep if isinstance(sweep, list | tuple) else [sweep]
         self.given_sweeps = {check_sweep(each).name: each for each in given}
         if len(self.given_sweeps) < len(given):
             raise ValueError("Two sweeps have the same name. Give each its own name=.")
-        usual = {name: make() for name, make in SWEEPS.items()}
-        self.sweeps: dict[str, Sweep] = self.given_sweeps | usual | self.given_sweeps
+        built_in = {name: make() for name, make in SWEEPS.items()}
+        self.sweeps: dict[str, Sweep] = self.given_sweeps | built_in | self.given_sweeps
         self.datasets: dict[str, Dataset] = {}
 
     def add_data(self, images: ImageSet, groups: Any, skip_broken: bool) -> str:
         """Offer `images`, if they are enough. Returns their name."""
-        holdout, name = self.fitting.holdout, images.origin
-        order = order_of(images, groups, holdout, self.fitting.seed)
+        holdout, name = self.options.holdout, images.origin
+        order = order_of(images, groups, holdout, self.options.seed)
         take(order, images.labels, len(order), holdout)
         if name in self.datasets:
             name = f"{name} ({len(self.datasets) + 1})"
@@ -84,7 +85,7 @@ class Workspace:
         return name
 
     def add_model(self, model: Model, name: str | None) -> str:
-        """Offer `model`, under a name that is still free. Returns that."""
+        """Offer `model`, under a name that is still free. Returns that name."""
         own = model_name(model)
         wanted = own if name is None else str(name)
         names = (f"{wanted} {number}" if number > 1 else wanted for number in itertools.count(1))
@@ -92,40 +93,49 @@ class Workspace:
         self.models[name] = model
         return name
 
-    def usual_count(self, data: str) -> int:
+    def default_samples(self, data: str) -> int:
         """How many images to start with, so that the slowest model can bear them."""
         images = self.datasets[data].images
-        return min(usual_count(model, images, self.tap) for model in self.models.values())
+        return min(
+            default_samples(model, images, self.extraction.size) for model in self.models.values()
+        )
 
-    def check_count(self, data: str, count: int) -> int:
+    def check_samples(self, data: str, count: int) -> int:
         """Refuse too few or too many images."""
         dataset = self.datasets[data]
-        return len(take(dataset.order, dataset.images.labels, count, self.fitting.holdout))
+        return len(take(dataset.order, dataset.images.labels, count, self.options.holdout))
 
     def sweep(self, transform: str, span: tuple[float, float], steps: int) -> Sweep:
         """The named transform over `span`."""
-        if steps > MAX_STEPS:
+        if steps > MAX_EXPLORER_STEPS:
             raise ValueError(
-                f"The explorer draws at most {MAX_STEPS} steps, not {steps}. Take fewer, or use "
-                "analyze()."
+                f"The explorer draws at most {MAX_EXPLORER_STEPS} steps, not {steps}. Take fewer, "
+                "or use analyze()."
             )
         return resample(self.sweeps[one_of("transform", transform, self.sweeps)], *span, steps)
 
     def sweep_of(self, request: Request) -> Sweep:
-        """The same, with the border and interpolation of `request`."""
+        """The sweep that `request` asks for, with its border and interpolation."""
         sweep = self.sweep(request.transform, request.range, request.steps)
-        moves = geometry_of(sweep)
-        if moves is None or request.sampling in (None, (moves.border, moves.interpolation)):
+        geometry = geometry_of(sweep)
+        if geometry is None or request.sampling in (
+            None,
+            (geometry.border, geometry.interpolation),
+        ):
             return sweep
         assert request.sampling is not None
-        moves = replace(moves, border=request.sampling[0], interpolation=request.sampling[1])
-        fitted = moves.over(*request.range, request.steps).fn
+        geometry = replace(geometry, border=request.sampling[0], interpolation=request.sampling[1])
+        fitted = geometry.over(*request.range, request.steps).fn
         return Sweep(fitted, sweep.values, sweep.name, sweep.unit, sweep.identity)
 
-    def tap_of(self, request: Request) -> ExtractionOptions:
+    def extraction_of(self, request: Request) -> ExtractionOptions:
         """How the images of `request` reach its layer."""
         skip_broken = self.datasets[request.data].skip_broken
-        return replace(self.tap, layer=request.layer, skip_broken=skip_broken)
+        return replace(self.extraction, layer=request.layer, skip_broken=skip_broken)
+
+    def fit_options_of(self, request: Request) -> FitOptions:
+        """How the features of `request` are fitted and compared."""
+        return replace(self.options, l1_ratio=request.l1_ratio, measure=request.measure)
 
     def check_layer(self, model: str, layer: object) -> None:
         """Refuse a layer that the named model does not have, if that takes no download."""
@@ -143,7 +153,7 @@ class Workspace:
         )
 
 
-def _named(model: Any) -> dict[str, Model]:
+def _models_by_name(model: Any) -> dict[str, Model]:
     if model is None:
         model = builtin_models()
     if isinstance(model, Mapping):

@@ -1,0 +1,44 @@
+# The public names. Type checkers read this file, and __init__.py imports each on first use.
+
+from .api import (
+    analyze as analyze,
+    analyze_features as analyze_features,
+    explore as explore,
+    load as load,
+)
+from .layerwise.api import compare_models as compare_models, depth_profile as depth_profile
+from .models.recipes import builtin_models as builtin_models
+from .repairs.api import rank_features as rank_features, repair as repair
+from .result import Result as Result
+from .similarity.cka import cka as cka
+from .similarity.inference import cka_interval as cka_interval, cka_test as cka_test
+from .similarity.streaming import StreamingCKA as StreamingCKA
+from .similarity.subspaces import procrustes as procrustes, pwcca as pwcca, svcca as svcca
+from .sparse.estimator import SparseLinearClassifier as SparseLinearClassifier
+from .sparse.fit import sparse_path as sparse_path
+from .surveys.run import survey as survey
+from .surveys.survey import Survey as Survey, load_survey as load_survey
+from .transforms.builtin import (
+    blur as blur,
+    brightness as brightness,
+    contrast as contrast,
+    hue as hue,
+    jpeg as jpeg,
+    noise as noise,
+    perspective as perspective,
+    rotation as rotation,
+    scaling as scaling,
+    shear as shear,
+    translation as translation,
+)
+from .transforms.sweep import Sweep as Sweep
+from .views.cka_demo import point_clouds as point_clouds
+from .widgets.gallery import gallery as gallery
+from .widgets.pair import explore_pair as explore_pair
+from .widgets.playground import playground as playground
+from .widgets.rating import rating_study as rating_study
+from .widgets.repair import explore_repair as explore_repair
+from .zoo.ratings import load_ratings as load_ratings
+from .zoo.rebuild import repository_model as repository_model
+
+__version__: str

@@ -1,0 +1,174 @@
+"""`depth_profile` and `compare_models`."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from tqdm.auto import tqdm
+
+from invwidgets.analysis.size import default_samples
+from invwidgets.data.loading import load_images
+from invwidgets.data.sampling import MIN_IMAGES, order_of
+from invwidgets.features.cache import FeatureCache
+from invwidgets.layerwise.comparisons import Comparison, DepthProfile, comparisons, profiles
+from invwidgets.layerwise.sides import LayerwiseInputs, ModelLayers, Responses, Side, are_responses
+from invwidgets.models.names import model_name
+from invwidgets.models.wrapper import Model, prepare_model
+from invwidgets.notes import kind_of
+from invwidgets.options import ExtractionOptions, select
+from invwidgets.runtime.devices import resolve_device, within_cores
+from invwidgets.runtime.progress import never_cancelled
+from invwidgets.similarity.names import MEASURES
+from invwidgets.transforms.builtin import rotation
+from invwidgets.transforms.sweep import Sweep, check_sweep
+from invwidgets.validation import one_of, passes_options_to, whole
+
+T = TypeVar("T", DepthProfile, Comparison)
+
+# For two sides, each of these may be a list of two.
+_OPTIONS_OF_A_SIDE = ("preprocess", "size", "cache_key")
+
+
+def layerwise_inputs(
+    sides: Sequence[Any],
+    data: Any,
+    sweep: Sweep | None,
+    measure: str,
+    private: bool = False,
+    /,
+    *,
+    pool: str = "auto",
+    preprocess: Any = None,
+    size: Any = None,
+    layout: str | None = None,
+    skip_broken: bool = False,
+    precision: str = "float32",
+    cache: bool = True,
+    cache_key: Any = None,
+    samples: int | None = None,
+    device: str | torch.device = "auto",
+    seed: int = 0,
+) -> tuple[LayerwiseInputs, list[ExtractionOptions]]:
+    """Check a comparison's arguments. Returns what its sides share, and the options of each.
+
+    With `private`, later changes to the user's arrays do not reach the comparison.
+    """
+    arguments = dict(locals())
+    pairs = {
+        name: arguments[name]
+        for name in _OPTIONS_OF_A_SIDE
+        if isinstance(arguments[name], list) and len(arguments[name]) == len(sides) == 2
+    }
+    options = [
+        select(ExtractionOptions, arguments | {name: pair[index] for name, pair in pairs.items()})
+        for index in range(len(sides))
+    ]
+    sweep = rotation() if sweep is None else check_sweep(sweep)
+    images = load_images(data, layout, private=private)
+    if samples is None:
+        models = [side for side in sides if not are_responses(side)]
+        counts = [default_samples(model, images, options[0].size) for model in models]
+        samples = min(counts, default=len(images))
+    if not MIN_IMAGES <= whole("samples", samples, 0) <= len(images):
+        raise ValueError(
+            f"{samples} samples are asked for, of {len(images)} images. Give at least {MIN_IMAGES} "
+            "images, and no more samples than images."
+        )
+    inputs = LayerwiseInputs(
+        images=images,
+        order=order_of(images, None, 0, whole("seed", seed, 0)).indices,
+        count=samples,
+        sweep=sweep,
+        measure=one_of("measure", measure, MEASURES),
+        device=resolve_device(device),
+    )
+    return inputs, options
+
+
+@passes_options_to(layerwise_inputs)
+def depth_profile(
+    model: Model,
+    data: Any = None,
+    sweep: Sweep | None = None,
+    *,
+    layers: Sequence[str] | None = None,
+    measure: str = "cka",
+    progress: bool = True,
+    **options: Any,
+) -> DepthProfile:
+    """Each layer's similarity to itself on the untransformed images, at each value of a sweep.
+
+    Args:
+        layers: Names from `named_modules()`. None takes the model's blocks.
+        measure: "cka", which is debiased, "svcca", "pwcca" or "procrustes".
+        options: As in `analyze`: pool, preprocess, size, layout, skip_broken, precision, cache,
+            cache_key, samples, device and seed.
+    """
+    name = model_name(model)
+    inputs, (extraction,) = layerwise_inputs([model], data, sweep, measure, **options)
+    prepared = prepare_model(model, inputs.device)
+    with within_cores():
+        side = ModelLayers(name, prepared, inputs, extraction, FeatureCache(), layers)
+        return _last(profiles(side, inputs, never_cancelled), inputs.sweep, progress)
+
+
+@passes_options_to(layerwise_inputs)
+def compare_models(
+    first: Any,
+    second: Any,
+    data: Any = None,
+    sweep: Sweep | None = None,
+    *,
+    layers: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None),
+    measure: str = "cka",
+    progress: bool = True,
+    **options: Any,
+) -> Comparison:
+    """Every layer of one model against every layer of another, at each value of a sweep.
+
+    Args:
+        first: A model; or responses with a row for each image of `data`, as a matrix or a dict
+            of named matrices.
+        second: Another model, or other responses.
+        layers: The names for each side. None takes a model's blocks.
+        options: As in `depth_profile`. `preprocess`, `size` and `cache_key` may be a list of two,
+            one for each side.
+    """
+    given, names = (first, second), [side_name(first), side_name(second)]
+    inputs, extractions = layerwise_inputs(given, data, sweep, measure, **options)
+    layer_names, cache = check_layer_pair(layers), FeatureCache()
+
+    def side(index: int) -> Side:
+        if are_responses(given[index]):
+            return Responses(names[index], given[index], inputs)
+        model = prepare_model(given[index], inputs.device)
+        return ModelLayers(
+            names[index], model, inputs, extractions[index], cache, layer_names[index]
+        )
+
+    with within_cores():
+        return _last(comparisons(side(0), side(1), inputs, never_cancelled), inputs.sweep, progress)
+
+
+def side_name(side: Any) -> str:
+    """What to call a model or responses."""
+    return "responses" if are_responses(side) else model_name(side)
+
+
+def check_layer_pair(layers: Any) -> tuple[Any, Any]:
+    """The two entries of `layers=`, one for each side."""
+    if not isinstance(layers, tuple | list) or len(layers) != 2:
+        raise TypeError(f"layers must be a pair of lists of names, or of None, not {layers!r}.")
+    return layers[0], layers[1]
+
+
+def _last(steps: Iterator[T], sweep: Sweep, progress: bool) -> T:
+    """Run all `steps` behind a progress bar, and warn if the last has too few images."""
+    shown = tqdm(steps, sweep.name, len(sweep), False, unit=" transforms", disable=not progress)
+    found: T = deque(shown, maxlen=1)[0]
+    for note in found.notes:
+        if kind_of(note) == "too_few_samples":
+            warnings.warn(note, stacklevel=4)
+    return found
