@@ -3,6 +3,7 @@
 Every field is spelled out here, so that renaming one in the code cannot change the format.
 """
 
+import io
 import os
 from typing import Any
 
@@ -28,7 +29,9 @@ from invwidgets.validation import Array, one_of
 FORMAT, VERSION = "invwidgets result", 1
 
 
-def save_findings(findings: Findings, path: str | os.PathLike[str], packed: bool = True) -> None:
+def save_findings(
+    findings: Findings, path: str | os.PathLike[str] | io.BytesIO, packed: bool = True
+) -> None:
     """Write complete `findings` to a file, atomically. `packed` compresses it, which takes time."""
     info, predictions, associativity = findings.info, findings.predictions, findings.associativity
     assert findings.verdict is not None

@@ -1,5 +1,6 @@
 """The `invwidgets` command."""
 
+# Nothing slow is imported here, so that Ctrl-C is handled from the start.
 import argparse
 import sys
 import traceback
@@ -7,35 +8,56 @@ import warnings
 from collections.abc import Sequence
 
 from invwidgets import __version__
-from invwidgets.cli import analyze, lab, survey
-from invwidgets.cli.options import with_flags
+from invwidgets.cli.terminal import INTERRUPTED, Interrupts, print_line
 
-_FAILED, _INTERRUPTED = 2, 130
+_FAILED = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+    """Run a command, and return its exit status.
+
+    Without `arguments` it is the process's own command line, and takes over Ctrl-C.
+    """
+    interrupts = Interrupts()
+    try:
+        if arguments is None:
+            interrupts.take_over()
+        status = _run(arguments)
+    except KeyboardInterrupt:
+        interrupts.report()
+        status = INTERRUPTED
+    finally:
+        interrupts.finish()
+    # A library may have swallowed the interrupt, or turned it into another error.
+    return INTERRUPTED if interrupts.reported else status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    from invwidgets.cli import analyze, lab, survey
+    from invwidgets.cli.options import with_flags
+
     parser = argparse.ArgumentParser(
         prog="invwidgets", description="Test whether a model is invariant to a transform."
     )
     parser.add_argument("--version", action="version", version=f"invwidgets {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    analyze.describe(commands.add_parser("analyze", help="test a model on a set of images"))
-    survey.describe(commands.add_parser("survey", help="test many models, on Dask"))
-    lab.describe(commands.add_parser("lab", help="open the example notebooks in JupyterLab"))
-    options, rest = parser.parse_known_args(arguments)
+    analyze.add_arguments(commands.add_parser("analyze", help="test a model on a set of images"))
+    survey.add_arguments(commands.add_parser("survey", help="test many models, on Dask"))
+    lab.add_arguments(commands.add_parser("lab", help="open the example notebooks in JupyterLab"))
+    try:
+        options, rest = parser.parse_known_args(arguments)
+    finally:
+        print_line("", sys.stdout, end="")  # Flushes --help, whose reader may have left.
     if rest and options.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
+            warnings.showwarning = lambda text, *_, **__: print_line(f"warning: {text}", sys.stderr)
             if options.command == "lab":
                 return lab.run(options, rest)
             return (survey if options.command == "survey" else analyze).run(options)
-    except KeyboardInterrupt:
-        return _INTERRUPTED
     except (OSError, TypeError, ValueError) as error:
-        print(f"error: {with_flags(str(error))}", file=sys.stderr)
+        print_line(f"error: {with_flags(str(error))}", sys.stderr)
     except (Exception, SystemExit):  # Python's own status, 1, would read as "outside".
-        traceback.print_exc()
+        print_line(traceback.format_exc(), sys.stderr, end="")
     return _FAILED

@@ -1,4 +1,4 @@
-"""`invwidgets analyze`."""
+"""The command `invwidgets analyze`, which tests one model."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from invwidgets.cli.options import add_shared, passed_on, say, sweep_of, with_flags
+from invwidgets.cli.options import add_shared_arguments, analysis_keywords, sweep_from, with_flags
+from invwidgets.cli.terminal import print_line
 from invwidgets.runtime.files import check_writable
 from invwidgets.validation import confidence_level
 
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from invwidgets.result import Result
 
 _STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
-_FRAGILE = 5
+_FRAGILE_IMAGES_LISTED = 5
 
 
-def describe(parser: argparse.ArgumentParser) -> None:
-    """Add the command's arguments."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `invwidgets analyze` to `parser`."""
     parser.epilog = "Exit status: 0 within --max-drop, 1 outside, 3 inconclusive, 2 on any error."
     add = parser.add_argument
     add(
@@ -39,7 +39,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         help="a folder, ZIP file or CSV table; by default the built-in images",
     )
     add("--checkpoint", type=Path, metavar="FILE", help="a state dict to load into MODEL")
-    add_shared(parser)
+    add_shared_arguments(parser)
 
     add = parser.add_argument_group("answer").add_argument
     add("--max-drop", type=float, default=0.01, metavar="SHARE", help="default: 0.01, one point")
@@ -51,8 +51,8 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Analyze, write, and print the answer."""
-    sweep = sweep_of(options)
+    """Analyze the model, write the files, print the answer, and return the exit status."""
+    sweep = sweep_from(options)
     outputs = [check_writable(path) for path in (options.out, options.html) if path]
     inputs = [options.model.rpartition(":")[0], options.model, options.data, options.checkpoint]
     if len({*outputs} - {Path(path).resolve() for path in inputs if path}) < len(outputs):
@@ -69,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
             options.data,
             sweep,
             progress=not options.quiet,
-            **passed_on(options),
+            **analysis_keywords(options),
         )
     if options.out:
         result.save(options.out)
@@ -79,12 +79,13 @@ def run(options: argparse.Namespace) -> int:
     answer = _answer(result, check, max_drop, confidence)
     files = ", ".join(image["file"] for image in answer["fragile"]) or "none flips"
     text = with_flags(f"{result}\n  The most fragile images: {files}.\n\n{check}")
-    say(json.dumps(answer, indent=2, allow_nan=False) if options.json else text)
+    print_line(json.dumps(answer, indent=2, allow_nan=False) if options.json else text, sys.stdout)
     return _STATUS[check.label]
 
 
 def _answer(result: Result, check: Check, max_drop: float, confidence: float) -> dict[str, Any]:
-    images = result.table("images").head(_FRAGILE)
+    """What --json prints. docs/formats.md describes it."""
+    images = result.table("images").head(_FRAGILE_IMAGES_LISTED)
 
     def records(frame: Any) -> list[dict[str, Any]]:
         return frame.astype(object).where(frame.notna(), None).to_dict("records")
@@ -103,7 +104,11 @@ def _answer(result: Result, check: Check, max_drop: float, confidence: float) ->
             "safe_range": check.safe_range,
             "more_images": check.more_images,
         },
-        "verdict": asdict(result.verdict),
+        "verdict": {
+            "label": result.verdict.label,
+            "reasons": result.verdict.reasons,
+            "probability": result.verdict.probability,
+        },
         "behavior": records(behavior),
         "fragile": records(images[images["flips"] > 0]),
         "notes": result.notes,

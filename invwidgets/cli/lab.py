@@ -1,19 +1,19 @@
-"""`invwidgets lab`."""
+"""The command `invwidgets lab`, which opens the example notebooks."""
 
 import argparse
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
 
 
-def describe(parser: argparse.ArgumentParser) -> None:
-    """Add the command's arguments."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `invwidgets lab` to `parser`."""
     parser.epilog = "Other options go to JupyterLab; write their values as --port=8890."
     parser.add_argument(
         "folder",
@@ -31,8 +31,8 @@ def run(options: argparse.Namespace, rest: list[str]) -> int:
             'JupyterLab is not installed. Run: pip install jupyterlab "ipykernel>=7.1"'
         )
     # A wheel carries the notebooks inside the package, and a checkout beside it.
-    home = next(folder for folder in (_PACKAGE, _PACKAGE.parent) if (folder / "notebooks").is_dir())
-    notebooks = sorted(home.glob("notebooks/*.ipynb"))
+    root = next(folder for folder in (_PACKAGE, _PACKAGE.parent) if (folder / "notebooks").is_dir())
+    notebooks = sorted(root.glob("notebooks/*.ipynb"))
     options.folder.mkdir(parents=True, exist_ok=True)
     for notebook in notebooks:
         if not (options.folder / notebook.name).exists():
@@ -42,9 +42,8 @@ def run(options: argparse.Namespace, rest: list[str]) -> int:
         *(f"--LabApp.default_url=/lab/tree/{notebooks[0].name}", *rest),
     ]
     if os.name == "posix":
-        os.execv(command[0], command + ["--allow-root"] * (os.geteuid() == 0))
+        os.execv(command[0], [*command, "--allow-root"] if os.geteuid() == 0 else command)
     with subprocess.Popen(command) as server:
-        while server.poll() is None:
-            with suppress(KeyboardInterrupt):  # JupyterLab got it too, and asks to confirm.
-                server.wait()
-    return server.returncode
+        # JupyterLab gets Ctrl-C too, and asks to confirm.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return server.wait()

@@ -1,16 +1,14 @@
 """The arguments that `analyze` and `survey` share."""
 
 import argparse
-import inspect
 import re
-import sys
 from typing import Any
 
 from invwidgets.options import PRECISIONS
-from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, SWEEPS
+from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, KINDS, SWEEPS
 from invwidgets.transforms.sweep import Sweep
 
-_PASSED_ON = (
+_ANALYSIS_KEYWORDS = (
     "layer",
     "pool",
     "size",
@@ -25,7 +23,7 @@ _PASSED_ON = (
 )
 
 
-def add_shared(parser: argparse.ArgumentParser) -> None:
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the sweep's arguments, and those of `analyze`."""
     add = parser.add_argument_group("sweep").add_argument
     add("--transform", choices=SWEEPS, default="rotation", metavar="NAME", help=", ".join(SWEEPS))
@@ -57,51 +55,53 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     add("--cache-key", metavar="TEXT", help="lets a plain function's features be cached")
 
 
-def passed_on(options: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `analyze`."""
+def analysis_keywords(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `analyze` that the parsed arguments give."""
     from invwidgets.models.loading import imported
 
-    given = {name: value for name in _PASSED_ON if (value := getattr(options, name)) is not None}
+    given = {
+        name: value for name in _ANALYSIS_KEYWORDS if (value := getattr(options, name)) is not None
+    }
     return given | {
         "preprocess": imported(options.preprocess) if options.preprocess else None,
         "head_classes": _head_classes(options.head_classes),
     }
 
 
-def say(text: str) -> None:
-    """Print, whatever the terminal's encoding."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "replace").decode(encoding))
-
-
 def with_flags(message: str) -> str:
     """A message of the Python API, with its keywords as this command spells them."""
-    keywords = "|".join((*_PASSED_ON, "preprocess", "head_classes", "steps"))
+    keywords = "|".join((*_ANALYSIS_KEYWORDS, "preprocess", "head_classes", "steps"))
     return re.sub(
         rf"\b({keywords})=(True|(?=[\w\"']))?",
-        lambda found: "--" + found[1].replace("_", "-") + " " * (found[2] == ""),
+        lambda match: "--" + match[1].replace("_", "-") + (" " if match[2] == "" else ""),
         message,
     )
 
 
-def sweep_of(options: argparse.Namespace) -> Sweep:
+def sweep_from(options: argparse.Namespace) -> Sweep:
     """The sweep that the arguments describe."""
-    make = SWEEPS[options.transform]
-    known, settings = inspect.signature(make).parameters, {}
-    for name in ("steps", "axis", "border", "fill", "interpolation"):
+    kind, settings = KINDS[options.transform], {}
+    applicable = {
+        "steps": True,
+        "axis": kind.directed,
+        "border": kind.geometric,
+        "fill": kind.geometric,
+        "interpolation": kind.geometric,
+    }
+    for name, applies in applicable.items():
         if (value := getattr(options, name)) is not None:
-            if name not in known:
+            if not applies:
                 raise ValueError(f"--{name} does not apply to {options.transform}. Leave it out.")
             settings[name] = value
-    if "seed" in known and options.seed is not None:
+    if kind.seeded and options.seed is not None:
         settings["seed"] = options.seed
-    return make(*options.range or (), **settings)
+    return SWEEPS[options.transform](*options.range or (), **settings)
 
 
 def _head_classes(entries: list[str] | None) -> list[str] | dict[str, list[int | str]] | None:
     if not entries or not all("=" in entry for entry in entries):
         return entries
-    told: dict[str, list[int | str]] = {}
+    outputs: dict[str, list[int | str]] = {}
     for label, _, output in (entry.rpartition("=") for entry in entries):
-        told.setdefault(label, []).append(int(output) if output.isdecimal() else output)
-    return told
+        outputs.setdefault(label, []).append(int(output) if output.isdecimal() else output)
+    return outputs

@@ -1,14 +1,16 @@
-"""`invwidgets survey`."""
+"""The command `invwidgets survey`, which tests many models."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from invwidgets.cli.options import add_shared, passed_on, say, sweep_of
+from invwidgets.cli.options import add_shared_arguments, analysis_keywords, sweep_from
+from invwidgets.cli.terminal import print_line
 from invwidgets.runtime.files import check_writable
 
 
-def describe(parser: argparse.ArgumentParser) -> None:
-    """Add the command's arguments."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `invwidgets survey` to `parser`."""
     parser.epilog = (
         "Run it again to resume. Exit status: 0 if every model was analyzed, 1 if some failed, "
         "2 on any other error."
@@ -28,12 +30,12 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster; by default workers start here")
     add("--workers", type=int, metavar="COUNT", help="how many to start here")
     add("--quiet", action="store_true", help="show no progress")
-    add_shared(parser)
+    add_shared_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    """Survey, and print a line for each model."""
-    sweep = sweep_of(options)
+    """Survey the models, print a line for each, and return the exit status."""
+    sweep = sweep_from(options)
     inputs = [path for path in (options.data, options.metadata, *options.models) if path]
     if options.csv and check_writable(options.csv) in {Path(path).resolve() for path in inputs}:
         raise ValueError("--csv would overwrite an input. Rename it.")
@@ -45,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     models, metadata = options.models, None
     if options.metadata:
         metadata = pd.read_csv(options.metadata, dtype={"name": str}, encoding="utf-8-sig")
-    found = survey(
+    result = survey(
         models[0] if len(models) == 1 else models,
         options.data,
         sweep,
@@ -55,11 +57,12 @@ def run(options: argparse.Namespace) -> int:
         client=options.scheduler,
         workers=options.workers,
         progress=not options.quiet,
-        **passed_on(options),
+        **analysis_keywords(options),
     )
     if options.csv:
-        found.to_csv(options.csv)
-    table = found.table().filter(["name", "verdict", "probability", "accuracy", "worst_accuracy"])
-    lines = [f"{name} failed. {error}" for name, error in found.failures.items()]
-    say("\n".join([table.to_string(index=False, na_rep="", float_format="%.3f"), *lines]))
-    return 1 if found.failures else 0
+        result.to_csv(options.csv)
+    table = result.table().filter(["name", "verdict", "probability", "accuracy", "worst_accuracy"])
+    lines = [f"{name} failed. {error}" for name, error in result.failures.items()]
+    text = table.to_string(index=False, na_rep="", float_format="%.3f")
+    print_line("\n".join([text, *lines]), sys.stdout)
+    return 1 if result.failures else 0

@@ -1,4 +1,4 @@
-"""Images in memory or in files, behind one interface."""
+"""A set of images with their labels, whether they lie in memory or in files."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -18,7 +18,8 @@ from invwidgets.validation import Array, as_array, finite
 Opener: TypeAlias = Callable[[], bytes | Image.Image]
 
 DEFAULT_SIDE = 224
-_LARGEST_KEPT, _GLANCE = 512, 40
+_LARGEST_NATIVE_SIDE = 512
+_INSPECTED_IMAGES = 40
 
 
 class BrokenImageError(ValueError):
@@ -27,7 +28,7 @@ class BrokenImageError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """Images, and what is known about them."""
+    """Images, with their labels, file names and groups where those are known."""
 
     # (n, channels, height, width) of uint8, uint16 or floats in [0, 1]; or one opener for each.
     images: Array | Sequence[Opener]
@@ -42,40 +43,44 @@ class ImageSet:
         return len(self.images)
 
     def name(self, index: int) -> str:
-        """What to call one image."""
+        """The file name of the image at `index`, or else its number, for messages."""
         return self.names[index] if self.names else f"image {index}"
 
     def needs_decoding(self, frame: Frame) -> bool:
-        """Whether the images are not yet an array of that shape."""
+        """Whether the images are not yet an array of the shape of `frame`."""
         return not isinstance(self.images, np.ndarray) or self.images.shape[1:] != frame.shape
 
     def read(self, indices: Array, frame: Frame) -> Array:
         """The images at `indices`, (len(indices), *frame.shape). Each is decoded only once."""
         if isinstance(self.images, np.ndarray) and not self.needs_decoding(frame):
             return self.images[indices]
-        kept = self._decoded.setdefault(frame, {})
+        decoded = self._decoded.setdefault(frame, {})
         for index in indices.tolist():
-            if index not in kept:
-                kept[index] = self._decode(index, frame)
-        return np.stack([kept[index] for index in indices.tolist()])
+            if index not in decoded:
+                decoded[index] = self._decode(index, frame)
+        return np.stack([decoded[index] for index in indices.tolist()])
+
+    def inspected_indices(self) -> list[int]:
+        """The few images, evenly spread, whose sizes and colors `natural_frame` goes by."""
+        return np.unique(np.linspace(0, len(self) - 1, _INSPECTED_IMAGES).astype(int)).tolist()
 
     def forget_decoded(self) -> None:
         """Have each image decoded anew when it is next read, since its file may have changed."""
         self._decoded.clear()
 
     def natural_frame(self, size: tuple[int, int] | None, channels: int | None) -> Frame:
-        """The frame for a model without a recipe: the images' own, if that is sensible."""
+        """The frame for a model without its own preprocessing: the images' own, if sensible."""
         if isinstance(self.images, np.ndarray):
             height, width = size or self.images.shape[2:]
             return Frame(height, width, self.images.shape[1])
         sizes, gray = set(), True
-        for index in np.unique(np.linspace(0, len(self) - 1, _GLANCE).astype(int)).tolist():
+        for index in self.inspected_indices():
             with suppress(Exception):  # A broken image is reported if the analysis takes it.
                 picture = self._open(index)
                 turned = "exif" in picture.info and picture.getexif().get(Base.Orientation, 1) > 4
                 sizes.add(picture.size if turned else picture.size[::-1])
                 gray = gray and decoding.is_gray(picture)
-        if size is None and len(sizes) == 1 and max(map(max, sizes)) <= _LARGEST_KEPT:
+        if size is None and len(sizes) == 1 and max(map(max, sizes)) <= _LARGEST_NATIVE_SIDE:
             size = sizes.pop()
         return Frame(*(size or (DEFAULT_SIDE, DEFAULT_SIDE)), channels or (1 if gray else 3))
 
@@ -111,7 +116,7 @@ class Labels:
 
 
 def encode_labels(labels: Any, count: int, names: Sequence[Any] | None = None) -> Labels:
-    """Check that there are `count` labels of two or more classes. `names` is indexed by label."""
+    """Number the classes of `count` labels; there must be two. `names` is indexed by label."""
     classes, codes = encode("labels", labels, count)
     if classes.dtype.kind == "f":
         raise ValueError(

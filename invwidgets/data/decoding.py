@@ -24,7 +24,7 @@ _GRAY_MODES = ("1", "L", "LA", "I", "F")
 
 
 def open_picture(file: IO[bytes]) -> Image.Image:
-    """Read the header. Pixels are decoded when they are first used."""
+    """Open an image file and read its header. Pixels are decoded when they are first used."""
     start = file.read(12)
     file.seek(0)
     if not start:
@@ -56,12 +56,12 @@ def reduce_decoding(picture: Image.Image, side: int) -> None:
 
 
 def is_gray(picture: Image.Image) -> bool:
-    """Whether its mode has no color."""
+    """Whether the mode of `picture` has no color."""
     return picture.mode.partition(";")[0] in _GRAY_MODES
 
 
 def as_shown(picture: Image.Image) -> Image.Image:
-    """An upright 8-bit copy in "L" or sRGB, with transparency over white."""
+    """An upright 8-bit copy of `picture` in "L" or sRGB, with transparency over white."""
     profile, target = picture.info.get("icc_profile"), "L" if is_gray(picture) else "RGB"
     picture = ImageOps.exif_transpose(picture)
     if picture.mode[0] in "IF":

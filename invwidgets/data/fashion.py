@@ -57,16 +57,16 @@ def split_files(split: str) -> list[str]:
 def read_split(folder: Path, split: str) -> tuple[Array, Array]:
     """The images and labels of "train" or "t10k", from the data set's own IDX files."""
 
-    def payload(name: str, header: int) -> Array:
-        found = [path for path in (folder / f"{name}.gz", folder / name) if path.is_file()]
-        if not found:
+    def read_array(name: str, header: int) -> Array:
+        paths = [path for path in (folder / f"{name}.gz", folder / name) if path.is_file()]
+        if not paths:
             raise FileNotFoundError(
                 f"{folder} has no {name}.gz. Name a folder that holds Fashion-MNIST's files."
             )
-        return np.frombuffer(checked_content(found[0], name), np.uint8, offset=header).copy()
+        return np.frombuffer(checked_content(paths[0], name), np.uint8, offset=header).copy()
 
     images, labels = split_files(split)
-    return payload(images, 16).reshape(-1, 28, 28), payload(labels, 8)
+    return read_array(images, 16).reshape(-1, 28, 28), read_array(labels, 8)
 
 
 def checked_content(path: Path, name: str) -> bytes:

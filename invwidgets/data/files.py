@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
@@ -24,10 +24,11 @@ _TABLES = ("labels.csv", "metadata.csv")
 
 
 @dataclass(frozen=True)
-class _Tree:
-    """The visible files of a folder or an archive, by their paths with forward slashes."""
+class _FileTree:
+    """The files of a folder or an archive, by their paths with forward slashes."""
 
-    files: list[str]
+    list_files: Callable[[], list[str]]  # the visible ones, sorted; slow for a large folder
+    has: Callable[[str], bool]  # whether a file is there, in exactly that spelling
     read: Callable[[str], bytes]
 
 
@@ -39,9 +40,9 @@ def read_path(path: Path) -> ImageSet:
             f"There is nothing at {path}. Give a folder, ZIP file or CSV table."
         )
     if path.is_dir():
-        return _by_folders(_folder(path.resolve()), str(path))
+        return _by_folders(_folder_tree(path.resolve()), str(path))
     if suffix in (".csv", ".tsv", ".txt"):
-        return _by_table(read_file(path), _folder(path.resolve().parent), str(path))
+        return _by_table(read_file(path), _folder_tree(path.resolve().parent), str(path))
     if suffix == ".zip":
         return read_archive(path, str(path))
     cure = "Save it as CSV UTF-8." if suffix in (".xlsx", ".xls", ".ods") else ""
@@ -50,11 +51,11 @@ def read_path(path: Path) -> ImageSet:
 
 def read_archive(file: Path | IO[bytes], name: str) -> ImageSet:
     """List the images in a ZIP file."""
-    return _by_folders(_archive(file, name), name)
+    return _by_folders(_archive_tree(file, name), name)
 
 
 def read_file(path: Path) -> bytes:
-    """The content of a file that is within the limit."""
+    """The content of a file. One of more than `MAX_FILE_BYTES` is refused."""
     _check_size(path.stat().st_size)
     return path.read_bytes()
 
@@ -73,24 +74,41 @@ def _check_count(count: int, path: object) -> None:
         )
 
 
-def _visible(name: str) -> bool:
+def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FOLDERS
 
 
-def _folder(root: Path) -> _Tree:
+def _folder_tree(root: Path) -> _FileTree:
+    @cache
+    def entries(*parts: str) -> set[str]:
+        with suppress(OSError, ValueError):
+            return set(os.listdir(root.joinpath(*parts)))
+        return set()
+
+    def has(name: str) -> bool:
+        # By listing, since some file systems would find a name in any letter case.
+        parts = name.split("/")
+        return all(part in entries(*parts[:depth]) for depth, part in enumerate(parts))
+
+    return _FileTree(partial(_walk, root), has, lambda name: read_file(root / name))
+
+
+def _walk(root: Path) -> list[str]:
     files: list[str] = []
     for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)
         # A link to a folder above it would never end.
         above = {parent.resolve() for parent in (here, *here.parents)} if subfolders else set()
-        subfolders[:] = [s for s in subfolders if _visible(s) and (here / s).resolve() not in above]
+        subfolders[:] = [
+            s for s in subfolders if _is_visible(s) and (here / s).resolve() not in above
+        ]
         prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
-        files += [prefix + name for name in names if _visible(name)]
+        files += [prefix + name for name in names if _is_visible(name)]
         _check_count(len(files), root)
-    return _Tree(sorted(files), lambda name: read_file(root / name))
+    return sorted(files)
 
 
-def _archive(file: Path | IO[bytes], path: str) -> _Tree:
+def _archive_tree(file: Path | IO[bytes], path: str) -> _FileTree:
     """Members are read from the archive as they are needed, and nothing is extracted."""
     try:
         archive = zipfile.ZipFile(file)
@@ -110,7 +128,7 @@ def _archive(file: Path | IO[bytes], path: str) -> _Tree:
             with suppress(UnicodeError):
                 name = name.encode("cp437").decode()
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-        if parts and not member.is_dir() and all(map(_visible, parts)):
+        if parts and not member.is_dir() and all(map(_is_visible, parts)):
             if member.flag_bits & 1:
                 raise ValueError(f"{path} needs a password. Unpack it, and give the folder.")
             members["/".join(parts)] = member
@@ -121,11 +139,13 @@ def _archive(file: Path | IO[bytes], path: str) -> _Tree:
         _check_size(members[name].file_size)
         return archive.read(members[name])
 
-    return _Tree(sorted(members), read)
+    return _FileTree(partial(sorted, members), members.__contains__, read)
 
 
-def _by_folders(tree: _Tree, origin: str) -> ImageSet:
-    files = [name for name in tree.files if name.lower().endswith(SUFFIXES)]
+def _by_folders(tree: _FileTree, origin: str) -> ImageSet:
+    """The images of `tree`, labelled by a table at its top, or else by their folders."""
+    listed = tree.list_files()
+    files = [name for name in listed if name.lower().endswith(SUFFIXES)]
     if not files:
         raise ValueError(f"There are no images in {origin}. These count: {' '.join(SUFFIXES)}.")
     # Folders that only wrap everything, as in most ZIP files, are no classes.
@@ -135,7 +155,7 @@ def _by_folders(tree: _Tree, origin: str) -> ImageSet:
     classes = {parts[0] for parts in paths.values() if len(parts) > 1}
     for depth in range(len(shared), -1, -1):
         tables = ["/".join([*shared[:depth], table]) for table in _TABLES]
-        for name in tree.files:
+        for name in listed:
             if name.lower() in map(str.lower, tables):
                 return _by_table(tree.read(name), tree, f"{origin}/{name}", inside=True)
     if len(classes) > 1 and {name.lower() for name in classes} <= _SPLITS:
@@ -145,19 +165,20 @@ def _by_folders(tree: _Tree, origin: str) -> ImageSet:
         )
     labels, notes = None, []
     if len(classes) > 1:
-        loose = len(files)
+        total = len(files)
         files = [name for name in files if len(paths[name]) > 1]
         labels = encode_labels([paths[name][0] for name in files], len(files))
-        if loose > len(files):
-            notes.append(f"{loose - len(files)} images outside the class folders are left out.")
+        if total > len(files):
+            notes.append(f"{total - len(files)} images outside the class folders are left out.")
     openers = [partial(tree.read, name) for name in files]
     names = ["/".join(paths[name]) for name in files]
     return ImageSet(openers, labels, names, notes=tuple(notes), origin=origin)
 
 
-def _by_table(content: bytes, tree: _Tree, origin: str, inside: bool = False) -> ImageSet:
+def _by_table(content: bytes, tree: _FileTree, origin: str, inside: bool = False) -> ImageSet:
+    """The images that a CSV table names. `inside` says that it was found, and not given."""
     table = read_table(content, origin)
-    files = locate(table.paths, tree.files)
+    files = locate(table.paths, tree.has, tree.list_files)
     # Sorted by file, so that the order of the rows does not change the result.
     rows: dict[str, int] = {}
     for row, file in sorted(enumerate(files), key=lambda entry: entry[1]):

@@ -10,7 +10,7 @@ from invwidgets.validation import Array, whole
 
 @dataclass(frozen=True)
 class Frame:
-    """Resize, then cut out the middle: the first steps of a model's recipe.
+    """Resize, then cut out the middle: the first steps of a model's preprocessing.
 
     Rounding follows torchvision, or transformers with `floor`, so that pixels come out the same.
     """
@@ -25,17 +25,17 @@ class Frame:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """(channels, height, width)."""
+        """The shape of a fitted picture: (channels, height, width)."""
         return self.channels, self.height, self.width
 
     def window(self) -> tuple[slice, slice]:
-        """The rows and columns of `crop`."""
+        """The rows and columns that the model sees: those of `crop`, or else all."""
         height, width = self.crop or (self.height, self.width)
         top, left = self._margin(self.height, height), self._margin(self.width, width)
         return slice(top, top + height), slice(left, left + width)
 
     def fit(self, picture: Image.Image) -> Array:
-        """An "L" or "RGB" `picture` as uint8 of `shape`."""
+        """Resize and cut an "L" or "RGB" `picture` to uint8 (channels, height, width)."""
         picture = picture.convert("L" if self.channels == 1 else "RGB")
         width, height = self.width, self.height
         if not self.stretch:
@@ -55,7 +55,7 @@ class Frame:
 
 
 def check_size(size: object) -> tuple[int, int] | None:
-    """`size=` as (height, width)."""
+    """Check the argument `size=`, and return it as (height, width)."""
     if size is None:
         return None
     sides = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)

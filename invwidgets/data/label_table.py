@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,21 +18,24 @@ _MISSING = ("", "n/a", "#n/a", "nan", "null")
 
 
 @dataclass(frozen=True)
-class Table:
-    """The rows that name an image."""
+class LabelTable:
+    """The columns of a label table, over the rows that name an image."""
 
     paths: list[str]
     labels: list[str] | list[int] | None
     groups: list[str] | None
 
 
-def read_table(content: bytes, name: str) -> Table:
-    """Rows are recognized by their file names, so titles, blank rows and any separator will do."""
+def read_table(content: bytes, name: str) -> LabelTable:
+    """Parse the CSV file called `name`.
+
+    Rows are recognized by their file names, so titles, blank rows and any separator will do.
+    """
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    rows = max((_rows(text, separator, name) for separator in ",;\t|"), key=_fitness)
+    rows = max((_rows(text, separator, name) for separator in ",;\t|"), key=_separator_score)
     lines = [line for line, cells in rows.items() if any(map(_is_path, cells))]
     if not lines:
         raise ValueError(
@@ -40,7 +44,7 @@ def read_table(content: bytes, name: str) -> Table:
         )
     above = [cells for line, cells in rows.items() if line < lines[0]]
     known = {*_LABEL_HEADERS, *_PATH_HEADERS}
-    headers = [cells for cells in above if known & set(map(_key, cells))] or above
+    headers = [cells for cells in above if known & set(map(_header_key, cells))] or above
     header = headers[-1] if headers else []
     body = {line: cells for line, cells in rows.items() if line >= lines[0] and cells != header}
     path, label, group = _columns(header, body, name)
@@ -62,46 +66,51 @@ def read_table(content: bytes, name: str) -> Table:
                 f"Line {line} of {name} has more cells than the header. Put quotes around a label "
                 "that holds the separator, or give the extra column a name."
             )
-    return Table(
+    return LabelTable(
         column(path, "path"),
         None if label is None else _classes(column(label, "label")),
         None if group is None else list(map(str, _classes(column(group, "group")))),
     )
 
 
-def locate(paths: list[str], files: list[str]) -> list[str]:
-    """For each path of a table, the one of `files` that it means.
+def locate(
+    paths: list[str], has: Callable[[str], bool], list_files: Callable[[], list[str]]
+) -> list[str]:
+    """For each path of a table, the file that it means.
 
-    Tables travel between machines, so letter case and leading folders may differ. A path that
-    matches nothing stays as it is, and is reported when it is read.
+    Tables travel between machines, so letter case and leading folders may differ. The files are
+    listed only if some path is not there as it is written. A path that matches nothing stays as it
+    is, and is reported when it is read.
     """
-    present, by_name = set(files), defaultdict(list)
-    for file in files:
+    paths = [path.replace("\\", "/").removeprefix("./") for path in paths]
+    missing = {path for path in paths if not (has(path) or _leads_outside(path))}
+    by_name = defaultdict(list)
+    for file in list_files() if missing else ():
         by_name[_parts(file)[-1]].append(file)
-    found = []
-    for path in paths:
-        path = path.replace("\\", "/").removeprefix("./")
-        wanted = _parts(path)
-        if path not in present and not path.startswith("../") and not _exists_as_given(path):
-            # One must end in the other: cat/1.jpg is never dog/1.jpg.
-            fits = [
-                f
-                for f in by_name[wanted[-1]]
-                if all(map(str.__eq__, _parts(f)[::-1], wanted[::-1]))
-            ]
-            longest = max((min(len(_parts(f)), len(wanted)) for f in fits), default=0)
-            fits = [f for f in fits if min(len(_parts(f)), len(wanted)) == longest]
-            if len(fits) > 1:
-                raise ValueError(
-                    f"The table's {path} could be {fits[0]} or {fits[1]}. Give its folder too."
-                )
-            path = fits[0] if fits else path
-        found.append(path)
-    return found
+    return [
+        _best_match(path, by_name[_parts(path)[-1]]) if path in missing else path for path in paths
+    ]
 
 
-def _exists_as_given(path: str) -> bool:
-    return Path(path).is_absolute() and Path(path).exists()
+def _best_match(path: str, files: list[str]) -> str:
+    wanted = _parts(path)
+    # One must end in the other: cat/1.jpg is never dog/1.jpg.
+    overlaps = {
+        file: min(len(_parts(file)), len(wanted))
+        for file in files
+        if all(map(str.__eq__, _parts(file)[::-1], wanted[::-1]))
+    }
+    longest = max(overlaps.values(), default=0)
+    best = [file for file, overlap in overlaps.items() if overlap == longest]
+    if len(best) > 1:
+        raise ValueError(
+            f"The table's {path} could be {best[0]} or {best[1]}. Give its folder too."
+        )
+    return best[0] if best else path
+
+
+def _leads_outside(path: str) -> bool:
+    return path.startswith("../") or (Path(path).is_absolute() and Path(path).exists())
 
 
 def _parts(path: str) -> list[str]:
@@ -124,35 +133,35 @@ def _rows(text: str, separator: str, name: str) -> dict[int, list[str]]:
     return rows
 
 
-def _fitness(rows: dict[int, list[str]]) -> tuple[int, int]:
-    """The right separator sets file names apart, in rows that have other cells too."""
-    naming = [cells for cells in rows.values() if any(map(_is_path, cells))]
-    return len(naming), sum(len(cells) > 1 for cells in rows.values())
+def _separator_score(rows: dict[int, list[str]]) -> tuple[int, int]:
+    """How well a separator fits. The right one sets file names apart, beside other cells."""
+    with_paths = [cells for cells in rows.values() if any(map(_is_path, cells))]
+    return len(with_paths), sum(len(cells) > 1 for cells in rows.values())
 
 
 def _is_path(cell: str) -> bool:
     return cell.lower().endswith(SUFFIXES)
 
 
-def _key(cell: str) -> str:
+def _header_key(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).lower()
 
 
 def _columns(
     header: list[str], body: dict[int, list[str]], name: str
 ) -> tuple[int, int | None, int | None]:
-    """Where the paths, the labels and the groups are."""
-    keys = [_key(cell) for cell in header]
+    """The indices of the columns of paths, labels and groups; None for one that is absent."""
+    keys = [_header_key(cell) for cell in header]
     cells = [(index, cell) for row in body.values() for index, cell in enumerate(row) if cell]
-    naming = Counter(index for index, cell in cells if _is_path(cell))
+    with_paths = Counter(index for index, cell in cells if _is_path(cell))
 
     def named(wanted: tuple[str, ...]) -> list[int]:
         return [index for index, key in enumerate(keys) if key in wanted]
 
-    paths = [index for index in named(_PATH_HEADERS) if index in naming]
-    path = paths[0] if paths else naming.most_common(1)[0][0]
+    paths = [index for index in named(_PATH_HEADERS) if index in with_paths]
+    path = paths[0] if paths else with_paths.most_common(1)[0][0]
     group = next(iter(named(_GROUP_HEADERS)), None)
-    others = sorted({index for index, _ in cells} - {*naming, group})
+    others = sorted({index for index, _ in cells} - {*with_paths, group})
     labels = named(("label",)) or named(_LABEL_HEADERS) or others
     if len(labels) > 1:
         raise ValueError(
@@ -168,7 +177,7 @@ def _classes(labels: list[str]) -> list[str] | list[int]:
     if all(numbers) and not any(re.match(r"0\d", label) for label in labels):
         return [int(number[1]) for number in numbers if number]
     labels = [" ".join(label.split()) for label in labels]
-    usual: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
-        usual.setdefault(label.casefold(), label)
-    return [usual[label.casefold()] for label in labels]
+        spellings.setdefault(label.casefold(), label)
+    return [spellings[label.casefold()] for label in labels]

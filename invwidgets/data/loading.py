@@ -1,6 +1,7 @@
 """Makes an ImageSet of whatever the user passes as `data`."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,9 @@ from invwidgets.data.files import read_file, read_path
 from invwidgets.runtime.limits import check_fits
 from invwidgets.validation import Array, as_array, finite, numeric, one_of
 
+LAYOUTS = ("NCHW", "NHWC", "NHW")
+
+_CHANNELS = (1, 3, 4)
 _FORMS = (
     "Pass (images, labels), images alone, a dataset, a loader, or the path of a folder, ZIP file "
     "or CSV table."
@@ -40,22 +44,23 @@ def load_images(data: Any, layout: str | None = None, *, private: bool = False) 
     if _is_images_and_labels(data):
         images, labels = data
         if hasattr(images, "shape") and getattr(images, "dtype", None) != np.dtype(object):
-            array = standard(images, layout)
-            kept = array.copy() if private and not isinstance(images, np.memmap) else array
-            return ImageSet(kept, None if labels is None else encode_labels(labels, len(array)))
-        return _collect([_single(image) for image in images], labels, None, layout)
+            array = as_image_array(images, layout)
+            if private and not isinstance(images, np.memmap):
+                array = array.copy()
+            return ImageSet(array, None if labels is None else encode_labels(labels, len(array)))
+        return _image_set_of([_own_image(image) for image in images], labels, None, layout)
     if isinstance(data, Mapping) or hasattr(data, "columns") or not _has_items(data):
         raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
-    import torch
+    from invwidgets.runtime.randomness import PrivateGenerator
 
-    # A loader draws on the global generator even when it does not shuffle.
-    with torch.random.fork_rng(devices=[]):
-        images_read, labels_read = _read(data)
-    return _collect(images_read, labels_read, _class_names(data), layout)
+    # A loader draws random numbers even when it does not shuffle.
+    with PrivateGenerator():
+        images, labels = _read_items(data)
+    return _image_set_of(images, labels, _class_names(data), layout)
 
 
 def _is_images_and_labels(data: Any) -> bool:
-    """Whether `data` is that pair, as against a list of two examples or two batches."""
+    """Whether `data` is (images, labels), as against a list of two examples or two batches."""
     if not isinstance(data, tuple | list) or len(data) != 2 or not _has_items(data[0]):
         return False
     second = data[1]
@@ -73,7 +78,9 @@ def _has_items(data: Any) -> bool:
 
 
 def _is_indexed(data: Any) -> bool:
-    streamed = any(kind.__name__ == "IterableDataset" for kind in type(data).__mro__)
+    # Every torch dataset has __getitem__, and there is none unless torch has been imported.
+    datasets = sys.modules.get("torch.utils.data")
+    streamed = datasets is not None and isinstance(data, datasets.IterableDataset)
     return hasattr(data, "__getitem__") and hasattr(data, "__len__") and not streamed
 
 
@@ -83,14 +90,14 @@ def _class_names(source: Any) -> Sequence[str] | None:
     return getattr(source, "classes", None)
 
 
-def _single(image: Any) -> Any:
+def _own_image(image: Any) -> Any:
     """One image as a picture, a path, or an array of our own: a loader may refill its buffer."""
     if isinstance(image, Image.Image | str | os.PathLike):
         return image
     return numeric("images", image).copy()
 
 
-def _split(item: Any) -> tuple[Any, Any]:
+def _image_and_label(item: Any) -> tuple[Any, Any]:
     """The image or images of an item, and the label or labels; None if there are none."""
     if isinstance(item, Mapping):
         image, label = (
@@ -105,30 +112,33 @@ def _split(item: Any) -> tuple[Any, Any]:
     return item, None
 
 
-def _read(source: Any) -> tuple[list[Any], list[Any] | None]:
+def _read_items(source: Any) -> tuple[list[Any], list[Any] | None]:
+    """The images of a dataset or a loader, one by one, and their labels if it has any."""
     indexed = _is_indexed(source)
     images: list[Any] = []
     labels: list[Any] = []
     size = 0
     for position, item in enumerate(_items(source) if indexed else source):
-        image, label = _split(item)
-        image = _single(image)
-        given = None if label is None else as_array("labels", label)
+        image, label = _image_and_label(item)
+        image = _own_image(image)
+        label_array = None if label is None else as_array("labels", label)
         if isinstance(image, Image.Image):
             if position == 0 and indexed and (targets := _targets(source)) is not None:
-                return [partial(_fetch, source, index) for index in range(len(source))], targets
+                return [
+                    partial(_fetch_picture, source, index) for index in range(len(source))
+                ], targets
             size += 3 * image.width * image.height
             if indexed and size > _KEPT_BYTES:
-                image = partial(_fetch, source, position)
+                image = partial(_fetch_picture, source, position)
         elif isinstance(image, np.ndarray):
             size += image.nbytes
             expected = max(size, image.nbytes * len(source) if indexed else 0)
             cure = "Pass the folder itself, or a part such as a torch.utils.data.Subset."
             check_fits("Reading data", 2 * expected, cure)
-        batched = isinstance(image, np.ndarray) and _is_batch(image, given, source)
+        batched = isinstance(image, np.ndarray) and _is_batch(image, label_array, source)
         images += list(image) if batched else [image]
-        if given is not None:
-            labels += given.tolist() if batched else [given.tolist()]
+        if label_array is not None:
+            labels += label_array.tolist() if batched else [label_array.tolist()]
     return images, labels or None
 
 
@@ -152,22 +162,24 @@ def _targets(source: Any) -> list[Any] | None:
     return as_array("labels", targets).tolist()
 
 
-def _fetch(source: Any, index: int) -> Image.Image:
-    import torch
+def _fetch_picture(source: Any, index: int) -> Image.Image:
+    """The picture at `index` of a dataset."""
+    from invwidgets.runtime.randomness import PrivateGenerator
 
-    with torch.random.fork_rng(devices=[]):
-        return _split(source[index])[0]
+    with PrivateGenerator():
+        return _image_and_label(source[index])[0]
 
 
-def _collect(
+def _image_set_of(
     images: list[Any], labels: Any, classes: Sequence[str] | None, layout: str | None
 ) -> ImageSet:
+    """An ImageSet of single images: one array if they are arrays alike, or else an opener each."""
     if not images:
         raise ValueError(f"There are no images. {_FORMS}")
     encoded = None if labels is None else encode_labels(labels, len(images), classes)
     arrays = all(isinstance(image, np.ndarray) for image in images)
     if arrays and len({(image.shape, image.dtype) for image in images}) == 1:
-        return ImageSet(standard(np.stack(images), layout), encoded)
+        return ImageSet(as_image_array(np.stack(images), layout), encoded)
     names = [
         os.fspath(image) if isinstance(image, str | os.PathLike) else getattr(image, "filename", "")
         for image in images
@@ -180,20 +192,19 @@ def _opener(image: Any, layout: str | None) -> Opener:
     if isinstance(image, str | os.PathLike):
         return partial(read_file, Path(image))
     if isinstance(image, np.ndarray):
-        return partial(from_array, standard(image[None], layout)[0])
+        return partial(from_array, as_image_array(image[None], layout)[0])
     return image if callable(image) else lambda: image
 
 
-LAYOUTS = ("NCHW", "NHWC", "NHW")
-_CHANNELS = (1, 3, 4)
+def as_image_array(images: Any, layout: str | None) -> Array:
+    """`images` as (n, channels, height, width) of uint8, uint16, or floats in [0, 1].
 
-
-def standard(images: Any, layout: str | None) -> Array:
-    """(n, channels, height, width) of uint8, uint16, or floats in [0, 1]. It may share memory."""
+    The result may share memory with them.
+    """
     array = finite("images", images)
     if array.size == 0:
         raise ValueError("There are no images. Give images of at least two classes.")
-    layout = _guess(array.shape) if layout is None else one_of("layout", layout, LAYOUTS)
+    layout = _guess_layout(array.shape) if layout is None else one_of("layout", layout, LAYOUTS)
     if len(layout) != array.ndim:
         raise ValueError(f"layout={layout!r} does not fit images of shape {array.shape}.")
     if layout != "NCHW":
@@ -214,23 +225,23 @@ def standard(images: Any, layout: str | None) -> Array:
     raise ValueError(f"The images must lie in [0, 1], but run from {low:.3g} to {high:.3g}. {cure}")
 
 
-def _guess(shape: tuple[int, ...]) -> str:
+def _guess_layout(shape: tuple[int, ...]) -> str:
     if len(shape) == 3:
-        options = ["NHW"] if shape[2] not in _CHANNELS else []
+        layouts = ["NHW"] if shape[2] not in _CHANNELS else []
     elif len(shape) == 4:
-        options = [name for name in LAYOUTS[:2] if shape[name.index("C")] in _CHANNELS]
-        if not options:  # Many channels: the two equal sides are the image's.
+        layouts = [name for name in LAYOUTS[:2] if shape[name.index("C")] in _CHANNELS]
+        if not layouts:  # Many channels: the two equal sides are the image's.
             square = {"NCHW": shape[2] == shape[3], "NHWC": shape[1] == shape[2]}
-            options = [name for name in square if square[name]]
+            layouts = [name for name in square if square[name]]
     else:
         raise ValueError(
             f"The images have shape {shape}. Give (n, height, width), "
             "(n, channels, height, width) or (n, height, width, channels)."
         )
-    if len(options) != 1:
+    if len(layouts) != 1:
         choices = 'layout="NHW"' if len(shape) == 3 else 'layout="NCHW" or layout="NHWC"'
         raise ValueError(
             f"The layout of images of shape {shape} is ambiguous. The first axis must count the "
             f"images; say what the others are with {choices}."
         )
-    return options[0]
+    return layouts[0]

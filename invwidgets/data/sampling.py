@@ -32,7 +32,7 @@ class Sample:
         return len(self.indices)
 
     def part(self, rows: slice | Array) -> "Sample":
-        """Some of the images."""
+        """The sample of the images at `rows` of this one."""
         arrays = (self.indices, self.codes, self.groups, self.held_out, self.second_half)
         indices, codes, groups, held_out, second_half = (array[rows] for array in arrays)
         return Sample(indices, codes, groups, held_out, second_half, self.available)
@@ -40,11 +40,11 @@ class Sample:
 
 def arrange(labels: Labels | None, count: int, groups: Any, holdout: float, seed: int) -> Sample:
     """Put all `count` images in order, and split them. Without `labels` they form one class."""
-    every = labels.codes if labels else np.zeros(count, np.int64)
-    rank, sizes = _ranks(every, np.random.default_rng(seed).permutation(count))
+    unordered_codes = labels.codes if labels else np.zeros(count, np.int64)
+    rank, sizes = _ranks(unordered_codes, np.random.default_rng(seed).permutation(count))
     position = np.where(rank == 0, 0, (rank + 0.5) / sizes)
-    indices = np.lexsort((every, position))
-    codes = every[indices]
+    indices = np.lexsort((unordered_codes, position))
+    codes = unordered_codes[indices]
 
     units = (np.arange(count) if groups is None else encode("groups", groups, count)[1])[indices]
     # A group counts under the class of its first image, and goes to one side whole.
@@ -60,26 +60,26 @@ def arrange(labels: Labels | None, count: int, groups: Any, holdout: float, seed
 
 
 def order_of(data: ImageSet, groups: Any, holdout: float, seed: int) -> Sample:
-    """`arrange`, with the groups of the data's own table unless others are given."""
+    """Order and split all of `data`, with its own table's groups unless others are given."""
     return arrange(data.labels, len(data), data.groups if groups is None else groups, holdout, seed)
 
 
 def default_count(data: ImageSet, pixels: int) -> int:
     """How many images to take when the user does not say: fewer if each has many `pixels`."""
-    usual = 2000 if pixels <= 96 * 96 else 500
-    return min(len(data), max(usual, 10 * fewest_images(data.labels)))
+    count = 2000 if pixels <= 96 * 96 else 500
+    return min(len(data), max(count, 10 * fewest_images(data.labels)))
 
 
 def fewest_images(labels: Labels | None) -> int:
-    """The smallest sample that can be analyzed."""
+    """The size of the smallest sample with these classes that can be analyzed."""
     return max(MIN_IMAGES, 2 * len(labels.classes) if labels else 0)
 
 
-def take(everything: Sample, labels: Labels | None, count: int, holdout: float) -> Sample:
-    """The first `count` images, if they are enough."""
-    if whole("samples", count, 0) > len(everything):
+def take(ordered: Sample, labels: Labels | None, count: int, holdout: float) -> Sample:
+    """The first `count` images of `ordered`. Too few or too many are refused."""
+    if whole("samples", count, 0) > len(ordered):
         raise ValueError(
-            f"samples={count}, but there are only {len(everything)} images. Lower samples."
+            f"samples={count}, but there are only {len(ordered)} images. Lower samples."
         )
     if count < fewest_images(labels):
         classes = f" for {len(labels.classes)} classes" if labels else ""
@@ -87,7 +87,7 @@ def take(everything: Sample, labels: Labels | None, count: int, holdout: float) 
             f"Too few images: {count}. Give at least {fewest_images(labels)} samples{classes}; "
             "some hundreds make the numbers reliable."
         )
-    sample = everything.part(slice(count))
+    sample = ordered.part(slice(count))
     if holdout > 0 and not sample.held_out.any():
         raise ValueError(
             f"Too few images to hold out {holdout:.0%}: there are {count}, in "
@@ -97,7 +97,7 @@ def take(everything: Sample, labels: Labels | None, count: int, holdout: float) 
 
 
 def _ranks(codes: Array, order: Array) -> tuple[Array, Array]:
-    """Each item's place within its class when taken in `order`, and the size of its class."""
+    """Each item's rank within its class when taken in `order`, and the size of its class."""
     by_class = order[np.argsort(codes[order], kind="stable")]
     sizes = np.bincount(codes)
     rank = np.empty(len(codes), np.int64)

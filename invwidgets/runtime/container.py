@@ -1,12 +1,13 @@
 """A versioned ZIP file of JSON and raw arrays. Reading one runs no code and trusts no size."""
 
+import io
 import json
 import math
 import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,16 @@ _TYPES = ("|b1", "|u1", "<i4", "<i8", "<f8")
 
 
 def write(
-    path: str | os.PathLike[str],
+    target: str | os.PathLike[str] | io.BytesIO,
     kind: str,
     version: int,
     content: dict[str, Any],
     packed: bool = True,
 ) -> None:
-    """Store `content`: what JSON can hold, with arrays anywhere inside. Packing takes time."""
+    """Write `content` to a path, atomically, or to a buffer, as a file of the format `kind`.
+
+    `content` is what JSON can hold, with arrays anywhere inside. `packed` compresses it.
+    """
     arrays: list[Array] = []
 
     def refer(array: Array) -> dict[str, Any]:
@@ -41,9 +45,11 @@ def write(
     index = json.dumps(
         {"format": kind, "version": version} | content, default=refer, allow_nan=False
     )
-    _check_size(path, len(index), len(index) + sum(array.nbytes for array in arrays))
+    description = "The result" if isinstance(target, io.BytesIO) else target
+    _check_size(description, len(index), len(index) + sum(array.nbytes for array in arrays))
     method = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w", method) as archive:
+    opened = nullcontext(target) if isinstance(target, io.BytesIO) else atomic_write(target)
+    with opened as file, zipfile.ZipFile(file, "w", method) as archive:
         archive.writestr(_INDEX, index)
         for number, array in enumerate(arrays):
             archive.writestr(f"arrays/{number}", array.tobytes())
@@ -51,7 +57,10 @@ def write(
 
 @contextmanager
 def reading(path: str | os.PathLike[str], kind: str, newest: int) -> Iterator[dict[str, Any]]:
-    """What `write` stored. Errors from making sense of it are reported as a damaged file."""
+    """The content of a file that `write` wrote, of the format `kind` up to version `newest`.
+
+    An error inside the `with` block, from making sense of the content, is reported as damage.
+    """
     foreign = ValueError(f"{path} is not an {kind} file. Give one that save() wrote.")
     with Path(path).expanduser().open("rb") as file:
         if file.read(4) != b"PK\x03\x04":
@@ -64,15 +73,8 @@ def reading(path: str | os.PathLike[str], kind: str, newest: int) -> Iterator[di
         _check_size(path, archive.getinfo(_INDEX).file_size, total)
         with _as_damage(path):
             text = _member(archive, _INDEX)
-            head = json.loads(text)
-            stated, version = head.get("format"), int(head.get("version", 0))
-        if stated != kind or version < 1:
-            raise foreign
-        if version > newest:
-            raise ValueError(
-                f"{path} has format version {version}, from a newer invwidgets. This one reads up "
-                f"to version {newest}. Upgrade invwidgets."
-            )
+            header = json.loads(text)
+        check_format(header, path, kind, newest, foreign)
         unread = set(archive.namelist())
 
         def resolve(entry: dict[str, Any]) -> Any:
@@ -89,8 +91,22 @@ def reading(path: str | os.PathLike[str], kind: str, newest: int) -> Iterator[di
             yield json.loads(text, object_hook=resolve)
 
 
+def check_format(header: Any, name: object, kind: str, newest: int, foreign: ValueError) -> None:
+    """Refuse the JSON of the file `name` if it is too new; raise `foreign` if it is no `kind`."""
+    if not isinstance(header, dict) or header.get("format") != kind:
+        raise foreign
+    version = header.get("version")
+    if not isinstance(version, int) or version < 1:
+        raise foreign
+    if version > newest:
+        raise ValueError(
+            f"{name} has format version {version}, from a newer invwidgets. This one reads up "
+            f"to version {newest}. Upgrade invwidgets."
+        )
+
+
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    """No more than the size that was declared, and checked."""
+    """A member's content, read no further than its declared size, which has been checked."""
     with archive.open(name) as member:
         return member.read(archive.getinfo(name).file_size + 1)
 

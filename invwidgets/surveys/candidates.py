@@ -6,7 +6,6 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,9 @@ from invwidgets.models.libraries import load_weights, read_checkpoint
 from invwidgets.models.loading import load_model
 from invwidgets.models.names import library_of, model_name
 from invwidgets.models.recipes import builtin_models
-from invwidgets.runtime.hashing import digest, stable_repr
+from invwidgets.runtime.hashing import digest
+from invwidgets.surveys import keys_v1
+from invwidgets.surveys.keys import model_key
 from invwidgets.surveys.records import COLUMNS
 
 _SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt")
@@ -33,7 +34,7 @@ class Candidate:
     checkpoint: Path | None = None
 
     def load(self) -> Any:
-        """What `analyze` takes."""
+        """The model, in a form that `analyze` takes."""
         if isinstance(self.model, str):
             return load_model(self.model, self.checkpoint)
         if self.checkpoint is None:
@@ -42,17 +43,47 @@ class Candidate:
         load_weights(model, read_checkpoint(self.checkpoint))
         return model
 
-    def key(self) -> str:
-        """Changes when the model's code or weights do, and not when its files are moved."""
-        parts = [_content(self.checkpoint)] if self.checkpoint else []
-        if not isinstance(self.model, str) or _is_name(self.model):
-            return digest(stable_repr(self.model), *parts)
-        file, name = _split(self.model)
-        return digest(_content(Path(file)), name, *parts)
+    @property
+    def python_file(self) -> Path | None:
+        """The FILE.py that defines the model, if it is given as FILE.py:NAME."""
+        file, name = _split(self.model) if isinstance(self.model, str) else ("", "")
+        return Path(file) if name else None
+
+    def key(self, cache_key: str | None) -> str:
+        """Changes when what the model computes does, and not when its files are moved.
+
+        It is empty if that cannot be known without loading the model: it comes from a Python file,
+        its builder reads files, or only the workers can see its checkpoint.
+        """
+        if self.python_file:
+            return ""
+        try:
+            weights = [_file_hash(self.checkpoint)] if self.checkpoint else []
+            if isinstance(self.model, str) and not _is_name(self.model):
+                model = model_key(_file_hash(Path(self.model)), None)
+            else:  # A builder's model can be looked at, so it needs no promise.
+                model = model_key(self.model, None if self.checkpoint else cache_key)
+        except OSError:
+            return ""
+        return digest(model, *weights) if model else ""
+
+    def key_v1(self) -> str | None:
+        """The key that release 0.1.0 gave the model; None if it did not cover all of the model."""
+        if not isinstance(self.model, str) or self.python_file:
+            return None
+        try:
+            if not _is_name(self.model):
+                return keys_v1.exported_model_key(Path(self.model), self.checkpoint)
+            location = self.model.partition(":")[2].removeprefix("local-dir:")
+            if location and Path(location).is_dir():
+                return None
+            return keys_v1.named_model_key(self.model, self.checkpoint)
+        except OSError:
+            return None
 
 
-def candidates(models: Any, architecture: Any) -> list[Candidate]:
-    """See `survey` for what the two may be."""
+def list_candidates(models: Any, architecture: Any) -> list[Candidate]:
+    """The named candidates for the arguments `models` and `architecture` of `survey`."""
     if isinstance(models, str | os.PathLike) and Path(models).expanduser().is_dir():
         root = Path(models).expanduser()
         files = [path for path in sorted(root.rglob("*")) if path.suffix in _SUFFIXES]
@@ -65,7 +96,7 @@ def candidates(models: Any, architecture: Any) -> list[Candidate]:
     else:
         single = isinstance(models, str | os.PathLike) or callable(models)
         given = [models] if single or not hasattr(models, "__iter__") else list(models)
-        named = list(zip(_distinct(given), given, strict=True))
+        named = list(zip(_distinct_names(given), given, strict=True))
     if not named:
         raise ValueError(
             "There is no model to survey. Give a list, a dict, or a folder of files that end in "
@@ -82,7 +113,7 @@ def candidates(models: Any, architecture: Any) -> list[Candidate]:
 
 
 def checked_metadata(metadata: Any, names: list[str]) -> dict[str, dict[str, Any]]:
-    """Plain values for each name, from a dict of dicts or a data frame."""
+    """The JSON values of each model by name, from a dict of dicts or a data frame."""
     if hasattr(metadata, "columns"):
         frame = metadata.set_index("name") if "name" in metadata.columns else metadata
         metadata = frame.to_dict("index")
@@ -91,7 +122,7 @@ def checked_metadata(metadata: Any, names: list[str]) -> dict[str, dict[str, Any
     ):
         raise TypeError('metadata must be a data frame, or a dict like {"name": {"epochs": 3}}.')
     rows = {
-        str(name): {str(column): _plain(value) for column, value in row.items()}
+        str(name): {str(column): _json_value(value) for column, value in row.items()}
         for name, row in metadata.items()
     }
     if rows and not set(rows) & set(names):
@@ -101,15 +132,15 @@ def checked_metadata(metadata: Any, names: list[str]) -> dict[str, dict[str, Any
     return rows
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, int | str | None) else str(value)
 
 
-def _distinct(models: list[Any]) -> list[str]:
-    """Files go by their names, or by their paths where those are needed."""
+def _distinct_names(models: list[Any]) -> list[str]:
+    """A distinct name for each model. Files go by their names, or by their paths if needed."""
     texts = [os.fspath(m) if isinstance(m, str | os.PathLike) else model_name(m) for m in models]
     short = [text if _is_name(text) else Path(text).name for text in texts]
     shorts, wholes = Counter(short), Counter(texts)
@@ -141,14 +172,13 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _absolute(text: str) -> str:
-    """A worker has a working directory of its own."""
+    """`text` with its file's path made absolute, since a worker has its own working folder."""
     file, name = _split(text)
     path = Path(file).expanduser()
     is_file = not _is_name(text) and (path.suffix or path.exists())
     return f"{path.resolve()}{name}" if is_file else text
 
 
-def _content(path: Path) -> str:
-    with suppress(OSError), path.open("rb") as file:
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-    return str(path)  # Only the workers may see it; or they will say that it is missing.

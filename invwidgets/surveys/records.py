@@ -33,7 +33,7 @@ class QuantizedArray:
 
     @classmethod
     def of(cls, values: Array, bounds: tuple[float, float] | None = None) -> "QuantizedArray":
-        """Spread the steps over `bounds`, or else over the values."""
+        """Quantize `values` between `bounds`, or else between their own extremes."""
         known = values[np.isfinite(values)]
         low, high = bounds or ((known.min(), known.max()) if len(known) else (0, 0))
         steps = np.clip(np.round(254 * (values - low) / (high - low or 1)), 0, 254)
@@ -41,12 +41,12 @@ class QuantizedArray:
 
     @property
     def values(self) -> Array:
-        """Each within a 508th of the range from what it was."""
+        """The array as floats, each within a 508th of the range from what it was."""
         share = self.steps / 254
         return np.where(self.steps == 255, np.nan, self.low * (1 - share) + self.high * share)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ResultSummary:
     """One result in a few kilobytes."""
 
@@ -54,7 +54,8 @@ class ResultSummary:
     verdict: Verdict
     figures: dict[str, float]  # by FIGURES
     matrices: dict[str, QuantizedArray]  # by MATRICES, (τ, τ)
-    roots: QuantizedArray  # (3, k, columns): signed square roots of the combined layers, and two others
+    # (3, k, columns): signed square roots of the weights of the combined path, and of two others
+    roots: QuantizedArray
     cell: tuple[int, int]  # the steps of those two: the reference, and the farthest from it
     lambdas: Array  # (k,)
     curves: Array  # (4, τ): the head's accuracy and its interval's ends, and its flip rate
@@ -65,54 +66,56 @@ class ResultSummary:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One model of a survey. It has a portrait, or else an error."""
+    """One model of a survey. It has a summary, or else an error."""
 
     name: str
     summary: ResultSummary | None
     error: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
-    key: str = ""  # stands for the model's content
+    key: str = ""  # stands for the model's content; empty if that cannot be known
 
     @property
     def row(self) -> dict[str, Any]:
-        """Its line of the table. What is unknown is missing."""
-        found: dict[str, Any] = {"verdict": "failed", "error": self.error}
+        """The model's row of the survey's table. Unknown values are left out."""
+        outcome: dict[str, Any] = {"verdict": "failed", "error": self.error}
         if summary := self.summary:
             verdict = {
                 "verdict": summary.verdict.label,
                 "probability": summary.verdict.probability,
             }
-            found = {"transform": summary.axis.name} | verdict | summary.figures
-        row = {"name": self.name} | self.metadata | found
+            outcome = {"transform": summary.axis.name} | verdict | summary.figures
+        row = {"name": self.name} | self.metadata | outcome
         return {name: value for name, value in row.items() if value is not None and value == value}
 
 
-def write_records(path: str | os.PathLike[str], records: list[Record], setting: str = "") -> None:
-    """`setting` stands for the images, sweep and options, so that a survey can be resumed."""
+def write_records(
+    path: str | os.PathLike[str], records: list[Record], inputs_key: str = ""
+) -> None:
+    """Write a survey file. `inputs_key` is the key of the inputs, by which a survey is resumed."""
     models = [
         {"name": each.name, "error": each.error, "metadata": each.metadata, "key": each.key}
-        | {"portrait": each.summary and _packed(each.summary)}
+        | {"portrait": each.summary and _pack_summary(each.summary)}
         for each in records
     ]
-    container.write(path, FORMAT, VERSION, {"setting": setting, "models": models})
+    container.write(path, FORMAT, VERSION, {"setting": inputs_key, "models": models})
 
 
 def read_records(path: str | os.PathLike[str]) -> tuple[list[Record], str]:
-    """What `write_records` stored."""
+    """The records in a survey file, and the key of the inputs that they were computed from."""
     with container.reading(path, FORMAT, VERSION) as stored:
         return [
             Record(
-                str(each["name"]),
-                each["portrait"] and _unpacked(each["portrait"]),
-                str(each["error"]),
-                dict(each["metadata"]),
-                str(each["key"]),
+                name=str(each["name"]),
+                summary=each["portrait"] and _unpack_summary(each["portrait"]),
+                error=str(each["error"]),
+                metadata=dict(each["metadata"]),
+                key=str(each["key"]),
             )
             for each in stored["models"]
         ], str(stored["setting"])
 
 
-def _packed(summary: ResultSummary) -> dict[str, Any]:
+def _pack_summary(summary: ResultSummary) -> dict[str, Any]:
     axis, verdict, roots = summary.axis, summary.verdict, summary.roots
     matrices = [summary.matrices[name] for name in MATRICES]
     return {
@@ -138,29 +141,29 @@ def _packed(summary: ResultSummary) -> dict[str, Any]:
     }
 
 
-def _unpacked(entry: dict[str, Any]) -> ResultSummary:
+def _unpack_summary(entry: dict[str, Any]) -> ResultSummary:
     values, lambdas = check_values(entry["values"]), np.array(entry["lambdas"], float)
     steps, root, probability = len(values), float(entry["largest_root"]), entry["probability"]
     matrices = entry["matrices"].reshape(len(MATRICES), steps, steps)
     curves = entry["curves"].reshape(4, steps)
     first, second = (range(steps)[step] for step in entry["cell"])
     return ResultSummary(
-        Axis(str(entry["transform"]), str(entry["unit"]), values, entry["identity"]),
-        Verdict(
+        axis=Axis(str(entry["transform"]), str(entry["unit"]), values, entry["identity"]),
+        verdict=Verdict(
             one_of("verdict", entry["verdict"], LABELS),
             read_notes(entry["reasons"], entry.get("reason_kinds")),
             None if probability is None else float(probability),
         ),
-        {name: float(entry["figures"].get(name, np.nan)) for name in FIGURES},
-        {
+        figures={name: float(entry["figures"].get(name, np.nan)) for name in FIGURES},
+        matrices={
             name: QuantizedArray(matrix, float(low), float(high))
             for name, matrix, (low, high) in zip(MATRICES, matrices, entry["ranges"], strict=True)
         },
-        QuantizedArray(entry["layers"].reshape(3, len(lambdas), -1), -root, root),
-        (first, second),
-        lambdas,
-        np.where(curves < 0, np.nan, curves / 1e4),
-        str(entry["source"]),
-        np.array(entry["examples"], int),
-        entry["answers"].reshape(steps, len(entry["examples"])),
+        roots=QuantizedArray(entry["layers"].reshape(3, len(lambdas), -1), -root, root),
+        cell=(first, second),
+        lambdas=lambdas,
+        curves=np.where(curves < 0, np.nan, curves / 1e4),
+        source=str(entry["source"]),
+        examples=np.array(entry["examples"], int),
+        predictions=entry["answers"].reshape(steps, len(entry["examples"])),
     )

@@ -1,4 +1,4 @@
-"""Boils a result down to what a survey keeps of it."""
+"""Reduces a result to the summary that a survey keeps of it."""
 
 import numpy as np
 
@@ -11,9 +11,9 @@ _EXAMPLES, _COLUMNS = 40, 128
 
 
 def summarize(findings: Findings) -> ResultSummary:
-    """`findings` must be complete."""
+    """The summary of a finished analysis."""
     assert findings.verdict is not None
-    behavior, said = findings.behavior, findings.predictions
+    behavior, predictions = findings.behavior, findings.predictions
     matrices = {
         "response": findings.matrix("response"),
         "cosine": findings.matrix("cosine"),
@@ -36,17 +36,17 @@ def summarize(findings: Findings) -> ResultSummary:
         "associativity": findings.associativity.score("cosine", "magnitude"),
     }
     return ResultSummary(
-        findings.info.axis,
-        findings.verdict,
-        {name: round(float(value), 6) for name, value in figures.items()},
-        {name: QuantizedArray.of(matrix) for name, matrix in matrices.items()},
-        QuantizedArray.of(roots, (-largest, largest)),
-        cell,
-        findings.lambdas,
-        np.vstack([behavior.accuracy, behavior.accuracy_interval.T, behavior.flip_rate]),
-        behavior.source,
-        said.images[:_EXAMPLES],
-        said.predicted[:, :_EXAMPLES],
+        axis=findings.info.axis,
+        verdict=findings.verdict,
+        figures={name: round(float(value), 6) for name, value in figures.items()},
+        matrices={name: QuantizedArray.of(matrix) for name, matrix in matrices.items()},
+        roots=QuantizedArray.of(roots, (-largest, largest)),
+        cell=cell,
+        lambdas=findings.lambdas,
+        curves=np.vstack([behavior.accuracy, behavior.accuracy_interval.T, behavior.flip_rate]),
+        source=behavior.source,
+        examples=predictions.images[:_EXAMPLES],
+        predictions=predictions.predicted[:, :_EXAMPLES],
     )
 
 

@@ -27,18 +27,18 @@ if TYPE_CHECKING:
     from invwidgets.result import Result
 
 SHIPPED_FILE = Path(__file__).parents[1] / "zoo" / "repository.iws"
-RECORD, RESULT = ".iws", ".iw"
+RECORD_SUFFIX, RESULT_SUFFIX = ".iws", ".iw"
 
 
 class Survey:
-    """Many models' results, each boiled down to a few kilobytes."""
+    """Many models' results, each reduced to a few kilobytes."""
 
     def __init__(self, records: Iterable[Record], folder: Path | None = None) -> None:
         self._records, self._folder = {record.name: record for record in records}, folder
 
     @property
     def names(self) -> list[str]:
-        """Of all models, the failed ones too."""
+        """The names of all models, the failed ones too."""
         return list(self._records)
 
     @property
@@ -84,7 +84,7 @@ class Survey:
                 "This survey holds no whole results. Load the folder that it ran in; or for a "
                 f"model of the repository, analyze repository_model({name!r})."
             )
-        return Result(load_findings(file_of(self._folder, name, RESULT)))
+        return Result(load_findings(file_of(self._folder, name, RESULT_SUFFIX)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `load_survey`, without the whole results."""
@@ -111,29 +111,29 @@ def zoo_records() -> list[Record]:
 
 
 def columns_of(rows: list[dict[str, Any]]) -> list[str]:
-    """The columns that any row has: the name, the metadata, and then ours."""
+    """The columns that any row has: the name, the metadata, and then the survey's own."""
     present = dict.fromkeys(column for row in rows for column in row)
-    ours = [column for column in COLUMNS if column in present]
-    return [*ours[:1], *(column for column in present if column not in COLUMNS), *ours[1:]]
+    own = [column for column in COLUMNS if column in present]
+    return [*own[:1], *(column for column in present if column not in COLUMNS), *own[1:]]
 
 
 def file_of(folder: Path, name: str, suffix: str) -> Path:
-    """A model's file. Its name may be any text, and differ from another's only in case."""
+    """A model's record or result file. Its name may be any text, in any letter case."""
     tag = hashlib.sha256(name.encode("utf-8", "backslashreplace")).hexdigest()[:10]
     return folder / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-')[:60]}-{tag}{suffix}"
 
 
 def record_files(folder: Path) -> list[Path]:
-    """Those that a survey wrote there, one for each model."""
-    return sorted(folder.glob(f"*-{'[0-9a-f]' * 10}{RECORD}"))
+    """The files of records that a survey wrote to `folder`, one for each model."""
+    return sorted(folder.glob(f"*-{'[0-9a-f]' * 10}{RECORD_SUFFIX}"))
 
 
 def load_survey(path: str | os.PathLike[str] | None = None) -> Survey:
     """Read a survey's folder or a file that `Survey.save` wrote. None is the repository."""
-    place = SHIPPED_FILE if path is None else Path(path).expanduser()
-    if not place.is_dir():
-        return Survey(read_records(place)[0])
-    files = record_files(place)
+    source = SHIPPED_FILE if path is None else Path(path).expanduser()
+    if not source.is_dir():
+        return Survey(read_records(source)[0])
+    files = record_files(source)
     if not files:
         raise ValueError(f"{path} holds no survey. Name the folder that survey() wrote to.")
-    return Survey((record for file in files for record in read_records(file)[0]), place.resolve())
+    return Survey((record for file in files for record in read_records(file)[0]), source.resolve())

@@ -13,7 +13,7 @@ _MOST_TICKS = 12
 
 
 class SurveyTable:
-    """Each column holds numbers, with NaN for what is missing, or else text."""
+    """A survey's rows as columns: each of numbers, with NaN for what is missing, or of text."""
 
     def __init__(self, rows: list[dict[str, Any]]) -> None:
         self.columns: dict[str, Array] = {}
@@ -26,11 +26,11 @@ class SurveyTable:
         self.numeric = [name for name, cells in self.columns.items() if cells.dtype == float]
 
     def kinds(self, column: str) -> list[str]:
-        """The texts that a column has."""
+        """The distinct texts of a column, sorted."""
         return np.unique(self.columns[column]).tolist()
 
     def checked(self, filters: object) -> dict[str, Any]:
-        """`filters`, with a text for each column of text, and (low, high) for each of numbers."""
+        """Check `filters`: a text for each column of text, (low, high) for each of numbers."""
         if not isinstance(filters, Mapping):
             raise TypeError(
                 f'filters must be a dict like {{"verdict": "variant"}}, not {filters!r}.'
@@ -57,7 +57,7 @@ class SurveyTable:
         return order[kept[order]]
 
     def texts(self, column: str) -> list[str]:
-        """The cells as they are shown."""
+        """The cells of a column as they are shown."""
         cells = self.columns[column].tolist()
         return list(map(number_text, cells)) if column in self.numeric else cells
 
@@ -68,7 +68,8 @@ class SurveyTable:
             kinds, codes = np.unique(cells, return_inverse=True)
             spread = np.random.default_rng(side).uniform(0.2, 0.8, len(self.columns[column]))
             ticks = [((code + 0.5) / len(kinds), str(kind)) for code, kind in enumerate(kinds)]
-            return (codes + spread[rows]) / max(1, len(kinds)), ticks * (len(kinds) <= _MOST_TICKS)
+            positions = (codes + spread[rows]) / max(1, len(kinds))
+            return positions, ticks if len(kinds) <= _MOST_TICKS else []
         known = cells[np.isfinite(cells)]
         low, high = (known.min(), known.max()) if len(known) else (0, 1)
         margin = 0.04 * (high - low or abs(high) or 1)
@@ -79,7 +80,7 @@ class SurveyTable:
 
 
 def number_text(value: float) -> str:
-    """Three digits, or a whole number in full."""
+    """`value` in three digits, or in full if it is a thousand or more; empty for NaN."""
     if value != value:
         return ""
     whole = abs(value) >= 1000 and abs(value) < 1e12

@@ -42,6 +42,7 @@ class TransformKind:
     limits: tuple[float, float]  # of the values that make sense
     track: tuple[float, float, float]  # the ends and the step of its slider
     geometric: bool = False  # whether it moves pixels
+    directed: bool = False  # whether it acts along an axis
     integer: bool = False  # whether its values are rounded to whole numbers
     seeded: bool = False  # whether its function takes a seed after the value
 
@@ -197,7 +198,9 @@ def scaling(
     return operation.over(low, high, steps)
 
 
-@_built_in(unit="%", identity=0.0, limits=(-100, 100), track=(-40, 40, 1), geometric=True)
+@_built_in(
+    unit="%", identity=0.0, limits=(-100, 100), track=(-40, 40, 1), geometric=True, directed=True
+)
 def translation(
     low: float = -10,
     high: float = 10,
@@ -215,7 +218,9 @@ def translation(
     return operation.over(low, high, steps)
 
 
-@_built_in(unit="°", identity=0.0, limits=(-80, 80), track=(-45, 45, 1), geometric=True)
+@_built_in(
+    unit="°", identity=0.0, limits=(-80, 80), track=(-45, 45, 1), geometric=True, directed=True
+)
 def shear(
     low: float = -15,
     high: float = 15,
@@ -231,7 +236,9 @@ def shear(
     return operation.over(low, high, steps)
 
 
-@_built_in(unit="°", identity=0.0, limits=(-60, 60), track=(-60, 60, 1), geometric=True)
+@_built_in(
+    unit="°", identity=0.0, limits=(-60, 60), track=(-60, 60, 1), geometric=True, directed=True
+)
 def perspective(
     low: float = -15,
     high: float = 15,

@@ -15,19 +15,24 @@ _FORMULA_STARTS = ("=", "+", "-", "@", *map(chr, (0xFF1D, 0xFF0B, 0xFF0D, 0xFF20
 
 
 def table(findings: Findings, name: str) -> pd.DataFrame:
-    """See `Result.table`."""
+    """One of the tables of `findings`: "behavior", "classes", "images" or "matrix"."""
     tables = {"behavior": _behavior, "classes": _classes, "images": _images, "matrix": _matrix}
     return tables[one_of("table", name, tables)](findings)
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Text is quoted, and the byte-order mark tells a spreadsheet that it is UTF-8."""
-    text = frame.map(_inert).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    """Write `frame`, without its index, so that a spreadsheet shows all text as text.
+
+    Text is quoted, and the byte-order mark tells a spreadsheet that it is UTF-8.
+    """
+    escaped = frame.map(_escape_formula).rename(columns=_escape_formula)
+    text = escaped.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     with atomic_write(path) as file:
         file.write(text.encode("utf-8-sig", "backslashreplace"))
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
+    """`cell`, behind an apostrophe if a spreadsheet would run it as a formula."""
     risky = isinstance(cell, str) and (
         cell.lstrip().startswith(_FORMULA_STARTS) or cell[:1] in ("\t", "\r")
     )
@@ -47,34 +52,38 @@ def _behavior(findings: Findings) -> pd.DataFrame:
 
 
 def _classes(findings: Findings) -> pd.DataFrame:
-    said, names = findings.predictions, findings.info.class_names
+    predictions, names = findings.predictions, findings.info.class_names
     count, steps = len(names), findings.steps
     return pd.DataFrame(
         {
             "class": [name for name in names for _ in range(steps)],
             "value": np.tile(findings.info.values, count),
-            "images": np.repeat(np.bincount(said.truth, minlength=count), steps),
-            "reference_accuracy": np.repeat(said.accuracy_by_class(said.reference, count), steps),
-            "accuracy": np.ravel(
-                [said.accuracy_by_class(row, count) for row in said.predicted], "F"
+            "images": np.repeat(np.bincount(predictions.truth, minlength=count), steps),
+            "reference_accuracy": np.repeat(
+                predictions.accuracy_by_class(predictions.reference, count), steps
             ),
-            "flip_rate": np.ravel([said.by_class(row, count) for row in said.flipped], "F"),
+            "accuracy": np.ravel(
+                [predictions.accuracy_by_class(row, count) for row in predictions.predicted], "F"
+            ),
+            "flip_rate": np.ravel(
+                [predictions.by_class(row, count) for row in predictions.flipped], "F"
+            ),
         }
     )
 
 
 def _images(findings: Findings) -> pd.DataFrame:
-    said, (order, mildest) = findings.predictions, findings.by_fragility
-    names, steps = np.array(said.names, object), mildest[order]
+    predictions, (order, mildest) = findings.predictions, findings.by_fragility
+    names, steps = np.array(predictions.names, object), mildest[order]
     return pd.DataFrame(
         {
-            "file": [said.files[image] for image in order],
-            "index": said.images[order],
-            "label": names[said.truth[order]],
-            "predicted": names[said.reference[order]],
-            "flips": said.flipped.sum(0)[order],
+            "file": [predictions.files[image] for image in order],
+            "index": predictions.images[order],
+            "label": names[predictions.truth[order]],
+            "predicted": names[predictions.reference[order]],
+            "flips": predictions.flipped.sum(0)[order],
             "first_flip": np.where(steps >= 0, findings.info.values[steps], np.nan),
-            "flips_to": np.where(steps >= 0, names[said.predicted[steps, order]], ""),
+            "flips_to": np.where(steps >= 0, names[predictions.predicted[steps, order]], ""),
         }
     )
 

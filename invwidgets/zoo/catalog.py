@@ -1,4 +1,4 @@
-"""The repository's recipes: which models there are, and how each is trained and tested."""
+"""The zoo's recipes: which models there are, and how each is trained and tested."""
 
 import csv
 from dataclasses import astuple, dataclass, fields
@@ -14,7 +14,7 @@ from invwidgets.validation import suggest
 RECIPES_FILE = Path(__file__).parent / "recipes.csv"
 
 
-def tested_sweep(transform: str, thirds: int = 3, steps: int = 31) -> Sweep:
+def tested_sweep(transform: str, thirds: int = 3, steps: int = 31) -> Sweep:  # noqa: PT028
     """The tested range of `transform`, or some `thirds` of it."""
     middle, reach = TESTED_RANGES[transform]
     return SWEEPS[transform](middle - reach * thirds / 3, middle + reach * thirds / 3, steps)
@@ -22,7 +22,7 @@ def tested_sweep(transform: str, thirds: int = 3, steps: int = 31) -> Sweep:
 
 @dataclass(frozen=True)
 class ZooEntry:
-    """One model: a row of recipes.csv."""
+    """One model of the zoo: a row of recipes.csv."""
 
     name: str
     transform: str
@@ -45,7 +45,7 @@ class ZooEntry:
 
     @property
     def recipe(self) -> Recipe:
-        """What `train` takes."""
+        """How this model is trained, in the form that `train` takes."""
         shared = {field.name for field in fields(Recipe)} & set(vars(self))
         options: dict[str, Any] = {name: getattr(self, name) for name in shared}
         options |= {
@@ -56,7 +56,7 @@ class ZooEntry:
         return Recipe(self.name, **options)
 
 
-def write_members(path: Path, rows: list[ZooEntry]) -> None:
+def write_entries(path: Path, rows: list[ZooEntry]) -> None:
     """Write a file like recipes.csv."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -64,7 +64,7 @@ def write_members(path: Path, rows: list[ZooEntry]) -> None:
 
 
 @cache
-def members(path: Path = RECIPES_FILE) -> dict[str, ZooEntry]:
+def zoo_entries(path: Path = RECIPES_FILE) -> dict[str, ZooEntry]:
     """The models of a file of recipes, by name."""
     kinds: dict[str, Any] = {field.name: field.type for field in fields(ZooEntry)}
     with path.open(newline="", encoding="utf-8") as file:
@@ -74,8 +74,10 @@ def members(path: Path = RECIPES_FILE) -> dict[str, ZooEntry]:
     return {row["name"]: ZooEntry(**row) for row in rows}
 
 
-def member(name: object) -> ZooEntry:
-    """The model called `name`."""
-    if not isinstance(name, str) or name not in members():
-        raise ValueError(f"The repository has no model {name!r}. {suggest(str(name), members())}")
-    return members()[name]
+def zoo_entry(name: object) -> ZooEntry:
+    """The zoo's entry for the model called `name`."""
+    if not isinstance(name, str) or name not in zoo_entries():
+        raise ValueError(
+            f"The repository has no model {name!r}. {suggest(str(name), zoo_entries())}"
+        )
+    return zoo_entries()[name]

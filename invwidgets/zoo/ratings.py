@@ -1,4 +1,4 @@
-"""People's judgements of the repository's models: their file, and how well they agree."""
+"""People's judgements of the zoo's models: their file, and how well they agree."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from invwidgets.metrics.agreement import Kappa, cohen, fleiss
+from invwidgets.runtime.container import check_format
 from invwidgets.runtime.files import atomic_write
 from invwidgets.surveys.records import Record
 from invwidgets.surveys.survey import zoo_records
@@ -35,9 +36,9 @@ def rated_models() -> dict[str, Record]:
     return {each.name: each for each in records if each.metadata["computed_label"] in ANSWERS}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rating:
-    """One answer."""
+    """One rater's answer on one model, in one condition."""
 
     rater: str  # a random id, since two people may share a name
     name: str
@@ -47,9 +48,9 @@ class Rating:
     time: float  # seconds since 1970
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Agreement:
-    """In one condition."""
+    """How well the raters of one condition agree with each other and with the labels."""
 
     condition: str
     raters: int
@@ -74,7 +75,7 @@ class Ratings:
 
         columns = ["rater", "name", "condition", "model", "answer"]
         frame = pd.DataFrame([asdict(rating) for rating in self._ratings], columns=columns)
-        return frame.assign(computed_label=[_label(rating) for rating in self._ratings])
+        return frame.assign(computed_label=[_computed_label(rating) for rating in self._ratings])
 
     def agreement(self) -> DataFrame:
         """A row for each condition, with 95 % intervals.
@@ -103,11 +104,12 @@ class Ratings:
 
     def __repr__(self) -> str:
         raters = len({rating.rater for rating in self._ratings})
-        return f"<Ratings: {len(self)} answers by {raters} rater{'s' * (raters != 1)}>"
+        noun = "rater" if raters == 1 else "raters"
+        return f"<Ratings: {len(self)} answers by {raters} {noun}>"
 
 
 def agreements(ratings: list[Rating]) -> list[Agreement]:
-    """Of each condition that has answers."""
+    """The agreement in each condition that has answers."""
     groups = {name: [r for r in ratings if r.condition == name] for name in CONDITIONS}
     return [_agreement(name, group) for name, group in groups.items() if group]
 
@@ -122,26 +124,36 @@ def _agreement(condition: str, ratings: list[Rating]) -> Agreement:
         between = cohen(*np.array(shared, bool).reshape(-1, 2).T)
     else:
         between = fleiss(np.array([*map(sum, shared)]), np.array([*map(len, shared)]))
-    said, computed = np.array([[r.answer, _label(r)] for r in ratings]).T == "variant"
+    answered, computed = np.array([[r.answer, _computed_label(r)] for r in ratings]).T == "variant"
     return Agreement(
-        condition,
-        raters,
-        len(shared),
-        "" if raters == 1 else "Cohen" if raters == 2 else "Fleiss",
-        between,
-        len(ratings),
-        float(np.mean(said == computed)),
-        cohen(said, computed, np.array([rating.model for rating in ratings])),
+        condition=condition,
+        raters=raters,
+        models=len(shared),
+        statistic={1: "", 2: "Cohen"}.get(raters, "Fleiss"),
+        between=between,
+        answers=len(ratings),
+        right=float(np.mean(answered == computed)),
+        with_labels=cohen(answered, computed, np.array([rating.model for rating in ratings])),
     )
 
 
-def _label(rating: Rating) -> str:
+def _computed_label(rating: Rating) -> str:
     return rated_models()[rating.model].metadata["computed_label"]
 
 
 def ratings_json(ratings: Ratings, owner: dict[str, str] | None) -> str:
-    """A file's content. `owner` has the rater and name of the person who can resume it."""
-    answers = [asdict(rating) for rating in ratings._ratings]
+    """A ratings file's text. `owner` has the rater id and name of whoever can resume it."""
+    answers = [
+        {
+            "rater": rating.rater,
+            "name": rating.name,
+            "condition": rating.condition,
+            "model": rating.model,
+            "answer": rating.answer,
+            "time": rating.time,
+        }
+        for rating in ratings._ratings
+    ]
     content = {"format": FORMAT, "version": VERSION, "owner": owner, "answers": answers}
     return json.dumps(content, indent=1)
 
@@ -149,27 +161,23 @@ def ratings_json(ratings: Ratings, owner: dict[str, str] | None) -> str:
 def write_ratings(
     path: str | os.PathLike[str], ratings: Ratings, owner: dict[str, str] | None
 ) -> None:
-    """Write `ratings_json` atomically."""
+    """Write a ratings file atomically. `owner` is as for `ratings_json`."""
     with atomic_write(path) as file:
         file.write(ratings_json(ratings, owner).encode())
 
 
 def parse_ratings(content: bytes, name: object) -> tuple[list[Rating], dict[str, str] | None]:
     """The answers and the owner in the file called `name`."""
+    stored: Any
     try:
         stored = json.loads(content) if len(content) <= MAX_BYTES else None
     except (ValueError, RecursionError):
         stored = None
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise ValueError(
-            f"{name} is not a whole invwidgets ratings file of at most {MAX_BYTES // 10**6} MB. "
-            "Give one that the rating study saved."
-        )
-    if stored.get("version") != VERSION:
-        raise ValueError(
-            f"{name} has format version {stored.get('version')}, and this invwidgets reads "
-            f"version {VERSION}. Upgrade invwidgets."
-        )
+    foreign = ValueError(
+        f"{name} is not a whole invwidgets ratings file of at most {MAX_BYTES // 10**6} MB. "
+        "Give one that the rating study saved."
+    )
+    check_format(stored, name, FORMAT, VERSION, foreign)
     try:
         owner = stored["owner"] and {key: str(stored["owner"][key]) for key in ("rater", "name")}
         return list(map(_rating, stored["answers"])), owner
@@ -179,29 +187,26 @@ def parse_ratings(content: bytes, name: object) -> tuple[list[Rating], dict[str,
 
 def _rating(entry: dict[str, Any]) -> Rating:
     return Rating(
-        str(entry["rater"]),
-        str(entry["name"]),
-        one_of("condition", entry["condition"], CONDITIONS),
-        one_of("model", entry["model"], rated_models()),
-        one_of("answer", entry["answer"], ANSWERS),
-        real("time", entry["time"]),
+        rater=str(entry["rater"]),
+        name=str(entry["name"]),
+        condition=one_of("condition", entry["condition"], CONDITIONS),
+        model=one_of("model", entry["model"], rated_models()),
+        answer=one_of("answer", entry["answer"], ANSWERS),
+        time=real("time", entry["time"]),
     )
 
 
 def read_ratings(path: Path) -> tuple[list[Rating], dict[str, str] | None]:
-    """`parse_ratings`, for a file."""
+    """The answers and the owner in the ratings file at `path`."""
     with path.open("rb") as file:
         return parse_ratings(file.read(MAX_BYTES + 1), path)
 
 
 def load_ratings(*paths: str | os.PathLike[str]) -> Ratings:
     """Merge the files that rating studies saved. A folder stands for its files ratings*.json."""
-    places = [Path(path).expanduser() for path in paths]
-    files = [
-        file
-        for place in places
-        for file in (sorted(place.glob("ratings*.json")) if place.is_dir() else [place])
-    ]
+    files = []
+    for path in (Path(each).expanduser() for each in paths):
+        files += sorted(path.glob("ratings*.json")) if path.is_dir() else [path]
     if not files:
         raise ValueError("There are no ratings. Name their files, or a folder of ratings*.json.")
     return Ratings(rating for file in files for rating in read_ratings(file)[0])

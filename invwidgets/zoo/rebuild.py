@@ -1,4 +1,4 @@
-"""Trains a model of the repository again, from its recipe."""
+"""Trains a model of the zoo again from its recipe, and computes its label."""
 
 import os
 import tempfile
@@ -17,9 +17,12 @@ from invwidgets.models.training import train
 from invwidgets.runtime.files import atomic_write
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, known_keywords
-from invwidgets.zoo.catalog import member
+from invwidgets.zoo.catalog import zoo_entry
 
 SOURCE = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion"
+# Twice the accuracy of guessing among ten classes.
+NEAR_CHANCE = 0.2
+CLOSE_CALL = (0.02, 0.10)
 
 
 @known_keywords
@@ -31,9 +34,9 @@ def repository_model(name: str, folder: str | os.PathLike[str] | None = None) ->
         folder: Holds Fashion-MNIST's IDX files. None takes those of Debian's
             dataset-fashion-mnist, or else downloads 26 MB to the cache, once.
     """
-    recipe = member(name).recipe
-    place = _fetched() if folder is None else Path(folder).expanduser()
-    images, labels = map(torch.from_numpy, fashion.read_split(place, "train"))
+    recipe = zoo_entry(name).recipe
+    source = _training_folder() if folder is None else Path(folder).expanduser()
+    images, labels = map(torch.from_numpy, fashion.read_split(source, "train"))
     with ExitStack() as restore, torch.inference_mode(False), torch.enable_grad():
         # The order of summation, and so the weights, depend on the number of threads.
         restore.callback(torch.set_num_threads, torch.get_num_threads())
@@ -43,7 +46,8 @@ def repository_model(name: str, folder: str | os.PathLike[str] | None = None) ->
     return model
 
 
-def _fetched() -> Path:
+def _training_folder() -> Path:
+    """A folder that holds the training files: Debian's, or else one that they are fetched to."""
     if fashion.DEBIAN_FOLDER.is_dir():
         return fashion.DEBIAN_FOLDER
     folder = cache_folder() / "fashion-mnist"
@@ -57,40 +61,35 @@ def _fetched() -> Path:
 def _download(name: str, folder: Path) -> None:
     url = f"{SOURCE}/{name}.gz"
     with tempfile.TemporaryDirectory() as scratch:
-        arrived = Path(scratch) / f"{name}.gz"
+        downloaded = Path(scratch) / f"{name}.gz"
         try:
-            torch.hub.download_url_to_file(url, str(arrived), progress=False)
-            fashion.checked_content(arrived, name)
+            torch.hub.download_url_to_file(url, str(downloaded), progress=False)
+            fashion.checked_content(downloaded, name)
         except (OSError, ValueError) as error:
             raise OSError(
                 f"The training images could not be fetched from {url}: {error} "
                 "Get Fashion-MNIST's files another way, and pass their folder."
             ) from error
-        with atomic_write(folder / arrived.name) as file:
-            file.write(arrived.read_bytes())
-
-
-# Twice the accuracy of guessing among ten classes.
-NEAR_CHANCE = 0.2
-CLOSE_CALL = (0.02, 0.10)
+        with atomic_write(folder / downloaded.name) as file:
+            file.write(downloaded.read_bytes())
 
 
 @dataclass(frozen=True)
 class Label:
-    """What the head does over a range."""
+    """A model's computed label: how much accuracy its own head loses over a sweep."""
 
     accuracy: float  # on the untransformed images
     loss: float  # the largest share of that which is lost at any value
 
     @classmethod
     def of(cls, curve: Array) -> "Label":
-        """From accuracies along a sweep whose identity is in the middle."""
+        """The label for accuracies (τ,) along a sweep whose identity is in the middle."""
         before = float(curve[len(curve) // 2])
         return cls(before, float(1 - curve.min() / before))
 
     @property
     def name(self) -> str:
-        """One of invariant, variant and near chance."""
+        """The label as text: "invariant", "variant" or "near chance"."""
         if self.accuracy < NEAR_CHANCE:
             return "near chance"
         return "invariant" if self.loss <= HEAD_TOLERANCE else "variant"
@@ -103,10 +102,10 @@ class Label:
 
 @torch.no_grad()
 def accuracies(model: nn.Module, images: Array, labels: Array, sweep: Sweep) -> Array:
-    """The accuracy at each value, on uint8 `images` (n, 28, 28)."""
+    """A model's accuracy (τ,) at each value of `sweep`, on uint8 `images` (n, 28, 28)."""
     batches = (torch.from_numpy(images[:, None]) / 255).split(250)
-    chosen = [
+    predictions = [
         torch.cat([model(sweep.fn(batch, value)).argmax(1) for batch in batches]).numpy()
         for value in sweep.values.tolist()
     ]
-    return (np.array(chosen) == labels).mean(1)
+    return (np.array(predictions) == labels).mean(1)

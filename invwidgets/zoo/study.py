@@ -24,7 +24,10 @@ SHOWN_EXAMPLES = 5
 
 
 class Study:
-    """Every change is written at once, on top of what the file holds then."""
+    """One rater's questions and answers.
+
+    Every change is written at once, on top of what the ratings file holds then.
+    """
 
     def __init__(
         self, name: str | None, count: int, seed: int, path: str | os.PathLike[str] | None
@@ -52,17 +55,17 @@ class Study:
         return self.ratings._ratings
 
     def questions(self, condition: str) -> list[str]:
-        """The models, which are the same in both conditions, in that condition's order."""
+        """The models to rate, which are the same in both conditions, in this one's order."""
         rng = np.random.default_rng([self._seed, CONDITIONS.index(condition)])
         return rng.permutation(self._models).tolist()
 
     def answers(self, condition: str) -> dict[str, str]:
-        """This person's, by model."""
-        mine = (rating for rating in self.all_answers if rating.rater == self.owner["rater"])
-        return {rating.model: rating.answer for rating in mine if rating.condition == condition}
+        """This rater's answers in `condition`, by model."""
+        own = (rating for rating in self.all_answers if rating.rater == self.owner["rater"])
+        return {rating.model: rating.answer for rating in own if rating.condition == condition}
 
     def open_questions(self, condition: str) -> list[int]:
-        """The places of those without an answer."""
+        """The positions in `questions` of the models that this rater has yet to answer."""
         given = self.answers(condition)
         return [i for i, model in enumerate(self.questions(condition)) if model not in given]
 
@@ -72,12 +75,16 @@ class Study:
         return rng.choice(count, SHOWN_EXAMPLES, replace=False)
 
     def answer(self, condition: str, model: str, answer: str) -> None:
-        """Keep an answer, in place of any earlier one."""
+        """Save this rater's answer on `model`, in place of any earlier one."""
         now = max([time.time(), *(rating.time + 1e-3 for rating in self.all_answers)])
-        self.merge([Rating(self.owner["rater"], self.owner["name"], condition, model, answer, now)])
+        rater, name = self.owner["rater"], self.owner["name"]
+        rating = Rating(
+            rater=rater, name=name, condition=condition, model=model, answer=answer, time=now
+        )
+        self.merge([rating])
 
     def merge(self, others: Iterable[Rating]) -> None:
-        """Keep more answers."""
+        """Add the answers `others` to those in the file, and save it."""
         stored = read_ratings(self.path)[0] if self.path.exists() else []
         merged = Ratings([*self.all_answers, *stored, *others])
         write_ratings(self.path, merged, self.owner)

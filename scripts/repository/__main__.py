@@ -1,4 +1,4 @@
-"""Rebuild the repository and its figures, from Debian's dataset-fashion-mnist.
+"""Rebuild the zoo and its figures, from Debian's dataset-fashion-mnist.
 
     .venv/bin/python -m scripts.repository STAGE ...
 
@@ -9,7 +9,7 @@ import argparse
 from collections.abc import Callable
 
 from invwidgets.surveys.cluster import connected
-from invwidgets.zoo.catalog import RECIPES_FILE, write_members
+from invwidgets.zoo.catalog import RECIPES_FILE, write_entries
 from scripts.repository import figures
 from scripts.repository.backbones import backbones
 from scripts.repository.calibrating import calibrate
@@ -22,14 +22,14 @@ from scripts.repository.training import train_all
 
 
 def survey() -> None:
-    """All runs, on one set of workers."""
+    """Survey all runs, on one set of workers."""
     with connected(None, None, 64) as client:
         for run in runs().values():
             run.survey(client)
 
 
 STAGES: dict[str, Callable[[], None]] = {
-    "plan": lambda: write_members(RECIPES_FILE, draw(1, 200)),
+    "plan": lambda: write_entries(RECIPES_FILE, draw(1, 200)),
     "train": train_all,
     "survey": survey,
     "calibrate": calibrate,
@@ -44,7 +44,7 @@ STAGES: dict[str, Callable[[], None]] = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Rebuild the repository and its figures.")
+    parser = argparse.ArgumentParser(description="Rebuild the zoo and its figures.")
     parser.add_argument("stages", nargs="+", choices=STAGES)
     for stage in parser.parse_args().stages:
         STAGES[stage]()

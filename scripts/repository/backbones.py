@@ -25,8 +25,8 @@ _SIDE, _TRAINED, _ANALYZED, _LABELLED, _STEPS = 64, 2000, 800, 1000, 11
 
 
 def backbones() -> None:
-    """Each at the whole range and a third of it. Its label comes from the two ends."""
-    lines, variant, chances = [], [], []
+    """Print each backbone's verdict and label, over the whole range and a third of it."""
+    lines, variant, probabilities = [], [], []
     for name in NAMES:
         body = load_named(f"timm:{name}")
         body.reset_classifier(0)  # type: ignore[operator]
@@ -39,16 +39,16 @@ def backbones() -> None:
                 [body(((part - 0.45) / 0.225).expand(-1, 3, -1, -1)) for part in large.split(100)]
             )
 
-        seen, codes = _first(images_for("train", False), _TRAINED)
-        plain = features(seen).numpy()
-        spread = np.sqrt(plain.var(0).mean())
-        head = LogisticRegression(C=0.05, max_iter=2000).fit(plain / spread, codes)
-        unseen, truth = _first(images_for("label", False), _LABELLED)
-        before = head.score(features(unseen).numpy() / spread, truth)
+        train_images, codes = _first(images_for("train", False), _TRAINED)
+        train_features = features(train_images).numpy()
+        spread = np.sqrt(train_features.var(0).mean())
+        head = LogisticRegression(C=0.05, max_iter=2000).fit(train_features / spread, codes)
+        test_images, truth = _first(images_for("label", False), _LABELLED)
+        before = head.score(features(test_images).numpy() / spread, truth)
         for transform, thirds in product(TESTED_RANGES, (3, 1)):
             sweep = tested_sweep(transform, thirds, _STEPS)
             low, high = (
-                head.score(features(sweep.fn(unseen, end)).numpy() / spread, truth)
+                head.score(features(sweep.fn(test_images, end)).numpy() / spread, truth)
                 for end in sweep.values[[0, -1]].tolist()
             )
             computed = Label.of(np.array([low, before, high]))
@@ -56,10 +56,10 @@ def backbones() -> None:
                 features, read_sample(), sweep, samples=_ANALYZED, progress=False
             ).verdict
             variant.append(computed.name == "variant")
-            chances.append(np.nan if verdict.probability is None else verdict.probability)
+            probabilities.append(np.nan if verdict.probability is None else verdict.probability)
             lines.append([name, sweep, f"{computed.loss:.3f}", verdict.label, verdict.probability])
     show(["Backbone", "Sweep", "Loss", "Verdict", "Probability"], lines)
-    show(SCORES, [scores(np.array(variant), np.array(chances))])
+    show(SCORES, [scores(np.array(variant), np.array(probabilities))])
 
 
 def _first(data: tuple[Array, Array], count: int) -> tuple[torch.Tensor, Array]:

@@ -28,37 +28,42 @@ _PENALTY = 0.1  # scikit-learn's 1 / C
 @cache
 def rows(run: str) -> pd.DataFrame:
     """For each model of a run that is not near chance: its label, signals and other measures."""
-    found, chosen = [], runs()[run]
-    for member, findings in chosen.findings():
-        truth, said = label(member, chosen.thirds), findings.predictions
+    records, settings = [], runs()[run]
+    for entry, findings in settings.findings():
+        truth, predictions = label(entry, settings.thirds), findings.predictions
         if truth.name == "near chance":
             continue
         row = (findings.info.reference, slice(findings.steps))
-        few = np.random.default_rng(member.seed).choice(len(said.truth), SHOWN_EXAMPLES, False)
+        examples = np.random.default_rng(entry.seed).choice(
+            len(predictions.truth), SHOWN_EXAMPLES, False
+        )
         figures = summarize(findings).figures
-        off = ~np.eye(findings.steps, dtype=bool)
-        found.append(
+        off_diagonal = ~np.eye(findings.steps, dtype=bool)
+        records.append(
             {
-                **{key: getattr(member, key) for key in ("name", "transform", "family", "split")},
+                **{key: getattr(entry, key) for key in ("name", "transform", "family", "split")},
                 "variant": truth.name == "variant",
                 "loss": truth.loss,
                 "refused": verdict_of(findings).probability is None,
                 **{name: value for name, (value, _) in signals(evidence_of(findings)).items()},
                 **{f"worst {n}": np.max(m[row]) for n, m in findings.divergences.items()},
-                **{f"mean {n}": findings.matrix(n)[off].mean() for n in findings.divergences},
+                **{
+                    f"mean {n}": findings.matrix(n)[off_diagonal].mean()
+                    for n in findings.divergences
+                },
                 "mean cka": 1 - figures["cka"],
                 "mean transfer": 1
                 - findings.transfer[-1].mean() / findings.transfer[-1].diagonal().mean(),
                 "associativity by max": findings.associativity.score("cosine", "max"),
-                "five examples": said.flipped[:, few].any(0).mean(),
+                "five examples": predictions.flipped[:, examples].any(0).mean(),
                 "head": 1 - figures["worst_accuracy"] / figures["accuracy"],
             }
         )
-    return pd.DataFrame(found)
+    return pd.DataFrame(records)
 
 
 def development() -> pd.DataFrame:
-    """All that anything is fitted on."""
+    """The rows of the development split, which are all that the calibration is fitted on."""
     table = pd.concat(map(rows, CALIBRATED_ON))
     return table[(table.split == "development") & ~table.refused]
 
@@ -84,14 +89,14 @@ def fitted(table: pd.DataFrame, names: Sequence[str]) -> tuple[dict[str, float],
 
 def left_out(table: pd.DataFrame, names: Sequence[str]) -> Array:
     """Each row's probability, by a model fitted on the development split's other families."""
-    chances, known = np.full(len(table), np.nan), development()
+    probabilities, known = np.full(len(table), np.nan), development()
     for family in table.family.unique():
         model = Calibration(*fitted(known[known.family != family], names), BAND, {})
         among = (table.family == family).to_numpy()
-        chances[among] = [
+        probabilities[among] = [
             model.probability(r, r["transform"]) for r in table[among].to_dict("records")
         ]
-    return np.where(table.refused, np.nan, chances)
+    return np.where(table.refused, np.nan, probabilities)
 
 
 def calibrate() -> None:

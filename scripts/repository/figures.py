@@ -10,9 +10,11 @@ from invwidgets.metrics.calibration import SIGNALS
 from invwidgets.metrics.names import DIVERGENCES
 from invwidgets.transforms.builtin import TESTED_RANGES
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import members
+from invwidgets.zoo.catalog import zoo_entries
 from scripts.repository.calibrating import BAND, CALIBRATED_ON, left_out, rows
 from scripts.repository.training import label
+
+SCORES = ("Models", "Inconclusive", "κ", "κ, forced")
 
 _JUDGES: dict[str, Sequence[str]] = {
     "The verdict": SIGNALS,
@@ -31,25 +33,22 @@ _JUDGES: dict[str, Sequence[str]] = {
 
 
 def show(header: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
-    """A Markdown table."""
+    """Print a Markdown table."""
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for line in lines:
         print(f"| {' | '.join(map(str, line))} |")
 
 
-def scores(variant: Array, chances: Array) -> list[object]:
+def scores(variant: Array, probabilities: Array) -> list[object]:
     """Models, the share inconclusive, κ on the others, and κ with all forced to a side."""
-    decided, forced = (chances < BAND[0]) | (chances > BAND[1]), ~(chances <= 0.5)
+    decided, forced = (probabilities < BAND[0]) | (probabilities > BAND[1]), ~(probabilities <= 0.5)
     kappas = cohen(variant[decided], forced[decided]), cohen(variant, forced)
     return [len(variant), f"{100 * np.mean(~decided):.0f} %", *kappas]
 
 
-SCORES = ("Models", "Inconclusive", "κ", "κ, forced")
-
-
 def figures(split: str = "final") -> None:
-    """Print them. Nothing may be changed on the strength of the final split."""
-    _mix()
+    """Print the verdict's tables. Nothing may be changed on the strength of the final split."""
+    _show_label_counts()
     whole = rows("whole range")
     lines = []
     for name in dict.fromkeys(("development", split)):
@@ -60,23 +59,24 @@ def figures(split: str = "final") -> None:
             lines.append([name.capitalize(), transform or "all", *_scored(table)])
     show(["Split", "Transform", *SCORES], lines)
 
-    chosen = whole[whole.split == split]
+    in_split = whole[whole.split == split]
     lines = [
         [judge, *(_scored(whole[whole.split == each], names)[3] for each in ("development", split))]
         for judge, names in _JUDGES.items()
     ]
     show(["Judge", "κ, forced: development", split], lines)
 
-    others = [*CALIBRATED_ON[1:], *("11 steps", "300 images", "3,000 images") * (split == "final")]
+    others = list(CALIBRATED_ON[1:])
+    if split == "final":
+        others += ["11 steps", "300 images", "3,000 images"]
     lines = [[run.capitalize(), *_scored(rows(run)[rows(run).split == split])] for run in others]
-    show(
-        ["Analysis", *SCORES],
-        [*lines, *([["MNIST", *_scored(rows("MNIST"))]] if split == "final" else [])],
-    )
+    if split == "final":
+        lines.append(["MNIST", *_scored(rows("MNIST"))])
+    show(["Analysis", *SCORES], lines)
 
-    chances = left_out(chosen, SIGNALS)
-    bins = pd.cut(chances, [0, 0.1, *BAND, 0.9, 1], include_lowest=True)
-    groups = chosen.assign(chance=chances).groupby(bins, observed=True)
+    probabilities = left_out(in_split, SIGNALS)
+    bins = pd.cut(probabilities, [0, 0.1, *BAND, 0.9, 1], include_lowest=True)
+    groups = in_split.assign(chance=probabilities).groupby(bins, observed=True)
     show(
         ["Mean probability", "Models", "Variant"],
         ([f"{g.chance.mean():.2f}", len(g), f"{g.variant.mean():.2f}"] for _, g in groups),
@@ -105,10 +105,10 @@ def _scored(table: pd.DataFrame, names: Sequence[str] = SIGNALS) -> list[object]
     return scores(table.variant.to_numpy(), left_out(table, names))
 
 
-def _mix() -> None:
+def _show_label_counts() -> None:
     lines = []
     for transform in TESTED_RANGES:
-        labels = [label(each) for each in members().values() if each.transform == transform]
+        labels = [label(each) for each in zoo_entries().values() if each.transform == transform]
         counts = [
             sum(each.name == n for each in labels) for n in ("invariant", "variant", "near chance")
         ]

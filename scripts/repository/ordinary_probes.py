@@ -10,7 +10,7 @@ import invwidgets as iw
 from invwidgets.data.fashion import read_sample
 from invwidgets.models.families import FamilyCNN
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import members
+from invwidgets.zoo.catalog import zoo_entries
 from scripts.repository.figures import show
 from scripts.repository.training import label, trained
 
@@ -22,11 +22,11 @@ _NEGLIGIBLE = 0.1
 def ordinary_probes() -> None:
     """Medians over models, of runs that differ in their seed and the order of the images."""
     images, labels = (each[:_IMAGES] for each in read_sample())
-    found: dict[str, list[list[float]]] = {}
-    for member in islice(
-        (m for m in members().values() if label(m).name != "near chance"), _MODELS
+    measured: dict[str, list[list[float]]] = {}
+    for entry in islice(
+        (m for m in zoo_entries().values() if label(m).name != "near chance"), _MODELS
     ):
-        model = trained(member)
+        model = trained(entry)
         assert isinstance(model, FamilyCNN)
         with torch.no_grad():
             features = model.hidden(model.body(torch.from_numpy(images[:, None]) / 255)).numpy()
@@ -37,13 +37,13 @@ def ordinary_probes() -> None:
             fits = [
                 SGDClassifier(loss, random_state=run).fit(features, labels) for run in range(_RUNS)
             ]
-            found.setdefault(name, []).append(_measured([fit.coef_ for fit in fits]))
+            measured.setdefault(name, []).append(_measured([fit.coef_ for fit in fits]))
         paths = [iw.sparse_path(features[order], labels[order]) for order in orders]
-        found.setdefault("The densest sparse layer", []).append(
+        measured.setdefault("The densest sparse layer", []).append(
             _measured([p.weights[-1] for p in paths])
         )
     lines = []
-    for name, rows in found.items():
+    for name, rows in measured.items():
         apart, used, notable = np.median(rows, axis=0)
         lines.append([name, f"{apart:z.3f}", f"{100 * used:.0f} %", f"{100 * notable:.0f} %"])
     show(["Probe", "Cosine divergence between runs", "Features a class uses", "… notably"], lines)

@@ -9,17 +9,17 @@ from invwidgets.surveys.survey import SHIPPED_FILE
 from scripts.repository.runs import runs
 from scripts.repository.training import label
 
-# A portrait has the name and the transform, and the rest stays in the recipes.
+# A summary has the name and the transform, and the rest stays in the recipes.
 _LEFT_OUT = ("name", "transform", "seed", "thinned", "gap_low", "gap_high")
 
 
 def pack() -> None:
-    """Every model, judged by the present calibration."""
+    """Write every model's summary, with its verdict by the present calibration."""
     records = []
-    for member, findings in runs()["whole range"].findings():
-        truth = label(member)
-        about = {key: value for key, value in asdict(member).items() if key not in _LEFT_OUT}
-        about |= {"computed_label": truth.name, "computed_loss": round(truth.loss, 5)}
+    for entry, findings in runs()["whole range"].findings():
+        truth = label(entry)
+        metadata = {key: value for key, value in asdict(entry).items() if key not in _LEFT_OUT}
+        metadata |= {"computed_label": truth.name, "computed_loss": round(truth.loss, 5)}
         summary = summarize(replace(findings, verdict=verdict_of(findings)))
-        records.append(Record(member.name, summary, metadata=about))
+        records.append(Record(entry.name, summary, metadata=metadata))
     write_records(SHIPPED_FILE, records)

@@ -14,7 +14,7 @@ from invwidgets.repairs.inputs import repair_inputs
 from invwidgets.repairs.search import Plan, RepairSearch
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import ZooEntry, members, tested_sweep
+from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
 from invwidgets.zoo.rebuild import accuracies
 from scripts.repository.figures import show
 from scripts.repository.training import images_for, label, trained
@@ -41,8 +41,8 @@ def repairs() -> None:
     """Each action's gain, on the first variant models of each transform."""
     chosen = [each for transform in TESTED_RANGES for each in _first_variant(transform)]
     gains: dict[str, list[tuple[float, float]]] = {}
-    for member in chosen:
-        model, sweep = trained(member), tested_sweep(member.transform, steps=_STEPS)
+    for entry in chosen:
+        model, sweep = trained(entry), tested_sweep(entry.transform, steps=_STEPS)
         search = open_search(
             repair_inputs(iw.analyze(model, None, sweep, progress=False), model, None, None), False
         )
@@ -63,7 +63,7 @@ def repairs() -> None:
 
 
 def _first_variant(transform: str) -> list[ZooEntry]:
-    among = (each for each in members().values() if each.transform == transform)
+    among = (each for each in zoo_entries().values() if each.transform == transform)
     return list(islice((m for m in among if label(m).name == "variant"), _MODELS_FOR_EACH))
 
 

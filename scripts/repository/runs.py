@@ -7,10 +7,10 @@ from typing import Any
 import invwidgets as iw
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import load_findings
-from invwidgets.surveys.survey import RESULT, file_of
+from invwidgets.surveys.survey import RESULT_SUFFIX, file_of
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import ZooEntry, members, tested_sweep
-from scripts.repository.training import WORK, digit_members, images_for, trained
+from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
+from scripts.repository.training import WORK, digit_entries, images_for, trained
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Run:
     options: dict[str, Any] = field(default_factory=dict)
 
     def survey(self, client: Any) -> None:
-        """Analyze whichever are missing."""
+        """Analyze those of the run's models that have no result yet."""
         data = images_for("analyze", digits=True) if self.name == "MNIST" else None
         for transform in TESTED_RANGES:
             models = {m.name: trained(m) for m in self.models if m.transform == transform}
@@ -36,42 +36,43 @@ class Run:
                 iw.survey(models, data, sweep, folder=folder, client=client, **self.options)
 
     def findings(self) -> Iterator[tuple[ZooEntry, Findings]]:
-        """Of each model."""
+        """Each of the run's models with its saved findings."""
         for each in self.models:
-            yield each, load_findings(file_of(self._folder(each.transform), each.name, RESULT))
+            yield (
+                each,
+                load_findings(file_of(self._folder(each.transform), each.name, RESULT_SUFFIX)),
+            )
 
     def _folder(self, transform: str) -> Any:
         return WORK / "surveys" / self.name.replace(" ", "-") / transform
 
 
 def runs() -> dict[str, Run]:
-    """The first three are calibrated on. The last five compare the method's defaults."""
-    everyone = list(members().values())
-    final = [each for each in everyone if each.split == "final"]
-    development = [each for each in everyone if each.split == "development"]
+    """All runs by name. The first three are calibrated on; the last five compare defaults."""
+    entries = list(zoo_entries().values())
+    final = [each for each in entries if each.split == "final"]
+    development = [each for each in entries if each.split == "development"]
     # Whole rounds of the six families, so that each range gets every family and both splits.
-    even, odd = (
-        [m for i, m in enumerate(everyone) if (i // 18 + i // 72) % 2 == r] for r in (0, 1)
-    )
-    some = development[:180]
-    dimmed = [each for each in some if each.transform == "brightness"]
-    found = [
-        Run("whole range", everyone),
+    even, odd = ([m for i, m in enumerate(entries) if (i // 18 + i // 72) % 2 == r] for r in (0, 1))
+    compared = development[:180]
+    brightness = [each for each in compared if each.transform == "brightness"]
+    all_runs = [
+        Run("whole range", entries),
         Run("two thirds of the range", even, 2, 11),
         Run("a third of the range", odd, 1, 11),
         Run("11 steps", final, steps=11),
         Run("300 images", final, options={"samples": 300}),
         Run("3,000 images", final, options={"samples": 3000}),
-        Run("MNIST", digit_members()),
-        Run("defaults", some, steps=7),
-        Run("near the lasso", some, steps=7, options={"l1_ratio": 0.99, "scale": "feature"}),
-        Run("scale by feature", some, steps=7, options={"scale": "feature"}),
-        Run("gain kept", dimmed, steps=7, options={"gain": "keep"}),
+        Run("MNIST", digit_entries()),
+        Run("defaults", compared, steps=7),
+        Run("near the lasso", compared, steps=7, options={"l1_ratio": 0.99, "scale": "feature"}),
+        Run("scale by feature", compared, steps=7, options={"scale": "feature"}),
+        Run("gain kept", brightness, steps=7, options={"gain": "keep"}),
         Run(
             "gain removed",
-            [m for m in some if m not in dimmed],
+            [m for m in compared if m not in brightness],
             steps=7,
             options={"gain": "remove"},
         ),
     ]
-    return {run.name: run for run in found}
+    return {run.name: run for run in all_runs}

@@ -15,7 +15,7 @@ from invwidgets.models.builtin import GrayCNN
 from invwidgets.models.training import empty_model, train
 from invwidgets.runtime.files import atomic_write
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import ZooEntry, members, tested_sweep
+from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
 from invwidgets.zoo.rebuild import Label, accuracies
 from scripts.repository.plan import draw
 
@@ -27,7 +27,7 @@ _DIGITS = {"train": slice(0, 2000), "analyze": slice(2000, 3500), "label": slice
 
 
 @cache
-def digit_members() -> list[ZooEntry]:
+def digit_entries() -> list[ZooEntry]:
     """30 recipes for MNIST. They see as many images as the others, in more epochs."""
     return [
         replace(
@@ -57,42 +57,42 @@ def images_for(use: str, digits: bool) -> tuple[Array, Array]:
 
 
 def train_all() -> None:
-    """Whatever is missing, one model on each core."""
+    """Train the models that have no file yet, one on each core."""
     (WORK / "models").mkdir(parents=True, exist_ok=True)
-    missing = [each for each in (*members().values(), *digit_members()) if not is_trained(each)]
+    missing = [each for each in (*zoo_entries().values(), *digit_entries()) if not is_trained(each)]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         list(tqdm(pool.map(_train, missing), total=len(missing)))
 
 
-def is_trained(member: ZooEntry) -> bool:
-    """Whether it has its file."""
-    return _file(member).exists()
+def is_trained(entry: ZooEntry) -> bool:
+    """Whether the model's weights have been saved."""
+    return _file(entry).exists()
 
 
-def trained(member: ZooEntry) -> GrayCNN:
-    """The model, from its file."""
-    model = empty_model(member.recipe).assign(torch.load(_file(member))["weights"]).eval()
-    if member in digit_members():
+def trained(entry: ZooEntry) -> GrayCNN:
+    """The trained model, loaded from its file."""
+    model = empty_model(entry.recipe).assign(torch.load(_file(entry))["weights"]).eval()
+    if entry in digit_entries():
         model.output_names = None
     return model
 
 
-def label(member: ZooEntry, thirds: int = 3) -> Label:
-    """Over the tested range, or some `thirds` of it."""
+def label(entry: ZooEntry, thirds: int = 3) -> Label:
+    """The model's computed label over the tested range, or some `thirds` of it."""
     margin = (3 - thirds) * (LABEL_STEPS - 1) // 6
-    return Label.of(torch.load(_file(member))["curve"].numpy()[margin : LABEL_STEPS - margin])
+    return Label.of(torch.load(_file(entry))["curve"].numpy()[margin : LABEL_STEPS - margin])
 
 
-def _file(member: ZooEntry) -> Path:
-    return WORK / "models" / f"{member.name}.pt"
+def _file(entry: ZooEntry) -> Path:
+    return WORK / "models" / f"{entry.name}.pt"
 
 
-def _train(member: ZooEntry) -> None:
+def _train(entry: ZooEntry) -> None:
     torch.set_num_threads(1)  # The order of summation, and so the weights, depend on it.
-    digits = member in digit_members()
+    digits = entry in digit_entries()
     images, labels = map(torch.from_numpy, images_for("train", digits))
-    model = train(member.recipe, images[:, None], labels.long())
-    sweep = tested_sweep(member.transform, steps=LABEL_STEPS)
+    model = train(entry.recipe, images[:, None], labels.long())
+    sweep = tested_sweep(entry.transform, steps=LABEL_STEPS)
     curve = accuracies(model, *images_for("label", digits), sweep)
-    with atomic_write(_file(member)) as file:
+    with atomic_write(_file(entry)) as file:
         torch.save({"weights": model.state_dict(), "curve": torch.from_numpy(curve)}, file)

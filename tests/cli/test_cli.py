@@ -1,3 +1,5 @@
+import argparse
+import inspect
 import json
 import os
 import shlex
@@ -10,7 +12,9 @@ import torch
 
 import invwidgets as iw
 from invwidgets.cli import main
+from invwidgets.cli.options import add_shared_arguments, sweep_from
 from invwidgets.models.builtin import load_builtin
+from invwidgets.transforms.builtin import SWEEPS
 from tests.helpers import assert_same, quietly, small_net
 
 QUICK = ("--steps", "3", "--quiet")
@@ -22,6 +26,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+@pytest.mark.slow
 def test_a_run_prints_json_shows_progress_and_writes_its_files(folder, tmp_path):
     command = [sys.executable, "-m", "invwidgets", "analyze", "no-augmentation", folder]
     command += shlex.split("--transform rotation --range -25 25 --steps 3")
@@ -33,6 +38,11 @@ def test_a_run_prints_json_shows_progress_and_writes_its_files(folder, tmp_path)
         json.loads(done.stdout),
         quietly("no-augmentation", folder, iw.rotation(-25, 25, 3)),
     )
+    assert answer["verdict"] == {
+        "label": expected.verdict.label,
+        "reasons": list(expected.verdict.reasons),
+        "probability": pytest.approx(expected.verdict.probability),
+    }
     assert answer["check"]["reason"] == expected.check().reason
     np.testing.assert_allclose(
         [row["accuracy"] for row in answer["behavior"]], expected.behavior.accuracy
@@ -51,6 +61,17 @@ def test_the_exit_status_follows_the_check(capsys, samples, status, label):
     assert f"\n{label}: On" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("transform", SWEEPS)
+def test_a_sweep_gets_every_setting_that_its_function_takes(transform):
+    values = {"steps": 3, "axis": "y", "border": "crop", "fill": 0.5, "interpolation": "nearest"}
+    known = inspect.signature(SWEEPS[transform]).parameters
+    settings = {name: value for name, value in (values | {"seed": 4}).items() if name in known}
+    add_shared_arguments(parser := argparse.ArgumentParser())
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    sweep = sweep_from(parser.parse_args(["--transform", transform, *flags]))
+    assert (sweep.fn, len(sweep)) == (SWEEPS[transform](**settings).fn, 3)
+
+
 def test_a_model_from_a_python_file_and_a_training_checkpoint(tmp_path, capsys):
     (tmp_path / "net.py").write_text(
         "from tests.helpers import small_net as build\nprint('chatter')\ndef halve(x): return x / 2"
@@ -65,6 +86,7 @@ def test_a_model_from_a_python_file_and_a_training_checkpoint(tmp_path, capsys):
     assert_same(iw.load("a"), quietly(model, samples=200, preprocess=lambda x: x / 2))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_exported_models():
     model, example = load_builtin("no-augmentation"), (torch.zeros(2, 1, 28, 28),)
@@ -84,6 +106,7 @@ def test_exported_models():
         ("untrained nowhere", "nothing at nowhere"),
         ("untrained --range 5 -5", "reversed"),
         ("untrained --transform hue --border crop", "--border does not apply to hue"),
+        ("untrained --axis y", "--axis does not apply to rotation"),
         ("untrained --out nowhere/result", "does not exist"),
         ("untrained --samples 9000", "--samples 9000, but"),
         ("weights.pt", "pass --checkpoint weights.pt"),
@@ -101,6 +124,7 @@ def test_any_error_ends_with_status_2(tmp_path, capsys, arguments, message):
     assert captured.out == ""
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="replaces the process")
 def test_lab_copies_the_notebooks_and_keeps_a_users_changes(tmp_path):
     def lab():

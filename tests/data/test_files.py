@@ -15,7 +15,8 @@ import invwidgets as iw
 from invwidgets.data import decoding, files
 from invwidgets.data.frame import Frame
 from invwidgets.data.loading import load_images
-from tests.helpers import assert_same, coarse_pixels, quietly
+from tests.data.helpers import analyzed
+from tests.helpers import assert_same, coarse_pixels
 
 # Four flat quarters, so that any turn or mirror shows.
 COLORS = np.array([[[200, 40, 40], [40, 160, 60]], [[50, 60, 210], [240, 240, 240]]], np.uint8)
@@ -36,9 +37,9 @@ def quarters(path):
 def test_a_folder_gives_the_result_of_its_arrays(folder):
     paths = sorted(folder.glob("*/*.png"))
     pictures, labels = [Image.open(path) for path in paths], [path.parent.name for path in paths]
-    expected = quietly(coarse_pixels, (np.stack(pictures), labels))
+    expected = analyzed(coarse_pixels, (np.stack(pictures), labels))
     for data in (folder, str(folder), (pictures, labels), (paths, labels)):
-        assert_same(quietly(coarse_pixels, data), expected)
+        assert_same(analyzed(coarse_pixels, data), expected)
 
 
 def test_clutter_is_skipped_in_folders_and_archives(folder, copy, tmp_path):
@@ -51,9 +52,9 @@ def test_clutter_is_skipped_in_folders_and_archives(folder, copy, tmp_path):
         (copy / name).write_text("clutter")
     image.rename(image.with_suffix(".PNG"))
     archive = shutil.make_archive(tmp_path / "photos", "zip", tmp_path, "copy")
-    expected = quietly(coarse_pixels, folder)
+    expected = analyzed(coarse_pixels, folder)
     for data in (copy, archive):
-        result = quietly(coarse_pixels, data)
+        result = analyzed(coarse_pixels, data)
         assert result.classes == expected.classes
         assert_same(result, expected)
 
@@ -109,7 +110,7 @@ def test_mixed_sizes_are_cropped_and_not_distorted(tmp_path):
 def test_each_photo_is_decoded_once_and_only_if_taken(folder, monkeypatch):
     decoded, as_shown = [], decoding.as_shown
     monkeypatch.setattr(decoding, "as_shown", lambda image: decoded.append(1) or as_shown(image))
-    quietly("no-augmentation", folder, iw.rotation(steps=5), samples=60)
+    analyzed("no-augmentation", folder, iw.rotation(steps=5), samples=60)
     assert len(decoded) == 60
 
 
@@ -126,8 +127,8 @@ def test_a_broken_image_is_named_and_can_be_skipped(copy, kept, cause):
     path = sorted(copy.glob("Coat/*.png"))[3]
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(ValueError, match=rf"Coat/{path.name} \(.*{cause}.*skip_broken=True"):
-        quietly(coarse_pixels, copy)
-    result = quietly(coarse_pixels, copy, skip_broken=True)
+        analyzed(coarse_pixels, copy)
+    result = analyzed(coarse_pixels, copy, skip_broken=True)
     assert len(result.indices) == 119
     assert f"Coat/{path.name}" in " ".join(result.notes)
     assert f"Coat/{path.name}" not in set(result.table("images")["file"])
@@ -136,7 +137,7 @@ def test_a_broken_image_is_named_and_can_be_skipped(copy, kept, cause):
 def test_a_folder_without_subfolders_is_unlabelled(folder, tmp_path):
     for path in folder.glob("*/*.png"):
         shutil.copy(path, tmp_path)
-    assert "unlabelled" in " ".join(quietly("no-augmentation", tmp_path).notes)
+    assert "unlabelled" in " ".join(analyzed("no-augmentation", tmp_path).notes)
 
 
 def test_an_image_over_the_limit_is_refused_from_its_header():
@@ -160,7 +161,7 @@ def test_an_image_over_the_limit_is_refused_from_its_header():
 def test_an_archive_over_a_limit_is_refused(folder, tmp_path, monkeypatch, limit, message):
     monkeypatch.setattr(files, limit, 9)
     with pytest.raises(ValueError, match=message):
-        quietly(coarse_pixels, shutil.make_archive(tmp_path / "a", "zip", folder))
+        analyzed(coarse_pixels, shutil.make_archive(tmp_path / "a", "zip", folder))
 
 
 def test_paths_that_hold_no_data_say_what_to_give(folder, tmp_path):
@@ -177,4 +178,4 @@ def test_paths_that_hold_no_data_say_what_to_give(folder, tmp_path):
         "missing": "nothing at",
     }.items():
         with pytest.raises((OSError, ValueError), match=message):
-            quietly(coarse_pixels, tmp_path / name)
+            analyzed(coarse_pixels, tmp_path / name)

@@ -18,7 +18,7 @@ from invwidgets.models import training
 from invwidgets.models.families import FAMILIES
 from invwidgets.models.recipes import Recipe
 from invwidgets.zoo import rebuild
-from invwidgets.zoo.catalog import RECIPES_FILE, members
+from invwidgets.zoo.catalog import RECIPES_FILE, zoo_entries
 from invwidgets.zoo.rebuild import Label
 from scripts.repository.plan import FAULTS, draw
 
@@ -29,8 +29,8 @@ def table():
 
 
 def test_every_planned_model_is_shipped_with_its_result(table):
-    assert list(members().values()) == draw(1, 200)
-    assert table.name.tolist() == list(members())
+    assert list(zoo_entries().values()) == draw(1, 200)
+    assert table.name.tolist() == list(zoo_entries())
     assert "error" not in table
     assert set(table.family) == set(FAMILIES)
     assert set(table.fault) == {"none", *FAULTS}
@@ -94,7 +94,7 @@ def served(fashion, tmp_path, monkeypatch):
         monkeypatch.setitem(fashion_mnist.FILES, name, hashlib.sha256(content).hexdigest())
     handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(rebuild, "SOURCE", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(fashion_mnist, "DEBIAN_FOLDER", tmp_path / "absent")
@@ -144,6 +144,7 @@ def test_the_gallery_filters_and_sorts_as_the_table_does(table):
     gallery.close()
 
 
+@pytest.mark.slow
 def test_the_gallery_opens_without_the_slow_imports():
     code = "import sys, invwidgets as iw; iw.gallery()\n"
     code += "assert not {'torch', 'pandas', 'matplotlib.figure'} & set(sys.modules)"

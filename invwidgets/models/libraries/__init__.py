@@ -1,6 +1,5 @@
 """Models of timm, torchvision and transformers, with their preprocessing and class names."""
 
-import threading
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from invwidgets.models.names import LIBRARIES
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
+from invwidgets.runtime.randomness import PrivateGenerator
 
 
 class Library(Protocol):
@@ -47,10 +47,7 @@ def load_named(name: str, checkpoint: Path | None = None) -> nn.Module:
     loader = library(LIBRARIES[prefix])
     weights = read_checkpoint(checkpoint) if checkpoint else None
     outputs = None if weights is None else _head_outputs(weights)
-    # Building a model draws on the global generator. Putting its state back from another thread
-    # would make the main thread repeat whatever it drew in the meantime.
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    with torch.random.fork_rng(devices=[], enabled=on_main_thread):
+    with PrivateGenerator():  # Building a model draws its first weights at random.
         model = loader.load(rest, outputs)
     if weights is not None:
         load_weights(model, weights)

@@ -1,0 +1,112 @@
+"""The part of a survey that runs on a Dask worker: loading one model and analyzing it."""
+
+import importlib
+import io
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from invwidgets.analysis.storage import save_findings
+from invwidgets.api import analyze
+from invwidgets.data.dataset import ImageSet
+from invwidgets.data.loading import load_images
+from invwidgets.result import findings_of
+from invwidgets.runtime.introspection import library_version
+from invwidgets.surveys.candidates import Candidate
+from invwidgets.surveys.keys import model_key
+from invwidgets.surveys.records import Record
+from invwidgets.surveys.summaries import summarize
+from invwidgets.transforms.sweep import Sweep
+
+# For each module that a FILE.py:NAME brought into this process, the run that imported it.
+_run_of_module: dict[str, str] = {}
+_importing = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SharedInputs:
+    """What is sent to the workers once, for all models."""
+
+    run: str  # differs for each call of `survey`, since a worker may outlive the files it has read
+    data: ImageSet | Path  # a path is read by each worker
+    sweep: Sweep
+    options: dict[str, Any]  # for `analyze`
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    """One model to analyze."""
+
+    candidate: Candidate
+    key: str  # the model's; empty if it cannot be known before the model is loaded
+    finished_key: str  # that of the result in the folder; empty if there is none to reuse
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What came of analyzing one model."""
+
+    record: Record
+    result: bytes | None = None  # the content of its result file, unless it failed
+
+    @classmethod
+    def of_error(cls, name: str, error: BaseException) -> "Outcome":
+        """The outcome for a model that could not be analyzed."""
+        return cls(Record(name, None, f"{type(error).__name__}: {error}"))
+
+
+def run_task(task: Task, shared: SharedInputs) -> Outcome | None:
+    """Analyze one model; None if, once loaded, it proves unchanged. It never raises."""
+    name, key = task.candidate.name, task.key
+    try:
+        with _fresh_imports(task.candidate.python_file, shared.run):
+            model = task.candidate.load()
+        if not key and (isinstance(model, str) or model is not task.candidate.model):
+            # The loaded model holds whatever its builder read: other files, or the environment.
+            key = model_key(model, shared.options.get("cache_key"))
+        if key and key == task.finished_key:
+            return None
+        data = _read(shared.data, shared.run) if isinstance(shared.data, Path) else shared.data
+        findings = findings_of(analyze(model, data, shared.sweep, **shared.options))
+        findings = replace(
+            findings,
+            info=replace(findings.info, model=name),
+            settings=findings.settings | {"model": name},
+        )
+        result = io.BytesIO()
+        save_findings(findings, result)
+        return Outcome(Record(name, summarize(findings), key=key), result.getvalue())
+    except (Exception, SystemExit) as error:
+        return Outcome.of_error(name, error)
+
+
+@contextmanager
+def _fresh_imports(file: Path | None, run: str) -> Iterator[None]:
+    """Forget what earlier runs imported from the folder of `file`, which may have been edited."""
+    if file is None:
+        yield
+        return
+    with _importing:
+        for name in [name for name, its_run in _run_of_module.items() if its_run != run]:
+            sys.modules.pop(name, None)
+            del _run_of_module[name]
+        importlib.invalidate_caches()
+        before = set(sys.modules)
+        try:
+            yield
+        finally:
+            for name in set(sys.modules) - before:
+                source = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+                if source.is_relative_to(file.parent) and library_version(name) is None:
+                    _run_of_module[name] = run
+
+
+@lru_cache(1)
+def _read(path: Path, run: str) -> ImageSet:
+    """The images at `path`, which are decoded once for all the models of a run."""
+    return load_images(path)

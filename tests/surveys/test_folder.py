@@ -1,0 +1,280 @@
+"""What a survey reuses from its folder, what it computes again, and what it refuses."""
+
+import shutil
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import invwidgets as iw
+from invwidgets.surveys import inputs, worker
+from invwidgets.surveys.candidates import Candidate
+from invwidgets.surveys.inputs import SurveyInputs
+from invwidgets.surveys.records import read_records, write_records
+from tests.helpers import coarse_pixels, small_net
+from tests.surveys.helpers import SWEEP
+
+IMAGES = (np.arange(40 * 64).reshape(40, 8, 8) % 251).astype(np.uint8)
+ARRAYS = IMAGES, np.arange(40) % 2
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """`ARRAYS` as files."""
+    for index, image in enumerate(IMAGES):
+        path = tmp_path / "photos" / "ab"[index % 2] / f"{index:02}.pgm"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"P5 8 8 255\n" + image.tobytes())
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def analyzed(surveyed, out, monkeypatch):
+    """Runs a survey in `out`, and returns the names of the models that it analyzed."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    names, summarize = [], worker.summarize
+    monkeypatch.setattr(worker, "summarize", lambda f: names.append(f.info.model) or summarize(f))
+
+    def survey(*arguments, **options):
+        names.clear()
+        assert not surveyed(*arguments, folder=out, **options).failures
+        return sorted(names)
+
+    return survey
+
+
+def edit(photo):
+    """Change one pixel, and keep the file's size."""
+    content = bytearray(photo.read_bytes())
+    content[-1] ^= 1
+    photo.write_bytes(content)
+
+
+def save_weights(path, shift=0):
+    torch.save({k: v + shift for k, v in small_net().state_dict().items()}, path)
+
+
+def notebook(source):
+    names = {"__name__": "__main__", "coarse_pixels": coarse_pixels, "np": np}
+    exec(source, names)
+    return names
+
+
+def test_only_new_and_changed_models_are_analyzed_again(analyzed, folder, out, tmp_path):
+    weights = tmp_path / "weights"
+    weights.mkdir()
+    for name in ("a.pt", "b.pt", "c.pth"):
+        save_weights(weights / name)
+    assert len(analyzed(weights, folder, architecture=small_net)) == 3
+    save_weights(weights / "b.pt", 0.01)
+    save_weights(weights / "d.pt")
+    next(out.glob("c-*.iws")).write_bytes(b"PK\x03\x04 cut short")
+    assert analyzed(weights, folder, architecture=small_net) == ["b.pt", "c.pth", "d.pt"]
+    for change, cause in (
+        ({"sweep": iw.scaling(steps=3)}, "another sweep"),
+        ({"seed": 1}, "options"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            analyzed(["untrained"], folder, **change)
+
+
+def test_a_damaged_result_is_computed_again(analyzed, out):
+    analyzed(["untrained"])
+    (file,) = out.glob("*.iw")
+    whole = file.read_bytes()
+    middle = len(whole) // 2
+    for damaged in (whole[:middle], b"", whole[:middle] + bytes(200) + whole[middle + 200 :]):
+        assert analyzed(["untrained"]) == []
+        file.write_bytes(damaged)
+        assert analyzed(["untrained"]) == ["untrained"]
+
+
+def test_new_metadata_needs_no_analysis(analyzed, out):
+    analyzed(["untrained"], metadata={"untrained": {"epochs": 1}})
+    assert analyzed(["untrained"], metadata={"untrained": {"epochs": 2}}) == []
+    assert iw.load_survey(out).table().epochs.tolist() == [2]
+
+
+def test_a_changed_global_of_a_model_is_noticed(analyzed):
+    names = notebook("POWER = [1]\nmodel = lambda x: coarse_pixels(x ** POWER[0])")
+    models = {"f": names["model"]}
+    assert (analyzed(models), analyzed(models)) == (["f"], [])
+    names["POWER"][0] = 2
+    assert analyzed(models) == ["f"]
+
+
+@pytest.mark.parametrize("role", ["preprocess", "sweep"])
+def test_a_changed_global_of_shared_code_is_refused(analyzed, role):
+    names = notebook("POWER = 1\nf = lambda x, value=1: x ** (POWER * value)")
+    options = {role: names["f"] if role == "preprocess" else iw.Sweep(names["f"], [0.5, 2])}
+    assert analyzed(["untrained"], **options) == ["untrained"]
+    assert analyzed(["untrained"], **options) == []
+    names["POWER"] = 2
+    with pytest.raises(ValueError, match="other code"):
+        analyzed(["untrained"], **options)
+
+
+@pytest.mark.parametrize("role", ["model", "preprocess"])
+@pytest.mark.parametrize("cache_key", [None, "gain 1"])
+def test_code_that_reads_a_file_is_reused_only_on_a_promise(analyzed, tmp_path, role, cache_key):
+    np.save(gain := tmp_path / "gain.npy", 1)
+    function = notebook(f"f = lambda x: x[..., :9, :9] * int(np.load({str(gain)!r}))")["f"]
+    models, options = {"f": function}, {"cache_key": cache_key}
+    if role == "preprocess":
+        models, options["preprocess"] = {"f": coarse_pixels}, function
+    analyzed(models, **options)
+    assert analyzed(models, **options) == ([] if cache_key else ["f"])
+
+
+NETS = """
+import torch
+from dataclasses import replace
+from pathlib import Path
+from survey_test_layers import finish
+from tests.helpers import small_net
+
+def build():
+    net = small_net()
+    net.load_state_dict(torch.load(Path(__file__).with_name("own.pt")))
+    net.register_forward_pre_hook(finish)
+    return net
+"""
+
+
+def test_a_python_files_own_checkpoint_and_neighbor_are_noticed(analyzed, tmp_path):
+    (tmp_path / "nets.py").write_text(NETS)
+    neighbor, models = tmp_path / "survey_test_layers.py", [f"{tmp_path}/nets.py:build"]
+    neighbor.write_text("finish = lambda module, inputs: inputs[0]")
+    save_weights(tmp_path / "own.pt")
+    assert (analyzed(models), analyzed(models)) == (["nets.py:build"], [])
+    save_weights(tmp_path / "own.pt", 0.01)
+    assert analyzed(models) == ["nets.py:build"]
+    neighbor.write_text("finish = lambda module, inputs: inputs[0] / 2")
+    assert analyzed(models) == ["nets.py:build"]
+    (tmp_path / "nets.py").write_text(f"# A comment.\n{NETS}")
+    assert analyzed(models) == []
+
+
+def test_a_task_left_on_the_cluster_is_checked_if_its_model_may_have_changed(
+    analyzed, client, tmp_path, monkeypatch
+):
+    file, models = tmp_path / "left.py", [f"{tmp_path}/left.py:f"]
+    file.write_text("f = lambda x: x[:, 0, 14, 8:20]")
+    with monkeypatch.context() as killed:
+        killed.setattr(client, "unpublish_dataset", lambda name: None)
+        analyzed(models)
+    file.write_text("f = lambda x: x[:, 0, 14, 8:20] ** 2")
+    assert analyzed(models) == ["left.py:f"]
+    assert client.list_datasets() == ()
+
+
+def test_an_edited_photo_is_refused_and_a_moved_one_is_not(analyzed, photos, tmp_path):
+    assert analyzed([coarse_pixels], photos, samples=40)
+    moved = shutil.copytree(photos, tmp_path / "moved", copy_function=shutil.copyfile)
+    assert analyzed([coarse_pixels], moved, samples=40) == []
+    edit(moved / "a" / "02.pgm")
+    with pytest.raises(ValueError, match="other images"):
+        analyzed([coarse_pixels], moved, samples=40)
+
+
+def key(data, **options):
+    return SurveyInputs(data, SWEEP, options).key
+
+
+def test_the_key_notices_any_photo(photos, tmp_path):
+    keys = {key(photos)}
+    for photo in photos.glob("*/*"):
+        edit(photo)
+        keys.add(key(photos))
+    assert len(keys) == 41
+
+    moved = shutil.copytree(photos, tmp_path / "moved")
+    here, there = (sorted(root.glob("*/*")) for root in (photos, moved))
+    assert key(here) == key(there)
+    assert key([*map(Image.open, here)]) == key([*map(Image.open, there)])
+    edit(there[1])
+    assert key(here) != key(there)
+    assert key([*map(Image.open, here)]) != key([*map(Image.open, there)])
+
+
+def test_of_very_many_photos_the_key_reads_those_that_are_analyzed(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "MAX_PHOTOS_HASHED", 10)
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    result = iw.analyze(coarse_pixels, copy, SWEEP, samples=20, lambdas=2, progress=False)
+    files, keys = sorted(copy.glob("*/*")), {key(copy, samples=20)}
+    for index in result.indices:
+        edit(files[index])
+        keys.add(key(copy, samples=20))
+    assert len(keys) == 21
+
+
+def test_options_count_by_their_values():
+    assert key(ARRAYS) == key(ARRAYS, seed=0, lambdas=20, layer=None, cache=True, device="cpu")
+    assert key(ARRAYS, size=8, lambdas=[1, 2]) == key(ARRAYS, lambdas=(2.0, 1.0), size=(8, 8))
+    changes = [{}, {"seed": 1}, {"samples": 30}, {"groups": range(40)}, {"head_classes": [1, 0]}]
+    assert len({key(ARRAYS, **change) for change in changes}) == len(changes)
+
+
+def test_the_key_of_version_2_stays_as_it_is(photos):
+    """If this fails, every folder on disk is refused."""
+    options = {"seed": 1, "lambdas": [0.1], "size": 8}
+    parts = str(key(photos, **options)).split()
+    assert [part[:24] for part in parts] == []
+
+
+V1_OPTIONS = {"size": 8, "lambdas": [0.1, 0.01], "head_classes": {"0": [1, 2]}, "seed": 3}
+
+
+@pytest.mark.parametrize(
+    ("sweep", "options", "expected"),
+    [
+        (iw.rotation(steps=3), {}, "c8ff5950ce338ced"),
+        (iw.shear(steps=3, axis="y", border="crop"), V1_OPTIONS, "cc5d3666c587bbaf"),
+        (
+            iw.noise(seed=2),
+            {"groups": torch.arange(40) // 2, "measure": "svcca"},
+            "3059809eec45adf9",
+        ),
+        (iw.jpeg(), {"groups": pd.Series(np.arange(40) // 2), "cache": True}, "b5a205d72a8d0181"),
+    ],
+)
+def test_the_keys_of_version_1_are_those_that_the_release_computed(sweep, options, expected):
+    assert SurveyInputs(ARRAYS, sweep, options).key_v1[:16] == expected
+
+
+def test_version_1_keys_of_files(photos, tmp_path):
+    assert SurveyInputs(photos, iw.rotation(steps=3), {}).key_v1[:16] == "715e31765272800e"
+    (weights := tmp_path / "w.pt").write_bytes(b"weights")
+    assert Candidate("a", "timm:resnet18", weights).key_v1()[:16] == "58d70894683a970b"
+    assert Candidate("a", str(weights)).key_v1()[:16] == "79499ce07ad99e61"
+
+
+@pytest.mark.parametrize("doubt", ["photos", "models' code", "preprocess"])
+def test_version_1_results_that_may_be_stale_are_set_aside(analyzed, photos, out, doubt):
+    data = photos if doubt == "photos" else ARRAYS
+    options = {"samples": 40, "lambdas": 3}
+    if doubt == "preprocess":
+        options["preprocess"] = torch.sqrt
+    models = {"named": "raw-pixels", "function": coarse_pixels}
+    analyzed(models, data, **options)
+    old_key = SurveyInputs(data, SWEEP, options).key_v1 or "0" * 64
+    for file in out.glob("*.iws"):
+        (record,), _ = read_records(file)
+        model_key = Candidate(record.name, models[record.name]).key_v1() or "0" * 64
+        write_records(file, [replace(record, key=model_key)], old_key)
+
+    expected = ["function"] if doubt == "models' code" else ["function", "named"]
+    with pytest.warns(UserWarning, match=f"{doubt} changed.*version-1"):
+        assert analyzed(models, data, **options) == expected
+    archived = iw.load_survey(out / "version-1")
+    assert sorted(archived.names) == expected and archived.result("function")
+    assert analyzed(models, data, **options) == []
