@@ -10,38 +10,64 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 
-USE = """
+OFFLINE = ("-q", "--no-deps", "--no-index", "--no-build-isolation")
+DATA_SUFFIXES = {".js", ".css", ".npz", ".json", ".csv", ".iws"}
+
+USE_WITHOUT_ANALYSIS = """
 import sys
 import invwidgets as iw
 assert iw.__file__.startswith(sys.argv[1]), iw.__file__
-explorer = iw.explore(samples=100, sweep=iw.rotation(steps=3))
+assert len(iw.gallery().shown) == 600
+"""
+USE = f"""{USE_WITHOUT_ANALYSIS}
+explorer = iw.explore(samples=100, lambdas=3, sweep=iw.rotation(steps=3))
 for explorer.model in iw.builtin_models():
     explorer.wait()
 assert "iw-views" in explorer.view("cka")._esm
 explorer.wait().to_html("report.html")
-assert len(iw.gallery().shown) == 600
 """
 
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (ROOT / ".git").exists() or os.name == "nt", reason="needs a clone"),
+]
 
-@pytest.mark.skipif(not (ROOT / ".git").exists() or os.name == "nt", reason="needs a clone")
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_works_elsewhere_without_node(tmp_path, source):
-    tools, site = tmp_path / "bin", tmp_path / "site"
-    tools.mkdir()
-    (tools / "git").symlink_to(shutil.which("git"))
 
-    def python(*arguments, **variables):
-        environment = os.environ | {"PATH": str(tools)} | variables
-        subprocess.run([sys.executable, *arguments], check=True, cwd=tmp_path, env=environment)
+def python(folder, *arguments, **variables):
+    """Run Python in `folder`, with no program but git on its path."""
+    tools = folder / "bin"
+    if not tools.exists():
+        tools.mkdir()
+        (tools / "git").symlink_to(shutil.which("git"))
+    environment = os.environ | {"PATH": str(tools), "PYTHONPATH": str(folder / "site")} | variables
+    subprocess.run([sys.executable, *arguments], check=True, cwd=folder, env=environment)
 
-    offline = ("-q", "--no-deps", "--no-index", "--no-build-isolation")
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        python("-m", "pip", "wheel", *offline, ROOT)
-        (package,) = tmp_path.glob("*.whl")
-    python("-m", "pip", "install", *offline, "--target", site, package)
-    python("-c", USE, site, PYTHONPATH=str(site))
-    python(site / "bin" / "invwidgets", "lab", "--show-config", PYTHONPATH=str(site))
-    copied = {path.name for path in tmp_path.glob("invwidgets-notebooks/*")}
+
+def install(package, folder):
+    """Install into `folder`/site, and see that its command hands out the notebooks."""
+    site = folder / "site"
+    python(folder, "-m", "pip", "install", *OFFLINE, "--no-compile", "--target", site, package)
+    python(folder, site / "bin" / "invwidgets", "lab", "--show-config")
+    copied = {path.name for path in folder.glob("invwidgets-notebooks/*")}
     assert copied == {path.name for path in ROOT.glob("notebooks/*.ipynb")}
+    return site
+
+
+def test_a_wheel_works_elsewhere_without_node(tmp_path):
+    python(tmp_path, "-m", "pip", "wheel", *OFFLINE, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    site = install(wheel, tmp_path)
+    # The solvers have to be compiled anew, and optimizing them would take most of the time.
+    python(tmp_path, "-c", USE, site, NUMBA_OPT="0")
     assert list((site / "invwidgets" / "sparse" / "__pycache__").glob("*.nbi")), "no numba cache"
+
+
+def test_an_install_from_git_has_every_file_and_the_built_front_end(tmp_path):
+    site = install(f"git+{ROOT.as_uri()}", tmp_path)
+    command = ["git", "ls-tree", "-r", "--name-only", "HEAD", "invwidgets"]
+    committed = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    assert not [name for name in committed if not (site / name).is_file()]
+    # A file that git ignores would be in a developer's checkout, and missing here.
+    data = [path for path in (ROOT / "invwidgets").rglob("*") if path.suffix in DATA_SUFFIXES]
+    assert not [path for path in data if not (site / path.relative_to(ROOT)).is_file()]
+    python(tmp_path, "-c", USE_WITHOUT_ANALYSIS, site)

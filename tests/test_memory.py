@@ -1,53 +1,70 @@
-"""Peak memory, each measured in a process of its own."""
+"""Large inputs are read in pieces. Each test measures the peak of memory in a new process."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-# For scripts in a process of their own: its highest memory so far, in bytes.
-PEAK = """
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+
+# glibc raises its threshold whenever it unmaps a block, and then serves arrays of up to 32 MB from
+# a heap whose holes stay resident. They can outweigh the arrays, and differ from run to run. With
+# a fixed threshold, a freed array goes back at once. Each further thread would add its buffers.
+STEADY = {"MALLOC_MMAP_THRESHOLD_": str(2**17), "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+PRELUDE = """
+from pathlib import Path
+import numpy as np
+import invwidgets as iw
+
 def peak():
-    with open("/proc/self/status") as status:
-        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-"""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
-# Prints how much the peak of memory grows, as a share of the features' size.
-GROWTH = f"""{PEAK}
-import sys
-import numpy as np
-import invwidgets as iw
-
-features, labels = np.load(sys.argv[1], mmap_mode="r"), np.arange(3000) % 2
-options = dict(lambdas=2, progress=False, device="cpu")
-iw.analyze_features(features[:2], labels, [0, 1], samples=100, **options)
-before = peak()
-iw.analyze_features(features, labels, range(len(features)), **options)
-print((peak() - before) / features.nbytes)
+def print_growth(work, size):
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts anew from what is in use.
+    before = peak()
+    work()
+    print((peak() - before) / size)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def growths(script):
+    """For each `print_growth(work, size)` of `script`, the rise of the peak as a share of size."""
+    command = [sys.executable, "-c", PRELUDE + script]
+    return list(map(float, subprocess.check_output(command, env=os.environ | STEADY).split()))
+
+
 def test_mapped_features_are_never_all_in_memory(tmp_path):
-    features = np.lib.format.open_memmap(tmp_path / "z.npy", "w+", np.float32, (40, 3000, 1000))
-    features[:] = np.random.default_rng(0).standard_normal((3000, 1000), np.float32)
-    features.flush()
-    command = [sys.executable, "-c", GROWTH, tmp_path / "z.npy"]
-    assert float(subprocess.check_output(command)) < 0.6
+    file = tmp_path / "features.npy"
+    one_step = np.random.default_rng(0).standard_normal((1000, 600), np.float32)
+    np.save(file, np.broadcast_to(one_step, (90, 1000, 600)))
+    analysis, reading_all = growths(f"""
+features, labels = np.load({str(file)!r}, mmap_mode="r"), np.arange(1000) % 2
+options = dict(lambdas=2, progress=False, device="cpu")
+iw.analyze_features(features[:2], labels, [0, 1], samples=100, **options)  # Imports, and compiles.
+print_growth(lambda: iw.analyze_features(features, labels, range(90), **options), features.nbytes)
+print_growth(features.sum, features.nbytes)
+""")
+    file.unlink()
+    assert reading_all > 0.9, "the measurement does not see mapped pages"
+    assert analysis < 0.6
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize("shape", [(200, 500_000), (500_000, 200)])
-def test_wide_and_tall_take_little_memory_beyond_their_inputs(shape):
-    script = f"""{PEAK}
-import numpy as np
-import invwidgets as iw
-x = np.random.default_rng(0).random({shape}, np.float32)
+def test_cka_of_wide_and_of_tall_features_copies_neither_side():
+    wide, tall, copying = growths("""
+x = np.random.default_rng(0).random(30_000_000, np.float32)
 y = x * np.float32(3)
-before = peak()
-print(iw.cka(x, y), peak() - before)
-"""
-    value, growth = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
-    assert value == pytest.approx(1)
-    assert growth < 1e9
+iw.cka(x[:10], y[:10])  # Imports torch.
+
+def compare(rows):
+    assert abs(iw.cka(x.reshape(rows, -1), y.reshape(rows, -1)) - 1) < 1e-6
+
+print_growth(lambda: compare(200), x.nbytes)
+print_growth(lambda: compare(150_000), x.nbytes)
+print_growth(x.copy, x.nbytes)
+""")
+    assert copying > 0.9, "the measurement does not see a copy"
+    assert wide < 0.9
+    assert tall < 0.9

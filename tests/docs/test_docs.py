@@ -3,6 +3,9 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,26 +14,47 @@ from ipywidgets import Widget
 
 import invwidgets as iw
 from invwidgets.cli import main
+from invwidgets.lessons import save_photos
 from invwidgets.models.builtin import load_builtin
+from invwidgets.transforms.builtin import SWEEPS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, kind):
-    """Those that need a pretrained model are run by test_backbones.py."""
-    found = re.findall(rf"^```{kind}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    return [block for block in found if "timm" not in block]
+def all_blocks(page, language):
+    text = page.read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def blocks(page, language):
+    """The blocks that need no pretrained model."""
+    return [block for block in all_blocks(page, language) if "timm" not in block]
+
+
+COMMANDS = [
+    words
+    for page in PAGES
+    for block in blocks(page, "sh")
+    for line in block.replace("\\\n", "").splitlines()
+    if (words := shlex.split(line, comments=True))
+]
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    save_photos(folder)
+    shutil.move(folder / "T-shirt or top", folder / "T-shirt-top")
+    return folder
 
 
 @pytest.fixture
-def readers_files(tmp_path, monkeypatch):
-    """What the examples take the reader to have."""
-    from invwidgets.lessons import save_photos
-
+def readers_files(photos, tmp_path, monkeypatch):
+    """Enters a folder with what the examples take the reader to have, and gives their variables."""
     monkeypatch.chdir(tmp_path)
-    save_photos("photos")
-    shutil.move("photos/T-shirt or top", "photos/T-shirt-top")
+    monkeypatch.setenv("CPU_LIMIT", "1")  # A survey then starts one worker.
+    Path("photos").symlink_to(photos)
     Path("nets.py").write_text(
         "from invwidgets.models.builtin import load_builtin\n"
         "build = lambda: load_builtin('untrained')\n"
@@ -45,17 +69,37 @@ def readers_files(tmp_path, monkeypatch):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_examples_run(page, readers_files):
+def test_the_python_examples_run(page, readers_files):
     try:
         for block in blocks(page, "python"):
             exec(block, readers_files)
     finally:
         Widget.close_all()
-    for block in blocks(page, "sh"):
-        for line in block.replace("\\\n", "").splitlines():
-            if line.startswith("invwidgets "):
-                assert main(shlex.split(line, comments=True)[1:]) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", [w for w in COMMANDS if w[0] == "invwidgets"], ids=lambda w: w[1])
+def test_the_shell_examples_run(words, readers_files):
+    assert main(words[1:]) == 0
+
+
+@pytest.mark.parametrize("words", [w for w in COMMANDS if w[0] != "invwidgets"], ids=" ".join)
+def test_the_other_commands_exist(words):
+    """They build environments or take hours, so they are looked up and not run."""
+    assert Path(words[0]).name in ("python", "python3"), "say here how to test this command"
+    if words[1] == "-m":
+        assert find_spec(words[2])
+    else:
+        usage = subprocess.check_output([sys.executable, ROOT / words[1], "--help"], text=True)
+        assert words[2] in re.findall(r"[\w-]+", usage.split("\n\n")[0])
+
+
+@pytest.mark.parametrize("language", ["python", "sh"])
+def test_the_only_examples_left_out_are_those_that_test_backbones_runs(language):
+    left_out = [b for page in PAGES for b in all_blocks(page, language) if "timm" in b]
+    assert left_out == all_blocks(ROOT / "docs" / "your-model.md", language)[:1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -70,6 +114,14 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_api_page_names_everything_public():
-    text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert not [name for name in iw.__all__ if not re.search(rf"[`.]{name}\b", text)]
+def test_the_api_page_names_everything_public_and_nothing_else():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    named = set(re.findall(r"`iw\.(\w+)", page)) - {"testing"}
+    assert "\n## Result\n" in page
+    assert named | {"Result"} == set(iw.__all__)
+
+
+def test_the_table_of_transforms_has_every_built_in_one():
+    page = (ROOT / "docs" / "your-model.md").read_text("utf-8")
+    first_cells = re.findall(r"^\| (`.*?) \|", page.split("## Transforms")[1], re.MULTILINE)
+    assert set(SWEEPS) <= set(re.findall(r"\w+", " ".join(first_cells)))

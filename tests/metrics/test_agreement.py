@@ -13,25 +13,26 @@ def raters(random, subjects, count, slip=0.15):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_both_equal_other_implementations(seed):
-    said = raters(np.random.default_rng(seed), 40, 5)
-    assert cohen(*said[:2]).value == pytest.approx(cohen_kappa_score(*said[:2]))
-    table = np.column_stack([said.sum(0), 5 - said.sum(0)])
-    assert fleiss(said.sum(0), np.full(40, 5)).value == pytest.approx(fleiss_kappa(table))
+    answers = raters(np.random.default_rng(seed), 40, 5)
+    assert cohen(*answers[:2]).value == pytest.approx(cohen_kappa_score(*answers[:2]))
+    table = np.column_stack([answers.sum(0), 5 - answers.sum(0)])
+    assert fleiss(answers.sum(0), np.full(40, 5)).value == pytest.approx(fleiss_kappa(table))
 
 
 @pytest.mark.parametrize(("subjects", "count"), [(12, 2), (60, 2), (12, 10), (40, 4)])
+@pytest.mark.slow
 def test_the_intervals_cover(subjects, count):
     random, hits = np.random.default_rng(0), 0
     for _ in range(300):
-        said = raters(random, subjects, count)
-        found = cohen(*said) if count == 2 else fleiss(said.sum(0), np.full(subjects, count))
+        answers = raters(random, subjects, count)
+        found = cohen(*answers) if count == 2 else fleiss(answers.sum(0), np.full(subjects, count))
         hits += found.low <= 0.49 <= found.high
     assert 0.91 <= hits / 300 <= 0.995
 
 
 def test_a_few_agreeing_answers_leave_doubt():
-    said = np.arange(6) % 2 == 0
-    found = cohen(said, said)
+    answers = np.arange(6) % 2 == 0
+    found = cohen(answers, answers)
     assert found.value == found.high == 1
     assert found.low < 0.5
 

@@ -11,6 +11,7 @@ from sklearn.linear_model import ElasticNet
 from invwidgets.data.dataset import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.metrics.behavior import beats_chance, rate
+from invwidgets.metrics.names import DIVERGENCES
 from tests.helpers import assert_same, blobs, drifting, of_features
 
 
@@ -51,7 +52,7 @@ def test_weights(case):
     np.testing.assert_allclose(case.result.weights, case.paths, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", ["cosine", "l2", "jaccard", "response"])
+@pytest.mark.parametrize("name", DIVERGENCES)
 def test_divergences(case, name):
     function = case.divergences[name]
     expected = [[function(a, b) for b in case.paths] for a in case.paths]
@@ -94,22 +95,22 @@ def test_transfer(case, row):
 
 
 def test_without_a_head_the_reference_layer_stands_in(case):
-    chosen = np.array([case.fits[2][-1].predict(z[case.test]).argmax(1) for z in case.scaled])
+    predicted = np.array([case.fits[2][-1].predict(z[case.test]).argmax(1) for z in case.scaled])
     behavior = case.result.behavior
     assert "held-out" in behavior.source
-    np.testing.assert_array_equal(behavior.accuracy, (chosen == case.labels[case.test]).mean(1))
-    np.testing.assert_array_equal(behavior.flip_rate, (chosen != chosen[2]).mean(1))
+    np.testing.assert_array_equal(behavior.accuracy, (predicted == case.labels[case.test]).mean(1))
+    np.testing.assert_array_equal(behavior.flip_rate, (predicted != predicted[2]).mean(1))
 
 
 def test_given_predictions_and_their_intervals():
     features, labels, values = drifting()
     names = np.array(["cat", "ant", "bee", "unseen"])
-    chosen = np.where(np.random.default_rng(0).random((5, 240)) < 0.2, 3, labels)
-    result = of_features(features, names[labels], values, reference=1, predictions=names[chosen])
+    predicted = np.where(np.random.default_rng(0).random((5, 240)) < 0.2, 3, labels)
+    result = of_features(features, names[labels], values, reference=1, predictions=names[predicted])
     behavior = result.behavior
     for events, rates, intervals in (
-        (chosen == labels, behavior.accuracy, behavior.accuracy_interval),
-        (chosen != chosen[1], behavior.flip_rate, behavior.flip_interval),
+        (predicted == labels, behavior.accuracy, behavior.accuracy_interval),
+        (predicted != predicted[1], behavior.flip_rate, behavior.flip_interval),
     ):
         np.testing.assert_allclose(rates, events.mean(1))
         expected = [binomtest(count, 240).proportion_ci(method="wilson") for count in events.sum(1)]

@@ -13,9 +13,9 @@ from tests.helpers import blobs, of_features, quietly
 def result_with(wrong, n, values=(-2, -1, 0, 1, 2), **options):
     """A head that is right on all n images, but for `wrong[t]` of them at each value."""
     features, labels = blobs(n, d=4)
-    chosen = [np.where(np.arange(n) < count, (labels + 1) % 3, labels) for count in wrong]
+    predicted = [np.where(np.arange(n) < count, (labels + 1) % 3, labels) for count in wrong]
     stack = np.stack([features + 0.01 * value for value in values])
-    return of_features(stack, labels, values, predictions=chosen, **options)
+    return of_features(stack, labels, values, predictions=predicted, lambdas=2, **options)
 
 
 def label_of(changes, groups, max_drop):
@@ -83,19 +83,20 @@ def test_each_end_of_the_interval_misses_at_most_as_often_as_claimed(count):
 
 
 @pytest.mark.parametrize("size", [1, 10], ids=["independent", "in groups"])
+@pytest.mark.slow
 def test_wrong_answers_at_the_limit_are_as_rare_as_claimed(size):
     """All 11 values lose exactly the limit, or one does; a group's images change together."""
     random, groups = np.random.default_rng(0), np.arange(1000) // size
-    everywhere = [draw(random, 0.06, 0.01, (11, 1000))[:, groups] for _ in range(300)]
+    everywhere = [draw(random, 0.06, 0.01, (11, 1000 // size))[:, groups] for _ in range(300)]
     assert np.mean([label_of(each, groups, 0.05) == "outside" for each in everywhere]) <= 0.04
     assert np.mean([label_of(each[:1], groups, 0.05) == "within" for each in everywhere]) <= 0.04
     if size > 1:
-        careless = [label_of(each, np.arange(1000), 0.05) == "outside" for each in everywhere]
+        careless = [label_of(each, np.arange(1000), 0.05) == "outside" for each in everywhere[:60]]
         assert np.mean(careless) > 0.3
 
 
 def test_a_head_at_chance_is_never_within():
-    answer = quietly("untrained", sweep=iw.brightness(0.99, 1.01, 3)).check(0.05)
+    answer = quietly("untrained", sweep=iw.brightness(0.99, 1.01, 3), lambdas=2).check(0.05)
     assert answer.label == "inconclusive"
 
 

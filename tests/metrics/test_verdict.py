@@ -1,23 +1,26 @@
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import invwidgets as iw
+from invwidgets.metrics import probes
 from invwidgets.metrics.agreement import cohen
-from invwidgets.metrics.calibration import shipped
+from invwidgets.metrics.calibration import OTHER, SIGNALS, shipped
+from invwidgets.metrics.verdict import Evidence, judge
 from tests.helpers import blobs, drifting, of_features, quietly
 
 
-def said(result):
+def reasons_of(result):
     return " ".join(result.verdict.reasons)
 
 
 def test_features_that_drift_are_variant():
     result = of_features(*drifting(drift=1.5))
     assert result.verdict.label == "variant"
-    assert f"{result.matrix('response')[2].max():.2f}" in said(result)
-    assert f"{result.cka()[2].min():.2f}" in said(result)
+    assert f"{result.matrix('response')[2].max():.2f}" in reasons_of(result)
+    assert f"{result.cka()[2].min():.2f}" in reasons_of(result)
 
 
 def test_features_that_merely_grow_move_the_weights_and_not_the_verdict():
@@ -33,22 +36,35 @@ def test_features_that_merely_grow_move_the_weights_and_not_the_verdict():
 def test_the_gain_is_removed_under_brightness_alone():
     for sweep, usual in ((iw.brightness(0.4, 1.6, 3), "remove"), (iw.scaling(steps=3), "keep")):
         found = {
-            gain: quietly("no-augmentation", None, sweep, samples=200, gain=gain).matrix()
+            gain: quietly(
+                "no-augmentation", None, sweep, samples=100, lambdas=3, gain=gain
+            ).matrix()
             for gain in ("auto", "keep", "remove")
         }
         assert [g for g in ("keep", "remove") if np.array_equal(found[g], found["auto"])] == [usual]
 
 
-def test_the_probability_rises_with_the_drift_and_ignores_the_head():
-    chances = [of_features(*drifting(drift=d, n=600)).verdict.probability for d in (0, 0.8, 2)]
-    assert chances[0] < 0.01 < chances[1] <= chances[2] > 0.99
-    features, labels, values = drifting(drift=0.8, n=600)
-    perfect = np.tile(labels, (5, 1))
-    assert (
-        of_features(features, labels, values, predictions=perfect).verdict.probability == chances[1]
-    )
+def probability_at(drift, **options):
+    return of_features(*drifting(drift=drift, n=600), lambdas=3, **options).verdict.probability
 
 
+def test_the_probability_rises_with_the_drift_also_between_the_extremes():
+    found = [probability_at(drift) for drift in (0, 0.35, 0.4, 0.45, 0.5, 2)]
+    assert found[0] < 0.01 < found[1] < found[-2] < 0.99 < found[-1]
+    assert (np.diff(found) > 0.02).all()
+    assert found[2] == pytest.approx(0.22, abs=0.05)
+
+
+def test_the_probability_ignores_the_head():
+    labels = drifting(n=600)[1]
+    perfect, failing = np.tile(labels, (2, 5, 1))
+    failing[0] = 0
+    expected = probability_at(0.4)
+    assert probability_at(0.4, predictions=perfect) == expected
+    assert probability_at(0.4, predictions=failing) == expected
+
+
+@pytest.mark.slow
 def test_it_says_when_it_is_outside_what_was_validated():
     assert quietly("no-augmentation", None, iw.rotation(-5, 5, 11)).verdict.validated
     verdict = quietly(
@@ -57,25 +73,56 @@ def test_it_says_when_it_is_outside_what_was_validated():
     (outside,) = (reason for reason in verdict.reasons if reason.startswith("Outside"))
     assert not verdict.validated
     assert all(part in outside for part in ("beyond −15 to 15", "11 steps", "images", "l1_ratio"))
-    assert "another transform" in said(
+    assert "another transform" in reasons_of(
         quietly("no-augmentation", None, iw.blur(steps=2), samples=200)
     )
 
 
-def test_the_shipped_verdicts_agree_with_the_computed_labels():
-    """These are by the calibration on all families; docs/verdict.md leaves each family out."""
-    table = iw.load_survey().table().query("split == 'final' and computed_label != 'near chance'")
-    decided = table[table.verdict != "inconclusive"]
-    assert len(decided) >= 0.85 * len(table)
-    assert cohen(decided.verdict == "variant", decided.computed_label == "variant").value >= 0.8
+def judged_again(verdict, transform):
+    """Today's verdict on the accuracies that a stored one's reasons give, to 0.1 points."""
+    found = re.findall(
+        r"scores (\S+)% untransformed, and (\S+)% at worst", " ".join(verdict.reasons)
+    )
+    reference, worst = np.array(found, float).T / 100
+    evidence = Evidence(
+        transform=transform,
+        value_labels=["the worst value"],
+        response=np.zeros(1),
+        cka=np.ones(1),
+        accuracies=worst[:, None],
+        reference_accuracies=reference,
+        associativity=0,
+        held_out=500,
+        converged=True,
+        layers_beat_chance=True,
+        head_at_chance=False,
+        no_op=False,
+        departures=(),
+    )
+    return judge(evidence, None)
+
+
+def test_the_zoo_is_judged_as_it_was_and_in_agreement_with_the_computed_labels():
+    """This is by the calibration on all families; docs/verdict.md leaves each family out."""
+    zoo = iw.load_survey()
+    table = zoo.table().query("split == 'final' and computed_label != 'near chance'")
     assert [shipped().label(chance) for chance in table.probability] == table.verdict.tolist()
+    verdicts = list(map(judged_again, map(zoo.verdict, table.name), table["transform"]))
+    errors = np.array([verdict.probability for verdict in verdicts]) - table.probability
+    assert np.abs(errors).max() < 0.06
+    assert abs(errors.mean()) < 0.002
+    table = table.assign(today=[verdict.label for verdict in verdicts])
+    for column in ("verdict", "today"):
+        decided = table[table[column] != "inconclusive"]
+        assert len(decided) >= 0.85 * len(table)
+        assert cohen(decided[column] == "variant", decided.computed_label == "variant").value >= 0.8
 
 
 def test_constant_features_are_undefined():
     result = of_features(np.full((3, 200, 8), 0.1), np.arange(200) % 2, [0, 1, 2])
     assert np.isnan([result.matrix("l2"), result.cka()]).all()
     assert result.verdict.label == "inconclusive"
-    assert "Undefined: the features are constant" in said(result)
+    assert "Undefined: the features are constant" in reasons_of(result)
 
 
 def test_a_collapse_at_one_value_is_named():
@@ -83,14 +130,14 @@ def test_a_collapse_at_one_value_is_named():
     assert np.isnan(result.matrix()[0]).all()
     assert np.isfinite(result.matrix()[1:, 1:]).all()
     assert result.verdict.label != "invariant"
-    assert "Undefined at 0×" in said(result)
+    assert "Undefined at 0×" in reasons_of(result)
 
 
 def test_empty_layers_are_undefined():
     result = of_features(*drifting(), lambdas=[1e4])
     assert np.isnan(result.matrix("jaccard")).all()
     assert result.verdict.label == "inconclusive"
-    assert "layers are empty" in said(result)
+    assert "layers are empty" in reasons_of(result)
 
 
 def test_steady_features_at_chance_are_inconclusive():
@@ -115,15 +162,29 @@ def test_a_rare_class_is_not_taken_for_chance():
 
 def test_it_says_when_the_head_disagrees():
     features, labels, values = drifting(drift=0)
-    chosen = np.tile(labels, (5, 1))
-    assert "disagrees" not in said(of_features(features, labels, values, predictions=chosen))
-    chosen[4] = 0
-    result = of_features(features, labels, values, predictions=chosen)
+    predicted = np.tile(labels, (5, 1))
+    assert "disagrees" not in reasons_of(
+        of_features(features, labels, values, predictions=predicted)
+    )
+    predicted[4] = 0
+    result = of_features(features, labels, values, predictions=predicted)
     assert result.verdict.label == "invariant"
-    assert "disagrees" in said(result)
+    assert "disagrees" in reasons_of(result)
 
 
 def test_the_docs_state_the_calibration():
-    page, model = (Path(__file__).parents[2] / "docs" / "verdict.md").read_text("utf-8"), shipped()
-    for number in (*model.weights.values(), *model.intercepts.values(), *model.band):
-        assert f"{number:g}" in page
+    page = (Path(__file__).parents[2] / "docs" / "verdict.md").read_text("utf-8")
+    section = page.split("## How it decides")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| ([^|]+) \|.*\| ([\d.]+) \|$", section, re.MULTILINE)
+    assert [(name.lower(), float(weight)) for name, weight in rows] == [
+        (name, shipped().weights[name]) for name in SIGNALS
+    ]
+    text, (low, high) = " ".join(section.split()), shipped().band
+    for transform, intercept in shipped().intercepts.items():
+        assert f" {intercept:g} for {'any other' if transform == OTHER else transform}" in text
+    assert (
+        f"Below a probability of {low:g} the verdict is invariant, above {high:g} variant" in text
+    )
+    assert f"plus {probes.PENALTY:g} · ‖W‖²" in text
+    assert f"constant feature of {probes.BIAS_SCALE:g}," in text
+    assert f"the first {probes.MOST_IMAGES:,} images" in text

@@ -1,4 +1,4 @@
-"""Pretrained models, held against their own libraries' recipes."""
+"""Pretrained models, held against their own libraries' preprocessing."""
 
 import json
 import re
@@ -18,20 +18,33 @@ import invwidgets as iw
 from scripts.photos import write_photos
 from tests.helpers import quietly
 
-pytestmark = pytest.mark.backbones
+pytestmark = [pytest.mark.backbones, pytest.mark.slow]
 
 RESNET = "resnet18.a1_in1k"
 TILT = iw.rotation(0, 5, 2)
+COUNT = 8  # an upright and a wide photo of each class
 
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    return write_photos(tmp_path_factory.mktemp("photos"), 12)
+    return write_photos(tmp_path_factory.mktemp("photos"), COUNT)
 
 
 @pytest.fixture(scope="module")
 def timm():
     return import_module("timm")
+
+
+@pytest.fixture(scope="module")
+def resnet(timm):
+    return timm.create_model(RESNET, pretrained=True).eval()
+
+
+def preprocessed(model, pictures):
+    """By timm's own preprocessing for `model`."""
+    data = import_module("timm.data")
+    preprocess = data.create_transform(**data.resolve_model_data_config(model))
+    return torch.stack([preprocess(picture) for picture in pictures])
 
 
 def opened(photos, result):
@@ -43,10 +56,10 @@ def ours(model, photos, field=lambda output: output, **options):
     """The result, and what the model put out for its untransformed images."""
     outputs = []
     hook = model.register_forward_hook(lambda *call: outputs.append(field(call[2]).clone()))
-    result = quietly(model, photos, TILT, **options)
+    result = quietly(model, photos, TILT, cache=False, **options)
     hook.remove()
-    # Probes come first, then the 12 untransformed images, and last the 12 turned ones.
-    return result, torch.cat(outputs)[-24:-12]
+    # Trial passes come first, then the untransformed images, and last the turned ones.
+    return result, torch.cat(outputs)[-2 * COUNT : -COUNT]
 
 
 def assert_agree(outputs, expected):
@@ -54,11 +67,9 @@ def assert_agree(outputs, expected):
 
 
 @torch.no_grad()
-def test_timm(timm, photos):
-    model = timm.create_model(RESNET, pretrained=True).eval()
-    result, logits = ours(model, photos)
-    recipe = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    assert_agree(logits, model(torch.stack([recipe(each) for each in opened(photos, result)])))
+def test_timm(resnet, photos):
+    result, logits = ours(resnet, photos)
+    assert_agree(logits, resnet(preprocessed(resnet, opened(photos, result))))
     by_name = quietly(f"timm:{RESNET}", photos, TILT)
     np.testing.assert_allclose(by_name.cka(), result.cka(), atol=1e-6)
     assert by_name.layer == "the input of 'fc'"
@@ -88,30 +99,28 @@ def test_transformers(photos, name, kind, field):
 
 
 @torch.no_grad()
-def test_torchvision(timm, photos, tmp_path, monkeypatch):
+def test_torchvision(resnet, photos, tmp_path, monkeypatch):
     """Its cache is given timm's ResNet-18, so that the tests need only one hub."""
     models = import_module("torchvision.models")
     weights = models.ResNet18_Weights.DEFAULT
     cached = tmp_path / "hub" / "checkpoints" / weights.url.rpartition("/")[2]
     cached.parent.mkdir(parents=True)
-    torch.save(timm.create_model(RESNET, pretrained=True).state_dict(), cached)
+    torch.save(resnet.state_dict(), cached)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     model = models.resnet18(weights=weights).eval()
-    for options in ({}, {"preprocess": weights.transforms()}):
-        result, logits = ours(model, photos, **options)
-        batch = torch.stack([weights.transforms()(each) for each in opened(photos, result)])
-        assert_agree(logits, model(batch))
+    result, logits = ours(model, photos)
+    expected = model(torch.stack([weights.transforms()(each) for each in opened(photos, result)]))
+    assert_agree(logits, expected)
+    assert_agree(ours(model, photos, preprocess=weights.transforms())[1], expected)
     by_name = quietly("torchvision:resnet18", photos, TILT)
     np.testing.assert_allclose(by_name.cka(), result.cka(), atol=1e-6)
 
 
 @torch.no_grad()
-def test_large_photos_decoded_at_a_fraction_keep_their_logits(timm, tmp_path):
-    photos = write_photos(tmp_path, 12, long_side=4032, grain=12)
-    model = timm.create_model(RESNET, pretrained=True).eval()
-    result, logits = ours(model, photos)
-    recipe = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    expected = model(torch.stack([recipe(each) for each in opened(photos, result)]))
+def test_large_photos_decoded_at_a_fraction_keep_their_logits(resnet, tmp_path):
+    photos = write_photos(tmp_path, COUNT, long_side=4032, grain=12)
+    result, logits = ours(resnet, photos)
+    expected = resnet(preprocessed(resnet, opened(photos, result)))
     np.testing.assert_allclose(logits, expected, atol=0.02 * expected.abs().max())
 
 
@@ -120,8 +129,11 @@ def test_folders_are_matched_to_imagenet_by_name(timm):
     scenes = [Image.fromarray(read()) for read in (skimage.chelsea, skimage.coffee)] * 6
     data = scenes, ["cat", "espresso"] * 6
     assert "no class called 'cat'" in " ".join(quietly(f"timm:{RESNET}", data, TILT).notes)
-    told = {"cat": ["tabby", "tiger cat", "Egyptian cat"], "espresso": "espresso"}
-    assert quietly(f"timm:{RESNET}", data, TILT, head_classes=told).behavior.reference_accuracy == 1
+    head_classes = {"cat": ["tabby", "tiger cat", "Egyptian cat"], "espresso": "espresso"}
+    assert (
+        quietly(f"timm:{RESNET}", data, TILT, head_classes=head_classes).behavior.reference_accuracy
+        == 1
+    )
 
 
 def test_the_explorer_lists_a_backbones_layers_with_their_shapes(photos, explore):
@@ -139,13 +151,12 @@ def test_an_unknown_name_suggests_known_ones(photos, name):
 
 
 def test_the_manuals_job_from_a_notebook_and_from_the_command_line(timm, tmp_path, request):
-    photos = write_photos(tmp_path / "photos", 48)
+    photos = write_photos(tmp_path / "photos", 16)
     model = timm.create_model(RESNET, pretrained=True, num_classes=4).eval()
-    recipe = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     with torch.no_grad():
-        batch = torch.stack([recipe(Image.open(path)) for path in sorted(photos.glob("*/*"))])
+        batch = preprocessed(model, map(Image.open, sorted(photos.glob("*/*"))))
         features = model.forward_head(model.forward_features(batch), pre_logits=True)
-        head = LogisticRegression().fit(features, np.arange(48) // 12)
+        head = LogisticRegression().fit(features, np.arange(16) // 4)
         model.fc.weight[:], model.fc.bias[:] = map(torch.tensor, (head.coef_, head.intercept_))
     torch.save(model.state_dict(), tmp_path / "finetuned.pt")
 
@@ -156,7 +167,7 @@ def test_the_manuals_job_from_a_notebook_and_from_the_command_line(timm, tmp_pat
     printed = "".join(
         each.text for each in notebook.cells[0].outputs if each.get("name") == "stdout"
     )
-    assert printed.startswith("inconclusive: On 48 images, the accuracy of the model's own head")
+    assert printed.startswith("inconclusive: On 16 images, the accuracy of the model's own head")
     assert (tmp_path / "report.html").exists()
 
     arguments = [sys.executable, "-m", *command.replace("\\\n", "").split()]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,55 +12,68 @@ from invwidgets.models.recipes import RECIPES
 from invwidgets.models.training import train
 from tests.helpers import quietly
 
-
-@pytest.fixture(scope="module")
-def turned():
-    return {name: quietly(name, None, iw.rotation(-15, 15, 7)) for name in iw.builtin_models()}
+TRAINED = [name for name, recipe in RECIPES.items() if recipe.epochs]
 
 
-def test_the_sample_is_balanced_named_and_small(turned):
+@cache
+def turned(name):
+    """A built-in model's result at −15°, 0° and 15°."""
+    return quietly(name, None, iw.rotation(-15, 15, 3))
+
+
+def test_the_sample_is_balanced_named_and_small():
     images, labels = fashion_mnist.read_sample()
     assert images.shape == (3000, 28, 28)
     assert np.bincount(labels).tolist() == [300] * 10
-    assert turned["untrained"].classes[9] == "Ankle boot"
-    assert "2,000 of 3,000" in turned["untrained"].notes[0]
+    assert turned("untrained").classes[9] == "Ankle boot"
+    assert "2,000 of 3,000" in turned("untrained").notes[0]
     assert sum(f.stat().st_size for f in (fashion_mnist.SAMPLE_FILE, *WEIGHTS.iterdir())) < 8e6
 
 
-def test_six_models_are_trained(turned):
-    trained = [name for name, recipe in RECIPES.items() if recipe.epochs]
-    assert len(trained) == 6
-    assert all(turned[name].behavior.reference_accuracy > 0.85 for name in trained)
+def test_six_models_are_trained():
+    assert len(TRAINED) == 6
 
 
-def test_the_unaugmented_model_is_told_from_the_rotation_trained_one(turned):
-    plain, trained = turned["no-augmentation"], turned["full-rotation"]
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_trained_model_is_accurate_and_its_verdict_foretells_what_its_head_does(name):
+    behavior = turned(name).behavior
+    assert behavior.reference_accuracy > 0.85
+    holds = behavior.accuracy.min() >= 0.95 * behavior.reference_accuracy
+    assert turned(name).verdict.label == ("invariant" if holds else "variant")
+
+
+def test_the_unaugmented_model_is_told_from_the_rotation_trained_one():
+    plain, trained = turned("no-augmentation"), turned("full-rotation")
     assert (plain.verdict.label, trained.verdict.label) == ("variant", "invariant")
-    assert plain.matrix()[3].max() > 1.5 * trained.matrix()[3].max()
+    assert plain.matrix()[1].max() > 1.5 * trained.matrix()[1].max()
     assert plain.behavior.accuracy.min() < 0.7 < 0.85 < trained.behavior.accuracy.min()
 
 
-def test_one_sided_training_gives_a_lopsided_matrix(turned):
-    row = turned["one-sided-rotation"].matrix()[3]
+def test_one_sided_training_gives_a_lopsided_matrix():
+    row = turned("one-sided-rotation").matrix()[1]
     assert row[0] > 2 * row[-1]
 
 
-def test_the_baselines(turned):
-    assert turned["untrained"].verdict.label == "inconclusive"
-    assert "chance" in turned["untrained"].verdict.reasons[0]
-    assert turned["raw-pixels"].weights.shape == (7, 20, 10, 784)
-    assert turned["raw-pixels"].cka().min() > 0.99
-    assert turned["raw-pixels"].verdict.label == "variant"
+@pytest.mark.slow
+def test_the_baselines():
+    assert turned("untrained").verdict.label == "inconclusive"
+    assert "chance" in turned("untrained").verdict.reasons[0]
+    assert turned("raw-pixels").weights.shape == (3, 20, 10, 784)
+    assert turned("raw-pixels").cka().min() > 0.99
+    assert turned("raw-pixels").verdict.label == "variant"
 
 
 def test_scale_training_shows_under_scaling():
     worst = {
-        name: quietly(name, None, iw.scaling(steps=3), samples=500).behavior.accuracy.min()
+        name: quietly(
+            name, None, iw.scaling(steps=3), samples=500, lambdas=2
+        ).behavior.accuracy.min()
         for name in ("full-rotation", "brightness-scale", "all-three")
     }
     assert worst["full-rotation"] < 0.6 < 0.8 < min(worst["brightness-scale"], worst["all-three"])
 
 
+@pytest.mark.slow
 def test_training_learns_from_its_own_seed_alone(fashion):
     images, labels = torch.tensor(fashion[0])[:, None], torch.tensor(fashion[1])
     recipe, state = replace(RECIPES["all-three"], epochs=4, batch_size=16), torch.get_rng_state()

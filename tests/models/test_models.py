@@ -39,10 +39,10 @@ def test_by_default_the_features_enter_the_final_linear_layer(fashion):
     result = quietly(model, fashion)
     assert result.layer == "the input of '7'"
     assert_features_are(result, model.eval()[:7], fashion)
-    chosen = by_hand(model, fashion).argmax(2).numpy()
+    predicted = by_hand(model, fashion).argmax(2).numpy()
     assert result.behavior.source == "the model's own head"
-    np.testing.assert_allclose(result.behavior.accuracy, (chosen == fashion[1]).mean(1))
-    np.testing.assert_allclose(result.behavior.flip_rate, (chosen != chosen[1]).mean(1))
+    np.testing.assert_allclose(result.behavior.accuracy, (predicted == fashion[1]).mean(1))
+    np.testing.assert_allclose(result.behavior.flip_rate, (predicted != predicted[1]).mean(1))
 
 
 def test_a_tapped_layer_keeps_what_an_in_place_relu_overwrites(fashion):
@@ -131,6 +131,7 @@ def test_the_input_is_cast_to_the_models_precision(fashion, dtype):
     np.testing.assert_allclose(quietly(small_net().to(dtype), fashion).cka(), expected, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_compiled_model(fashion):
     compiled = torch.compile(small_net(), backend="eager")
     assert_same(quietly(compiled, fashion, layer="4"), quietly(small_net(), fashion, layer="4"))
@@ -171,6 +172,7 @@ def test_the_model_the_data_and_global_state_stay_as_they_were(fashion, copyable
 
 
 @pytest.mark.parametrize("wrap", [nn.DataParallel, lambda net: nn.Sequential(torch.compile(net))])
+@pytest.mark.slow
 def test_a_wrapped_model(fashion, wrap):
     assert_same(quietly(wrap(small_net()), fashion), quietly(small_net(), fashion))
 

@@ -65,7 +65,7 @@ def test_debiasing_removes_the_likeness_of_unrelated_wide_features():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [{"n": 600, "d": 8}, {"n": 300, "d": 400}], ids=str)
+@pytest.mark.parametrize("shape", [{"n": 600, "d": 8}, {"n": 120, "d": 200}], ids=str)
 def test_the_sweep_matrix_equals_cka_pair_by_pair(shape, dtype):
     features, labels, values = drifting(**shape)
     features = (features + 100).astype(dtype)

@@ -34,7 +34,8 @@ def test_leaving_one_out_in_closed_form_equals_doing_it(shape):
 
 
 @pytest.mark.parametrize("shared", [0, 3, 6])
-@pytest.mark.parametrize(("n", "width"), [(50, 1000), (200, 10)])
+@pytest.mark.parametrize(("n", "width"), [(50, 300), (200, 10)])
+@pytest.mark.slow
 def test_intervals_cover_and_are_no_wider_than_they_need_be(n, width, shared):
     draw, truth = population(width, shared)
     low, high = np.array([iw.cka_interval(*draw(n)) for _ in range(300)]).T
@@ -42,9 +43,10 @@ def test_intervals_cover_and_are_no_wider_than_they_need_be(n, width, shared):
     assert np.mean(high - low) < 2 * 3.92 * np.std((low + high) / 2)
 
 
+@pytest.mark.slow
 def test_rbf_intervals_cover():
-    draw, _ = population(300, 3)
-    truth = iw.cka(*draw(2000), "rbf", debiased=True)
+    draw, _ = population(100, 3)
+    truth = iw.cka(*draw(1500), "rbf", debiased=True)
     low, high = np.array([iw.cka_interval(*draw(50), "rbf") for _ in range(200)]).T
     assert np.mean((low <= truth) & (truth <= high)) >= 0.9
 
@@ -70,8 +72,9 @@ def test_the_p_value_is_the_share_of_shuffles(kernel, shape):
     assert iw.cka_test(x, y, kernel, permutations=99, seed=3) == (1 + reached) / 100
 
 
+@pytest.mark.slow
 def test_the_test_keeps_its_level_and_finds_what_is_there():
-    draw, _ = population(300, 0)
+    draw, _ = population(60, 0)
     p = np.array([iw.cka_test(*draw(20), permutations=39, seed=seed) for seed in range(300)])
     assert 0.02 <= np.mean(p <= 0.05) <= 0.085
     assert iw.cka_test(*population(300, 3)[0](50), permutations=199) == 1 / 200

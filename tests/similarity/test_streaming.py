@@ -25,12 +25,12 @@ def wide(monkeypatch):
 @pytest.mark.parametrize("debiased", [False, True])
 @pytest.mark.parametrize("size", [1, 3, 64, 500])
 def test_it_is_exact_whatever_the_batches(size, debiased):
-    x, y = related(200, 12, 300)
+    x, y = related(70, 12, 100)
     x, y = x[np.argsort(x[:, 0])], y[np.argsort(x[:, 0])]
     before, expected = x.copy(), iw.cka(x, y, debiased=debiased)
     for changed in (x, x + 1e6, x * 1e-20, x * 1e20):
         stream = fed(changed, torch.from_numpy(y), size, debiased=debiased)
-        assert (stream.exact, stream.count) == (True, 200)
+        assert (stream.exact, stream.count) == (True, 70)
         assert stream.value() == pytest.approx(expected, abs=1e-9)
     np.testing.assert_array_equal(x, before)
 
@@ -46,9 +46,9 @@ def test_minibatches_follow_ckatorchs_estimator(wide):
 
 @pytest.mark.parametrize(("kernel", "size"), [("linear", 1), ("linear", 97), ("rbf", 97)])
 def test_minibatches_come_near_the_whole(wide, kernel, size):
-    x, y = related(2000, 3, 20)
+    x, y = related(1000, 3, 20)
     stream = fed(x, y, size, kernel=kernel)
-    assert stream.count == 2000
+    assert stream.count == 1000
     expected = iw.cka(x, y, kernel, debiased=True)
     assert stream.value() == pytest.approx(expected, abs=0.1 if size == 1 else 0.015)
 

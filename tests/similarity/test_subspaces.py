@@ -67,10 +67,10 @@ def test_the_cca_measures_say_when_there_are_too_few_samples(measure):
 @pytest.mark.parametrize("measure", MEASURES)
 def test_a_sweep_by_another_measure(measure, tmp_path):
     features, labels, values = drifting()
-    result = of_features(features, labels, values, measure=measure.__name__)
+    result = of_features(features, labels, values, lambdas=3, measure=measure.__name__)
     expected = [[measure(x, y) for y in features] for x in features]
     np.testing.assert_allclose(result.similarity(), expected, atol=1e-9)
-    plain = of_features(features, labels, values)
+    plain = of_features(features, labels, values, lambdas=3)
     np.testing.assert_array_equal(result.cka(), plain.similarity())
     result.save(tmp_path / "result")
     card = card_of(iw.explore(iw.load(tmp_path / "result")), "cka")

@@ -41,6 +41,7 @@ def test_agrees_with_scikit_learn(solver, shape, l1_ratio):
             target - target.mean(),
             l1_ratio=l1_ratio,
             alphas=path.lambdas.copy(),
+            precompute=True,
             tol=1e-13,
             max_iter=10**6,
         )[1].T

@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from skimage import color, transform
 
 import invwidgets as iw
-from invwidgets.transforms.builtin import SWEEPS, resample
+from invwidgets.transforms.builtin import KINDS, SWEEPS, Operation, resample
 from tests.helpers import coarse_pixels, quietly
 
 IMAGES = torch.rand(3, 3, 20, 31, generator=torch.Generator().manual_seed(0))
@@ -93,7 +94,7 @@ def test_smooth_interpolation_blurs_the_identity_as_much_as_other_values():
     assert kept("smooth") == pytest.approx(1, abs=0.01)
 
 
-@pytest.mark.parametrize("name", ["rotation", "scaling", "translation", "shear", "perspective"])
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.geometric])
 def test_a_common_crop_shows_no_border_and_cuts_no_more_than_that_takes(name):
     ramps = torch.stack(
         torch.meshgrid(torch.linspace(0, 1, 40), torch.linspace(0, 1, 60), indexing="ij")
@@ -155,7 +156,8 @@ def test_noise_depends_on_the_seed_and_the_image_and_not_on_the_batch():
 @pytest.mark.parametrize("name", SWEEPS)
 def test_the_identity_is_exact_and_inputs_stay(name):
     images, sweep = IMAGES.clone(), getattr(iw, name)()
-    if name != "jpeg":
+    assert (sweep.identity is None) == (name == "jpeg")
+    if sweep.identity is not None:
         assert sweep.identity in sweep.values
         assert torch.equal(sweep.fn(images, sweep.identity), IMAGES)
     changed = sweep.fn(images, sweep.values[1])
@@ -190,3 +192,12 @@ def test_resampling_keeps_integer_and_uneven_values():
     assert resample(uneven, 0.1, 1.6, 3).values.tolist() == [0.1, 0.4, 1.6]
     falling = iw.Sweep(torch.mul, [1.0, 0.5, 0.0])
     assert resample(falling, 0, 2, 5).values.tolist() == [2, 1.5, 1, 0.5, 0]
+
+
+def test_an_operation_is_stored_under_the_keys_of_the_first_format():
+    operation = iw.shear(-4, 6, axis="y", border="crop", fill=0.5, interpolation="nearest").fn
+    stored = {"name": "shear", "axis": "y", "border": "crop", "fill": 0.5}
+    stored |= {"interpolation": "nearest", "seed": 0, "span": [-4, 6]}
+    assert operation.to_settings() == stored
+    for each in (operation, iw.noise(seed=3).fn):
+        assert Operation.from_settings(json.loads(json.dumps(each.to_settings()))) == each
