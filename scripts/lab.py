@@ -20,6 +20,12 @@ from scripts.browser import find_browser
 PATIENCE = 90_000  # ms; a new kernel may have to compile the solver
 
 _CONTEXT = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+_CLOSE_WIDGETS = """
+from invwidgets.widgets.base import BaseWidget
+from ipywidgets.widgets.widget import _instances
+for _widget in [each for each in _instances.values() if isinstance(each, BaseWidget)]:
+    _widget.close()
+"""
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -58,8 +64,28 @@ class Notebook:
         """The value of a Python expression in the kernel, through JSON."""
         return json.loads(self.run(f"import json; print(json.dumps({expression}))"))
 
+    def show(self, *cells: str, width: int = 1400, height: int = 1500) -> None:
+        """Close all widgets, put code `cells` in place of the notebook's, and start them."""
+        self.run(_CLOSE_WIDGETS)
+        self.page.mouse.move(0, 0)
+        self.resize(width, height)
+        script = """(sources) => {
+            const { sharedModel } = window.jupyterapp.shell.currentWidget.model;
+            const old = sharedModel.cells.length;
+            sharedModel.insertCells(old, sources.map((source) => ({ cell_type: "code", source })));
+            sharedModel.deleteCellRange(0, old);
+        }"""
+        self.page.evaluate(script, cells)
+        self.command("notebook:run-all-cells")
+
+    def resize(self, width: int, height: int) -> None:
+        """Set the window's size, and wait until JupyterLab has laid itself out in it."""
+        self.page.set_viewport_size({"width": width, "height": height})
+        right = "window.jupyterapp.shell.currentWidget.node.getBoundingClientRect().right"
+        self.page.wait_for_function(f"Math.abs({right} + 25 - {width}) < 25")
+
     def wait_for_kernel(self) -> None:
-        """Until it is idle."""
+        """Wait until the kernel is idle."""
         self.page.wait_for_function(
             f"{_CONTEXT}?.session?.kernel?.status === 'idle'", timeout=PATIENCE
         )
@@ -112,12 +138,21 @@ class Lab:
     token: str
     pid: int
 
-    def end_kernels(self) -> None:
-        """Shut down all of the server's."""
+    @contextmanager
+    def ending_new_kernels(self) -> Iterator[None]:
+        """Shut down the kernels that start inside this block, when it ends."""
         headers = {"Authorization": f"token {self.token}"}
         with self.browser.new_context(extra_http_headers=headers) as context:
-            for kernel in context.request.get(f"{self.url}api/kernels").json():
-                context.request.delete(f"{self.url}api/kernels/{kernel['id']}")
+
+            def kernels() -> set[str]:
+                return {each["id"] for each in context.request.get(f"{self.url}api/kernels").json()}
+
+            before = kernels()
+            try:
+                yield
+            finally:
+                for kernel in kernels() - before:
+                    context.request.delete(f"{self.url}api/kernels/{kernel}")
 
     def write(self, *cells: str) -> Path:
         """A new notebook of code `cells`, in the server's folder."""
@@ -155,36 +190,36 @@ class Lab:
             page.evaluate("window.jupyterapp.shell.collapseLeft()")
             yield notebook
         finally:
-            page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
+            page.evaluate(f"{_CONTEXT}?.shutdown()")
             page.close()
 
 
 @contextmanager
-def running_lab(home: Path, python: Sequence[str] = (sys.executable,)) -> Iterator[Lab]:
-    """A server on the loopback address that keeps all its files and settings under `home`.
+def running_lab(root: Path, python: Sequence[str] = (sys.executable,)) -> Iterator[Lab]:
+    """A server on the loopback address that keeps all its files and settings under `root`.
 
     It serves Notebook 7 and Voilà too, where those are installed.
     """
-    folder, runtime, settings = home / "notebooks", home / "runtime", home / "settings"
+    folder, runtime, settings = root / "notebooks", root / "runtime", root / "settings"
     folder.mkdir(parents=True)
     for plugin, values in _SETTINGS.items():
         file = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         file.parent.mkdir(parents=True)
         file.write_text(json.dumps(values))
     environment = os.environ | {
-        "IPYTHONDIR": str(home / "ipython"),
-        "JUPYTER_CONFIG_DIR": str(home / "config"),
-        "JUPYTER_DATA_DIR": str(home / "data"),
+        "IPYTHONDIR": str(root / "ipython"),
+        "JUPYTER_CONFIG_DIR": str(root / "config"),
+        "JUPYTER_DATA_DIR": str(root / "data"),
         "JUPYTER_RUNTIME_DIR": str(runtime),
         "JUPYTERLAB_SETTINGS_DIR": str(settings),
-        "JUPYTERLAB_WORKSPACES_DIR": str(home / "workspaces"),
+        "JUPYTERLAB_WORKSPACES_DIR": str(root / "workspaces"),
     }
     command = [
         *(*python, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
         "--JupyterNotebookApp.expose_app_in_browser=True",
     ]
-    log = home / "server.log"
+    log = root / "server.log"
     with log.open("w") as output, sync_playwright() as playwright:
         executable = find_browser(playwright)
         if executable is None:

@@ -20,7 +20,7 @@ README_PICTURE = Path(__file__).parents[1] / "docs" / "explorer.png"
 
 _THEMES: tuple[Literal["dark", "light"], ...] = ("dark", "light")
 _WIDTHS = (700, 1100, 1800)
-_PLAIN = "iw.analyze('no-augmentation', progress=False)"
+_RESULT = "iw.analyze('no-augmentation', progress=False)"
 # How each is made, and its last view.
 _OTHERS = {
     "depth": ("iw.explore(depth=True, layer='block3')", "cka"),
@@ -38,19 +38,19 @@ _OTHERS = {
         "agreement",
     ),
     "repair": (
-        f"iw.explore_repair({_PLAIN}, 'no-augmentation')\n"
+        f"iw.explore_repair({_RESULT}, 'no-augmentation')\n"
         "w.choose('combine', row=-3); w.switch_off([16, 47]); w.open_feature(20)",
         "exciting",
     ),
-    "turntable": (f"iw.lessons.Turntable({_PLAIN}, 9)\nw.angle = 15", "matrix"),
+    "turntable": (f"iw.lessons.Turntable({_RESULT}, 9)\nw.angle = 15", "matrix"),
 }
 
 
 def photograph(notebook: Notebook, path: Path, width: int, last_view: str = "verdict") -> None:
     """The explorer from its top down to `last_view`, in a window of `width`."""
     page = notebook.page
-    page.set_viewport_size({"width": width, "height": 4000})
-    page.wait_for_timeout(800)
+    notebook.resize(width, 4000)
+    page.wait_for_timeout(300)
     whole, last = (
         page.locator(".iw-explorer").bounding_box(),
         notebook.view(last_view).bounding_box(),
@@ -75,11 +75,12 @@ def explorers(lab: Lab, notebook: Notebook, folder: Path) -> None:
     result = iw.analyze("raw-pixels", photos, iw.rotation(-20, 20, 11), progress=False)
     result.save(lab.folder / "result")
     result.to_html(folder / "page.html")
-    with lab.notebook("import invwidgets as iw\niw.explore(iw.load('result'))") as viewer:
-        viewer.finished()
-        for theme, width in itertools.product(_THEMES, _WIDTHS):
-            viewer.set_theme(theme == "dark")
-            photograph(viewer, folder / f"saved-{theme}-{width}.png", width)
+    notebook.show("import invwidgets as iw\niw.explore(iw.load('result'))")
+    notebook.finished()
+    for theme in _THEMES:
+        notebook.set_theme(theme == "dark")
+        for width in _WIDTHS:
+            photograph(notebook, folder / f"saved-{theme}-{width}.png", width)
             page = lab.browser.new_page(
                 color_scheme=theme, viewport={"width": width, "height": 900}
             )
@@ -89,19 +90,17 @@ def explorers(lab: Lab, notebook: Notebook, folder: Path) -> None:
             page.close()
 
 
-def others(lab: Lab, folder: Path, names: list[str]) -> None:
-    """The same for the widgets that draw on sheets."""
-    for name in names:
-        call, last = _OTHERS[name]
-        with lab.notebook(
-            f"import invwidgets as iw, invwidgets.lessons\nw = {call}\nw"
-        ) as notebook:
+def others(notebook: Notebook, folder: Path, names: list[str]) -> None:
+    """Every theme and width of the widgets called `names`."""
+    for theme in _THEMES:
+        notebook.set_theme(theme == "dark")
+        for name in names:
+            call, last = _OTHERS[name]
+            notebook.show(f"import invwidgets as iw, invwidgets.lessons\nw = {call}\nw")
             notebook.view(last).wait_for(timeout=PATIENCE)
             notebook.run("getattr(w, 'wait', int)()")
-            for theme in _THEMES:
-                notebook.set_theme(theme == "dark")
-                for width in _WIDTHS:
-                    photograph(notebook, folder / f"{name}-{theme}-{width}.png", width, last)
+            for width in _WIDTHS:
+                photograph(notebook, folder / f"{name}-{theme}-{width}.png", width, last)
 
 
 def main() -> None:
@@ -110,14 +109,18 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=", ".join(["explorer", *_OTHERS]))
     options = parser.parse_args()
     folder, names = options.folder, options.names or ["explorer", *_OTHERS]
-    with tempfile.TemporaryDirectory() as home, running_lab(Path(home)) as lab:
+    with (
+        tempfile.TemporaryDirectory() as root,
+        running_lab(Path(root)) as lab,
+        lab.open(lab.write("")) as notebook,
+    ):
         if "explorer" in names:
-            with lab.notebook("import invwidgets as iw\nex = iw.explore()\nex") as notebook:
-                notebook.finished()
-                if folder is None:
-                    return photograph(notebook, README_PICTURE, 1400, "matrix")
-                explorers(lab, notebook, folder)
-        others(lab, folder, [name for name in names if name != "explorer"])
+            notebook.show("import invwidgets as iw\nex = iw.explore()\nex")
+            notebook.finished()
+            if folder is None:
+                return photograph(notebook, README_PICTURE, 1400, "matrix")
+            explorers(lab, notebook, folder)
+        others(notebook, folder, [name for name in names if name != "explorer"])
 
 
 if __name__ == "__main__":

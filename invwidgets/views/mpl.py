@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,7 +39,10 @@ BLUE, ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
 # Up to this many columns, a matrix of layers writes the numbers in its cells.
 _NUMBERED_COLUMNS = 13
 _TABLE_ROWS = 14
-_CHARACTERS_PER_INCH = 14.5
+_CHARACTERS_PER_INCH, _INCHES_PER_LINE = 14.5, 0.205
+_PADDING: dict[str, Any] = {"w_pad": 0.14, "h_pad": 0.06}
+_FIGURE_INCHES = 14
+_FIGURE_VIEWS = ("matrix", "layers", "cka", "behavior", "associativity", "transfer")
 
 
 def draw(cards: Sequence[Card]) -> InlineFigure:
@@ -47,7 +50,7 @@ def draw(cards: Sequence[Card]) -> InlineFigure:
     if len(cards) == 1 and isinstance(cards[0], MatrixCard) and cards[0].layout != "square":
         return _layers_figure(cards[0])
     spans = [card.span for card in cards]
-    figure = new_figure((min(15, 4.4 * sum(spans)), 4.2))
+    figure = new_figure((min(15, 4.4 * sum(spans)), 3.9))
     panels = figure.subplots(1, len(cards), squeeze=False, width_ratios=spans)[0]
     for card, axes in zip(cards, panels, strict=True):
         _draw_card(card, axes)
@@ -66,22 +69,26 @@ def findings_figure(
     from invwidgets.views.analysis import ModelView, ViewOptions, analysis_cards
     from invwidgets.views.pictures import StoredPictures
 
-    rows = [["matrix", "layers", "cka"], ["behavior", "associativity", "transfer"], ["verdict"]]
-    rows = rows[:1] if brief else rows
-    figure = new_figure((14, 4.2 if brief else 9.8))
-    figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.06)
+    models = [ModelView(findings, "", False, StoredPictures(findings))]
+    options, rows = ViewOptions(divergence, cell=cell), 1 if brief else 2
+    charts_height, text_height = 3.8 * rows + (0.4 if titled else 0), 0.0
+    (verdict,) = analysis_cards(models, options, ["verdict"])
+    assert isinstance(verdict, TextCard)
+    if not brief:
+        columns = _text_columns(verdict, _FIGURE_INCHES * 0.96)
+        text_height = _INCHES_PER_LINE * max(column.count("\n") + 2 for _, column in columns)
+    figure = new_figure((_FIGURE_INCHES, charts_height + text_height))
     if titled:
         figure.suptitle(literal(text.headline(findings)), fontsize=14, fontweight="bold")
-    model = ModelView(findings, "", False, StoredPictures(findings))
-    grid = figure.add_gridspec(len(rows), 1, height_ratios=(4, 4, 1.7)[: len(rows)])
-    for row, names in enumerate(rows):
-        cells = grid[row].subgridspec(1, len(names))
-        for column, card in enumerate(
-            analysis_cards([model], ViewOptions(divergence, cell=cell), names)
-        ):
-            title = {"behavior": "Behavior, with 95 % intervals", "verdict": ""}.get(card.name)
-            titled_card = card if title is None else replace(card, title=title)
-            _draw_card(titled_card, figure.add_subplot(cells[column]))
+    cards = analysis_cards(models, options, _FIGURE_VIEWS[: 3 * rows])
+    for card, axes in zip(cards, figure.subplots(rows, 3, squeeze=False).flat, strict=True):
+        _draw_card(card, axes)
+        if card.name == "behavior":  # A figure has no help to say what the bands are.
+            axes.title.set_text("Behavior, with 95 % intervals")
+    if not brief:
+        share = text_height / figure.get_figheight()
+        figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), **_PADDING)
+        _text(verdict, figure.add_axes((0.02, 0, 0.96, 0.95 * share)))
     return figure
 
 
@@ -89,7 +96,9 @@ def new_figure(size: tuple[float, float]) -> InlineFigure:
     """An empty figure of `size` in inches, which shows itself in a notebook."""
     from invwidgets.views.inline import InlineFigure
 
-    return InlineFigure(figsize=size, layout="constrained")
+    figure = InlineFigure(figsize=size)
+    figure.set_layout_engine("constrained", **_PADDING)
+    return figure
 
 
 def literal(words: str) -> str:
@@ -181,7 +190,7 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
     looks = zip(card.curves, card.names, ("-", "--"), (BLUE, ORANGE), strict=False)
     for index, (curve, name, style, color) in enumerate(looks):
         label = f"{name}: {text.fixed(card.scores[index], 2)}" if card.scores else name
-        axes.plot(curve[:, 0], style, color=color, label=literal(label))
+        axes.plot(curve[:, 0], style, color=color, label=literal(label), zorder=3 - index)
         if curve.shape[1] == 3:
             axes.fill_between(range(len(curve)), *curve.T[1:], color=color, alpha=0.2, lw=0)
     _label(axes.xaxis, card.steps)
@@ -189,7 +198,7 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     low, high = card.range
     axes.set(ylim=(low, high + 0.02 * (high - low)), ylabel=card.label)
-    axes.margins(x=0)
+    axes.set_xlim(0, max(1, len(card.steps.names) - 1))
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
@@ -213,19 +222,22 @@ def _pictures(card: PicturesCard, axes: Axes) -> None:
 
 
 def _text(card: TextCard, axes: Axes) -> None:
-    """The lines, and beside them the paragraphs."""
     axes.set_axis_off()
-    cell, figure = axes.get_subplotspec(), axes.get_figure(root=True)
-    assert cell is not None and figure is not None
-    columns = [column for column in (card.lines, card.paragraphs) if column]
-    shares = (0.56, 0.44) if len(columns) == 2 else (1,)
-    topmost = cell.get_topmost_subplotspec()
-    inches = figure.get_figwidth() * topmost.get_position(figure).width / 0.8
-    for column, left, share in zip(columns, (0, shares[0]), shares, strict=False):
-        width = round(_CHARACTERS_PER_INCH * inches * share)
-        items = (textwrap.fill(f"• {line}", width, subsequent_indent="   ") for line in column)
-        words = axes.text(left, 1, literal("\n".join(items)), va="top", size=9, linespacing=1.5)
-        words.set_in_layout(False)
+    inches = axes.bbox.width / axes.figure.dpi
+    for left, column in _text_columns(card, inches):
+        axes.text(left, 1, literal(column), va="top", size=9, linespacing=1.5, in_layout=False)
+
+
+def _text_columns(card: TextCard, inches: float) -> list[tuple[float, str]]:
+    """The lines and the paragraphs as wrapped lists, each with its left edge from 0 to 1."""
+    lists = [items for items in (card.lines, card.paragraphs) if items]
+    edges = (0, 0.58, 1) if len(lists) == 2 else (0, 1)
+    columns = []
+    for items, (left, right) in zip(lists, pairwise(edges), strict=False):
+        width = round(_CHARACTERS_PER_INCH * inches * (right - left))
+        wrapped = (textwrap.fill(f"• {item}", width, subsequent_indent="   ") for item in items)
+        columns.append((left, "\n".join(wrapped)))
+    return columns
 
 
 def _table(card: TableCard, axes: Axes) -> None:

@@ -9,7 +9,7 @@ from scripts.lab import PATIENCE
 expect.set_options(timeout=PATIENCE / 3)
 
 
-def spot(notebook, view, row, column, steps=31):
+def spot(notebook, view, row, column, steps=7):
     """The middle of a matrix's cell, on the page."""
     area = notebook.view(view).locator(".iw-area").last
     area.scroll_into_view_if_needed()

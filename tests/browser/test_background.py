@@ -1,6 +1,8 @@
 """Work in the background, and what a notebook keeps."""
 
 import re
+import shutil
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -11,21 +13,22 @@ import invwidgets as iw
 from scripts.lab import PATIENCE
 from tests.browser.actions import assert_painted, drag, expect_number, pixels, spot
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 GATED = """
 import threading
 import numpy as np
 import invwidgets as iw
 
-gate = threading.Event()
+gate, passed = threading.Event(), threading.Event()
 
 def turn(images, angle):
     if angle == 8 and len(images) > 9:
         gate.wait()
+        passed.set()
     return iw.rotation().fn(images, angle)
 
-ex = iw.explore(sweep=iw.Sweep(turn, np.linspace(-16, 16, 9), unit="°", identity=0), samples=500)
+ex = iw.explore(sweep=iw.Sweep(turn, np.linspace(-16, 16, 9), unit="°", identity=0), samples=250)
 ex
 """
 
@@ -45,63 +48,61 @@ ex
 """
 
 
-def test_cells_fill_in_while_others_run_and_cancel_keeps_them(lab):
+def test_cells_fill_in_while_others_run_and_cancel_keeps_them(notebook):
     result = iw.analyze(
-        "no-augmentation", None, iw.rotation(-16, 16, 9), samples=500, progress=False
+        "no-augmentation", None, iw.rotation(-16, 16, 9), samples=250, progress=False
     )
-    with lab.notebook(GATED, "print(6 * 7)") as notebook:
-        page = notebook.page
-        expect(page.locator(".iw-headline")).to_contain_text("provisional", timeout=PATIENCE)
-        expect(page.locator(".jp-OutputArea-output pre").last).to_contain_text("42")
-        expect(page.locator(".iw-status")).to_contain_text("of 9 transforms")
-        expect_number(notebook, "matrix", f"{result.matrix()[4, 8]:.3f}")
-        opacity = pixels(notebook, "matrix")[..., 3]
-        assert (opacity[np.ix_([0, 4, 8], [0, 4, 8])] == 255).all()
-        assert (opacity[6] < 255).all()
-        page.mouse.move(*spot(notebook, "matrix", 6, 0, steps=9))
-        expect_number(notebook, "matrix", "not computed yet")
+    notebook.show(GATED, "print(6 * 7)")
+    page = notebook.page
+    expect(page.locator(".iw-headline")).to_contain_text("provisional", timeout=PATIENCE)
+    expect(page.locator(".jp-OutputArea-output pre").last).to_contain_text("42")
+    expect(page.locator(".iw-status")).to_contain_text("of 9 transforms")
+    expect_number(notebook, "matrix", f"{result.matrix()[4, 8]:.3f}")
+    opacity = pixels(notebook, "matrix")[..., 3]
+    assert (opacity[np.ix_([0, 4, 8], [0, 4, 8])] == 255).all()
+    assert (opacity[6] < 255).all()
+    page.mouse.move(*spot(notebook, "matrix", 6, 0, steps=9))
+    expect_number(notebook, "matrix", "not computed yet")
 
-        page.get_by_role("button", name="Cancel").click()
-        expect(page.locator(".iw-status")).to_have_text(re.compile(r"Cancelled at [34] of 9"))
-        notebook.run("gate.set()")
-        page.wait_for_timeout(1000)
-        expect(page.locator(".iw-dashboard")).to_have_attribute("data-state", "cancelled")
-        assert (pixels(notebook, "matrix")[6, :, 3] < 255).all()
-        page.get_by_role("button", name="Resume").click()
-        notebook.finished()
-        assert_painted(notebook, "matrix", result.matrix())
-
-
-def test_errors_and_names_are_shown_as_text(lab):
-    with lab.notebook(MARKUP, "ex.view('cka')") as notebook:
-        page = notebook.page
-        notebook.finished("<u>pixels</u>")
-        expect(notebook.view("images")).to_contain_text("<b>upper</b>")
-        page.mouse.move(*spot(notebook, "matrix", 0, 1, steps=5))
-        expect(page.locator(".iw-single .iw-readout")).to_contain_text("−15° against −7.5°")
-        drag(notebook, "model", 1)
-        alert = page.locator(".iw-dashboard").get_by_role("alert")
-        expect(alert).to_have_text("OSError: <img src=x onerror=alert(1)> is missing")
-        assert page.locator(".iw-explorer :is(u, img[src=x], .iw-group b)").count() == 0
-        drag(notebook, "model", 0)
-        expect(page.locator(".iw-dashboard .iw-alert")).to_be_empty()
-        assert notebook.errors == []
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator(".iw-status")).to_have_text(re.compile(r"Cancelled at [34] of 9"))
+    notebook.run("gate.set(); passed.wait()")
+    expect(page.locator(".iw-dashboard")).to_have_attribute("data-state", "cancelled")
+    assert (pixels(notebook, "matrix")[6, :, 3] < 255).all()
+    page.get_by_role("button", name="Resume").click()
+    notebook.finished()
+    assert_painted(notebook, "matrix", result.matrix())
 
 
-def test_a_saved_notebook_shows_a_picture_where_the_widget_was(lab):
-    with lab.notebook("import invwidgets as iw\niw.explore(samples=250)") as notebook:
-        notebook.finished()
-        still = notebook.page.locator(".jp-RenderedImage img")
-        expect(still).to_be_attached()
-        expect(still).to_be_hidden()
-        notebook.page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
+def test_errors_and_names_are_shown_as_text(notebook):
+    notebook.show(MARKUP, "ex.view('cka')")
+    page = notebook.page
+    notebook.finished("<u>pixels</u>")
+    expect(notebook.view("images")).to_contain_text("<b>upper</b>")
+    page.mouse.move(*spot(notebook, "matrix", 0, 1, steps=5))
+    expect(page.locator(".iw-single .iw-readout")).to_contain_text("−15° against −7.5°")
+    drag(notebook, "model", 1)
+    alert = page.locator(".iw-dashboard").get_by_role("alert")
+    expect(alert).to_have_text("OSError: <img src=x onerror=alert(1)> is missing")
+    assert page.locator(".iw-explorer :is(u, img[src=x], .iw-group b)").count() == 0
+    drag(notebook, "model", 0)
+    expect(page.locator(".iw-dashboard .iw-alert")).to_be_empty()
+
+
+def test_a_saved_notebook_shows_a_picture_where_the_widget_was(lab, notebook):
+    notebook.show("import invwidgets as iw\niw.explore(sweep=iw.rotation(steps=3), samples=100)")
+    notebook.finished()
+    still = notebook.page.locator(".jp-RenderedImage img")
+    expect(still).to_be_attached()
+    expect(still).to_be_hidden()
+    notebook.page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
     assert "image/png" in nbformat.read(notebook.path, 4).cells[0].outputs[1].data
-    with lab.open(notebook.path) as reopened:
+    with lab.open(Path(shutil.copy(notebook.path, lab.folder / "saved.ipynb"))) as reopened:
         expect(reopened.page.locator(".jp-RenderedImage img")).to_be_visible()
 
 
 SLOW = """
-import threading, time
+import time
 import invwidgets as iw
 from torch import nn
 
@@ -111,26 +112,25 @@ def slow(images):
     seen[0] += len(images)
     while seen[0] > allowed[0]:
         time.sleep(0.05)
-    time.sleep(len(images) / 30 * (allowed[0] < 1e6))
+    time.sleep(len(images) / 30 if allowed[0] == 60 else 0)
     return nn.functional.adaptive_avg_pool2d(images, 8).flatten(1)
 
-ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 9), size=112, samples=500)
+ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 5), size=112, samples=250)
 ex
 """
 
 
-def test_a_slow_model_shows_a_marked_draft_and_the_time_left(lab):
-    with lab.notebook(SLOW) as notebook:
-        page, headline = notebook.page, notebook.page.locator(".iw-headline")
-        expect(headline).to_contain_text("provisional: 16 of 500 images", timeout=PATIENCE)
-        expect(page.locator(".iw-status")).to_have_text(re.compile(r"about \d+ (s|min) left"))
-        expect(notebook.view("cka").locator("canvas")).to_be_visible()
-        expect(notebook.view("matrix").locator("canvas")).to_be_hidden()
-        notebook.run("allowed[0] = 3 * 128 + 24")
-        expect(headline).to_contain_text("provisional: 128 of 500 images")
-        expect(notebook.view("matrix").locator("canvas")).to_be_visible()
-        notebook.run("allowed[0] = 1e9")
-        notebook.finished()
-        direct = "iw.analyze(slow, None, iw.rotation(-16, 16, 9), size=112, samples=500)"
-        assert_painted(notebook, "matrix", np.array(notebook.value(f"{direct}.matrix().tolist()")))
-        assert notebook.errors == []
+def test_a_slow_model_shows_a_marked_draft_and_the_time_left(notebook):
+    notebook.show(SLOW)
+    page, headline = notebook.page, notebook.page.locator(".iw-headline")
+    expect(headline).to_contain_text("provisional: 16 of 250 images", timeout=PATIENCE)
+    expect(page.locator(".iw-status")).to_have_text(re.compile(r"about \d+ (s|min) left"))
+    expect(notebook.view("cka").locator("canvas")).to_be_visible()
+    expect(notebook.view("matrix").locator("canvas")).to_be_hidden()
+    notebook.run("allowed[0] = 3 * 128 + 24")
+    expect(headline).to_contain_text("provisional: 128 of 250 images")
+    expect(notebook.view("matrix").locator("canvas")).to_be_visible()
+    notebook.run("allowed[0] = 1e9")
+    notebook.finished()
+    direct = "iw.analyze(slow, None, iw.rotation(-16, 16, 5), size=112, samples=250)"
+    assert_painted(notebook, "matrix", np.array(notebook.value(f"{direct}.matrix().tolist()")))

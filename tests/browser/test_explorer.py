@@ -12,8 +12,9 @@ from invwidgets.data import fashion
 from invwidgets.models.builtin import load_builtin
 from tests.browser.actions import assert_painted, drag, expect_number, pixels, spot
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
+EXPLORER = "import invwidgets as iw\nex = iw.explore(sweep=iw.rotation(steps=7), samples=750)\nex"
 DEFAULTS = """
 ex.model, ex.pinned, ex.transform, ex.divergence = "no-augmentation", None, "rotation", "response"
 ex.range, ex.cell, ex.sparsity, ex.class_name, ex._window = (-15, 15), None, -1, None, (0, 1)
@@ -23,24 +24,22 @@ ex.wait()
 
 @cache
 def analyzed(model="no-augmentation", high=15):
-    return iw.analyze(model, sweep=iw.rotation(-15, high), progress=False)
+    return iw.analyze(model, sweep=iw.rotation(-15, high, 7), samples=750, progress=False)
 
 
 @pytest.fixture(scope="module")
-def opened(lab):
-    with lab.notebook("import invwidgets as iw\nex = iw.explore()\nex", height=1800) as notebook:
-        notebook.finished()
-        yield notebook
+def opened(shared_notebook):
+    shared_notebook.show(EXPLORER, height=1800)
+    shared_notebook.finished()
 
 
 @pytest.fixture
-def notebook(opened):
-    opened.page.mouse.move(0, 0)
-    opened.run(DEFAULTS)
-    opened.finished("no-augmentation")
-    expect_number(opened, "matrix", f"{analyzed().matrix()[15, 30]:.3f}")
-    yield opened
-    assert opened.errors == []
+def notebook(notebook, opened):
+    notebook.page.mouse.move(0, 0)
+    notebook.run(DEFAULTS)
+    notebook.finished("no-augmentation")
+    expect_number(notebook, "matrix", f"{analyzed().matrix()[3, 6]:.3f}")
+    return notebook
 
 
 def test_the_first_picture(notebook):
@@ -67,50 +66,53 @@ def test_dragging_the_range_divergence_and_sparsity(notebook):
     result = analyzed(high=30)
     assert_painted(notebook, "matrix", result.matrix())
     drag(notebook, "divergence", 1)
-    expect_number(notebook, "matrix", f"{result.matrix('jaccard')[10, 30]:.3f}")
+    expect_number(notebook, "matrix", f"{result.matrix('jaccard')[2, 6]:.3f}")
     assert_painted(notebook, "matrix", result.matrix("jaccard"), high=1)
     drag(notebook, "sparsity", 8 / 19)
-    expect_number(notebook, "transfer", f"{result.transfer(8)[10, 30]:.1%}")
+    expect_number(notebook, "transfer", f"{result.transfer(8)[2, 6]:.1%}")
 
 
 def test_a_click_opens_the_pair(notebook):
     result = analyzed()
-    notebook.page.mouse.click(*spot(notebook, "matrix", 4, 22))
+    notebook.page.mouse.click(*spot(notebook, "matrix", 1, 4))
     notebook.page.mouse.move(0, 0)
     titles = notebook.view("layers").locator(".iw-strip-title")
-    expect(titles).to_have_text(["combined", "at −11°", "at 7°"])
-    expect_number(notebook, "cka", f"{result.cka()[4, 22]:.3f}")
-    for strip, step in ((1, 4), (2, 22)):
+    expect(titles).to_have_text(["combined", "at −10°", "at 5°"])
+    expect_number(notebook, "cka", f"{result.cka()[1, 4]:.3f}")
+    for strip, step in ((1, 1), (2, 4)):
         drawn = (pixels(notebook, "layers", strip)[::-1, :, 3] > 0).sum(1)
         np.testing.assert_array_equal(drawn, result.weights[step].any(1).sum(1))
 
-    images = torch.tensor(fashion.read_sample()[0])[:, None] / 255
+    images = torch.tensor(fashion.read_sample()[0][result.indices])[:, None] / 255
     model, turn = load_builtin("no-augmentation"), iw.rotation().fn
-    before, after = (model(turn(images, angle)).argmax(1).numpy() for angle in (-11, 7))
-    flipped = [index for index in result.indices if before[index] != after[index]]
+    before, after = (model(turn(images, angle)).argmax(1).numpy() for angle in (-10, 5))
+    flipped = np.flatnonzero(before != after)
     expect_number(notebook, "images", str(len(flipped)))
     pairs = notebook.view("images").locator(".iw-group")
     files = pairs.evaluate_all("all => all.map(pair => pair.title.split(',')[0])")
-    assert files == [f"image {index}" for index in flipped[:9]]
+    assert files == [f"image {index}" for index in result.indices[flipped[:9]]]
     expect(pairs.first).to_contain_text(fashion.CLASS_NAMES[after[flipped[0]]])
 
 
-def test_hover_is_linked_while_the_kernel_is_busy(notebook):
+def test_hover_is_linked_while_the_kernel_is_busy(notebook, tmp_path):
     result = analyzed()
+    release = tmp_path / "release"
     notebook.page.evaluate(
-        """() => { window.jupyterapp.shell.currentWidget.sessionContext.session.kernel
-            .requestExecute({ code: "import time; time.sleep(3)" }); }"""
+        """(code) => { window.jupyterapp.shell.currentWidget.sessionContext.session.kernel
+            .requestExecute({ code }); }""",
+        f"import os, time\nwhile not os.path.exists({str(release)!r}): time.sleep(0.02)",
     )
-    notebook.page.mouse.move(*spot(notebook, "cka", 2, 9))
+    notebook.page.mouse.move(*spot(notebook, "cka", 1, 2))
     values = {
         view: notebook.view(view).locator(".iw-value").first.text_content()
         for view in ("matrix", "cka", "transfer", "behavior")
     }
+    release.touch()
     assert values == {
-        "matrix": f"{result.matrix()[2, 9]:.3f}",
-        "cka": f"{result.cka()[2, 9]:.3f}",
-        "transfer": f"{result.transfer()[2, 9]:.1%}",
-        "behavior": f"{result.behavior.accuracy[9]:.1%}",
+        "matrix": f"{result.matrix()[1, 2]:.3f}",
+        "cka": f"{result.cka()[1, 2]:.3f}",
+        "transfer": f"{result.transfer()[1, 2]:.1%}",
+        "behavior": f"{result.behavior.accuracy[2]:.1%}",
     }
 
 
@@ -124,7 +126,7 @@ def test_a_class_and_the_numbers_of_its_weights(notebook):
     box = strip.locator(".iw-area").bounding_box()
     notebook.page.mouse.move(box["x"] + 2, box["y"] + box["height"] - 1.5)
     weight, _, feature, *_ = strip.locator(".iw-readout > :last-child").text_content().split()
-    assert weight == f"{analyzed().weights[15, -1, 7, int(feature)]:.3f}"
+    assert weight == f"{analyzed().weights[3, -1, 7, int(feature)]:.3f}"
     columns = layers.locator("canvas").first.evaluate("canvas => canvas.width")
     layers.get_by_role("button", name="Zoom in").click()
     expect(layers.locator("canvas").first).to_have_js_property("width", (columns + 1) // 2)
@@ -140,10 +142,10 @@ def test_the_keyboard_alone(notebook):
         page.keyboard.press("Tab")
         if area.evaluate("area => area === document.activeElement"):
             break
-    for key in ("ArrowLeft", "ArrowLeft", "ArrowUp", "Enter"):
+    for key in ("ArrowLeft", "ArrowLeft", "ArrowDown", "Enter"):
         page.keyboard.press(key)
-    expect(notebook.view("images")).to_contain_text("At 1° and at 13°")
-    expect_number(notebook, "matrix", f"{analyzed('slight-rotation').matrix()[16, 28]:.3f}")
+    expect(notebook.view("images")).to_contain_text("At −5° and at 5°")
+    expect_number(notebook, "matrix", f"{analyzed('slight-rotation').matrix()[2, 4]:.3f}")
     expect(area).to_be_focused()
     page.keyboard.press("Shift+Tab")
     page.keyboard.press("Enter")
@@ -182,8 +184,7 @@ def test_nothing_overflows_at_any_width(notebook, pinned):
     notebook.run(f"ex.pinned = {pinned!r}; ex.wait()")
     expect(notebook.page.locator(".iw-name")).to_have_count(2 if pinned else 1)
     for width in (700, 980, 1100, 1800, 1400):
-        notebook.page.set_viewport_size({"width": width, "height": 1800})
-        notebook.page.wait_for_timeout(400)
+        notebook.resize(width, 1800)
         spilled = notebook.page.locator(".iw-explorer, .iw-card, .iw-controls").evaluate_all(
             "all => all.filter(node => node.scrollWidth > node.clientWidth + 1).length"
         )

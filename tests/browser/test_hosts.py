@@ -8,11 +8,11 @@ from scripts.lab import PATIENCE, Notebook
 from tests.browser.actions import assert_painted, spot
 from tests.helpers import quietly
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 CELL = """
 import invwidgets as iw
-iw.explore(sweep=iw.rotation(steps=7), samples=500, hide=["sparsity"])
+iw.explore(sweep=iw.rotation(steps=7), samples=100, hide=["sparsity"])
 """
 
 
@@ -20,7 +20,7 @@ iw.explore(sweep=iw.rotation(steps=7), samples=500, hide=["sparsity"])
 def test_the_explorer_draws_and_follows_its_controls(lab, route):
     path, page = lab.write(CELL), lab.browser.new_page(viewport={"width": 1300, "height": 1500})
     notebook = Notebook(page, path, [])
-    try:
+    with lab.ending_new_kernels(), page:
         page.goto(f"{lab.url}{route}/{path.name}?token={lab.token}", timeout=PATIENCE)
         if route == "notebooks":
             notebook.wait_for_kernel()
@@ -30,9 +30,9 @@ def test_the_explorer_draws_and_follows_its_controls(lab, route):
         assert not page.locator(".jp-Cell-outputArea").evaluate_all(clipped)
         page.locator(".iw-model [role=slider]").press("ArrowRight")
         notebook.finished("slight-rotation")
-        expected = quietly("slight-rotation", None, iw.rotation(steps=7), samples=500)
+        expected = quietly("slight-rotation", None, iw.rotation(steps=7), samples=100)
         assert_painted(notebook, "matrix", expected.matrix())
-        page.mouse.click(*spot(notebook, "matrix", 0, 6, steps=7))
+        page.mouse.click(*spot(notebook, "matrix", 0, 6))
         expect(notebook.view("images")).to_contain_text("At −15° and at 15°")
         expect(page.locator(".iw-sparsity")).to_be_hidden()
         page.get_by_role("button", name="Code").click()
@@ -40,6 +40,3 @@ def test_the_explorer_draws_and_follows_its_controls(lab, route):
             "{'model': 'slight-rotation', 'cell': (0, 6)}"
         )
         expect(page.locator(".jp-RenderedImage img:visible")).to_have_count(0)
-    finally:
-        page.close()
-        lab.end_kernels()

@@ -3,40 +3,40 @@ from playwright.sync_api import expect
 
 from scripts.lab import PATIENCE
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
-EXPLORER = "import invwidgets as iw\nex = iw.explore(sweep=iw.rotation(steps=7))\nex"
+EXPLORER = "import invwidgets as iw\nex = iw.explore(sweep=iw.rotation(steps=3), samples=750)\nex"
 
 
-def test_from_a_feature_to_a_repaired_model_in_the_explorer(lab):
-    with lab.notebook(EXPLORER, "repairer = ex.repair()\nrepairer", height=3000) as notebook:
-        page, outcome = notebook.page, notebook.view("outcome")
-        expect(outcome).to_contain_text("held-out images", timeout=PATIENCE)
-        strip = notebook.view("layers").locator(".iw-area").first
-        strip.click(position={"x": 2, "y": strip.bounding_box()["height"] - 1})
-        expect(notebook.view("exciting").locator("img")).to_have_count(10)
-        expect(notebook.view("weight")).to_contain_text(f"Feature {notebook.value('ex.feature')}:")
-        page.get_by_role("button", name="Close this feature").click()
-        expect(notebook.view("exciting")).to_be_hidden()
+def test_from_a_feature_to_a_repaired_model_in_the_explorer(notebook):
+    notebook.show(EXPLORER, "repairer = ex.repair()\nrepairer", height=3000)
+    page, outcome = notebook.page, notebook.view("outcome")
+    expect(outcome).to_contain_text("held-out images", timeout=PATIENCE)
+    strip = notebook.view("layers").locator(".iw-area").first
+    strip.click(position={"x": 2, "y": strip.bounding_box()["height"] - 1})
+    expect(notebook.view("exciting").locator("img")).to_have_count(10)
+    expect(notebook.view("weight")).to_contain_text(f"Feature {notebook.value('ex.feature')}:")
+    page.get_by_role("button", name="Close this feature").click()
+    expect(notebook.view("exciting")).to_be_hidden()
 
-        box, used = (
-            notebook.view("ranking").get_by_role("checkbox").nth(1),
-            outcome.locator("td").last,
-        )
-        box.uncheck()
-        expect(used).to_have_text("127")
-        page.get_by_role("button", name="Undo").click()
-        expect(used).to_have_text("128")
-        expect(box).to_be_checked()
+    box, used = (
+        notebook.view("ranking").get_by_role("checkbox").nth(1),
+        outcome.locator("td").last,
+    )
+    box.uncheck()
+    expect(used).to_have_text("127")
+    page.get_by_role("button", name="Undo").click()
+    expect(used).to_have_text("128")
+    expect(box).to_be_checked()
 
-        page.get_by_role("button", name="Fine-tune").click()
-        expect(page.locator(".iw-status").last).to_contain_text("training steps")
-        page.locator(".iw-cancel").last.click()
-        expect(page.locator(".iw-status").last).to_contain_text("Cancelled")
+    page.get_by_role("button", name="Fine-tune").click()
+    expect(page.locator(".iw-status").last).to_contain_text("training steps")
+    page.locator(".iw-cancel").last.click()
+    expect(page.locator(".iw-status").last).to_contain_text("Cancelled")
 
-        page.get_by_role("button", name="Recommend").click()
-        expect(outcome).to_contain_text("Recommended")
-        expect(outcome).to_contain_text(notebook.value("repairer.wait().summary"))
-        page.get_by_role("button", name="Add to explorer").click()
-        notebook.finished("no-augmentation (repaired)")
-        assert notebook.troubles() == []
+    page.get_by_role("button", name="Recommend").click()
+    expect(outcome).to_contain_text("Recommended")
+    expect(outcome).to_contain_text(notebook.value("repairer.wait().summary"))
+    page.get_by_role("button", name="Add to explorer").click()
+    notebook.finished("no-augmentation (repaired)")
+    assert notebook.troubles() == []

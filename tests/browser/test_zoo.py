@@ -8,43 +8,43 @@ import invwidgets as iw
 from scripts.lab import PATIENCE
 from tests.browser.actions import assert_painted, drag
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
-def test_the_gallery(lab):
+def test_the_gallery(notebook):
     survey = iw.load_survey()
     table = survey.table()
-    with lab.notebook("import invwidgets as iw\ng = iw.gallery()\ng") as notebook:
-        page, tiles = notebook.page, notebook.page.locator(".iw-tile")
-        expect(tiles).to_have_count(600, timeout=PATIENCE)
-        page.get_by_label("family").select_option("pooled")
-        page.get_by_label("transform").select_option("scaling")
-        page.get_by_label("sort by").select_option("computed_loss")
-        page.get_by_label("order").select_option("falling")
-        wanted = table.query("family == 'pooled' and transform == 'scaling'")
-        names = wanted.sort_values("computed_loss", ascending=False).name.tolist()
-        expect(tiles.first).to_have_attribute("title", f"{names[0]}: variant")
-        expect(tiles).to_have_count(len(names))
-        expect(notebook.view("scatter").locator(".iw-area path")).to_have_count(len(names))
+    notebook.show("import invwidgets as iw\ng = iw.gallery()\ng")
+    page, tiles = notebook.page, notebook.page.locator(".iw-tile")
+    expect(tiles).to_have_count(600, timeout=PATIENCE)
+    page.get_by_label("family").select_option("pooled")
+    page.get_by_label("transform").select_option("scaling")
+    page.get_by_label("sort by").select_option("computed_loss")
+    page.get_by_label("order").select_option("falling")
+    wanted = table.query("family == 'pooled' and transform == 'scaling'")
+    names = wanted.sort_values("computed_loss", ascending=False).name.tolist()
+    expect(tiles.first).to_have_attribute("title", f"{names[0]}: variant")
+    expect(tiles).to_have_count(len(names))
+    expect(notebook.view("scatter").locator(".iw-area path")).to_have_count(len(names))
 
-        tiles.nth(2).click()
-        expect(notebook.view("about")).to_contain_text(names[2])
-        assert_painted(notebook, "matrix", survey.matrix(names[2]))
-        expect(notebook.view("verdict")).to_contain_text(survey.verdict(names[2]).reasons[0])
-        page.keyboard.press("ArrowRight")
-        expect(notebook.view("about")).to_contain_text(names[3])
+    tiles.nth(2).click()
+    expect(notebook.view("about")).to_contain_text(names[2])
+    assert_painted(notebook, "matrix", survey.matrix(names[2]))
+    expect(notebook.view("verdict")).to_contain_text(survey.verdict(names[2]).reasons[0])
+    page.keyboard.press("ArrowRight")
+    expect(notebook.view("about")).to_contain_text(names[3])
 
-        page.get_by_label("plot up").select_option("computed_loss")
-        expect(notebook.view("scatter")).to_contain_text("computed_loss")
-        mark = notebook.view("scatter").locator(".iw-area path").first.bounding_box()
-        page.mouse.click(mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2)
-        expect(notebook.view("about")).to_contain_text(names[0])
+    page.get_by_label("plot up").select_option("computed_loss")
+    expect(notebook.view("scatter")).to_contain_text("computed_loss")
+    mark = notebook.view("scatter").locator(".iw-area path").first.bounding_box()
+    page.mouse.click(mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2)
+    expect(notebook.view("about")).to_contain_text(names[0])
 
-        drag(notebook, "range", 0.7)
-        expect(tiles).to_have_count(int((wanted.width >= 16).sum()))
-        page.get_by_role("button", name="Clear").click()
-        expect(tiles).to_have_count(600)
-        assert notebook.troubles() == []
+    drag(notebook, "range", 0.7)
+    expect(tiles).to_have_count(int((wanted.width >= 16).sum()))
+    page.get_by_role("button", name="Clear").click()
+    expect(tiles).to_have_count(600)
+    assert notebook.troubles() == []
 
 
 def test_ratings_are_downloaded_merged_and_outlast_the_kernel(lab, tmp_path):
