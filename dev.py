@@ -2,6 +2,7 @@
 
 python3 dev.py lab [ARGS]     open the first notebook; ARGS go to JupyterLab
 python3 dev.py test [ARGS]    obtain a browser and run the tests; ARGS go to pytest
+python3 dev.py quick [ARGS]   run only the quick tests, which need no browser
 python3 dev.py check          run the linters and type checkers; this one needs Node
 python3 dev.py benchmark [NAMES]   compare with the peers, in .venv-benchmarks
 python3 dev.py binder         build binder/ without Docker, and run every notebook in it
@@ -70,7 +71,21 @@ def lab(arguments: list[str]) -> None:
 def test(arguments: list[str]) -> None:
     build("dev")
     run(BIN / "python", "-m", "scripts.browser")
-    run(BIN / "python", "-m", "pytest", *["-m", "backbones"] * BACKBONES, *arguments)
+    if BACKBONES:
+        run(BIN / "python", "-m", "pytest", "-m", "backbones", *arguments)
+    else:
+        pytest_in_parallel(arguments)
+
+
+def quick(arguments: list[str]) -> None:
+    build("dev")
+    pytest_in_parallel(["-m", "not slow and not browser", *arguments])
+
+
+def pytest_in_parallel(arguments: list[str]) -> None:
+    """Run pytest in two processes of one thread each. Most tests cannot use a second thread."""
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    run(BIN / "python", "-m", "pytest", "-n", "2", "--dist", "loadfile", *arguments)
 
 
 def benchmark(names: list[str]) -> None:
@@ -104,7 +119,7 @@ def check(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (lab, test, check, benchmark, binder, gpu)}
+    tasks = {task.__name__: task for task in (lab, test, quick, check, benchmark, binder, gpu)}
     task, *rest = sys.argv[1 + BACKBONES :] or [""]
     if task not in tasks:
         sys.exit(__doc__)

@@ -14,6 +14,7 @@ dependencies:
   - distributed=2026.8.0
   - hatchling=1.32.4
   - ipywidgets=8.1.9
+  - lazy-loader=0.6
   - matplotlib-base=3.11.2
   - numba=0.68.0
   - numpy=2.4.6
@@ -21,6 +22,7 @@ dependencies:
   - pillow=12.3.0
   - platformdirs=4.13.0
   - psutil=7.2.2
+  - scikit-learn=1.9.1
   - scipy=1.17.1
   - tqdm=4.70.1
   - pip

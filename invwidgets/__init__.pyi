@@ -3,7 +3,6 @@
 from .api import (
     analyze as analyze,
     analyze_features as analyze_features,
-    explore as explore,
     load as load,
 )
 from .layerwise.api import compare_models as compare_models, depth_profile as depth_profile
@@ -33,6 +32,7 @@ from .transforms.builtin import (
 )
 from .transforms.sweep import Sweep as Sweep
 from .views.cka_demo import point_clouds as point_clouds
+from .widgets.explorer.api import explore as explore
 from .widgets.gallery import gallery as gallery
 from .widgets.pair import explore_pair as explore_pair
 from .widgets.playground import playground as playground

@@ -15,8 +15,8 @@ from invwidgets.models.builtin import SmallCNN, load_builtin
 from invwidgets.surveys.survey import zoo_records
 from invwidgets.validation import Array
 from invwidgets.views.mpl import BLUE, ORANGE, draw, new_figure
-from invwidgets.views.survey import matrix_card
 from invwidgets.widgets.rotation_demo import RotationDemo as Turntable
+from invwidgets.zoo.cards import matrix_card
 
 __all__ = [
     "Turntable",

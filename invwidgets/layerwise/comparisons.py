@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from invwidgets.layerwise.cards import depth_card, pair_card
 from invwidgets.layerwise.sides import LayerwiseInputs, Side
 from invwidgets.runtime.progress import CancelCheck, coarse_to_fine
 from invwidgets.similarity.names import MEASURES
 from invwidgets.similarity.pairwise import SimilarityScorer
 from invwidgets.transforms.sweep import Axis, axis_of
 from invwidgets.validation import Array, read_only
-from invwidgets.views.layerwise import depth_card, pair_card
 from invwidgets.views.mpl import draw
 
 if TYPE_CHECKING:

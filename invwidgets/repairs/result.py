@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from invwidgets.metrics.behavior import Behavior
+from invwidgets.repairs.cards import before_and_after
 from invwidgets.repairs.search import Plan, PlanScore, RepairSearch
 from invwidgets.transforms.sweep import Axis
 from invwidgets.validation import Array
 from invwidgets.views.mpl import draw
-from invwidgets.views.repair import before_and_after
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,1 +1,1 @@
-"""The explorer: its state, controls, views and background worker."""
+"""The Jupyter widgets, and the task runner and card grid that they share."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, TypedDict, cast, final
+from typing import Any, Literal, TypeAlias, TypedDict, cast
 
 import anywidget
 import traitlets

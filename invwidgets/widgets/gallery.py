@@ -16,7 +16,6 @@ from invwidgets.surveys.table import SurveyTable
 from invwidgets.validation import Array, known_keywords, one_of
 from invwidgets.views.mpl import literal, new_figure
 from invwidgets.views.packing import to_json
-from invwidgets.views.survey import MATRIX_STYLES, all_cards
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.filters import Filters
 from invwidgets.widgets.model_grid import (
@@ -28,6 +27,7 @@ from invwidgets.widgets.model_grid import (
     sprite,
 )
 from invwidgets.widgets.traits import Trait, flag, optional, text
+from invwidgets.zoo.cards import MATRIX_STYLES, all_cards
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,6 +11,7 @@ import traitlets
 
 from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
 from invwidgets.layerwise.api import check_layer_pair, layerwise_inputs, side_name
+from invwidgets.layerwise.cards import pair_card
 from invwidgets.layerwise.comparisons import Comparison, comparisons
 from invwidgets.layerwise.sides import ModelLayers, Responses, Side, are_responses, response_rows
 from invwidgets.models.recipes import builtin_models
@@ -19,7 +20,6 @@ from invwidgets.similarity.names import MEASURES
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import one_of, passes_options_to, real
-from invwidgets.views.layerwise import pair_card
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.progress import ProgressBar

@@ -9,13 +9,13 @@ import ipywidgets as ipw
 import traitlets
 
 from invwidgets.validation import known_keywords, one_of
-from invwidgets.views import survey
 from invwidgets.views.cards import Card, TableCard, TextCard
 from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.download import Download
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.traits import Trait, text
+from invwidgets.zoo.cards import associativity_card, examples_card, layers_card, matrix_card
 from invwidgets.zoo.ratings import (
     ANSWERS,
     CONDITIONS,
@@ -147,9 +147,9 @@ class RatingStudy(CardWidget):
         summary = _summary(model)
         if self.condition == "examples":
             chosen = self._study.examples(model, len(summary.examples))
-            return [survey.examples_card(summary, chosen)]
-        matrix = survey.matrix_card(summary, "response")
-        return [matrix, survey.layers_card(summary), survey.associativity_card(summary)]
+            return [examples_card(summary, chosen)]
+        matrix = matrix_card(summary, "response")
+        return [matrix, layers_card(summary), associativity_card(summary)]
 
     def _report(self) -> Card:
         study, rater = self._study, self._study.owner["rater"]

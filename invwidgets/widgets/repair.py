@@ -16,6 +16,7 @@ import ipywidgets as ipw
 
 from invwidgets.metrics.names import MERGES
 from invwidgets.repairs.api import check_off
+from invwidgets.repairs.cards import before_and_after, listed_features, path_card, ranking_card
 from invwidgets.repairs.finetune import FineTuneOptions
 from invwidgets.repairs.inputs import RepairData, RepairInputs, repair_inputs
 from invwidgets.repairs.result import Repair, carry_out, summarize
@@ -27,7 +28,6 @@ from invwidgets.validation import one_of, passes_options_to, whole
 from invwidgets.views.cards import Card
 from invwidgets.views.feature import FeatureReport
 from invwidgets.views.mpl import draw
-from invwidgets.views.repair import before_and_after, listed_features, path_card, ranking_card
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.widget import Explorer
