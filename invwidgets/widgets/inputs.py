@@ -1,4 +1,8 @@
-"""Sliders and menus that mirror traits."""
+"""Sliders and menus that mirror traits.
+
+A slider for real numbers must be a selection among stops. In the browser, ipywidgets' float sliders
+round their value to their step and send it back, as if the user had moved them.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -97,6 +101,9 @@ class Inputs:
                     for each in options
                 )
                 if tuple(widget.options) != offered:  # Setting them resets the choice.
+                    if len(offered) < len(widget.options):
+                        # The browser would move an index past the new end, and report that.
+                        widget.index = (0, 0) if isinstance(widget.index, tuple) else 0
                     widget.options = offered
             widget.value = _NONE if value is None else value
 
@@ -112,6 +119,16 @@ class Inputs:
     def _changed(self, trait: str, change: Any) -> None:
         if not getattr(self._local, "writing", False):
             self._choose(trait, None if change.new is _NONE else change.new)
+
+
+def even_stops(low: float, high: float, step: float) -> list[float]:
+    """The numbers from `low` to `high` that are `step` apart, without rounding errors."""
+    return [round(float(low + step * index), 9) for index in range(round((high - low) / step) + 1)]
+
+
+def captioned(stops: Iterable[float]) -> list[tuple[str, float]]:
+    """A slider's options: `stops` in rising order, each with its caption."""
+    return [(f"{stop:z.4g}".replace("-", "−"), stop) for stop in sorted(stops)]
 
 
 def styled(widget: Any, *classes: str) -> Any:

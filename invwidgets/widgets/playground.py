@@ -10,11 +10,12 @@ from invwidgets.similarity.names import MEASURES
 from invwidgets.validation import one_of, passes_options_to
 from invwidgets.views.cka_demo import CHANGES, Clouds, check_change, cloud_cards, point_clouds
 from invwidgets.widgets.base import CardWidget
-from invwidgets.widgets.inputs import styled
+from invwidgets.widgets.inputs import captioned, even_stops, styled
 from invwidgets.widgets.traits import Trait, text
 
 _STEPS = {"rotate": 5, "scale": 0.1, "stretch": 0.5, "shift": 0.1, "noise": 0.05, "outlier": 1}
-_USELESS = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000)
+_STOPS = {name: even_stops(*CHANGES[name][1:], step) for name, step in _STEPS.items()}
+_STOPS["useless"] = [0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000]
 
 _LESSONS = {
     "rotate": "Rotating changes nothing: all distances between points stay.",
@@ -40,14 +41,9 @@ class Playground(CardWidget):
         point_clouds(**start)
         super().__init__(None)
         self._seed = start.pop("seed", 0)
-        for name, step in _STEPS.items():
-            _, least, most = CHANGES[name]
-            slider = ipw.FloatSlider(
-                min=least, max=most, step=step, readout_format=".0f" if step >= 1 else ".2f"
-            )
-            self._inputs.add(name, slider)
+        for name in _STOPS:
+            self._inputs.add(name, ipw.SelectionSlider(options=[0]))
         self._inputs.widgets["rotate"].description += " (°)"
-        self._inputs.add("useless", ipw.SelectionSlider(options=_USELESS))
         self._inputs.add_measure()
         reset = ipw.Button(description="Reset", icon="undo")
         reset.on_click(lambda _: self._set({name: rest for name, (rest, _, _) in CHANGES.items()}))
@@ -78,9 +74,10 @@ class Playground(CardWidget):
                 setattr(self, name, value)
 
     def _draw(self) -> None:
-        for name in (*_STEPS, "measure"):
-            self._inputs.show(name, getattr(self, name))
-        self._inputs.show("useless", self.useless, sorted({*_USELESS, self.useless}))
+        for name, stops in _STOPS.items():
+            value = getattr(self, name)
+            self._inputs.show(name, value, captioned({*stops, value}))
+        self._inputs.show("measure", self.measure)
         clouds = self.wait()
         *cards, similarity = cloud_cards(clouds)
         lessons = [

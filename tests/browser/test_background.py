@@ -112,7 +112,8 @@ def slow(images):
     seen[0] += len(images)
     while seen[0] > allowed[0]:
         time.sleep(0.05)
-    time.sleep(len(images) / 30 if allowed[0] == 60 else 0)
+    # A draft is drawn only after a second without one, so the first and fourth take that long.
+    time.sleep(len(images) / 30 if allowed[0] == 60 else 1.1 * (384 <= seen[0] < 400))
     return nn.functional.adaptive_avg_pool2d(images, 8).flatten(1)
 
 ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 5), size=112, samples=250)
@@ -134,3 +135,23 @@ def test_a_slow_model_shows_a_marked_draft_and_the_time_left(notebook):
     notebook.finished()
     direct = "iw.analyze(slow, None, iw.rotation(-16, 16, 5), size=112, samples=250)"
     assert_painted(notebook, "matrix", np.array(notebook.value(f"{direct}.matrix().tolist()")))
+
+
+def test_showing_a_widget_does_not_round_what_it_was_given(notebook):
+    notebook.show(
+        "import invwidgets as iw\n"
+        "odd = iw.explore('raw-pixels', sweep=iw.rotation(-7.5, 2.25, 3), samples=100, lambdas=3)\n"
+        "play = iw.playground(noise=0.333, stretch=1.27)\n"
+        "display(odd, play)"
+    )
+    notebook.finished()
+    readout = notebook.page.locator(".iw-range .widget-readout")
+    expect(readout).to_have_text("−7.5 - 2.25")
+    expect(notebook.page.locator(".iw-noise .widget-readout")).to_have_text("0.333")
+    assert notebook.value("[odd.range, play.noise, play.stretch]") == [[-7.5, 2.25], 0.333, 1.27]
+    notebook.run("odd.range = (-3.3, 99.9)")
+    expect(readout).to_have_text("−3.3 - 99.9")
+    assert notebook.value("odd.wait().values[[0, -1]].tolist()") == [-3.3, 99.9]
+    notebook.run("odd.range = (-3, 9)")
+    expect(readout).to_have_text("−3 - 9")
+    assert notebook.value("odd.wait().values[[0, -1]].tolist()") == [-3, 9]

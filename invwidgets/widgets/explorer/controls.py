@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
-import numpy as np
 
 from invwidgets.data.sampling import fewest_images
 from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, Operation, geometry_of
 from invwidgets.validation import one_of
 from invwidgets.widgets.explorer.workspace import MAX_EXPLORER_STEPS, Workspace
-from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.widgets.inputs import Inputs, captioned, even_stops, styled
 from invwidgets.widgets.progress import ProgressBar
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def hidden_controls(hide: object) -> set[str]:
 
 
 class Controls:
-    """Shows a `ExplorerState`. What the user changes goes to `choose(trait, value)`."""
+    """Shows an `ExplorerState`. What the user changes goes to `choose(trait, value)`."""
 
     def __init__(
         self,
@@ -57,7 +56,7 @@ class Controls:
         inputs.add_measure()
         inputs.add("model", ipw.SelectionSlider(options=models))
         inputs.add("transform", ipw.Dropdown(options=list(workspace.sweeps)))
-        inputs.add("range", ipw.FloatRangeSlider())
+        inputs.add("range", ipw.SelectionRangeSlider(options=[0]))
         inputs.add("steps", ipw.IntSlider(min=2, max=MAX_EXPLORER_STEPS))
         inputs.add("border", ipw.Dropdown(options=BORDERS))
         inputs.add("interpolation", ipw.Dropdown(options=INTERPOLATIONS))
@@ -120,8 +119,8 @@ class Controls:
                 self._workspace.sweeps[state.transform]
             )
         self._show_layer(state.layer)
+        self._show_range(state.transform, state.range)
         with inputs.writing():
-            self._set_range_slider(state.transform, state.range)
             if self._menu.options != models:
                 self._menu.options = models
             self._menu.value, self._depth.value = state.model, state.depth
@@ -140,18 +139,18 @@ class Controls:
         layers.setdefault(selected, str(selected))
         self.inputs.show("layer", selected, [(caption, name) for name, caption in layers.items()])
 
-    def _set_range_slider(self, transform: str, span: tuple[float, float]) -> None:
-        """A range set from Python can push the slider's ends out."""
-        slider, sweep = self.inputs.widgets["range"], self._workspace.sweeps[transform]
-        own = (sweep.values.min(), sweep.values.max(), np.abs(np.diff(sweep.values)).min())
-        low, high, step = sweep.fn.kind.track if isinstance(sweep.fn, Operation) else own
+    def _show_range(self, transform: str, span: tuple[float, float]) -> None:
+        sweep = self._workspace.sweeps[transform]
+        values = sweep.values.astype(float).tolist()
+        usual = even_stops(*sweep.fn.kind.track) if isinstance(sweep.fn, Operation) else values
+        # The readout joins the two captions with a hyphen, so each has a thin space to either side.
+        stops = [
+            (f"\u2009{caption}\u2009", stop)
+            for caption, stop in captioned({*usual, values[0], values[-1], *span})
+        ]
+        self.inputs.show("range", span, stops)
         title = f"range ({sweep.unit.strip()})" if sweep.unit else "range"
-        with slider.hold_sync(), slider.hold_trait_notifications():
-            slider.min = float(min(low, own[0], span[0]))
-            slider.max = float(max(high, own[1], span[1]))
-            slider.step, slider.value, slider.description = float(step), span, title
-            digits = (len(f"{number:.3g}".partition(".")[2]) for number in (step, *span))
-            slider.readout_format = f".{max(digits)}f"
+        self.inputs.widgets["range"].description = title
 
     def _toggle_more(self, change: Any) -> None:
         for row in self._extra:
