@@ -26,6 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         interrupts.report()
         status = INTERRUPTED
+    except BaseException:
+        if not interrupts.reported:
+            raise
     finally:
         interrupts.finish()
     # A library may have swallowed the interrupt, or turned it into another error.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 import signal
@@ -16,6 +17,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, Future, LocalCluster
+from distributed.deploy.cluster import Cluster
 
 from invwidgets.runtime.limits import core_limit, memory_limit
 
@@ -38,6 +40,15 @@ def connected(client: Any, workers: int | None, tasks: int) -> Iterator[Client]:
             yield new_client
 
 
+class _PatientCluster(LocalCluster):
+    """Waits for a crashed worker to restart, however long that takes.
+
+    Dask's own gives it up after 15 s. If it was the last one, the survey would then never end.
+    """
+
+    _update_worker_status = Cluster._update_worker_status
+
+
 @contextmanager
 def _local_client(workers: int, cores_each: int) -> Iterator[Client]:
     """A client of new worker processes on this machine."""
@@ -51,7 +62,7 @@ def _local_client(workers: int, cores_each: int) -> Iterator[Client]:
         main.pop("__file__", None)
         main["__spec__"] = None
         with _interrupts_blocked():
-            cluster = LocalCluster(
+            cluster = _PatientCluster(
                 n_workers=0,
                 threads_per_worker=1,
                 host="127.0.0.1",
@@ -63,7 +74,9 @@ def _local_client(workers: int, cores_each: int) -> Iterator[Client]:
             stack.enter_context(cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         cluster.scale(workers)
-        cluster.sync(cluster._correct_state)  # Waits for them, and raises if one cannot start.
+        # This waits for them, and raises if one cannot start. If Ctrl-C cancelled their start, the
+        # cluster could not close.
+        cluster.sync(lambda: asyncio.shield(cluster._correct_state()))
         client.wait_for_workers(workers)
         client.run(_use_cores, cores_each)
         yield client

@@ -92,6 +92,7 @@ def model_key(model: Any, cache_key: str | None) -> str:
 
 
 def _images_key(images: ImageSet, used: Array) -> str:
+    pixels: list[object]
     if isinstance(images.images, np.ndarray):
         pixels = [images.images.shape, images.images.dtype.str, _sha256(images.images)]
     else:

@@ -108,9 +108,13 @@ assert os.environ == before and __file__
 
 def test_local_workers_need_no_main_guard_and_survive_a_crash(tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED)
-    no_retries = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
+    settings = {
+        "DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0",
+        # As on a busy machine, a restart takes longer than Dask would wait for it.
+        "DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "10ms",
+    }
     with running(
-        tmp_path / "script.py", variables=no_retries, stdout=subprocess.PIPE, text=True
+        tmp_path / "script.py", variables=settings, stdout=subprocess.PIPE, text=True
     ) as script:
         assert script.communicate(timeout=300)[0] == "started\n"
         assert script.returncode == 0

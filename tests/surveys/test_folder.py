@@ -174,7 +174,7 @@ def test_a_task_left_on_the_cluster_is_checked_if_its_model_may_have_changed(
         analyzed(models)
     file.write_text("f = lambda x: x[:, 0, 14, 8:20] ** 2")
     assert analyzed(models) == ["left.py:f"]
-    assert client.list_datasets() == ()
+    assert not client.list_datasets()
 
 
 def test_an_edited_photo_is_refused_and_a_moved_one_is_not(analyzed, photos, tmp_path):
@@ -228,7 +228,13 @@ def test_the_key_of_version_2_stays_as_it_is(photos):
     """If this fails, every folder on disk is refused."""
     options = {"seed": 1, "lambdas": [0.1], "size": 8}
     parts = str(key(photos, **options)).split()
-    assert [part[:24] for part in parts] == []
+    assert [part[:24] for part in parts] == [
+        "2",
+        "options=2d92e2661eac33fc",
+        "sweep=55675e36ff9334bbf4",
+        "images=08c3e0a8d908ef880",
+        "code=198d35679577ac84fca",
+    ]
 
 
 V1_OPTIONS = {"size": 8, "lambdas": [0.1, 0.01], "head_classes": {"0": [1, 2]}, "seed": 3}

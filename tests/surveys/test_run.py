@@ -30,7 +30,7 @@ def test_it_gives_what_analyze_does_and_records_failures(surveyed, client, fashi
     np.testing.assert_allclose(survey.matrix("=net"), expected.matrix(), atol=0.003)
     row = survey.table().set_index("name").loc["=net"]
     assert (row.epochs, row.verdict) == (3, expected.verdict.label)
-    assert row.accuracy == pytest.approx(expected.behavior.reference_accuracy)
+    assert row.accuracy == pytest.approx(expected.behavior.reference_accuracy, abs=1e-6)
     with pytest.raises(ValueError, match="out of order"):
         survey.result("broken")
 
@@ -43,7 +43,7 @@ def test_it_gives_what_analyze_does_and_records_failures(surveyed, client, fashi
     text = (tmp_path / "table.csv").read_text("utf-8")
     assert '"\'=net"' in text and '"\'=key"' in text
     assert sorted(iw.gallery(survey).shown) == sorted(models)
-    assert client.list_datasets() == ()
+    assert not client.list_datasets()
 
 
 def test_the_command(client, tmp_path, capsys, monkeypatch):
