@@ -1,3 +1,4 @@
+import threading
 from importlib.util import find_spec
 
 import numpy as np
@@ -7,6 +8,7 @@ from PIL import Image
 
 import invwidgets as iw
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
+from invwidgets.models.extractor import Extractor
 from invwidgets.sparse import fit, moments
 
 
@@ -71,3 +73,36 @@ def explore():
     yield open_explorer
     for explorer in opened:
         explorer.close()
+
+
+class Passes:
+    """Counts the images that go through any model, and can hold up the thread that sends them."""
+
+    def __init__(self):
+        self.images, self.hold_after = 0, None
+        self.arrived, self.go = threading.Event(), threading.Event()
+
+    def take(self):
+        """The count since the last call."""
+        images, self.images = self.images, 0
+        return images
+
+    def count(self, images):
+        self.images += images
+        if self.hold_after is not None and self.images > self.hold_after:
+            self.hold_after = None
+            self.arrived.set()
+            assert self.go.wait(60)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """A `Passes`. Unlike a model that counts for itself, it leaves the model's key alone."""
+    counter, call = Passes(), Extractor.__call__
+
+    def counted(extractor, inputs):
+        counter.count(len(inputs))
+        return call(extractor, inputs)
+
+    monkeypatch.setattr(Extractor, "__call__", counted)
+    return counter

@@ -33,13 +33,13 @@ pytestmark = [
 ]
 
 
-def python(folder, *arguments, **variables):
+def python(folder, *arguments):
     """Run Python in `folder`, with no program but git on its path."""
     tools = folder / "bin"
     if not tools.exists():
         tools.mkdir()
         (tools / "git").symlink_to(shutil.which("git"))
-    environment = os.environ | {"PATH": str(tools), "PYTHONPATH": str(folder / "site")} | variables
+    environment = os.environ | {"PATH": str(tools), "PYTHONPATH": str(folder / "site")}
     subprocess.run([sys.executable, *arguments], check=True, cwd=folder, env=environment)
 
 
@@ -57,8 +57,7 @@ def test_a_wheel_works_elsewhere_without_node(tmp_path):
     python(tmp_path, "-m", "pip", "wheel", *OFFLINE, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     site = install(wheel, tmp_path)
-    # The solvers have to be compiled anew, and optimizing them would take most of the time.
-    python(tmp_path, "-c", USE, site, NUMBA_OPT="0")
+    python(tmp_path, "-c", USE, site)
     assert list((site / "invwidgets" / "sparse" / "__pycache__").glob("*.nbi")), "no numba cache"
 
 

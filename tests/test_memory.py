@@ -68,3 +68,26 @@ print_growth(x.copy, x.nbytes)
     assert copying > 0.9, "the measurement does not see a copy"
     assert wide < 0.9
     assert tall < 0.9
+
+
+def test_the_estimate_is_within_a_factor_of_two():
+    """Each case is large in one of steps, values of λ, classes and features."""
+    shares = growths("""
+from invwidgets.analysis.size import AnalysisSize
+
+def measure(steps, lambdas, classes, width, images):
+    random, labels = np.random.default_rng(0), np.arange(images) % classes
+    centers = random.standard_normal((classes, width), np.float32)
+    features = random.standard_normal((steps, images, width), np.float32) + centers[labels]
+    options = dict(lambdas=lambdas, progress=False, device="cpu")
+    size = AnalysisSize(steps=steps, lambdas=lambdas, classes=classes, width=width, images=images)
+    analyze = lambda: iw.analyze_features(features, labels, range(steps), **options)
+    print_growth(analyze, sum(size.memory().values()))
+
+measure(2, 2, 2, 8, 40)  # Imports, and compiles.
+measure(200, 20, 2, 8, 40)
+measure(31, 600, 2, 8, 40)
+measure(3, 20, 1000, 8, 3000)
+measure(2, 3, 2, 1500, 400)
+""")
+    assert all(0.5 < share < 2 for share in shares[1:]), shares

@@ -40,7 +40,8 @@ class AnalysisSize:
                 ),
             }
         if probes:
-            parts["Give fewer classes."] = classes * (80 * min(images, 3000) + 64 * width)
+            of_a_class = 130 * min(images, 3000) + 64 * width
+            parts["Give fewer classes, or lower samples=."] = classes * of_a_class
         return parts
 
 

@@ -37,6 +37,7 @@ class ImageSet:
     groups: Sequence[str] | None = None
     notes: tuple[str, ...] = ()
     origin: str = "given images"
+    mapped: bool = False  # whether they lie in a mapped file, which is never copied and may change
     _decoded: dict[Frame, dict[int, Array]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:

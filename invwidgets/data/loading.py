@@ -44,10 +44,11 @@ def load_images(data: Any, layout: str | None = None, *, private: bool = False) 
     if _is_images_and_labels(data):
         images, labels = data
         if hasattr(images, "shape") and getattr(images, "dtype", None) != np.dtype(object):
-            array = as_image_array(images, layout)
-            if private and not isinstance(images, np.memmap):
-                array = array.copy()
-            return ImageSet(array, None if labels is None else encode_labels(labels, len(array)))
+            array, mapped = as_image_array(images, layout), isinstance(images, np.memmap)
+            classes = None if labels is None else encode_labels(labels, len(array))
+            return ImageSet(
+                array.copy() if private and not mapped else array, classes, mapped=mapped
+            )
         return _image_set_of([_own_image(image) for image in images], labels, None, layout)
     if isinstance(data, Mapping) or hasattr(data, "columns") or not _has_items(data):
         raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
@@ -55,8 +56,8 @@ def load_images(data: Any, layout: str | None = None, *, private: bool = False) 
 
     # A loader draws random numbers even when it does not shuffle.
     with PrivateGenerator():
-        images, labels = _read_items(data)
-    return _image_set_of(images, labels, _class_names(data), layout)
+        items, item_labels = _read_items(data)
+    return _image_set_of(items, item_labels, _class_names(data), layout)
 
 
 def _is_images_and_labels(data: Any) -> bool:

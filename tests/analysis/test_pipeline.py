@@ -14,15 +14,7 @@ from invwidgets.data.dataset import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.options import FitOptions
 from invwidgets.result import Result
-from invwidgets.runtime.lru import LRUCache
-from invwidgets.runtime.progress import coarse_to_fine
 from tests.helpers import assert_same, coarse_pixels, drifting, of_features, quietly, small_net
-
-
-def test_work_goes_from_coarse_to_fine():
-    assert coarse_to_fine(9, 4) == [4, 0, 8, 2, 6, 1, 3, 5, 7]
-    assert coarse_to_fine(5, 5) == [5, 0, 4, 2, 1, 3]
-    assert all(sorted(coarse_to_fine(n, n // 3)) == list(range(n)) for n in range(2, 40))
 
 
 @pytest.mark.parametrize("width", [8, 200])
@@ -63,17 +55,6 @@ def test_flips_are_counted_from_the_value_nearest_to_a_reference_array():
     result = of_features(features, labels, values, reference=features[3] + 1e-3, predictions=chosen)
     assert result.behavior.flip_rate[3] == 0
     assert "counted from the value 1" in " ".join(result.notes)
-
-
-def test_the_store_drops_what_was_used_least_recently():
-    store = LRUCache(10)
-    store.put("a", 1, 4)
-    store.put("b", 2, 4)
-    store.get("a")
-    store.put("c", 3, 4)
-    store.put("too large", 4, 11)
-    assert [store.get(key) for key in ("a", "b", "c", "too large")] == [1, None, 3, None]
-    assert store.size == 8
 
 
 def test_a_result_is_plain_data(fashion):

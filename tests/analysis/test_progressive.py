@@ -1,7 +1,6 @@
 """Slow models: drafts, the time left, and work that is cancelled."""
 
 import threading
-import time
 from concurrent.futures import CancelledError
 from itertools import pairwise
 
@@ -12,11 +11,9 @@ from torch import nn
 import invwidgets as iw
 from invwidgets.analysis import progressive
 from invwidgets.data.fashion import read_sample
-from invwidgets.features import cache
+from invwidgets.features import cache, reader
 from invwidgets.runtime import progress
 from invwidgets.widgets.explorer import service
-from invwidgets.widgets.progress import describe_progress
-from invwidgets.widgets.tasks import Progress
 from tests.helpers import Counted, assert_same, card_of, coarse_pixels, grid_of, quietly, unpack
 
 SWEEP = iw.rotation(-20, 20, 11)
@@ -115,76 +112,40 @@ def test_drafts_skip_the_same_broken_images(explore, folder, tmp_path):
     assert repr(explore(Large(), data, **options).wait()) == repr(quietly(Large(), data, **options))
 
 
-def test_cancel_stops_after_one_batch_and_keeps_more_than_the_caches_hold(explore, monkeypatch):
+def test_cancel_stops_after_one_batch_and_keeps_more_than_the_caches_hold(
+    explore, monkeypatch, passes
+):
     monkeypatch.setattr(service, "WIDGET_MEMORY_BYTES", 0)
     monkeypatch.setattr(progressive, "draft_sizes", lambda *_: [])
-    batches, arrived, go = [], threading.Event(), threading.Event()
-
-    def model(images):
-        batches.append(len(images))
-        if sum(batches) > 6.5 * 240 and not arrived.is_set():
-            arrived.set()
-            assert go.wait(30)
-        return coarse_pixels(images)
-
-    explorer = explore(model, read_sample(), sweep=SWEEP, size=256, samples=240)
-    assert arrived.wait(60)
+    passes.hold_after = 6.5 * 96
+    explorer = explore(coarse_pixels, read_sample(), sweep=SWEEP, size=256, samples=96)
+    assert passes.arrived.wait(60)
     explorer.cancel()
-    before = len(batches)
-    go.set()
+    passes.take()
+    passes.go.set()
     with pytest.raises(CancelledError):
         explorer.wait()
     with explorer._worker.stepping:
-        assert len(batches) == before
+        assert passes.take() == 0
     explorer.refresh()
     explorer.wait()
-    assert sum(batches[before:]) == 5 * 240
+    assert passes.take() == 5 * 96
 
 
-def test_the_time_left_comes_from_what_was_computed(monkeypatch):
-    clock = iter([10, 13, 500])
-    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
-    gauge = progress.ProgressTracker(1000)
-    gauge.record("cached", 500, None)
-    assert gauge.seconds_left is None
-    gauge.record("a", 50, 2)
-    gauge.record("b", 50, 2)
-    gauge.record("b", 50, None)
-    assert (gauge.done, gauge.seconds_left) == (600, 400 * (2 + 3) / 100)
-    gauge.interrupt()
-    gauge.record("c", 100, 5)
-    assert gauge.seconds_left == 300 * 10 / 200
-
-
-@pytest.mark.parametrize(
-    ("seconds", "words"),
-    [
-        (1, ""),
-        (43, ", about 45 s left"),
-        (700, ", about 12 min left"),
-        (9000, ", about 2.5 h left"),
-    ],
-)
-def test_the_time_left_in_words(seconds, words):
-    assert (
-        describe_progress("working", Progress(3, 31, "transforms", 0.1, seconds))
-        == f"3 of 31 transforms{words}"
-    )
-
-
-def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(explore, fashion, monkeypatch):
+def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(
+    explore, fashion, monkeypatch, passes
+):
     monkeypatch.setattr(cache, "WORTH_SECONDS", 0)
+    options = {"sweep": SWEEP, "size": 112, "cache_key": "pixels"}
+    quietly(coarse_pixels, fashion, samples=128, **options)
+    passes.take()
+    # On this clock a chunk that is computed takes half a second, and all else takes no time.
     monkeypatch.setattr(progressive, "PATIENCE_SECONDS", 1)
-    options, slow = {"sweep": SWEEP, "size": 112, "cache_key": "pixels"}, []
-
-    def model(images):
-        time.sleep(0.5 * (len(images) > 2 and bool(slow)))
-        return coarse_pixels(images)
-
-    quietly(model, fashion, samples=128, **options)
-    slow.append(True)
-    explorer = explore(model, fashion, samples=400, **options)
-    while not grid_of(explorer).cards:
-        with pytest.raises(TimeoutError):
-            explorer.wait(0.05)
-    assert int(card_of(explorer, "headline")["badges"][0]["text"].split()[1]) <= 128
+    for module in (progressive, progress, reader):
+        monkeypatch.setattr(module, "monotonic", lambda: passes.images / 32)
+    passes.hold_after = 2 * 16
+    explorer = explore(coarse_pixels, fashion, samples=400, **options)
+    assert passes.arrived.wait(60)
+    badge = card_of(explorer, "headline")["badges"][0]["text"]
+    passes.go.set()
+    assert badge == "provisional: 128 of 400 images"

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import invwidgets as iw
+from invwidgets.notes import kind_of
+from invwidgets.result import findings_of
 from invwidgets.runtime import container
 from tests.helpers import (
     assert_same,
@@ -134,3 +136,27 @@ def test_what_is_too_large_to_load_is_not_saved_either(result, saved, monkeypatc
     for action in (iw.load, result.save):
         with pytest.raises(ValueError, match="too large"):
             action(saved)
+
+
+def test_the_kinds_of_sentences_are_stored_so_that_their_words_may_change(result, saved):
+    with zipfile.ZipFile(saved) as archive:
+        stored = json.loads(archive.read("invwidgets.json"))
+    verdict = stored["verdict"] | {"reasons": ["Reworded."] * len(result.verdict.reasons)}
+    predictions = stored["predictions"] | {"source": "reworded"}
+    loaded = iw.load(rewritten(saved, verdict=verdict, predictions=predictions))
+    assert not result.verdict.validated and not loaded.verdict.validated
+    assert findings_of(loaded).predictions.head == "own"
+    assert list(map(kind_of, loaded.verdict.reasons)) == list(map(kind_of, result.verdict.reasons))
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "kinds"),
+    [
+        ("result-v1.iw", "own", {"plain", "unclear", "changed"}),
+        ("release-0.1.0/result.iw", "sparse", {"plain", "unvalidated", "steady"}),
+    ],
+)
+def test_a_file_without_kinds_gets_them_from_its_words(name, head, kinds):
+    old = iw.load(Path(__file__).parents[1] / "samples" / name)
+    assert findings_of(old).predictions.head == head
+    assert set(map(kind_of, old.verdict.reasons)) == kinds

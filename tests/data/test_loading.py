@@ -167,6 +167,6 @@ def test_predictions_as_stand_ins_give_the_flips_of_labelled_images(fashion):
 def test_too_much_for_memory_is_refused_before_any_work(fashion, monkeypatch):
     monkeypatch.setattr(limits, "memory_limit", lambda: 10**6)
     seen = []
-    with pytest.raises(ValueError, match=r"400 images × 31 steps.*GB.*limit.*0\.001 GB.*samples="):
+    with pytest.raises(ValueError, match=r"400 images .* 31 steps.*GB.*limit.*0\.001 GB.*samples="):
         analyzed(lambda x: seen.append(len(x)) or coarse_pixels(x), fashion, iw.rotation())
     assert sum(seen) <= 4

@@ -92,8 +92,8 @@ def test_the_other_commands_exist(words):
     if words[1] == "-m":
         assert find_spec(words[2])
     else:
-        usage = subprocess.check_output([sys.executable, ROOT / words[1], "--help"], text=True)
-        assert words[2] in re.findall(r"[\w-]+", usage.split("\n\n")[0])
+        usage = subprocess.run([sys.executable, ROOT / words[1]], capture_output=True, text=True)
+        assert f"{words[1]} {words[2]} " in usage.stderr
 
 
 @pytest.mark.parametrize("language", ["python", "sh"])

@@ -95,7 +95,8 @@ def test_whatever_changes_the_features_changes_the_key(fashion, change, monkeypa
             "layer": {"layer": "net.4"},
             "precision": {"precision": "bfloat16"},
         }[change]
-    assert computed(model, fashion, **options)[0] == 1200
+    # A border changes nothing of the untransformed images.
+    assert computed(model, fashion, **options)[0] == (800 if change == "border" else 1200)
 
 
 def test_one_changed_pixel_costs_its_chunk(fashion):
@@ -125,6 +126,7 @@ def test_quick_features_are_not_written(fashion, cache, monkeypatch):
     assert list(cache.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_new_kernel_picks_up_after_a_kill_in_mid_write(cache):
     kernel(dies_at=4)
     assert sorted(path.suffix for path in cache.iterdir()) == [".npz"] * 3 + [".part"]
@@ -134,6 +136,7 @@ def test_a_new_kernel_picks_up_after_a_kill_in_mid_write(cache):
     assert not draft.exists()
 
 
+@pytest.mark.slow
 def test_two_kernels_share_a_cache_that_is_too_small_for_them(cache, monkeypatch):
     monkeypatch.setenv("INVWIDGETS_CACHE_GB", "0.00011")
     with ThreadPoolExecutor(2) as pool:
@@ -204,3 +207,11 @@ def test_bad_settings(fashion, monkeypatch):
     monkeypatch.setenv("INVWIDGETS_CACHE_GB", "4 GB")
     with pytest.raises(ValueError, match="number of gigabytes"):
         quietly(Counted(), fashion)
+
+
+def test_what_cannot_change_the_features_keeps_the_key(fashion, monkeypatch):
+    computed(Counted(), fashion)
+    for library in ("timm", "sklearn", "transformers"):  # As if the user had since imported them.
+        monkeypatch.setitem(sys.modules, library, SimpleNamespace(__version__="0.0.1"))
+    renamed = iw.Sweep(SWEEP.fn, SWEEP.values, name="turn", identity=0)
+    assert computed(Counted().eval(), fashion, renamed, l1_ratio=0.5, measure="svcca")[0] == 0

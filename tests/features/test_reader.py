@@ -8,7 +8,6 @@ from torch import nn
 from invwidgets.models import extractor
 from invwidgets.models.wrapper import prepare_model
 from invwidgets.options import ExtractionOptions
-from invwidgets.runtime.devices import computing_in
 from tests.helpers import assert_same, coarse_pixels, quietly, seeded, small_net
 
 
@@ -71,10 +70,3 @@ def test_reduced_precision_is_opt_in(fashion):
     assert 0 < np.abs(reduced.cka() - exact.cka()).max() < 0.01
     with pytest.raises(ValueError, match="Unknown precision"):
         quietly(model, fashion, precision="half")
-
-
-def test_tensor_float_32_is_off_during_a_pass_and_put_back():
-    assert torch.backends.cudnn.allow_tf32
-    with computing_in("float32", torch.device("cuda")):
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32

@@ -1,6 +1,5 @@
 import copy
 import io
-import threading
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from torch import nn
 import invwidgets as iw
 from invwidgets.data.fashion import read_sample
 from invwidgets.models.builtin import load_builtin
-from tests.helpers import coarse_pixels, quietly, seeded, small_net, unpack
+from tests.helpers import coarse_pixels, quietly, seeded, small_net
 
 SWEEP = iw.rotation(-15, 15, 5)
 IMAGES, LABELS = read_sample()
@@ -84,7 +83,9 @@ def test_the_exported_module_gives_the_reported_accuracy(result, model, options)
     assert not weight[:, list(repair.off)].any()
 
 
+@pytest.mark.slow
 def test_a_new_head_and_fine_tuning_reach_their_figures(result, model):
+    """The thresholds were read off these weights. They catch a regression, and prove no gain."""
     head, tuned = repaired(result, model), repaired(result, model, action="fine_tune")
     worst = head.before.accuracy.min()
     assert head.after.accuracy.min() >= worst + 0.08
@@ -140,33 +141,6 @@ def test_a_planted_feature_ranks_first_is_located_and_switched_off():
     )
     repair = repaired(result, planted, off=1)
     assert repair.before.accuracy.min() < 0.2 and repair.after.accuracy.min() > 0.6
-
-
-def test_where_a_feature_looks(explore):
-    def patches(images):
-        return nn.functional.adaptive_avg_pool2d(images, 4).flatten(1)
-
-    explorer = explore(patches)
-    explorer.feature = 6  # The second row's third patch.
-    explorer.wait()
-    inspector = explorer._inspector
-    cards = {card["name"]: card for card in inspector.sheet.cards}
-    images = torch.from_numpy(IMAGES[explorer.wait().indices, None]) / 255
-    means = [
-        patches(iw.rotation().fn(images, v))[:, 6].mean() for v in explorer.wait().values.tolist()
-    ]
-    np.testing.assert_allclose(unpack(cards["activation"]["curves"][0])[:, 0], means, rtol=1e-4)
-    assert float(cards["exciting"]["columns"][0]) == pytest.approx(
-        patches(images)[:, 6].max().item(), abs=1e-3
-    )
-    weights = explorer.wait().weights[:, -1, :, 6]
-    assert np.abs(weights - unpack(cards["weight"]["curves"][0])).max(0).min() < 1e-6
-    index = int(explorer.wait().indices[patches(images)[:, 6].argmax()])
-    heat = inspector._lens[1].where(index, 6, 14, lambda: None)
-    row, column = divmod(int(heat.argmax()), 28)
-    assert 7 <= row < 14 <= column < 21
-    with pytest.raises(ValueError, match="from 0 to 15"):
-        explorer.feature = 16
 
 
 @pytest.mark.parametrize(
@@ -244,50 +218,3 @@ def test_groups_stay_on_one_side_and_a_saved_result_will_do(model, tmp_path):
 def test_bad_input(result, arguments, options, message):
     with pytest.raises(ValueError, match=message):
         repaired(result, *arguments, **options)
-
-
-def test_the_widget_follows_python_and_undoes(result, model):
-    widget = iw.explore_repair(result, model)
-    original = widget.wait()
-    widget.recommend()
-    assert widget.wait().summary == repaired(result, model).summary
-    widget.choose("switch_off")
-    widget.switch_off(3)
-    assert widget.wait().summary == repaired(result, model, off=3).summary
-    widget._features._handle_custom_msg({"card": "ranking", "row": 0, "column": 0}, [])
-    assert len(widget.wait().off) == 2
-    for _ in range(5):
-        widget.undo()
-    assert widget.wait().summary == original.summary
-    widget.choose("combine", row=-1)
-    explorer = widget.add_to_explorer()
-    assert (explorer.pinned, explorer.model) == ("SmallCNN", "SmallCNN (repaired)")
-    assert explorer.wait().behavior.accuracy.min() > result.behavior.accuracy.min() + 0.08
-    widget.close()
-    assert explorer.comm is None
-
-
-def test_fine_tuning_can_be_cancelled(explore):
-    reached, go_on = threading.Event(), threading.Event()
-    armed = []
-
-    def turn(images, value):
-        if armed:
-            reached.set()
-            go_on.wait(30)
-        return SWEEP.fn(images, value)
-
-    explorer = explore("no-augmentation", sweep=iw.Sweep(turn, SWEEP.values, identity=0))
-    widget = explorer.repair()
-    widget.wait()
-    armed.append(True)
-    widget.fine_tune()
-    assert reached.wait(30)
-    widget.cancel()
-    go_on.set()
-    assert widget.wait().action == "none"
-    widget.fine_tune(epochs=1)
-    assert widget.wait().action == "fine_tune"
-    assert widget.add_to_explorer() is explorer
-    assert "without the added model" in explorer.code
-    widget.close()

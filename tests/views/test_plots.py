@@ -67,15 +67,17 @@ def test_columns_are_ordered_by_entry_and_zoom_separates_them(wide):
     assert entry[-1] > entry[0]
 
 
+@pytest.mark.slow
 def test_imports_are_lazy_and_pyplot_stays_out():
     script = """
 import sys
 import invwidgets as iw
 iw.rotation(), iw.builtin_models()
-import invwidgets.api, invwidgets.widgets.explorer
+iw.analyze, iw.explore
 assert not {"torch", "numba"} & set(sys.modules)
-assert all(callable(getattr(iw, name)) for name in iw.__all__)
 iw.analyze("untrained", samples=50, progress=False).plot()._repr_png_()
+assert "sklearn" not in sys.modules
+assert all(callable(getattr(iw, name)) for name in iw.__all__)
 assert "matplotlib.pyplot" not in sys.modules
 iw.explore()  # Python must be able to exit while this works.
 """

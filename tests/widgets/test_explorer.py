@@ -138,10 +138,12 @@ def test_traits_and_controls_follow_each_other(explore):
         ("sparsity", 20, "from -20 to 19"),
         ("class_name", "Hat", "Unknown class"),
         ("cell", (0, 7), "from -7 to 6"),
+        ("fixed_scale", "x", "True or False"),
+        ("depth", "no", "True or False"),
     ],
 )
 def test_a_bad_value_changes_nothing(explore, name, value, message):
-    explorer = explore()
+    explorer = explore(samples=100)
     before = getattr(explorer, name)
     with pytest.raises((ValueError, TypeError), match=message):
         setattr(explorer, name, value)
@@ -157,14 +159,14 @@ def test_an_empty_range_on_the_slider_is_explained_in_the_widget(explore):
     assert grid_of(explorer).status["message"] == ""
 
 
-def test_cancel_keeps_what_is_done_and_refresh_resumes(explore):
-    spy = Spy(stop_at=5)
-    explorer = explore(sweep=spy.sweep)
-    assert spy.arrived.wait(60)
+def test_cancel_keeps_what_is_done_and_refresh_resumes(explore, passes):
+    passes.hold_after = 4 * 250
+    explorer = explore(cache=False)
+    assert passes.arrived.wait(60)
     with pytest.raises(TimeoutError):
         explorer.wait(timeout=0.05)
     explorer.cancel()
-    spy.go.set()
+    passes.go.set()
     with pytest.raises(CancelledError, match="refresh"):
         explorer.wait()
     assert grid_of(explorer).status["state"] == "cancelled"
@@ -172,8 +174,8 @@ def test_cancel_keeps_what_is_done_and_refresh_resumes(explore):
     assert np.isnan(shown(explorer)[0, 4])
     explorer.refresh()
     result = explorer.wait()
-    assert set(spy.seen.values()) == {250}
-    assert_same(result, quietly("no-augmentation", None, spy.sweep, samples=250))
+    assert passes.take() == 7 * 250
+    assert_same(result, quietly("no-augmentation", None, iw.rotation(steps=7), samples=250))
 
 
 def test_an_interrupt_cancels(explore):

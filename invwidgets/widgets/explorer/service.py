@@ -10,8 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import numpy as np
-
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.progressive import ProgressiveAnalysis
 from invwidgets.analysis.sources import ModelSweep
@@ -165,8 +163,7 @@ class AnalysisService:
     def _key(self, request: Request, sweep: Sweep, content: str | None) -> Hashable | None:
         """Stands for every input to the answer; None if one of them cannot be known."""
         functions = content_key([sweep.fn, self._workspace.extraction.preprocess])
-        # Images are copied when they are given, except for a mapped file.
-        mapped = isinstance(self._workspace.datasets[request.data].images.images, np.memmap)
+        mapped = self._workspace.datasets[request.data].images.mapped
         if content is None or functions is None or mapped:
             return None
         return request, content, functions

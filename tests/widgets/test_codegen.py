@@ -1,11 +1,11 @@
-"""What the explorer offers a teacher: hidden controls, its own code, and work that outlasts it."""
+"""What the explorer offers a teacher: its own code, and hidden controls."""
 
 import pytest
 
 import invwidgets as iw
 from invwidgets.widgets.explorer import codegen
 from invwidgets.widgets.explorer.state import TRAITS
-from tests.helpers import Counted, assert_same, coarse_pixels, quietly
+from tests.helpers import assert_same, coarse_pixels
 
 
 def state_of(explorer):
@@ -60,29 +60,3 @@ def test_hidden_controls_stay_traits(explore):
     for options in ({"hide": ["divergense"]}, {"state": {"divergense": "l2"}}):
         with pytest.raises(ValueError, match="Did you mean 'divergence'"):
             explore(**options)
-
-
-def test_a_new_explorer_finds_the_finished_result_on_disk(explore, cache, monkeypatch):
-    monkeypatch.setattr("invwidgets.features.cache.WORTH_SECONDS", 1e9)
-    model = Counted()
-
-    def passes(**options):
-        Counted.images = 0
-        return explore(model, **options).wait(), Counted.images
-
-    (first, computed), (second, again) = passes(), passes()
-    assert (computed, again) == (7 * 250, 0)
-    assert_same(first, second)
-    assert second.verdict == first.verdict
-    for options in (
-        {"l1_ratio": 0.5},
-        {"seed": 1},
-        {"cache": False},
-        {"sweep": iw.rotation(-9, 9, 7)},
-    ):
-        assert passes(**options)[1] == computed
-    for path in cache.glob("*.iw"):
-        path.write_bytes(path.read_bytes()[:999])
-    assert passes()[1] == computed
-    model.net[-1].bias.data[0] += 9
-    assert_same(passes()[0], quietly(model, None, iw.rotation(steps=7), samples=250))

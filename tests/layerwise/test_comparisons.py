@@ -1,11 +1,5 @@
-"""The depth profile, model against model, and the playground, from Python."""
+"""The depth profile, and model against model."""
 
-import gc
-import threading
-import weakref
-from concurrent.futures import CancelledError
-
-import ipywidgets
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,13 +12,9 @@ from invwidgets.models.builtin import load_builtin
 from invwidgets.similarity import pairwise
 from tests.helpers import (
     Counted,
-    card_of,
     coarse_pixels,
-    grid_of,
-    grids_of,
     seeded,
     small_net,
-    unpack,
 )
 
 SWEEP = iw.rotation(-20, 20, 3)
@@ -174,92 +164,3 @@ def test_the_figures_show_the_numbers(fashion):
     heights = [bar.get_height() for bar in clouds.plot().axes[2].patches]
     assert heights == [clouds.plain, clouds.debiased, clouds.similarity]
     assert all(each._repr_png_().startswith(b"\x89PNG") for each in (depth, pair, clouds))
-
-
-def test_the_explorers_profile_follows_it_and_opens_layers(explore, fashion):
-    explorer = explore(None, fashion, sweep=SWEEP, depth=True)
-    explorer.model, explorer.measure = "all-three", "procrustes"
-    alone = explorer.view("depth")
-    explorer.wait()
-    expected = profile("all-three", fashion, samples=250, measure="procrustes").matrix
-    for widget in (explorer, alone):
-        np.testing.assert_allclose(unpack(card_of(widget, "depth")["values"]), expected, atol=1e-6)
-    alone._handle_custom_msg({"card": "depth", "row": 1, "column": 0}, [])
-    assert (explorer.layer, explorer.cell) == ("block2", (1, 0))
-    assert explorer.wait().similarity()[1, 0] == pytest.approx(expected[1, 0], abs=1e-5)
-    assert card_of(alone, "depth")["cell"] == [1, 0]
-    explorer.depth = False
-    assert grids_of(explorer)[1].layout.display == "none"
-
-
-def test_the_pair_widget(fashion):
-    pair = iw.explore_pair(data=fashion, sweep=SWEEP, samples=100)
-    pair.second, pair.value, pair.measure = "untrained", 20, "procrustes"
-    expected = compared("no-augmentation", "untrained", fashion, samples=100, measure="procrustes")
-    np.testing.assert_array_equal(pair.wait().matrix, expected.matrix)
-    np.testing.assert_allclose(
-        unpack(card_of(pair, "pair")["values"]), expected.matrix[2], atol=1e-6
-    )
-    with pytest.raises(ValueError, match="no value 7"):
-        pair.value = 7
-    pair.transform = "contrast"
-    assert (pair.value, pair.wait().values[0]) == (1, 0.5)
-    pair.close()
-
-
-def test_the_pair_cancels_resumes_shows_errors_and_closes(fashion):
-    before, go, faults = set(ipywidgets.widgets.widget._instances), threading.Event(), [1]
-
-    def gated(images):
-        assert go.wait(30)
-        return coarse_pixels(images) / (1 / 0 if faults else 1)
-
-    model = small_net()
-    pair, reference = iw.explore_pair(model, gated, fashion, SWEEP), weakref.ref(model)
-    pair.cancel()
-    with pytest.raises(CancelledError):
-        pair.wait()
-    go.set()
-    pair.refresh()
-    with pytest.raises(ZeroDivisionError):
-        pair.wait()
-    assert "ZeroDivisionError" in grid_of(pair).status["message"]
-    faults.clear()
-    pair.refresh()
-    assert np.isfinite(pair.wait().matrix).all()
-    del model
-    pair.close()
-    gc.collect()
-    assert reference() is None
-    assert set(ipywidgets.widgets.widget._instances) <= before
-
-
-def test_every_lesson_of_the_playground_is_true():
-    def both(**changes):
-        clouds = iw.point_clouds(**changes)
-        assert clouds.plain == iw.cka(clouds.x, clouds.y)
-        return np.array([clouds.plain, clouds.debiased])
-
-    np.testing.assert_allclose(both(rotate=70, scale=2.5, shift=-3), 1)
-    np.testing.assert_allclose(
-        both(rotate=70, scale=2.5, noise=1, useless=9), both(noise=1, useless=9)
-    )
-    assert (both(stretch=5) < 0.8).all()
-    assert iw.point_clouds(stretch=5, measure="pwcca").similarity == pytest.approx(1)
-    assert (both(noise=2) < both(noise=0.5)).all()
-    assert both(outlier=100)[0] < 0.05
-    few, many = both(useless=100), both(useless=2000)
-    assert many[0] > 0.95 > few[0] and many[1] < 0.25 < few[1]
-
-
-def test_the_playground_widget():
-    widget = iw.playground(noise=0.5)
-    widget.useless, widget.measure = 77, "svcca"
-    clouds = iw.point_clouds(noise=0.5, useless=77)
-    scores = card_of(widget, "scores")
-    assert [value for _, value in scores["bars"]] == [clouds.plain, clouds.debiased, None]
-    assert "Too few samples" in scores["notes"][0]["text"]
-    with pytest.raises(ValueError, match="from 1 to 20"):
-        widget.stretch = 0
-    assert widget.wait().plain == clouds.plain
-    widget.close()

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.cluster.vq import kmeans2
 from torch import nn
 
+from invwidgets.analysis.classification import _clusters
 from invwidgets.data.fashion import CLASS_NAMES
 from invwidgets.models.builtin import load_builtin
 from tests.helpers import quietly
@@ -74,3 +76,11 @@ def test_the_scores_of_a_function_are_a_head_and_other_outputs_are_not(fashion, 
         np.testing.assert_array_equal(result.behavior.accuracy, accuracy)
     others = quietly(lambda images: -model(images), fashion)
     assert "standing in" in others.behavior.source
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pseudo_labels_are_scipys_k_means(seed):
+    features = np.random.default_rng(seed).normal(size=(600, 5))
+    points = (features - features[0]) / np.abs(features - features[0]).max()
+    expected = kmeans2(points, 10, 20, minit="++", seed=seed)[1]
+    np.testing.assert_array_equal(_clusters(features, seed), expected)

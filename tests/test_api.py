@@ -133,3 +133,9 @@ CALLS = [
 def test_bad_calls(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+@pytest.mark.parametrize("option", [{"layer": "hidden"}, {"samples": 50}, {"depth": True}], ids=str)
+def test_a_finished_result_takes_no_options_that_need_a_model(option):
+    with pytest.raises(ValueError, match=f"Leave out {next(iter(option))},"):
+        iw.explore(of_features(*drifting()), **option)

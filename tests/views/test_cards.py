@@ -1,0 +1,31 @@
+"""Cards, and the two sides that draw them."""
+
+import json
+
+import invwidgets as iw
+from invwidgets.result import findings_of
+from invwidgets.views import mpl
+from invwidgets.views.analysis import VIEWS, ModelView, ViewOptions, analysis_cards
+from invwidgets.views.cards import Card
+from invwidgets.views.packing import to_json
+from invwidgets.views.pictures import StoredPictures
+from scripts import protocol
+from tests.helpers import quietly
+
+
+def test_the_browsers_types_are_those_of_python():
+    assert protocol.PATH.read_text("utf-8") == protocol.typescript(), "run: -m scripts.protocol"
+
+
+def test_every_kind_of_card_has_a_matplotlib_renderer():
+    assert set(mpl.RENDERERS) == set(Card.__subclasses__())
+
+
+def test_every_view_has_help_and_can_be_sent_and_drawn():
+    findings = findings_of(quietly("no-augmentation", None, iw.rotation(steps=3), samples=100))
+    model = ModelView(findings, "", False, StoredPictures(findings))
+    cards = analysis_cards([model], ViewOptions(), VIEWS)
+    assert [card.name for card in cards] == list(VIEWS)
+    assert all(card.help.endswith(".") for card in cards)
+    assert len(json.loads(json.dumps(to_json(cards), allow_nan=False))) == len(VIEWS)
+    assert [axes.get_title() for axes in mpl.draw(cards).axes] == [card.title for card in cards]
