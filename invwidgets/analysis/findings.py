@@ -88,9 +88,8 @@ class Findings:
     notes: tuple[str, ...]
     settings: dict[str, Any]
     thumbnails: Thumbnails | None = None
-    other_similarity: tuple[str, Array] | None = (
-        None  # a measure shown in place of CKA, and its matrix
-    )
+    # A measure that is shown in place of CKA, and its matrix.
+    other_similarity: tuple[str, Array] | None = None
     probes: Array | None = None  # (2, slots): their accuracies, once the analysis is complete
     layers_beat_chance: bool = True  # the reference's densest sparse layer, on held-out images
     # If these are only the first images: how many there will be, and how many the layers need.

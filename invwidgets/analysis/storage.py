@@ -17,7 +17,7 @@ from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.divergences import PathComparison
 from invwidgets.metrics.names import DIVERGENCES, MERGES
 from invwidgets.metrics.verdict import LABELS, Verdict
-from invwidgets.notes import kind_of
+from invwidgets.notes import Note, kind_of
 from invwidgets.runtime import container
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
@@ -126,16 +126,24 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             )
         label = one_of("verdict", stored["verdict"]["label"], LABELS)
         probability, probes = stored["verdict"].get("probability"), stored.get("probes")
+        # A file that is older than a divergence lacks it, and holds no features to compute it from.
+        divergences = {name: np.full(square, np.nan) for name in DIVERGENCES}
+        variability = dict.fromkeys(DIVERGENCES, np.nan)
+        notes = read_notes(stored["notes"], stored.get("note_kinds"))
+        for name in DIVERGENCES:
+            if name in stored["divergences"]:
+                divergences[name] = _shaped(stored["divergences"][name], *square)
+                variability[name] = float(stored["variability"][name][0])
+            else:
+                notes += (Note(f"This file lacks the {name} divergence. Analyze again for it."),)
         return Findings(
             info=info,
             indices=_shaped(stored["indices"], None),
             held_out=_shaped(stored["held_out"], len(stored["indices"])),
             paths=tuple(map(path_of, stored["paths"])),
-            divergences={
-                name: _shaped(stored["divergences"][name], *square) for name in DIVERGENCES
-            },
+            divergences=divergences,
             halves=tuple(map(path_of, stored["halves"])),
-            variability={name: float(stored["variability"][name][0]) for name in DIVERGENCES},
+            variability=variability,
             associativity=Associativity(
                 path_of(stored["combined"]),
                 {merge: path_of(stored["merged"][merge]) for merge in MERGES},
@@ -159,7 +167,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             layers_beat_chance=bool(stored.get("layers_beat_chance", True)),
             converged=bool(stored["converged"]),
             no_op=_shaped(stored["idle"], steps),
-            notes=read_notes(stored["notes"], stored.get("note_kinds")),
+            notes=notes,
             settings=dict(stored["settings"]),
             thumbnails=thumbnails,
             other_similarity=other_similarity,
