@@ -96,6 +96,38 @@ def test_the_other_commands_exist(words):
         assert f"{words[1]} {words[2]} " in usage.stderr
 
 
+EXTENDED = """
+import sys
+import numpy as np
+import invwidgets as iw
+assert iw.__file__.startswith(sys.argv[1])
+
+explorer = iw.explore("untrained", samples=100, lambdas=3, state={"transform": "tint", "steps": 3})
+explorer.divergence = "size"
+result, (drift,) = explorer.wait(), explorer.view("drift").cards[1:]
+assert result.values.tolist() == iw.tint(steps=3).values.tolist() == [0, 0.25, 0.5]
+first, _, last = (result.weights**2).sum((1, 2, 3))
+assert np.isclose(result.matrix("size")[0, 2], abs(first - last) / (first + last))
+assert drift["names"] == ["1 − CKA"]
+result.save("result")
+iw.load("result").to_html("page.html")
+assert np.array_equal(iw.load("result").matrix("size"), result.matrix("size"))
+old = iw.load(sys.argv[2])
+assert np.isnan(old.matrix("size")).all() and "lacks the size divergence" in old.notes[-1]
+"""
+
+
+@pytest.mark.slow
+def test_a_new_transform_divergence_or_view_touches_at_most_three_files(tmp_path):
+    shutil.copytree(ROOT / "invwidgets", tmp_path / "invwidgets")
+    changes = all_blocks(ROOT / "docs" / "development.md", "diff")
+    assert [change.count("+++ invwidgets/") for change in changes] == [3, 3, 1]
+    for change in changes:
+        subprocess.run(["git", "apply", "-p0"], input=change.encode(), cwd=tmp_path, check=True)
+    old = ROOT / "tests" / "samples" / "result-v1.iw"
+    subprocess.run([sys.executable, "-c", EXTENDED, tmp_path, old], cwd=tmp_path, check=True)
+
+
 @pytest.mark.parametrize("language", ["python", "sh"])
 def test_the_only_examples_left_out_are_those_that_test_backbones_runs(language):
     left_out = [b for page in PAGES for b in all_blocks(page, language) if "timm" in b]
@@ -105,7 +137,7 @@ def test_the_only_examples_left_out_are_those_that_test_backbones_runs(language)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     text = page.read_text("utf-8")
-    assert set(re.findall(r"^```(\w+)", text, re.MULTILINE)) <= {"python", "sh", "text"}
+    assert set(re.findall(r"^```(\w+)", text, re.MULTILINE)) <= {"python", "sh", "text", "diff"}
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         file = page.parent / (target or page.name)
         assert file.exists(), target
