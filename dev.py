@@ -85,7 +85,8 @@ def quick(arguments: list[str]) -> None:
 def pytest_in_parallel(arguments: list[str]) -> None:
     """Run pytest in two processes of one thread each. Most tests cannot use a second thread."""
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    run(BIN / "python", "-m", "pytest", "-n", "2", "--dist", "loadfile", *arguments)
+    spread = ("-n", "2", "--dist", "loadgroup", "--no-loadscope-reorder")
+    run(BIN / "python", "-m", "pytest", *spread, *arguments)
 
 
 def benchmark(names: list[str]) -> None:

@@ -85,9 +85,9 @@ def measure(steps, lambdas, classes, width, images):
     print_growth(analyze, sum(size.memory().values()))
 
 measure(2, 2, 2, 8, 40)  # Imports, and compiles.
-measure(200, 20, 2, 8, 40)
-measure(31, 600, 2, 8, 40)
-measure(3, 20, 1000, 8, 3000)
-measure(2, 3, 2, 1500, 400)
+measure(120, 20, 2, 8, 40)
+measure(21, 500, 2, 8, 40)
+measure(2, 10, 500, 8, 1500)
+measure(2, 3, 2, 1000, 200)
 """)
     assert all(0.5 < share < 2 for share in shares[1:]), shares

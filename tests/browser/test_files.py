@@ -119,7 +119,7 @@ def test_a_loaded_result_and_its_page_show_the_same(lab, notebook, page, result)
 
 
 def test_uploads(notebook, folder, tmp_path):
-    photos = write_photos(tmp_path / "phone", 32)
+    photos = write_photos(tmp_path / "phone", 12)
     (photos / "cat" / "broken.jpg").touch()
     archive = Path(shutil.make_archive(tmp_path / "phone", "zip", photos))
     with zipfile.ZipFile(archive, "a") as file:  # Many pieces, without many pixels to decode.

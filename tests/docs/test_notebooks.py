@@ -29,7 +29,7 @@ assert 0.1 < ex.wait().matrix().mean() < 0.8 * result.matrix().mean()
 assert ex.wait().behavior.accuracy.min() > 0.85
 ex.model = "one-sided-rotation"
 assert ex.wait().matrix()[15:, 15:].max() < 0.5 * ex.wait().matrix()[0, 15:].min()
-ex.transform, ex.model = "scaling", "full-rotation"
+ex.transform, ex.steps, ex.model = "scaling", 7, "full-rotation"
 assert ex.wait().behavior.accuracy.min() < 0.6
 ex.model = "brightness-scale"
 assert ex.wait().behavior.accuracy.min() > 0.8

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.backbones, pytest.mark.slow]
 
 RESNET = "resnet18.a1_in1k"
 TILT = iw.rotation(0, 5, 2)
-COUNT = 8  # an upright and a wide photo of each class
+COUNT = 10  # the fewest that an analysis of four classes takes
 
 
 @pytest.fixture(scope="module")

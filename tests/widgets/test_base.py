@@ -29,6 +29,11 @@ WIDGETS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # A rating study writes its file there.
+
+
 def traits_of(widget):
     """The widget's public traits, without those that every ipywidget has."""
     own = set(widget.trait_names()) - set(ipywidgets.VBox.class_trait_names())
