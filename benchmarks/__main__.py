@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from benchmarks import backbone, builtin, explorer, paths, scale, similarity, waits, widgets
+from benchmarks import backbone, builtin, check, explorer, paths, scale, similarity, waits, widgets
 
 BENCHMARKS = {
     "paths": [paths.narrow, paths.wide],
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "extraction": [backbone.extraction],
     "backbone": [backbone.whole],
     "builtin": [builtin.whole],
+    "check": [check.first_answer, check.overhead, check.growth],
     "gpu": [backbone.on_gpu],
     "scale": [scale.growth],
     "memory": [scale.similarity],

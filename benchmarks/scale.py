@@ -1,20 +1,14 @@
 """Time and memory of large inputs, on Linux."""
 
-import multiprocessing
-import re
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 import invwidgets as iw
-from benchmarks.timing import seconds
-
-T = TypeVar("T")
+from benchmarks.timing import apart, peak_memory, seconds
 
 STEPS, IMAGES, WIDTH, CLASSES = 31, 20_000, 2048, 10
 
@@ -25,7 +19,7 @@ def growth() -> None:
         file, times = Path(folder) / "features.npy", {}
         _generate(file)
         for count in (200, 300, 2000, 3000, IMAGES):
-            times[count], peak, error = _apart(_analyze, file, count)
+            times[count], peak, error = apart(_analyze, file, count)
             ratio = (
                 f", {times[count] / times[count // 10]:.1f}× that of a tenth"
                 if count // 10 in times
@@ -42,9 +36,9 @@ def growth() -> None:
 def similarity() -> None:
     """The memory of `cka` on wide and tall inputs, and of a depth profile."""
     for shape in ((200, 500_000), (500_000, 200)):
-        print(_apart(_pair, shape), flush=True)
+        print(apart(_pair, shape), flush=True)
     for pool in ("auto", "none"):
-        print(_apart(_profile, pool), flush=True)
+        print(apart(_profile, pool), flush=True)
 
 
 def _generate(file: Path) -> None:
@@ -73,7 +67,7 @@ def _analyze(file: Path, count: int) -> tuple[float, int, float]:
             iw.analyze_features(features, labels, values, samples=count, progress=False)
         )
     )
-    return time, _peak(), results[0].cka_error
+    return time, peak_memory(), results[0].cka_error
 
 
 def _profile(pool: str) -> str:
@@ -81,24 +75,14 @@ def _profile(pool: str) -> str:
     call = partial(iw.depth_profile, samples=200, pool=pool, cache=False, progress=False)
     time = seconds(lambda: found.append(call("timm:resnet18.a1_in1k", None, iw.rotation(steps=11))))
     about = f"{len(found[0].layers)} layers × 200 images × 11 values, pool={pool!r}"
-    return f"Depth profile of ResNet-18, {about}: {time:.3g} s; {_peak() / 1e9:.2f} GB at the peak"
+    return f"Depth profile of ResNet-18, {about}: {time:.3g} s; {peak_memory() / 1e9:.2f} GB at the peak"
 
 
 def _pair(shape: tuple[int, int]) -> str:
     x, y = (np.random.default_rng(seed).random(shape, np.float32) for seed in (0, 1))
     iw.cka(x[:9, :9], y[:9, :9])
-    before = _peak()
+    before = peak_memory()
     time = seconds(lambda: iw.cka(x, y))
     return (
-        f"cka of {shape[0]:,} × {shape[1]:,}: {time:.2g} s; {(_peak() - before) / 1e6:.0f} MB more"
+        f"cka of {shape[0]:,} × {shape[1]:,}: {time:.2g} s; {(peak_memory() - before) / 1e6:.0f} MB more"
     )
-
-
-def _apart(function: Callable[..., T], *arguments: object) -> T:
-    """Call it in a new process, which has a peak of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def _peak() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

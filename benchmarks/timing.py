@@ -1,10 +1,17 @@
-"""Stopwatches, and the line that reports a ratio."""
+"""Stopwatches, the peak of memory, and the line that reports a ratio."""
 
+import multiprocessing
+import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
 
 import torch
+
+T = TypeVar("T")
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -20,6 +27,17 @@ def race(*works: Callable[[], object], laps: int) -> list[float]:
     """The best time of each. They take turns, so that a busy spell slows all alike."""
     times = [[seconds(work) for work in works] for _ in range(laps)]
     return [min(column) for column in zip(*times, strict=True)]
+
+
+def apart(function: Callable[..., T], *arguments: object) -> T:
+    """Call `function` in a new process, which has a peak of memory of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held, on Linux."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 @contextmanager

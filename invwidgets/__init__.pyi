@@ -5,6 +5,7 @@ from .api import (
     analyze_features as analyze_features,
     load as load,
 )
+from .checks.api import check as check
 from .layerwise.api import compare_models as compare_models, depth_profile as depth_profile
 from .models.recipes import builtin_models as builtin_models
 from .repairs.api import rank_features as rank_features, repair as repair

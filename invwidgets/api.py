@@ -14,7 +14,7 @@ from invwidgets.data.dataset import encode_labels
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import arrange, order_of, take
 from invwidgets.models.names import model_name
-from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.options import ExtractionOptions, FitOptions, check_analysis_task, select
 from invwidgets.runtime.progress import ProgressTracker, never_cancelled
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
@@ -35,6 +35,7 @@ def analyze(
     data: Any = None,
     sweep: Sweep | None = None,
     *,
+    task: str = "auto",
     layer: str | None = None,
     pool: str = "auto",
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
@@ -65,9 +66,12 @@ def analyze(
         data: `(images, labels)`, images alone, a dataset, a loader, or the path of a folder, ZIP
             file or CSV table; None is the built-in sample.
         sweep: The transform and its values; None is `rotation()`.
+        task: "classification" says that the output is scores for classes, and "embedding" that
+            it is the features, with no head. "auto" tries the model, and names what it assumes.
         layer: A name from `named_modules()`, whose output is taken. By default the features are
             what enters the final linear layer, or the model's output if it has none.
         pool: How maps and tokens become vectors: "auto" or "mean", "cls", or "none" to flatten.
+            "channels_first" and "channels_last" take the mean, and say where the channels are.
         preprocess: Applied to each batch of transformed images, before the model. It replaces
             a library model's own preprocessing, and may be a transformers image processor or
             torchvision's `weights.transforms()`.
@@ -75,7 +79,8 @@ def analyze(
             model's preprocessing, or else keeps arrays as they are and brings photos to 224.
         head_classes: The head's classes in the order of its outputs, or a dict from each label
             to its outputs, by index or name. None matches them by name where it can.
-        layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open.
+        layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open. "raw" passes
+            inputs that are no images through as they are, to a sweep of your own.
         skip_broken: Whether to leave out images that cannot be read. The notes name them.
         precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
         cache: Whether to keep slow features on disk, so that a later run or kernel finds them.
@@ -96,6 +101,7 @@ def analyze(
     arguments = dict(locals())
     name, sweep = model_name(model), rotation() if sweep is None else check_sweep(sweep)
     extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
+    check_analysis_task(task)
     images = load_images(data, layout)
     order = order_of(images, groups, holdout, seed)
     count = default_samples(model, images, extraction.size) if samples is None else samples

@@ -15,6 +15,9 @@ from invwidgets.similarity.names import MEASURES
 from invwidgets.validation import Array, finite, one_of, real, whole
 
 PRECISIONS = ("float32", "bfloat16", "float16")
+POOLS = ("auto", "mean", "cls", "none", "channels_first", "channels_last")
+EMBEDDING_TASKS = ("embedding", "verification")
+TASKS = ("auto", "classification", *EMBEDDING_TASKS, "segmentation")
 MAX_LAMBDAS = 1000
 
 
@@ -22,6 +25,7 @@ MAX_LAMBDAS = 1000
 class ExtractionOptions:
     """How images reach a model, and where its features are taken; `analyze` explains each field."""
 
+    task: str = "auto"
     layer: str | None = None
     pool: str = "auto"
     preprocess: Callable[[Any], Any] | None = None
@@ -34,7 +38,8 @@ class ExtractionOptions:
 
     def __post_init__(self) -> None:
         one_of("precision", self.precision, PRECISIONS)
-        one_of("pool", self.pool, ("auto", "mean", "cls", "none"))
+        one_of("pool", self.pool, POOLS)
+        one_of("task", self.task, TASKS)
         if not isinstance(self.cache, bool) or not isinstance(self.cache_key, str | None):
             raise TypeError(
                 "cache must be True or False, and cache_key a string. The environment variable "
@@ -49,6 +54,8 @@ class ExtractionOptions:
                 "head_classes must be a list of the head's classes in order, or a dict from each "
                 f"label to its output, not {self.head_classes!r}."
             )
+        if self.head_classes is not None and self.task not in ("auto", "classification"):
+            raise ValueError(f"head_classes does not apply to {self.task}. Leave it out.")
         # A widget keeps its options, so later changes to the user's list must not reach them.
         vars(self).update(size=check_size(self.size), head_classes=_private(self.head_classes))
 
@@ -97,6 +104,15 @@ Options = TypeVar("Options", ExtractionOptions, FitOptions)
 def select(kind: type[Options], given: Mapping[str, Any]) -> Options:
     """Options of that `kind`, from those entries of `given` that are its fields."""
     return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
+
+
+def check_analysis_task(task: str) -> None:
+    """Refuse a task that only `check` can answer."""
+    if task == "segmentation":
+        raise ValueError(
+            "An analysis asks whether features stay put, and a segmenter's output should move with "
+            "the image. Test it with check(), or analyze one of its layers without task=."
+        )
 
 
 def check_l1_ratio(l1_ratio: object) -> float:

@@ -3,13 +3,34 @@
 from typing import Any
 
 from invwidgets.api import analyze
+from invwidgets.checks.api import check
+from invwidgets.checks.result import ModelCheck
 from invwidgets.metrics.tolerance import check_max_drop
 from invwidgets.result import Result
 from invwidgets.similarity.properties import check_similarity
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import confidence_level
 
-__all__ = ["assert_invariant", "check_similarity"]
+__all__ = ["assert_invariant", "assert_within", "check_similarity"]
+
+
+def assert_within(
+    model: Any,
+    data: Any = None,
+    sweep: Sweep | None = None,
+    max_drop: float = 0.01,
+    confidence: float = 0.95,
+    **options: Any,
+) -> ModelCheck:
+    """Raise AssertionError unless `check`, with its `options`, says "within". Returns the check.
+
+    Inconclusive fails too.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line.
+    answer = check(model, data, sweep, max_drop, confidence, **{"progress": False, **options})
+    if not answer:
+        raise AssertionError(str(answer))
+    return answer
 
 
 def assert_invariant(
@@ -34,12 +55,12 @@ def assert_invariant(
         raise TypeError("A result is already analyzed. Pass only max_drop and confidence with it.")
     else:
         result = model
-    check = result.check(max_drop, confidence=confidence)
-    if not check:
+    answer = result.check(max_drop, confidence=confidence)
+    if not answer:
         images, settings = result.table("images").head(3), result.settings
-        fragile = ", ".join(images["file"][images["flips"] > 0])
+        fragile = ", ".join(images["file"][images["fragile"]])
         raise AssertionError(
-            f"{settings['model']} under {settings['transform']} is {check}"
+            f"{settings['model']} under {settings['transform']} is {answer}"
             + (f"\nThe most fragile images: {fragile}." if fragile else "")
         )
     return result

@@ -15,7 +15,16 @@ from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.behavior import Behavior
 from invwidgets.metrics.divergences import custom_matrix, custom_value
 from invwidgets.metrics.names import Divergence
-from invwidgets.metrics.tolerance import Check, Outcomes, check
+from invwidgets.metrics.tolerance import (
+    ALL_THE_SAME,
+    AT_CHANCE,
+    WITHOUT_LABELS,
+    Check,
+    Estimate,
+    Limits,
+    conclude,
+    percent,
+)
 from invwidgets.metrics.verdict import MIN_HELD_OUT, NO_OP_REASON, Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.sparse.path import SparsePath, rows_of
@@ -38,12 +47,18 @@ class AnalysisInfo:
     class_names: tuple[str, ...]
     identity: float | None  # the value that changes nothing, whether or not it is swept
     operation: Operation | None = None  # the transform, if it is a built-in one
+    description: str = ""  # what the trials settled about the model, in words
     layers: tuple[Layer, ...] = ()  # the model's other layers that could be analyzed
 
     @property
     def slots(self) -> int:
         """The number of slots: τ, or τ + 1 if the reference is not among the sweep's values."""
         return max(len(self.values), self.reference + 1)
+
+    @property
+    def summary(self) -> str:
+        """The description. A result that is older than descriptions knows only its features."""
+        return self.description or f"Features: {self.layer}"
 
     @cached_property
     def axis(self) -> Axis:
@@ -185,18 +200,18 @@ class Findings:
         if self.no_op[tested].all():
             obstacle = NO_OP_REASON
         elif len(np.unique(np.vstack([predictions.reference, predictions.predicted]))) == 1:
-            obstacle = f"All predictions of {predictions.source} are the same, so none can change."
+            obstacle = ALL_THE_SAME
         elif predictions.at_chance and len(predictions.images) >= MIN_HELD_OUT:
-            obstacle = f"The accuracy of {predictions.source} is at chance, so it cannot drop."
-        outcomes = Outcomes(
-            changes=changes,
-            groups=predictions.groups,
-            values=info.values,
-            value_labels=info.value_labels,
-            tested=tested,
-            identity=info.identity,
-            head_name=predictions.source,
-            counts_flips=not predictions.comparable,
-            obstacle=obstacle,
-        )
-        return check(outcomes, max_drop, confidence)
+            obstacle = AT_CHANCE
+        risk = (1 - confidence) / 2
+        drops = [Estimate.of(row, predictions.groups, risk, risk) for row in changes]
+        limits = Limits(axis=info.axis, tested=tested, max_drop=max_drop)
+        return conclude(limits, Estimate.stacked(drops), self._opening(), obstacle)
+
+    def _opening(self) -> str:
+        """The sentence on the untransformed score, with which an answer begins."""
+        predictions = self.predictions
+        whose = "" if predictions.head != "sparse" else ", by a sparse layer in place of a head"
+        if not predictions.comparable:
+            return f"{WITHOUT_LABELS.removesuffix('.')}{whose}."
+        return f"Right on {percent(predictions.behavior.reference_accuracy)}{whose}."

@@ -46,6 +46,11 @@ class Predictions:
         """(τ, m): predicted otherwise than when untransformed."""
         return (self.predicted != self.reference) & (self.predicted >= 0)
 
+    @cached_property
+    def fragile(self) -> Array:
+        """(m,): right when untransformed, and not everywhere. Without accuracy, any that flips."""
+        return self.flipped.any(0) & ((self.reference == self.truth) | (not self.comparable))
+
     @property
     def at_chance(self) -> bool:
         """Whether the untransformed images are classified no better than by chance."""
@@ -65,9 +70,10 @@ class Predictions:
     def by_fragility(self, distances: Array) -> tuple[Array, Array]:
         """The images from the most fragile on (m,), and each image's mildest flipping step (m,).
 
-        Fragile means flipping at many values, and then at a mild one. `distances` (τ,) says how
-        far each value is from the identity. The step is −1 for an image that never flips.
+        The `fragile` images come first, and of those the ones that flip at many values, and then
+        at a mild one. `distances` (τ,) says how far each value is from the
+        identity. The step is −1 for an image that never flips.
         """
         severity = np.where(self.flipped, distances[:, None], np.inf)
-        order = np.lexsort((severity.min(0), -self.flipped.sum(0)))
+        order = np.lexsort((severity.min(0), -self.flipped.sum(0), ~self.fragile))
         return order, np.where(self.flipped.any(0), severity.argmin(0), -1)

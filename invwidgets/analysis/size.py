@@ -47,6 +47,8 @@ class AnalysisSize:
 
 def default_samples(model: object, data: ImageSet, size: tuple[int, int] | None) -> int:
     """How many images `samples=None` takes for `model`, which is not loaded to tell."""
+    if data.raw:
+        return default_count(data, data.images[0].size)  # type: ignore[union-attr]
     if size is None and library_of(model):
         return default_count(data, DEFAULT_SIDE**2)
     if isinstance(model, str) and model in RECIPES:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
-from invwidgets.analysis.classification import ClassMapper, Head, given_head
+from invwidgets.analysis.class_mapping import ClassMapper, Head, given_head
+from invwidgets.analysis.classification import classes_of
 from invwidgets.analysis.findings import AnalysisInfo
 from invwidgets.analysis.size import AnalysisSize, check_analysis_size
 from invwidgets.analysis.stages import ALL_STAGES, Stages
@@ -113,6 +114,7 @@ class ModelSweep:
         preprocess = options.preprocess
         return {
             "data": inputs.data.origin,
+            "task": options.task,
             "layer": options.layer,
             "pool": options.pool,
             "precision": options.precision,
@@ -179,11 +181,21 @@ class ModelSource:
         self._model, inputs = model, model.reader.inputs
         sample, skipped = model.decode(count or model.count, check_cancelled)
         reference = model.read(sample, model.info.reference, check_cancelled)
-        classes = model.class_mapper.classes(sample.indices, reference, model.options.seed)
-        self.info = replace(model.info, class_names=classes.names)
+        labels, seed = inputs.data.labels, model.options.seed
+        classes = classes_of(labels, model.class_mapper, sample.indices, reference, seed)
+        task, assumed = _task_in_words(model.reader, classes.head)
+        description = model.reader.describe(task)
+        self.info = replace(model.info, class_names=classes.names, description=description)
         self.sample, self.head = replace(sample, codes=classes.codes), classes.head
         self.labelled, self.device = inputs.data.labels is not None, model.reader.device
-        self.notes, self.settings = (*inputs.notes, *skipped, *classes.notes), model.settings
+        self.notes = (
+            *inputs.notes,
+            *skipped,
+            *model.reader.extractor.notes,
+            *classes.notes,
+            *assumed,
+        )
+        self.settings = model.settings
         self._first_rows = reference.features[: model.reader.chunk_size].clone()
         self._unread = {self.info.reference: reference}
 
@@ -191,9 +203,12 @@ class ModelSource:
         """One slot's features, from a cache or from the model."""
         model = self._model
         batch = self._unread.pop(slot, None) or model.read(self.sample, slot, check_cancelled)
+        predicted = None
+        if self.head and batch.outputs is not None:
+            predicted = self.head.ranked(batch.outputs.cpu().numpy())[:, 0]
         return SlotFeatures(
             features=batch.features,
-            predicted_outputs=model.class_mapper.predicted_outputs(batch),
+            predicted_outputs=predicted,
             no_op=slot != self.info.reference and self._changes_nothing(slot, batch.features),
             notes=model.reader.cache.disk.notes,
         )
@@ -315,6 +330,26 @@ class ArraySource:
                 f"{self.info.value_labels[step]}, whose features are nearest to it.",
             )
         return step
+
+
+def _task_in_words(reader: FeatureReader, head: Head | None) -> tuple[str, tuple[str, ...]]:
+    """What the analysis takes the model for, and a note if that is only an assumption."""
+    scores = reader.extractor.scores
+    if head and scores:
+        if head.comparable or scores.evidence == "stated":
+            return head.description, ()
+        return head.description, (
+            "The model's last linear layer is assumed to be a classifier's head. If it is an "
+            'embedding\'s projection, the flips mean nothing: pass task="embedding".',
+        )
+    task = "none of its own, so a sparse layer stands in for a head"
+    note = 'To ask whether an embedding still finds its images, use check(task="embedding").'
+    if reader.extractor.gives_maps:
+        note = (
+            "The model's output is a map, and is assumed to be features. If it is a segmenter's, "
+            'which should move with the image, use check(task="segmentation").'
+        )
+    return task, (note,) if reader.options.layer is None else ()
 
 
 def slot_values(sweep: Sweep) -> list[float | None]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor
 
-from invwidgets.analysis.classification import Head
+from invwidgets.analysis.class_mapping import Head
 from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS, Predictions
 from invwidgets.features.spill import SpillStore
 from invwidgets.metrics.associativity import Associativity, associativity
@@ -115,14 +115,18 @@ class PredictionStage:
             kind="sparse", codes=np.arange(len(names)), names=names, comparable=source.labelled
         )
         # A model's own head has seen none of these images, but a sparse layer is fitted on some.
-        self._scored = np.ones(len(source.sample), bool) if source.head else source.sample.held_out
+        self._scored = source.sample.held_out
+        if self._head.kind == "own":
+            self._scored = self._head.can_predict(source.sample.codes)
+        elif self._head.kind == "given":
+            self._scored = np.ones(len(source.sample), bool)
         self._predicted = np.full((source.info.slots, self._scored.sum()), -1, np.int32)
         self._reference_path: SparsePath | None = None
 
     def add(self, slot: int, predicted_outputs: Array | None, fit: SlotFit | None) -> None:
         """Take in a slot. Without a head it needs the slot's `fit`, and the reference first."""
         if self._head.kind != "sparse":
-            self._predicted[slot] = self._head.codes[predicted_outputs]
+            self._predicted[slot] = self._head.codes[predicted_outputs][self._scored]
             return
         assert fit is not None
         self._reference_path = self._reference_path or fit.path

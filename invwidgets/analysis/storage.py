@@ -57,6 +57,7 @@ def save_findings(
         "probes": findings.probes,
         "layers_beat_chance": findings.layers_beat_chance,
         "notes": findings.notes,
+        "description": info.description,
         "note_kinds": [kind_of(note) for note in findings.notes],
         "converged": findings.converged,
         "indices": findings.indices,
@@ -106,6 +107,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             reference=range(len(stored["values"]) + 1)[stored["reference"]],
             class_names=_texts(stored["classes"]),
             identity=None if stored["identity"] is None else float(stored["identity"]),
+            description=str(stored.get("description", "")),
             operation=_unpack_operation(stored["settings"].get("transform_options")),
         )
         check_width(info.width)

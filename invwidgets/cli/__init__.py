@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> int:
-    from invwidgets.cli import analyze, lab, survey
+    from invwidgets.cli import analyze, check, lab, survey
     from invwidgets.cli.options import with_flags
 
     parser = argparse.ArgumentParser(
@@ -44,7 +44,10 @@ def _run(arguments: Sequence[str] | None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"invwidgets {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    analyze.add_arguments(commands.add_parser("analyze", help="test a model on a set of images"))
+    check.add_arguments(commands.add_parser("check", help="ask whether a model holds, quickly"))
+    analyze.add_arguments(
+        commands.add_parser("analyze", help="also find out why, from its features")
+    )
     survey.add_arguments(commands.add_parser("survey", help="test many models, on Dask"))
     lab.add_arguments(commands.add_parser("lab", help="open the example notebooks in JupyterLab"))
     try:
@@ -58,7 +61,9 @@ def _run(arguments: Sequence[str] | None) -> int:
             warnings.showwarning = lambda text, *_, **__: print_line(f"warning: {text}", sys.stderr)
             if options.command == "lab":
                 return lab.run(options, rest)
-            return (survey if options.command == "survey" else analyze).run(options)
+            return {"check": check, "analyze": analyze, "survey": survey}[options.command].run(
+                options
+            )
     except (OSError, TypeError, ValueError) as error:
         print_line(f"error: {with_flags(str(error))}", sys.stderr)
     except (Exception, SystemExit):  # Python's own status, 1, would read as "outside".

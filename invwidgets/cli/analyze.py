@@ -9,7 +9,14 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from invwidgets.cli.options import add_shared_arguments, analysis_keywords, sweep_from, with_flags
+from invwidgets.cli.options import (
+    STATUS,
+    add_answer_arguments,
+    add_model_arguments,
+    analysis_keywords,
+    sweep_from,
+    with_flags,
+)
 from invwidgets.cli.terminal import print_line
 from invwidgets.runtime.files import check_writable
 from invwidgets.validation import confidence_level
@@ -18,36 +25,15 @@ if TYPE_CHECKING:
     from invwidgets.metrics.tolerance import Check
     from invwidgets.result import Result
 
-_STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
 _FRAGILE_IMAGES_LISTED = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets analyze` to `parser`."""
-    parser.epilog = "Exit status: 0 within --max-drop, 1 outside, 3 inconclusive, 2 on any error."
-    add = parser.add_argument
-    add(
-        "model",
-        metavar="MODEL",
-        help="a built-in name, timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.py:NAME, "
-        "or a .pt2 or TorchScript file",
-    )
-    add(
-        "data",
-        metavar="DATA",
-        nargs="?",
-        help="a folder, ZIP file or CSV table; by default the built-in images",
-    )
-    add("--checkpoint", type=Path, metavar="FILE", help="a state dict to load into MODEL")
-    add_shared_arguments(parser)
-
-    add = parser.add_argument_group("answer").add_argument
-    add("--max-drop", type=float, default=0.01, metavar="SHARE", help="default: 0.01, one point")
-    add("--confidence", type=float, default=0.95, metavar="LEVEL", help="default: 0.95")
+    add_model_arguments(parser)
+    add = add_answer_arguments(parser)
     add("--out", metavar="FILE", help="save the result, for invwidgets.load")
     add("--html", metavar="FILE", help="write an interactive page")
-    add("--json", action="store_true", help="print JSON instead of text")
-    add("--quiet", action="store_true", help="show no progress")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -77,10 +63,10 @@ def run(options: argparse.Namespace) -> int:
         result.to_html(options.html, max_drop=max_drop)
     check = result.check(max_drop, confidence=confidence)
     answer = _answer(result, check, max_drop, confidence)
-    files = ", ".join(image["file"] for image in answer["fragile"]) or "none flips"
+    files = ", ".join(image["file"] for image in answer["fragile"]) or "none"
     text = with_flags(f"{result}\n  The most fragile images: {files}.\n\n{check}")
     print_line(json.dumps(answer, indent=2, allow_nan=False) if options.json else text, sys.stdout)
-    return _STATUS[check.label]
+    return STATUS[check.label]
 
 
 def _answer(result: Result, check: Check, max_drop: float, confidence: float) -> dict[str, Any]:
@@ -110,7 +96,7 @@ def _answer(result: Result, check: Check, max_drop: float, confidence: float) ->
             "probability": result.verdict.probability,
         },
         "behavior": records(behavior),
-        "fragile": records(images[images["flips"] > 0]),
+        "fragile": records(images[images["fragile"]].drop(columns="fragile")),
         "notes": result.notes,
         "settings": result.settings,
     }

@@ -1,14 +1,20 @@
-"""The arguments that `analyze` and `survey` share."""
+"""The arguments that `check`, `analyze` and `survey` share."""
 
 import argparse
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from invwidgets.options import PRECISIONS
+from invwidgets.options import POOLS, PRECISIONS, TASKS
 from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, KINDS, SWEEPS
 from invwidgets.transforms.sweep import Sweep
 
+STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
+
+_CHECK_KEYWORDS = ("top_k", "false_accept", "min_score", "score")
 _ANALYSIS_KEYWORDS = (
+    "task",
     "layer",
     "pool",
     "size",
@@ -23,8 +29,38 @@ _ANALYSIS_KEYWORDS = (
 )
 
 
-def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the sweep's arguments, and those of `analyze`."""
+def add_model_arguments(parser: argparse.ArgumentParser, fits: bool = True) -> None:
+    """Add the arguments of a command that tests one model. `fits` says that it fits layers."""
+    parser.epilog = "Exit status: 0 within --max-drop, 1 outside, 3 inconclusive, 2 on any error."
+    add = parser.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        help="a built-in name, timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.py:NAME, "
+        "or a .pt2 or TorchScript file",
+    )
+    add(
+        "data",
+        metavar="DATA",
+        nargs="?",
+        help="a folder, ZIP file or CSV table; by default the built-in images",
+    )
+    add("--checkpoint", type=Path, metavar="FILE", help="a state dict to load into MODEL")
+    add_shared_arguments(parser, fits)
+
+
+def add_answer_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """Add the limit, and the form of the answer. Returns what adds more to their group."""
+    add = parser.add_argument_group("answer").add_argument
+    add("--max-drop", type=float, default=0.01, metavar="SHARE", help="default: 0.01, one point")
+    add("--confidence", type=float, default=0.95, metavar="LEVEL", help="default: 0.95")
+    add("--json", action="store_true", help="print JSON instead of text")
+    add("--quiet", action="store_true", help="show no progress")
+    return add
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser, fits: bool = True) -> None:
+    """Add the sweep's arguments, and those of `analyze`; without `fits`, all but the split's."""
     add = parser.add_argument_group("sweep").add_argument
     add("--transform", choices=SWEEPS, default="rotation", metavar="NAME", help=", ".join(SWEEPS))
     add("--range", type=float, nargs=2, metavar=("LOW", "HIGH"))
@@ -42,11 +78,13 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="the classes in the order of the outputs, or LABEL=OUTPUT for each label",
     )
+    add("--task", choices=TASKS, help="what the model's outputs are")
     add("--layer")
-    add("--pool", choices=("auto", "mean", "cls", "none"))
+    add("--pool", choices=POOLS)
     add("--size", type=int, metavar="PIXELS")
     add("--samples", type=int, metavar="COUNT")
-    add("--holdout", type=float, metavar="SHARE")
+    if fits:
+        add("--holdout", type=float, metavar="SHARE")
     add("--seed", type=int)
     add("--device")
     add("--skip-broken", action="store_true")
@@ -60,7 +98,9 @@ def analysis_keywords(options: argparse.Namespace) -> dict[str, Any]:
     from invwidgets.models.loading import imported
 
     given = {
-        name: value for name in _ANALYSIS_KEYWORDS if (value := getattr(options, name)) is not None
+        name: value
+        for name in _ANALYSIS_KEYWORDS
+        if (value := getattr(options, name, None)) is not None
     }
     return given | {
         "preprocess": imported(options.preprocess) if options.preprocess else None,
@@ -70,7 +110,10 @@ def analysis_keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 def with_flags(message: str) -> str:
     """A message of the Python API, with its keywords as this command spells them."""
-    keywords = "|".join((*_ANALYSIS_KEYWORDS, "preprocess", "head_classes", "steps"))
+    message = message.replace("stop_early=False", "--no-stop-early")
+    keywords = "|".join(
+        (*_ANALYSIS_KEYWORDS, *_CHECK_KEYWORDS, "preprocess", "head_classes", "steps")
+    )
     return re.sub(
         rf"\b({keywords})=(True|(?=[\w\"']))?",
         lambda match: "--" + match[1].replace("_", "-") + (" " if match[2] == "" else ""),

@@ -1,9 +1,10 @@
 """A set of images with their labels, whether they lie in memory or in files."""
 
 import io
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,8 @@ from PIL import Image
 from PIL.ExifTags import Base
 
 from invwidgets.data import decoding
-from invwidgets.data.frame import Frame
+from invwidgets.data.frame import Frame, RawFrame
+from invwidgets.runtime.lru import LRUCache
 from invwidgets.validation import Array, as_array, finite
 
 # Gives a file's content, or a picture that is the user's and must not be changed.
@@ -38,7 +40,9 @@ class ImageSet:
     notes: tuple[str, ...] = ()
     origin: str = "given images"
     mapped: bool = False  # whether they lie in a mapped file, which is never copied and may change
-    _decoded: dict[Frame, dict[int, Array]] = field(default_factory=dict, repr=False)
+    raw: bool = False  # whether `images` is an array of any shape and type, to be left as it is
+    targets: Sequence[Any] | Array | None = None  # in place of labels: masks, or anything at all
+    _decoded: LRUCache[Array] = field(default_factory=lambda: LRUCache(sys.maxsize), repr=False)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -47,19 +51,32 @@ class ImageSet:
         """The file name of the image at `index`, or else its number, for messages."""
         return self.names[index] if self.names else f"image {index}"
 
-    def needs_decoding(self, frame: Frame) -> bool:
+    def needs_decoding(self, frame: Frame | RawFrame) -> bool:
         """Whether the images are not yet an array of the shape of `frame`."""
         return not isinstance(self.images, np.ndarray) or self.images.shape[1:] != frame.shape
 
-    def read(self, indices: Array, frame: Frame) -> Array:
-        """The images at `indices`, (len(indices), *frame.shape). Each is decoded only once."""
+    def read(self, indices: Array, frame: Frame | RawFrame) -> Array:
+        """The images at `indices`, (len(indices), *frame.shape). Decoded ones are kept."""
         if isinstance(self.images, np.ndarray) and not self.needs_decoding(frame):
             return self.images[indices]
-        decoded = self._decoded.setdefault(frame, {})
+        assert isinstance(frame, Frame)
+        images = []
         for index in indices.tolist():
-            if index not in decoded:
-                decoded[index] = self._decode(index, frame)
-        return np.stack([decoded[index] for index in indices.tolist()])
+            if (image := self._decoded.get((frame, index))) is None:
+                image = self._decode(index, frame)
+                self._decoded.put((frame, index), image, image.nbytes)
+            images.append(image)
+        return np.stack(images)
+
+    def keeping_at_most(self, decoded_bytes: int) -> "ImageSet":
+        """The same images, of which only the last few that were decoded are kept."""
+        return replace(self, _decoded=LRUCache(decoded_bytes))
+
+    def shown_size(self, index: int) -> tuple[int, int]:
+        """The (height, width) of the image at `index` when it is upright, from its header alone."""
+        if isinstance(self.images, np.ndarray):
+            return self.images.shape[2], self.images.shape[3]
+        return _upright_size(self._open(index))
 
     def inspected_indices(self) -> list[int]:
         """The few images, evenly spread, whose sizes and colors `natural_frame` goes by."""
@@ -78,8 +95,7 @@ class ImageSet:
         for index in self.inspected_indices():
             with suppress(Exception):  # A broken image is reported if the analysis takes it.
                 picture = self._open(index)
-                turned = "exif" in picture.info and picture.getexif().get(Base.Orientation, 1) > 4
-                sizes.add(picture.size if turned else picture.size[::-1])
+                sizes.add(_upright_size(picture))
                 gray = gray and decoding.is_gray(picture)
         if size is None and len(sizes) == 1 and max(map(max, sizes)) <= _LARGEST_NATIVE_SIDE:
             size = sizes.pop()
@@ -104,6 +120,11 @@ class ImageSet:
             raise BrokenImageError(f"{self.name(index)} ({cause})") from error
 
 
+def _upright_size(picture: Image.Image) -> tuple[int, int]:
+    turned = "exif" in picture.info and picture.getexif().get(Base.Orientation, 1) > 4
+    return picture.size if turned else (picture.height, picture.width)
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """One class for each image."""
@@ -117,21 +138,26 @@ class Labels:
 
 
 def encode_labels(labels: Any, count: int, names: Sequence[Any] | None = None) -> Labels:
-    """Number the classes of `count` labels; there must be two. `names` is indexed by label."""
+    """Number the classes of `count` labels. `names` is indexed by label."""
     classes, codes = encode("labels", labels, count)
     if classes.dtype.kind == "f":
         raise ValueError(
             f"Labels must be classes, but they include {classes[classes % 1 != 0][0]:g}. "
             "Use whole numbers or strings."
         )
-    if len(classes) < 2:
-        raise ValueError(
-            f"The labels hold only one class, {classes.tolist()[0]!r}. Sparse layers tell classes "
-            "apart, so give images of at least two classes."
-        )
     if names is None or not are_indices(classes, len(names)):
         return Labels(codes, classes, tuple(map(str, classes)))
     return Labels(codes, classes, tuple(str(names[label]) for label in classes))
+
+
+def check_two_classes(labels: Labels) -> Labels:
+    """Return `labels` if sparse layers can be fitted to them."""
+    if len(labels.classes) < 2:
+        raise ValueError(
+            f"The labels hold only one class, {labels.classes.tolist()[0]!r}. Sparse layers tell "
+            "classes apart, so give images of at least two classes."
+        )
+    return labels
 
 
 def are_indices(classes: Array, length: int) -> bool:

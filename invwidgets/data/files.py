@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
-from invwidgets.data.dataset import ImageSet, encode_labels
+from invwidgets.data.dataset import ImageSet, Opener, encode_labels
 from invwidgets.data.decoding import SUFFIXES
 from invwidgets.data.label_table import locate, read_table
 
@@ -47,6 +47,17 @@ def read_path(path: Path) -> ImageSet:
         return read_archive(path, str(path))
     cure = "Save it as CSV UTF-8." if suffix in (".xlsx", ".xls", ".ods") else ""
     raise ValueError(f"{path} is not a folder, a ZIP file or a CSV table. {cure}".strip())
+
+
+def read_files(path: Path) -> dict[str, Opener]:
+    """What reads each image file of a folder or a ZIP file, by its path inside."""
+    if not path.exists():
+        raise FileNotFoundError(f"There is nothing at {path}. Give a folder or a ZIP file.")
+    tree = _folder_tree(path.resolve()) if path.is_dir() else _archive_tree(path, str(path))
+    names = [name for name in tree.list_files() if name.lower().endswith(SUFFIXES)]
+    if not names:
+        raise ValueError(f"There are no images in {path}. These count: {' '.join(SUFFIXES)}.")
+    return {name: partial(tree.read, name) for name in names}
 
 
 def read_archive(file: Path | IO[bytes], name: str) -> ImageSet:

@@ -1,6 +1,6 @@
 """Brings a picture to the size and channels at which it is transformed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,15 @@ class Frame:
     resample: int = Image.Resampling.BICUBIC
     crop: tuple[int, int] | None = None  # the part that the model sees, cut after the transform
     floor: bool = False
+    # What pictures are resized to, if that is less than the frame. The rest is then black.
+    resized: tuple[int, int] | None = None
+
+    def cropped_to(self, height: int, width: int) -> "Frame":
+        """This frame with a central window. It grows if the window is larger than it."""
+        if height <= self.height and width <= self.width:
+            return replace(self, crop=(height, width))
+        grown = replace(self, height=max(height, self.height), width=max(width, self.width))
+        return replace(grown, crop=(height, width), resized=(self.height, self.width))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -36,14 +45,26 @@ class Frame:
 
     def fit(self, picture: Image.Image) -> Array:
         """Resize and cut an "L" or "RGB" `picture` to uint8 (channels, height, width)."""
-        picture = picture.convert("L" if self.channels == 1 else "RGB")
-        width, height = self.width, self.height
+        return self._fit(picture.convert("L" if self.channels == 1 else "RGB"), self.resample, 0)
+
+    def fit_mask(self, mask: Array, outside: int) -> Array:
+        """Resize and cut a `mask` as `fit` does its picture, to int32 (height, width)."""
+        picture = Image.fromarray(mask.astype(np.int32))
+        return self._fit(picture, Image.Resampling.NEAREST, outside)[0]
+
+    def _fit(self, picture: Image.Image, resample: int, outside: int) -> Array:
+        height, width = least_height, least_width = self.resized or (self.height, self.width)
         if not self.stretch:
-            width = max(width, self.height * picture.width // picture.height)
-            height = max(height, self.width * picture.height // picture.width)
+            width = max(width, least_height * picture.width // picture.height)
+            height = max(height, least_width * picture.height // picture.width)
         if height * width > 100 * self.height * self.width:
             raise ValueError(f"it is a strip of {picture.width} × {picture.height} pixels")
-        pixels = np.atleast_3d(np.asarray(picture.resize((width, height), self.resample)))
+        pixels = np.atleast_3d(np.asarray(picture.resize((width, height), resample)))
+        if self.resized:
+            missing = (max(0, self.height - height), max(0, self.width - width), 0)
+            padding = [(count // 2, count - count // 2) for count in missing]
+            pixels = np.pad(pixels, padding, constant_values=outside)
+            height, width = pixels.shape[:2]
         # Placed so that the window falls where one central crop of the whole picture would.
         rows, columns = self.window()
         top = self._margin(height, rows.stop - rows.start) - rows.start
@@ -52,6 +73,14 @@ class Frame:
 
     def _margin(self, whole_side: int, part: int) -> int:
         return (whole_side - part) // 2 if self.floor else round((whole_side - part) / 2)
+
+
+@dataclass(frozen=True)
+class RawFrame:
+    """Stands in for a `Frame` where the inputs are no images, and stay as they are."""
+
+    shape: tuple[int, ...]  # of one input
+    crop: None = None
 
 
 def check_size(size: object) -> tuple[int, int] | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from invwidgets.data.dataset import ImageSet, Labels, encode
+from invwidgets.data.dataset import ImageSet, Labels, check_two_classes, encode
 from invwidgets.validation import Array, whole
 
 MIN_IMAGES = 10
@@ -77,6 +77,8 @@ def fewest_images(labels: Labels | None) -> int:
 
 def take(ordered: Sample, labels: Labels | None, count: int, holdout: float) -> Sample:
     """The first `count` images of `ordered`. Too few or too many are refused."""
+    if labels:
+        check_two_classes(labels)
     if whole("samples", count, 0) > len(ordered):
         raise ValueError(
             f"samples={count}, but there are only {len(ordered)} images. Lower samples."

@@ -25,7 +25,7 @@ from invwidgets.runtime.lru import LRUCache
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
 WIDGET_MEMORY_BYTES = 128 * 2**20
 # Features go to disk only if computing them took longer than this, and as much again for each MB.
 WORTH_SECONDS = 0.05
@@ -160,11 +160,11 @@ def _size(batch: FeatureBatch) -> int:
 def _load(path: Path) -> FeatureBatch:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
         arrays = {name: torch.from_numpy(stored[name]) for name in stored}
-    return FeatureBatch(arrays["features"], arrays.get("predictions"))
+    return FeatureBatch(arrays["features"], arrays.get("outputs"))
 
 
 def _save(batch: FeatureBatch, path: Path) -> None:
-    tensors = {"features": batch.features, "predictions": batch.predictions}
+    tensors = {"features": batch.features, "outputs": batch.outputs}
     arrays = {name: each.cpu().numpy() for name, each in tensors.items() if each is not None}
     with atomic_write(path, durable=False) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from invwidgets.data.dataset import BrokenImageError, ImageSet
+from invwidgets.data.decoding import from_array
+from invwidgets.data.frame import Frame, RawFrame
+from invwidgets.features.sketches import sketches
 from invwidgets.models.estimators import Estimator
 from invwidgets.models.layers import submodules
 from invwidgets.models.libraries import preprocessing_of_processor
 from invwidgets.models.names import library_of
-from invwidgets.models.wrapper import PreparedModel
+from invwidgets.models.wrapper import PreparedModel, modules_used_by
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.locks import lock_for
 from invwidgets.transforms.builtin import Operation
@@ -36,7 +39,7 @@ class InputPipeline:
     """Brings one set of images to one model. It does not hold on to the model.
 
     Attributes:
-        frame: The size and channels at which images are transformed.
+        frame: The size and channels at which images are transformed; for raw inputs, their shape.
         preprocessing: The model's own, or that of a library's processor; otherwise None.
         user_preprocess: The user's function in its place; otherwise None.
         notes: What was chosen on the user's behalf.
@@ -44,13 +47,22 @@ class InputPipeline:
 
     def __init__(self, data: ImageSet, model: PreparedModel, options: ExtractionOptions) -> None:
         self.data, self.device, self._skip_broken = data, model.device, options.skip_broken
-        given, size = options.preprocess, options.size
-        known = model.preprocessing if given is None else preprocessing_of_processor(given)
+        given, size, known = options.preprocess, options.size, None
+        if not data.raw:
+            known = model.preprocessing if given is None else preprocessing_of_processor(given)
         self.preprocessing, self.user_preprocess = known, None if known else given
-        if known is None:
+        self._takes_pictures = False  # whether `user_preprocess` wants one PIL picture at a time
+        self.frame: Frame | RawFrame
+        if data.raw:
+            if size:
+                raise ValueError('layout="raw" leaves inputs as they are. Leave out size=.')
+            self.frame = RawFrame(np.shape(data.images)[1:])  # type: ignore[arg-type]
+        elif known is None:
             self.frame = data.natural_frame(size, _input_channels(model) if given is None else None)
         elif size:
-            self.frame = replace(known.frame, height=size[0], width=size[1], crop=None)
+            self.frame = replace(
+                known.frame, height=size[0], width=size[1], crop=None, resized=None
+            )
         else:
             self.frame = known.frame
         self.notes = (*data.notes, *self._describe(model))
@@ -60,12 +72,58 @@ class InputPipeline:
         """Whether the images are not yet an array of the frame's shape."""
         return self.data.needs_decoding(self.frame)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model gets images from 0 to 1."""
+        known = self.preprocessing
+        normalizes = known is not None and (known.mean, known.std) != ((0.0,), (1.0,))
+        return not (normalizes or self.data.raw or self.user_preprocess is not None)
+
+    @property
+    def origin_of_range(self) -> str:
+        """What sets the range of the model's inputs, in words."""
+        if self.is_plain:
+            return "from 0 to 1"
+        if self.preprocessing:
+            return f"normalized by {self.preprocessing.source.partition(' (')[0]}"
+        return "as given" if self.user_preprocess is None else "as preprocess returns it"
+
     def pixels(self, indices: Array) -> Tensor:
         """The images at `indices`, in their frame, on the CPU."""
-        return as_pixels(self.data.read(indices, self.frame))
+        images = self.data.read(indices, self.frame)
+        return (
+            torch.from_numpy(np.ascontiguousarray(images)) if self.data.raw else as_pixels(images)
+        )
+
+    def trial_inputs(self, indices: Array, sweep: Sweep) -> Tensor:
+        """The untransformed inputs for a few images. This settles what `preprocess` takes."""
+        pixels = self.pixels(indices)
+        if self.user_preprocess is None:
+            return self.model_inputs(pixels, sweep, sweep.identity)
+        images = self.transformed(pixels, sweep, sweep.identity)
+        try:
+            first = self._preprocessed(images.clone())
+        except (TypeError, AttributeError) as error:
+            self._takes_pictures = True
+            try:
+                first = self._preprocessed(images.clone())
+            except Exception:
+                raise TypeError(
+                    f"preprocess failed on a batch of shape {tuple(images.shape)}: {error}\n"
+                    "It must take such a tensor or one PIL picture, and return a tensor."
+                ) from error
+        second = self._preprocessed(images)
+        if first.shape != second.shape or not first.isclose(second, equal_nan=True).all():
+            raise ValueError(
+                "preprocess is random, and that would be blamed on the transform. Pass the one for "
+                "evaluation, without augmentation."
+            )
+        return first
 
     def transformed(self, pixels: Tensor, sweep: Sweep, value: float | None) -> Tensor:
         """The images at one `value` of `sweep`, cut to the part that the model sees."""
+        if self.data.raw:
+            return _apply_to_raw(pixels, sweep, value, self.device)
         images = apply_transform(pixels, sweep, value, self.device)
         if self.frame.crop is None:
             return images
@@ -81,15 +139,13 @@ class InputPipeline:
         images = self.transformed(pixels, sweep, value)
         if self.user_preprocess is None:
             return self.preprocessing.normalize(images) if self.preprocessing else images
-        with lock_for(self.user_preprocess), torch.no_grad():
-            inputs: object = self.user_preprocess(images)
-        if not isinstance(inputs, Tensor):
-            raise TypeError(f"preprocess returned {type(inputs).__name__}. Return a tensor.")
-        return inputs
+        return self._preprocessed(images)
 
     def pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
         """What the model sees, for the eye: uint8 (n, 1 or 3, h, w), at most `side` pixels long."""
         pixels, images = self.pixels(indices), None
+        if self.data.raw:
+            return sketches(self.transformed(pixels, sweep, value), pixels, side)
         if self.user_preprocess is not None:
             images = self.model_inputs(pixels, sweep, value).float()
         if images is None or images.ndim != 4 or images.shape[1] not in (1, 3):
@@ -108,7 +164,10 @@ class InputPipeline:
         for batch in np.split(indices, range(1, len(indices), 16)):
             pixels = self.pixels(batch)
             before, after = (self.transformed(pixels, sweep, at) for at in (sweep.identity, value))
-            if before.shape != after.shape or not torch.allclose(before, after, rtol=0, atol=1e-6):
+            if before.shape != after.shape:
+                return True
+            rounding = 0 if self.data.raw else 1e-6
+            if not before.double().isclose(after.double(), 0, rounding, equal_nan=True).all():
                 return True
         return False
 
@@ -148,7 +207,21 @@ class InputPipeline:
             raise BrokenImageError(f"Some images cannot be read: {listed}.")
         return Readable(np.array(positions), (f"Skipped as unreadable ({len(broken)}): {listed}.",))
 
+    def _preprocessed(self, images: Tensor) -> Tensor:
+        function = self.user_preprocess
+        assert function is not None
+        with lock_for(function), torch.no_grad():
+            if self._takes_pictures:
+                pictures = map(from_array, as_bytes(images))
+                return torch.stack([function(each) for each in pictures]).to(self.device)
+            inputs: object = function(images)
+        if not isinstance(inputs, Tensor):
+            raise TypeError(f"preprocess returned {type(inputs).__name__}. Return a tensor.")
+        return inputs
+
     def _describe(self, model: PreparedModel) -> Iterator[str]:
+        if isinstance(self.frame, RawFrame):
+            return
         channels, height, width = self.frame.shape
         size = f"{height} × {width} {'gray' if channels == 1 else 'color'} pixels"
         if self.preprocessing and (self.needs_decoding or self.frame.crop):
@@ -160,7 +233,10 @@ class InputPipeline:
             return
         if isinstance(model.call, Estimator):
             yield "The estimator gets each image as one row, channels first, from 0 to 1."
-        elif package := next(filter(None, map(library_of, submodules(model.call).values())), None):
+            return
+        modules = modules_used_by(model.call) if model.module is None else [model.module]
+        parts = (part for module in modules for part in submodules(module).values())
+        if package := next(filter(None, map(library_of, parts)), None):
             yield (
                 f"The model contains one from {package}, but gets images from 0 to 1. Unless it "
                 "normalizes them itself, pass preprocess=."
@@ -184,6 +260,36 @@ def apply_transform(
         batch /= 255
     if value is None:
         return batch
+    result = _call_transform(batch, sweep, value)
+    if result.ndim != 4 or len(result) != len(batch):
+        raise ValueError(
+            f"The transform {sweep.name!r} turned shape {tuple(batch.shape)} into "
+            f"{tuple(result.shape)}. It must return (n, channels, height, width), one image for "
+            "each that it gets."
+        )
+    return result.to(device, torch.float32)
+
+
+def _apply_to_raw(
+    inputs: Tensor, sweep: Sweep, value: float | None, device: torch.device
+) -> Tensor:
+    """As `apply_transform`, for inputs of any shape and type."""
+    if isinstance(sweep.fn, Operation):
+        raise ValueError(
+            f'The built-in {sweep.name} needs images, and layout="raw" says that these are none. '
+            "Pass a sweep of your own: Sweep(fn, values)."
+        )
+    batch = inputs.to(device, copy=True)
+    result = batch if value is None else _call_transform(batch, sweep, value)
+    if result.shape[:1] != batch.shape[:1]:
+        raise ValueError(
+            f"The transform {sweep.name!r} turned shape {tuple(inputs.shape)} into "
+            f"{tuple(result.shape)}. It must return one input for each that it gets."
+        )
+    return result.to(device)
+
+
+def _call_transform(batch: Tensor, sweep: Sweep, value: float) -> Tensor:
     # A built-in transform keeps no state, so thumbnails need not wait for the worker's batch.
     with nullcontext() if isinstance(sweep.fn, Operation) else lock_for(sweep.fn), torch.no_grad():
         result: object = sweep.fn(batch, value)
@@ -194,18 +300,12 @@ def apply_transform(
             f"The transform {sweep.name!r} returned {type(result).__name__}. "
             "It must return the images, as a tensor."
         )
-    if result.ndim != 4 or len(result) != len(batch):
-        raise ValueError(
-            f"The transform {sweep.name!r} turned shape {tuple(batch.shape)} into "
-            f"{tuple(result.shape)}. It must return (n, channels, height, width), one image for "
-            "each that it gets."
-        )
-    return result.to(device, torch.float32)
+    return result
 
 
 def _input_channels(model: PreparedModel) -> int | None:
     """1 or 3 if the model's first layer takes gray or color images; otherwise None."""
-    for part in submodules(model.call).values():
+    for part in submodules(model.module).values():
         if next(part.parameters(recurse=False), None) is not None:
             channels = getattr(part, "in_channels", None)
             return channels if channels in (1, 3) else None

@@ -6,9 +6,10 @@ on timing. So on the CPU a chunk is the same to the last bit whichever run compu
 
 import math
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from time import monotonic
+from typing import Any
 
 import numpy as np
 import PIL
@@ -20,7 +21,7 @@ from invwidgets.data.dataset import ImageSet
 from invwidgets.features.cache import FeatureCache, Key, disk_capacity
 from invwidgets.features.inputs import InputPipeline
 from invwidgets.features.prefetch import Prefetcher
-from invwidgets.models.extractor import Extractor, FeatureBatch
+from invwidgets.models.extractor import FEATURES, NAN_PIXEL, Extractor, FeatureBatch, Wanted
 from invwidgets.models.wrapper import PreparedModel
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.devices import free_bytes
@@ -45,7 +46,7 @@ class FeatureReader:
     """Reads one model's features of any images of one set, at any value of any sweep.
 
     Creating it makes a trial pass, on the first two readable images of `order` at the identity of
-    `trial_sweep`. `extractor` then says what the model is. `layers` is as for `Extractor`.
+    `trial_sweep`. `extractor` then says what the model is.
     """
 
     def __init__(
@@ -57,16 +58,16 @@ class FeatureReader:
         *,
         order: Array,
         trial_sweep: Sweep,
-        layers: Sequence[str] | None = None,
+        wanted: Wanted = FEATURES,
     ) -> None:
         self.model, self.options, self.cache, self.device = model, options, cache, model.device
         # Hashed before the trial pass, in which a model may change its own attributes.
         self._content, self._on_disk = self._content_of_model()
         self.inputs = inputs = InputPipeline(data, model, options)
         self.trial_indices = order[inputs.readable(order, 2).positions]
-        pixels = inputs.pixels(self.trial_indices)
-        self._trial = trial = inputs.model_inputs(pixels, trial_sweep, trial_sweep.identity)
-        self.extractor = Extractor(model, trial, options, layers)
+        self._trial = trial = inputs.trial_inputs(self.trial_indices, trial_sweep)
+        classes = len(data.labels.names) if data.labels else 0
+        self.extractor = Extractor(model, trial, options, wanted, classes=classes, raw=data.raw)
 
         values = max(math.prod(inputs.frame.shape), trial[0].numel())
         large = values > _SMALL_IMAGE_VALUES and self.device.type == "cpu"
@@ -75,6 +76,8 @@ class FeatureReader:
         if self.device.type == "cuda":
             largest = max([4 * values, *(math.prod(each.shape) for each in self.extractor.layers)])
             self._batch_size = max(1, free_bytes(self.device) // 2 // (4 * _LIVE_TENSORS * largest))
+        if wanted.kind == "anything":  # Outputs of unknown form cannot be joined.
+            self.chunk_size = self._batch_size = min(self.chunk_size, self._batch_size)
         self._prefetcher = Prefetcher(self.device)
         self._pixel_digests: dict[bytes, str] = {}
         self._function_keys: dict[Sweep, str] = {}
@@ -119,6 +122,25 @@ class FeatureReader:
             if progress:
                 progress.record((value, number), len(chunk), seconds)
             yield batch
+
+    def output(self, chunk: Array, sweep: Sweep, value: float | None) -> Any:
+        """What the model returns for one chunk of images, in any form. It is never cached."""
+        return self.extractor.output(
+            self.inputs.model_inputs(self.inputs.pixels(chunk), sweep, value)
+        )
+
+    def describe(self, task: str) -> str:
+        """What the trials settled, for the top of a result. `task` is that part of it, in words."""
+        low, high = (
+            f"{float(end):z.2g}".replace("-", "−") for end in self._trial.float().aminmax()
+        )
+        shape = " × ".join(map(str, self._trial.shape[1:])) or "one number"
+        origin, extractor = self.inputs.origin_of_range, self.extractor
+        seen = "" if self.inputs.is_plain else f" ({low} to {high} in the trial)"
+        parts = [f"Input: {shape}, {origin}{seen}"]
+        if extractor.width:
+            parts.append(f"Features: {extractor.width:,}, {extractor.description}")
+        return ". ".join([*parts, f"Task: {task}", f"Device: {self.device}."])
 
     def split(self, indices: Array) -> list[Array]:
         """`indices` in chunks. The first images of a sample fall into the sample's own chunks."""
@@ -166,7 +188,7 @@ class FeatureReader:
             except torch.cuda.OutOfMemoryError as error:
                 self._halve_batches(min(self._batch_size, len(chunk)), str(error))
                 inputs = None
-        self._check(found.features, chunk, sweep, value)
+        self._check(found, chunk, sweep, value)
         return found
 
     def _batches(self, chunk: Array, sweep: Sweep, value: float | None) -> Iterator[Tensor]:
@@ -183,18 +205,24 @@ class FeatureReader:
         self._batch_size = size // 2
         self._prefetcher.release()
 
-    def _check(self, features: Tensor, chunk: Array, sweep: Sweep, value: float | None) -> None:
+    def _check(self, batch: FeatureBatch, chunk: Array, sweep: Sweep, value: float | None) -> None:
+        features, outputs = batch
         place = "no transform" if value is None else f"{sweep.name} {value:g}{sweep.unit}"
         if features.shape[1] != self.extractor.width:
             raise ValueError(
                 f"There are {features.shape[1]} features at {place}, but {self.extractor.width} "
                 'for the untransformed images. Keep the image size, or use pool="mean".'
             )
-        if (row := first_non_finite_row(features)) is not None:
+        row, fault = first_non_finite_row(features), "features of {} are NaN or infinite"
+        if row is None and outputs is not None:
+            # A score of minus infinity only rules a class out.
+            is_nan = outputs.isnan() if outputs.is_floating_point() else outputs == NAN_PIXEL
+            rows = is_nan.flatten(1).any(1).nonzero()
+            row, fault = int(rows[0]) if len(rows) else None, "scores of {} are NaN"
+        if row is not None:
             raise ValueError(
-                f"The features of {self.inputs.data.name(chunk[row])} are NaN or infinite at "
-                f"{place}. Check the model, preprocess and the transform on that image, or leave "
-                "it out."
+                f"The {fault.format(self.inputs.data.name(chunk[row]))} at {place}. Check the "
+                "model, preprocess and the transform on that image, or leave it out."
             )
 
     def _key(

@@ -11,6 +11,7 @@ from invwidgets.data.dataset import ImageSet
 from invwidgets.features.cache import FeatureCache
 from invwidgets.features.reader import FeatureReader
 from invwidgets.features.spill import stack_rows
+from invwidgets.models.extractor import Wanted
 from invwidgets.models.wrapper import PreparedModel
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.limits import check_fits
@@ -73,9 +74,13 @@ class ModelLayers:
             cache,
             order=inputs.order,
             trial_sweep=inputs.sweep,
-            layers=() if layers is None else layers,
+            wanted=Wanted(layers=() if layers is None else layers),
         )
-        self.name, self.names, self.notes = name, reader.extractor.names, reader.inputs.notes
+        self.name, self.names, self.notes = (
+            name,
+            reader.extractor.names,
+            (*reader.inputs.notes, *reader.extractor.notes),
+        )
         count, widths = inputs.count, reader.extractor.widths
         check_fits(
             f"{count:,} images × {sum(widths):,} features of {len(widths)} layers",

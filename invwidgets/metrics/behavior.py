@@ -96,10 +96,7 @@ def effective_count(values: Array, groups: Array) -> float:
 
 
 def beats_chance(predictions: Array, truth: Array) -> bool:
-    """Whether predictions agree with the truth clearly more than the same ones shuffled would.
-
-    Clearly means by three standard errors, and by a twentieth of the way to perfect agreement.
-    """
+    """Whether predictions agree with the truth clearly more than the same ones shuffled would."""
     if len(truth) == 0:
         return False
     size = max(predictions.max(), truth.max()) + 1
@@ -108,5 +105,9 @@ def beats_chance(predictions: Array, truth: Array) -> bool:
     chance = float(predicted_shares @ true_shares)
     third_order = float((predicted_shares * true_shares) @ (predicted_shares + true_shares))
     variance = max(0, chance + chance**2 - third_order) / len(truth)
-    margin = max(3 * np.sqrt(variance), (1 - chance) / 20)
-    return bool(np.mean(predictions == truth) > chance + margin)
+    return clearly_above(float(np.mean(predictions == truth)), chance, variance)
+
+
+def clearly_above(score: float, chance: float, variance: float) -> bool:
+    """Whether `score` beats `chance` by three standard errors, and a twentieth of the way to 1."""
+    return bool(score > chance + max(3 * np.sqrt(variance), (1 - chance) / 20))

@@ -1,29 +1,37 @@
-"""Whether a head's accuracy stays within a tolerance, from paired intervals."""
+"""Whether a model's score stays within a tolerance, from paired intervals.
+
+An image's *change* at a value is its untransformed score less its score there. Scores lie from 0 to
+1, so a change lies from −1 to 1. The *drop* at a value is the mean change.
+"""
 
 import bisect
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaincinv
 
 from invwidgets.metrics.behavior import effective_count
+from invwidgets.transforms.sweep import Axis
 from invwidgets.validation import Array, read_only, real
+
+WITHOUT_LABELS = "Scores 100 % untransformed by definition, and all flips count as losses."
+AT_CHANCE = "That is no better than chance, so it has nothing to lose."
+ALL_THE_SAME = "Its answer is the same for every image, so none can change."
 
 _MOST_IMAGES = 10**7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """The answer of `Result.check`. It is true only if the label is "within".
+    """Whether a model holds under a sweep. It is true only if the label is "within".
 
     Attributes:
         label: "within", "outside" or "inconclusive".
         reason: The answer in words.
-        safe_range: The widest (low, high) around the untransformed images in which every tested
-            value is within; None if there is none.
+        safe_range: The widest (low, high) around the untransformed images in which every value is
+            shown to be within; None if there is none.
         more_images: If inconclusive, about how many more images would decide; None if unknown.
-        drop: (τ,), the accuracy lost against the untransformed images; 0.01 is one point.
+        drop: (τ,), the score lost against the untransformed images; 0.01 is one point.
         interval: (τ, 2), the ends of each drop's own interval.
     """
 
@@ -42,18 +50,109 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Outcomes:
-    """What happened to each of m images at each of τ values, against the reference."""
+class Estimate:
+    """What some images show of the mean of their changes. Its numbers may be arrays of one shape.
 
-    changes: Array  # (τ, m): 1 if it was right and is wrong, −1 for the reverse, otherwise 0
-    groups: Array  # (m,)
-    values: Array  # (τ,)
-    value_labels: Sequence[str]
+    The two risks are those that this look at the images may spend: that the true mean lies above
+    `high`, and that it lies below `low`.
+    """
+
+    lost: Array  # the mean of the changes' positive parts; NaN if no image was seen
+    gained: Array  # the mean of their negative parts, as a positive number
+    count: Array  # how many independent images they are worth
+    images: Array
+    risk_high: Array
+    risk_low: Array
+
+    @classmethod
+    def of(cls, changes: Array, groups: Array, risk_high: float, risk_low: float) -> "Estimate":
+        """From `changes` (n,). With none, the estimate is unknown."""
+        numbers = [np.nan, np.nan, np.nan]
+        if len(changes):
+            values = changes.astype(np.float64)
+            numbers = [
+                values.clip(0).mean(),
+                (-values).clip(0).mean(),
+                effective_count(values, groups),
+            ]
+        lost, gained, count = map(np.asarray, numbers)
+        return cls(
+            lost=lost,
+            gained=gained,
+            count=count,
+            images=np.asarray(len(changes)),
+            risk_high=np.asarray(risk_high),
+            risk_low=np.asarray(risk_low),
+        )
+
+    @classmethod
+    def stacked(cls, estimates: "list[Estimate]") -> "Estimate":
+        """One estimate whose arrays have a row for each of `estimates`."""
+        names = vars(estimates[0])
+        return cls(**{name: np.stack([vars(each)[name] for each in estimates]) for name in names})
+
+    @property
+    def mean(self) -> Array:
+        """The mean change."""
+        return self.lost - self.gained
+
+    @property
+    def high(self) -> Array:
+        """The upper limit of the mean. Without any risk to spend, it is 1."""
+        found = drop_interval(self.lost, self.gained, self.count, self.risk_high)[1]
+        return np.where(self.risk_high > 0, found, 1)
+
+    def low(self, tests: int = 1) -> Array:
+        """The lower limit of the mean, if that many `tests` share the risk."""
+        return drop_interval(self.lost, self.gained, self.count, self.risk_low / tests)[0]
+
+    def grown(self, factor: float) -> "Estimate":
+        """What `factor` times the images would show, at the same rates."""
+        return replace(self, count=factor * self.count)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Limits:
+    """What a model must meet, at the values of one sweep."""
+
+    axis: Axis
     tested: Array  # (τ,): False for the reference itself
-    identity: float | None
-    head_name: str  # whose predictions they are, for the reason's wording
-    counts_flips: bool  # True if there are no labels to be right by, so every flip is a loss
-    obstacle: str | None = None  # a sentence on why "within" would mean nothing, if so
+    max_drop: float
+    min_score: float | None = None
+
+    @property
+    def tests(self) -> int:
+        """How many tests can give "outside". Any of them may do so wrongly, so they share the risk.
+
+        A wrong "within" needs the one test that should fail to pass, so it takes no correction.
+        """
+        return int(self.tested.sum()) + (self.min_score is not None)
+
+    def holds(self, drops: Estimate) -> Array:
+        """Whether each of the `drops` is shown to be within the limit."""
+        return drops.high <= self.max_drop
+
+    def breaks(self, drops: Estimate) -> Array:
+        """Whether each of the `drops` is shown to be beyond the limit."""
+        return drops.low(self.tests) > self.max_drop
+
+    def meets_floor(self, shortfall: Estimate | None) -> bool | None:
+        """Whether the untransformed score is shown to be above `min_score`; None if that is open.
+
+        `shortfall` is the estimate of 1 less that score.
+        """
+        if self.min_score is None or shortfall is None:
+            return True
+        if 1 - shortfall.low(self.tests) < self.min_score:
+            return False
+        return True if 1 - shortfall.high > self.min_score else None
+
+    def label(self, drops: Estimate, shortfall: Estimate | None) -> str:
+        """The label that the `drops` (τ,) and the `shortfall` give."""
+        floor = self.meets_floor(shortfall)
+        if floor is False or (self.tested & self.breaks(drops)).any():
+            return "outside"
+        return "within" if floor and (~self.tested | self.holds(drops)).all() else "inconclusive"
 
 
 def check_max_drop(max_drop: object) -> float:
@@ -66,11 +165,14 @@ def check_max_drop(max_drop: object) -> float:
     return share
 
 
-def drop_interval(lost: Array, gained: Array, count: Array, tail: float) -> tuple[Array, Array]:
+def drop_interval(
+    lost: Array, gained: Array, count: Array, tail: Array | float
+) -> tuple[Array, Array]:
     """An interval for the share `lost` minus the share `gained`; each end misses by `tail`.
 
     The two shares' exact (Clopper–Pearson) limits are combined as in Newcombe's method, with the
     correlation that two outcomes of one trial have. It stays wide when nothing was seen to change.
+    Changes between 0 and 1 vary less than whole ones of the same mean, so it covers those too.
     """
 
     def reach_up(share: Array) -> Array:
@@ -88,72 +190,129 @@ def drop_interval(lost: Array, gained: Array, count: Array, tail: float) -> tupl
     )
 
 
-def check(outcomes: Outcomes, max_drop: float, confidence: float) -> Check:
-    """Decide whether every value's drop is within `max_drop`, at the level `confidence`."""
-    changes, tested, value_labels = outcomes.changes, outcomes.tested, outcomes.value_labels
-    images, tail = changes.shape[1], (1 - confidence) / 2
-    lost, gained = (changes > 0).mean(1), (changes < 0).mean(1)
-    count = np.array([effective_count(row, outcomes.groups) for row in changes])
-    drop = lost - gained
+def conclude(
+    limits: Limits,
+    drops: Estimate,
+    opening: str,
+    obstacle: str | None = None,
+    shortfall: Estimate | None = None,
+) -> Check:
+    """The answer that the `drops` (τ,) give.
 
-    def passes(growth: float) -> Array:
-        # A wrong "within" needs the failing value itself to pass, so τ takes no correction.
-        return ~tested | (drop_interval(lost, gained, growth * count, tail)[1] <= max_drop)
+    Args:
+        opening: A sentence on the untransformed score.
+        obstacle: A sentence on why "within" would mean nothing, if so.
+        shortfall: The estimate of 1 less the untransformed score, if there is a floor for that.
+    """
+    label, tested = limits.label(drops, shortfall), limits.tested
+    # A look that may not say "within" still shows an upper end.
+    shown = replace(drops, risk_high=np.where(drops.risk_high > 0, drops.risk_high, drops.risk_low))
+    drop = read_only(np.where(tested, drops.mean, 0))
+    interval = read_only(np.where(tested[:, None], np.column_stack([shown.low(), shown.high]), 0))
+    if obstacle and label != "outside":
+        return Check("inconclusive", f"{opening} {obstacle}", None, None, drop, interval)
 
-    def fails(growth: float) -> Array:
-        # A wrong "outside" can come from any value, so they share the risk.
-        low = drop_interval(lost, gained, growth * count, tail / tested.sum())[0]
-        return tested & (low > max_drop)
-
-    interval = np.column_stack(drop_interval(lost, gained, count, tail)) * tested[:, None]
-    drop, interval = read_only(drop), read_only(interval)
-    worst = int(np.argmax(np.where(tested, drop, -np.inf)))
-    amount, low, high = (
-        f"{100 * share:z.1f}".replace("-", "−") for share in (drop[worst], *interval[worst])
-    )
-    if outcomes.counts_flips:
-        subject = f"the flips of {outcomes.head_name} reach"
-    else:
-        subject = f"the accuracy of {outcomes.head_name} drops"
-    finding = (
-        f"On {images:,} images, {subject} {amount} points at worst, at "
-        f"{value_labels[worst]} ({100 * confidence:g} % interval {low} to {high}); the limit is "
-        f"{100 * max_drop:g}."
-    )
-    label = "outside" if fails(1).any() else "within" if passes(1).all() else "inconclusive"
-    if outcomes.obstacle and label != "outside":
-        return Check("inconclusive", outcomes.obstacle, None, None, drop, interval)
-
-    more = None
+    sentences = [opening]
+    if shortfall is not None and not limits.meets_floor(shortfall):
+        sentences.append(_floor_sentence(limits, shortfall))
+    if (tested & (drops.images > 0)).any():
+        sentences.append(_loss_sentence(limits, drops, shown.high))
+    more = _more_images(limits, drops, shortfall) if label == "inconclusive" else None
     if label == "inconclusive":
-        growths = np.geomspace(1, max(2, _MOST_IMAGES / images), 600)
-        deciding = bisect.bisect(
-            growths.tolist(), False, key=lambda g: bool(passes(g).all() or fails(g).any())
-        )
-        if deciding < len(growths):
-            more = int(float(f"{max(1, (growths[deciding] - 1) * images):.2g}"))
-        finding += (
-            f" At these rates, about {more:,} more images would decide."
+        sentences.append(
+            f"At these rates, about {more:,} more images would decide."
             if more
-            else " That is too close to the limit for more images to decide."
+            else "That is too close to the limit for more images to decide."
         )
-    run = None if outcomes.obstacle else _safe_run(passes(1), outcomes)
+    run = None if obstacle else _safe_run(~tested | limits.holds(drops), limits)
+    ends, values, value_labels = None, limits.axis.values, limits.axis.value_labels
     if run is None:
-        return Check(label, f"{finding} No range is shown to be safe.", None, more, drop, interval)
-    first, last = sorted(run, key=lambda index: outcomes.values[index])
-    reason = (
-        f"{finding} The tested values from {value_labels[first]} to {value_labels[last]} are safe."
+        sentences.append("No range is shown to be safe.")
+    else:
+        first, last = sorted(run, key=lambda step: values[step])
+        ends = float(values[first]), float(values[last])
+        sentences.append(
+            f"Only {value_labels[first]} is shown to be safe."
+            if first == last
+            else f"The tested values from {value_labels[first]} to {value_labels[last]} are safe."
+        )
+    return Check(label, " ".join(sentences), ends, more, drop, interval)
+
+
+def percent(share: float) -> str:
+    """A score as "91 %". It reads 0 or 100 only if it is exactly that."""
+    return f"{_points(share, 0, 1, whole_from=0.02)} %"
+
+
+def _loss_sentence(limits: Limits, drops: Estimate, high: Array) -> str:
+    """The value that decides the label, with the very interval that decides it."""
+    seen, limit = limits.tested & (drops.images > 0), limits.max_drop
+    low, broken = drops.low(limits.tests), seen & limits.breaks(drops)
+    undecided = seen & ~limits.holds(drops)
+    candidates = broken if broken.any() else undecided if undecided.any() else seen
+    step = int(np.argmax(np.where(candidates, drops.mean, -np.inf)))
+    mean, ends = float(drops.mean[step]), (max(-1.0, low[step]), min(1.0, high[step]))
+    where, upper = limits.axis.value_labels[step], _points(ends[1], 0, limit)
+    span = f"{_points(ends[0], 0, limit)} to {upper}" if ends[0] > 0 else f"at most {upper}"
+    if ends[1] <= 0:
+        span = "it gains there"
+    amount = _points(mean, 0, limit)
+    is_worst = not undecided.any() and seen.sum() > 1
+    subject = "That is the worst value, on" if is_worst else "That is on"
+    loss = (
+        f"Loses {amount} {'point' if amount == '1' else 'points'}" if mean > 0 else "Loses nothing"
     )
-    ends = float(outcomes.values[first]), float(outcomes.values[last])
-    return Check(label, reason, ends, more, drop, interval)
+    return (
+        f"{loss} at {where} ({span}); your limit is {100 * limit:g}. "
+        f"{subject} {int(drops.images[step]):,} images."
+    )
 
 
-def _safe_run(passed: Array, outcomes: Outcomes) -> tuple[int, int] | None:
+def _floor_sentence(limits: Limits, shortfall: Estimate) -> str:
+    assert limits.min_score is not None
+    floor, risk = limits.min_score, shortfall.risk_high or shortfall.risk_low
+    ends = replace(shortfall, risk_high=risk).high, shortfall.low(limits.tests)
+    low, high = (_points(1 - float(end), floor, 1) for end in ends)
+    relation = "is below" if limits.meets_floor(shortfall) is False else "may be below"
+    return (
+        f"That {relation} your floor of {100 * floor:g} % ({low} to {high}, on "
+        f"{int(shortfall.images):,} images)."
+    )
+
+
+def _points(share: float, *marks: float, whole_from: float = 0.095) -> str:
+    """A share in points, with enough digits to show on which side of each of `marks` it lies."""
+    for digits in range(0 if abs(share) >= whole_from else 1, 7):
+        rounded = round(100 * share, digits)
+        sides = ((share - mark, rounded - round(100 * mark, 9)) for mark in marks)
+        if all(np.sign(true) == np.sign(shown) for true, shown in sides):
+            break
+    return f"{rounded:z.{digits}f}".removesuffix(".0").replace("-", "−")
+
+
+def _more_images(limits: Limits, drops: Estimate, shortfall: Estimate | None) -> int | None:
+    """About how many more images would decide, at the same rates; None if too many."""
+    images = max(int(drops.images.max()), int(shortfall.images) if shortfall else 0)
+    growths = np.geomspace(1, max(2, _MOST_IMAGES / images), 600)
+
+    def decides(growth: float) -> bool:
+        return (
+            limits.label(drops.grown(growth), shortfall and shortfall.grown(growth))
+            != "inconclusive"
+        )
+
+    deciding = bisect.bisect(growths.tolist(), False, key=decides)
+    if deciding == len(growths):
+        return None
+    return int(float(f"{max(1, (growths[deciding] - 1) * images):.2g}"))
+
+
+def _safe_run(passed: Array, limits: Limits) -> tuple[int, int] | None:
     """The first and last of the passing values around the identity, or else the longest run."""
     edges = np.flatnonzero(np.diff(np.concatenate([[0], passed, [0]])))
     runs = [(int(start), int(stop) - 1) for start, stop in edges.reshape(-1, 2)]
-    runs = [(first, last) for first, last in runs if outcomes.tested[first : last + 1].any()]
-    if outcomes.identity is not None:
-        nearest = np.abs(outcomes.values - outcomes.identity).argmin()
+    runs = [(first, last) for first, last in runs if limits.tested[first : last + 1].any()]
+    if limits.axis.identity is not None:
+        nearest = np.abs(limits.axis.values - limits.axis.identity).argmin()
         runs = [(first, last) for first, last in runs if first <= nearest <= last]
     return max(runs, key=lambda run: run[1] - run[0], default=None)

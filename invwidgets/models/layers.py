@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-from invwidgets.models.outputs import main_tensor
+from invwidgets.models.outputs import Axes, Shape, find_axes, main_tensor
 from invwidgets.validation import suggest
 
 # Gets a module's name, which of its calls this is (from 1), its arguments and its output.
@@ -19,6 +19,14 @@ Listener: TypeAlias = Callable[[str, int, tuple[Any, ...], Any], None]
 # `blocks` opens containers until it has the fewest, and opens no level with more than the most.
 _FEWEST_BLOCKS, _MOST_BLOCKS = 5, 40
 _CONTAINERS = nn.Sequential | nn.ModuleList
+_CHANNELS_FIRST = (
+    nn.modules.conv._ConvNd,
+    nn.modules.batchnorm._NormBase,
+    nn.modules.pooling._MaxPoolNd,
+    nn.modules.pooling._AvgPoolNd,
+    nn.modules.pooling._AdaptiveAvgPoolNd,
+    nn.modules.pooling._AdaptiveMaxPoolNd,
+)
 _PASS_THROUGH = nn.Identity | nn.Flatten | nn.modules.dropout._DropoutNd
 
 
@@ -35,6 +43,17 @@ class Layer:
     call: int
     shape: tuple[int, ...]  # of its output, for one image
     linear: bool  # whether it could be a head
+    axes: Axes
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """What one forward pass showed."""
+
+    layers: list[Layer]  # those that gave a row for each image, in order
+    linear_outputs: dict[Layer, Tensor]  # (n, outputs), of each that could be a head
+    output: Any
+    output_axes: Axes | None  # None if the output has no row for each image
 
 
 def submodules(model: object) -> dict[str, nn.Module]:
@@ -63,32 +82,37 @@ def forward_hooks(modules: dict[str, nn.Module], listener: Listener) -> Iterator
         yield
 
 
-def trace(model: Callable[[Tensor], Any], inputs: Tensor) -> tuple[list[Layer], Any]:
-    """Run `model`. Returns the layers that gave a row for each image, in order, and its output."""
-    modules = submodules(model)
-    seen: list[tuple[str, int, tuple[int, ...]]] = []
+def trace(model: Callable[[Tensor], Any], inputs: Tensor) -> Trace:
+    """Run `model` on `inputs`, and note what each of its modules gives."""
+    modules, images = submodules(model), tuple(inputs.shape)
+    seen: list[tuple[Layer, Tensor | None]] = []
     totals: dict[str, int] = {}
+    first_shapes: set[Shape] = set()
 
     def record(name: str, call: int, _: tuple[Any, ...], output: Any) -> None:
         totals[name] = call
         with suppress(TypeError, ValueError):
-            shape = tuple(main_tensor(output)[0].shape)
-            if shape[:1] == (len(inputs),):
-                seen.append((name, call, shape[1:]))
+            values, first = main_tensor(output)[0], isinstance(modules[name], _CHANNELS_FIRST)
+            if axes := find_axes(values, images, first_shapes, first):
+                shape = tuple(values.movedim(axes.batch, 0).shape[1:])
+                if first:
+                    first_shapes.add(shape)
+                linear = isinstance(modules[name], nn.Linear | Decision)
+                # Copied, because the next layer may overwrite it in place.
+                logits = values.clone() if linear and len(shape) == 1 else None
+                seen.append((Layer(name, name, call, shape, linear, axes), logits))
 
     with forward_hooks(modules, record):
         output = model(inputs)
-    layers = [
-        Layer(
-            name if totals[name] == 1 else f"{name}@{call}",
-            name,
-            call,
-            shape,
-            isinstance(modules[name], nn.Linear | Decision),
-        )
-        for name, call, shape in seen
-    ]
-    return layers, output
+    named = {
+        replace(layer, name=f"{layer.name}@{layer.call}") if totals[layer.name] > 1 else layer: kept
+        for layer, kept in seen
+    }
+    output_axes = None
+    with suppress(TypeError, ValueError):
+        output_axes = find_axes(main_tensor(output)[0], images, first_shapes)
+    linear_outputs = {layer: kept for layer, kept in named.items() if kept is not None}
+    return Trace(list(named), linear_outputs, output, output_axes)
 
 
 def check_layer_name(name: object, model: object) -> str:

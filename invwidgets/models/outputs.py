@@ -1,29 +1,50 @@
 """From whatever a layer returns to an (n, d) matrix."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
+
+# The index or key of one tensor in a tuple or dict; None for an output that is a bare tensor.
+Field: TypeAlias = int | str | None
+Shape: TypeAlias = tuple[int, ...]
 
 _USUAL_FIELDS = ("logits", "pooler_output", "last_hidden_state", "features", "out")
+_EMBEDDING_FIELDS = ("image_embeds", "embedding", "embeddings")
+# Neighbors must differ this many times more along one axis for it to be surely the channels.
+_CLEARLY_ROUGHER = 1.2
+
+
+@dataclass(frozen=True)
+class Axes:
+    """What the axes of a layer's output are."""
+
+    batch: int = 0  # 1 for a sequence-first layer
+    channels_last: bool = False  # as in tokens (n, tokens, d), or a map (n, height, width, d)
+    guessed: bool = False  # whether the trial left `channels_last` open
 
 
 def main_tensor(output: Any) -> tuple[Tensor, str]:
     """The main tensor of a layer's `output`, and the field that held it ("" if it was bare)."""
-    if isinstance(output, Tensor):
-        return output, ""
-    if isinstance(output, np.ndarray):
-        return torch.from_numpy(output.copy()), ""
+    field = main_field(output)
+    return tensor_at(output, field), field_name(field)
+
+
+def main_field(output: Any) -> Field:
+    """Where the main tensor of `output` is: first in a tuple, and under a usual key in a dict."""
+    if isinstance(output, Tensor | np.ndarray):
+        return None
     if isinstance(output, tuple | list) and output:
-        return main_tensor(output[0])[0], "item 0"
+        return 0
     if isinstance(output, Mapping):
         fields = [key for key, value in output.items() if isinstance(value, Tensor)]
         usual = [key for key in _USUAL_FIELDS if key in fields]
         if usual or len(fields) == 1:
-            key = (usual or fields)[0]
-            return output[key], f"field {key!r}"
+            return (usual or fields)[0]
         raise ValueError(
             f"The output has the fields {fields}, and it is unclear which holds the features. "
             "Name a layer=, or wrap the model in a function that returns one of them."
@@ -34,10 +55,83 @@ def main_tensor(output: Any) -> tuple[Tensor, str]:
     )
 
 
-def pooled(values: Tensor, pool: str) -> tuple[Tensor, str]:
-    """An (n, d) copy of `values`, and how it was reduced ("" if it was not)."""
+def embedding_field(output: Any) -> str | None:
+    """The key of a dict `output` whose name says that it holds the embedding; else None."""
+    fields = tensor_fields(output)
+    return next((key for key in _EMBEDDING_FIELDS if key in fields), None)
+
+
+def tensor_at(output: Any, field: Field) -> Tensor:
+    """The tensor in one `field` of `output`."""
+    if field is not None:
+        return main_tensor(output[field])[0]
+    return output if isinstance(output, Tensor) else torch.from_numpy(output.copy())
+
+
+def tensor_fields(output: Any) -> list[Field]:
+    """Every field of `output` that holds a tensor or an array."""
+    items: Any = [(None, output)]
+    if isinstance(output, Mapping | tuple | list):
+        items = output.items() if isinstance(output, Mapping) else enumerate(output)
+    return [field for field, value in items if isinstance(value, Tensor | np.ndarray)]
+
+
+def field_name(field: Field) -> str:
+    """A `field` in words; empty for a bare tensor."""
+    if field is None:
+        return ""
+    return f"item {field}" if isinstance(field, int) else f"field {field!r}"
+
+
+def all_tensors(output: Any) -> list[Tensor]:
+    """The tensors and arrays anywhere in `output`, in order."""
+    leaves = pytree.tree_leaves(output)
+    return [tensor_at(leaf, None) for leaf in leaves if _holds_numbers(leaf)]
+
+
+def find_axes(
+    values: Tensor, images: Shape, first_shapes: Collection[Shape], first_by_type: bool = False
+) -> Axes | None:
+    """The axes of a layer's `values` for a batch of shape `images`; None if none counts images.
+
+    Args:
+        first_shapes: Those that channels-first modules, such as convolutions, gave for one image
+            earlier in this pass.
+        first_by_type: Whether the layer is such a module itself.
+    """
+    if values.shape[:1] != images[:1]:
+        sequence_first = values.ndim == 3 and values.shape[1] == images[0]
+        return Axes(batch=1, channels_last=True) if sequence_first else None
+    shape = tuple(values.shape[1:])
+    # A shape that reads the same with its channels moved to the end says nothing.
+    if first_by_type or (shape in first_shapes and shape != (*shape[1:], *shape[:1])):
+        return Axes()
+    if len(shape) != 3:
+        return Axes(channels_last=len(shape) == 2)
+    first, last = shape[1:], shape[:2]
+    tests = [(first[0] == first[1], last[0] == last[1])]
+    if len(images) == 4:
+        tests.insert(0, (_has_aspect(first, images[2:]), _has_aspect(last, images[2:])))
+    for fits_first, fits_last in tests:
+        if fits_first != fits_last:
+            return Axes(channels_last=fits_last)
+    # Neighboring positions of a map are alike, and neighboring channels are not.
+    rough_first, rough_last = (values.float().diff(dim=axis).abs().mean() for axis in (1, 3))
+    clear = max(rough_first, rough_last) > _CLEARLY_ROUGHER * min(rough_first, rough_last)
+    return Axes(channels_last=bool(clear and rough_last > rough_first), guessed=not clear)
+
+
+def pooled(values: Tensor, pool: str, axes: Axes | None = None) -> tuple[Tensor, str]:
+    """An (n, d) copy of `values`, and how it was reduced ("" if it was not).
+
+    Without `axes` it goes by the shape alone, as the repaired models of release 0.1.0 do.
+    """
+    if axes is None:
+        square_last = values.ndim == 4 and values.shape[1] == values.shape[2] != values.shape[3]
+        axes = Axes(channels_last=values.ndim == 3 or square_last)
     if values.dtype != torch.float64:
         values = values.float()
+    values = values.movedim(axes.batch, 0)
     if values.ndim <= 2 or pool == "none":
         # Copied, because the next layer may overwrite it in place.
         flat = values.clone(memory_format=torch.contiguous_format).view(values.shape[0], -1)
@@ -49,8 +143,27 @@ def pooled(values: Tensor, pool: str) -> tuple[Tensor, str]:
                 f'{tuple(values.shape)}. Use pool="mean" or "none".'
             )
         return values[:, 0].clone(), "class token"
-    if values.ndim == 3:
-        return values.mean(1), "mean over tokens"
-    channels_last = values.ndim == 4 and values.shape[1] == values.shape[2] != values.shape[3]
-    axes = (1, 2) if channels_last else tuple(range(2, values.ndim))
-    return values.mean(axes), "mean over positions"
+    last = has_channels_last(pool, axes)
+    words = "mean over tokens" if last and values.ndim == 3 else "mean over positions"
+    if axes.guessed and not pool.startswith("channels"):
+        words += ' (its channels are guessed to come first; if not, pass pool="channels_last")'
+    return values.mean(tuple(range(2 - last, values.ndim - last))), words
+
+
+def has_channels_last(pool: str, axes: Axes) -> bool:
+    """Whether the channels are the last axis: as `pool` says, or else as the trial found."""
+    return {"channels_first": False, "channels_last": True}.get(pool, axes.channels_last)
+
+
+def _has_aspect(sides: Shape, image_sides: Shape) -> bool:
+    """Whether a map of these `sides` could be the image, scaled down and rounded."""
+    scale = max(sides) / max(image_sides)
+    return all(
+        abs(side - scale * full) <= 1 + side / 10
+        for side, full in zip(sides, image_sides, strict=True)
+    )
+
+
+def _holds_numbers(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return is_array or isinstance(value, Tensor)

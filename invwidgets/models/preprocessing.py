@@ -1,9 +1,12 @@
 """How a model expects its images, split at the point where the sweep comes in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from invwidgets.data.frame import Frame
@@ -27,6 +30,17 @@ class Preprocessing:
             return images
         mean, std = (_per_channel(values, images.device) for values in (self.mean, self.std))
         return (images - mean).div_(std)
+
+    def reproduces(self, original: Callable[[Image.Image], Tensor]) -> bool:
+        """Whether this gives what the `original` function does for one picture."""
+        blots = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+        picture = Image.fromarray(blots).resize((431, 300), Image.Resampling.BICUBIC)
+        theirs = original(picture)
+        pixels = torch.from_numpy(self.frame.fit(picture))[(slice(None), *self.frame.window())]
+        ours = self.normalize(pixels / 255)
+        return ours.shape == theirs.shape and bool(
+            (ours - theirs).abs().mean() < theirs.std() / 100
+        )
 
 
 @lru_cache(8)

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from invwidgets.models.layers import check_layer_name, forward_hooks
-from invwidgets.models.outputs import main_tensor, pooled
+from invwidgets.models.outputs import Axes, main_tensor, pooled
 from invwidgets.models.wrapper import CLASSES_ATTRIBUTE, PREPROCESSING_ATTRIBUTE
 from invwidgets.repairs.heads import LinearHead
 from invwidgets.repairs.inputs import RepairData
@@ -22,10 +22,19 @@ from invwidgets.validation import Array
 class WithNewHead(nn.Module):
     """A model whose own head cannot be replaced, with a new one on a layer or on its output."""
 
+    axes: Axes | None = None  # of the features before pooling; pickles of release 0.1.0 lack it
+
     def __init__(
-        self, body: Callable[..., Any], layer: str | None, pool: str, head: nn.Linear, inward: bool
+        self,
+        body: Callable[..., Any],
+        layer: str | None,
+        pool: str,
+        head: nn.Linear,
+        inward: bool,
+        axes: Axes | None,
     ) -> None:
         super().__init__()
+        self.axes = axes
         self.body, self.layer, self.pool, self.head = body, layer, pool, head
         self.inward = inward  # whether the features are the layer's input, and not its output
 
@@ -45,7 +54,9 @@ class WithNewHead(nn.Module):
         return scores[0]
 
     def _scores(self, output: Any) -> Tensor:
-        return self.head(pooled(main_tensor(output)[0], self.pool)[0].to(self.head.weight))
+        return self.head(
+            pooled(main_tensor(output)[0], self.pool, self.axes)[0].to(self.head.weight)
+        )
 
 
 class FunctionModule(nn.Module):
@@ -80,9 +91,12 @@ def with_head(data: RepairData, head: LinearHead | None, in_place: bool) -> tupl
     if own_codes is not None and sorted(own_codes) == codes.tolist():  # Callers expect that order.
         weight, bias, codes = weight[own_codes], bias[own_codes], own_codes
 
-    name, options = data.reader.extractor.head_module, data.inputs.extraction
+    extractor, options = data.reader.extractor, data.inputs.extraction
+    name = extractor.head_module
     repaired: nn.Module
-    if name is not None and (in_place or (own_codes is None and name)):
+    if name is not None and (
+        in_place or (own_codes is None and name and extractor.head_gives_scores)
+    ):
         assert isinstance(model, nn.Module)
         old = model.get_submodule(name)
         assert isinstance(old, nn.Linear)
@@ -95,7 +109,7 @@ def with_head(data: RepairData, head: LinearHead | None, in_place: bool) -> tupl
     else:
         linear, inward = _linear(weight, bias).to(prepared.device), options.layer is None
         layer = name if inward else check_layer_name(options.layer, model)
-        repaired = WithNewHead(model, layer, options.pool, linear, inward)
+        repaired = WithNewHead(model, layer, options.pool, linear, inward, extractor.axes)
         vars(repaired)[PREPROCESSING_ATTRIBUTE] = prepared.preprocessing
     if own_codes is None or not np.array_equal(own_codes, codes):
         vars(repaired)[CLASSES_ATTRIBUTE] = tuple(data.info.class_names[code] for code in codes)

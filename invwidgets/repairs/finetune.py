@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from invwidgets.analysis.sources import slot_values
-from invwidgets.models.extractor import as_scores
+from invwidgets.models.heads import as_scores
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.validation import Array, real, whole

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from invwidgets.metrics.associativity import merged
 from invwidgets.metrics.probes import fit_logistic_head, spread_over
-from invwidgets.models.extractor import as_scores
+from invwidgets.models.heads import as_scores
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.sparse.fit import fit_path
 from invwidgets.sparse.moments import Moments, Scaler

@@ -71,7 +71,8 @@ class RepairInputs:
         if prepared.shared:
             raise ValueError(
                 "The model cannot be copied, and a repair never changes the original. Remove what "
-                "copy.deepcopy refuses, such as a lock or an open file."
+                "copy.deepcopy refuses, such as a lock or an open file; for a function, call "
+                "eval() on the modules that it uses."
             )
         parameters = model.parameters() if isinstance(model, torch.nn.Module) else ()
         return cls(
@@ -168,7 +169,11 @@ class RepairData:
         )
         source = ModelSource(swept, check_cancelled)
         self.sample = source.sample
-        self.head = source.head if source.head and source.head.comparable else None
+        own = source.head if source.head and source.head.comparable else None
+        # A head is trained further only if it has every class, and is the model's main output.
+        scores = reader.extractor.scores
+        is_whole = own and scores and scores.is_main and own.can_predict(self.sample.codes).all()
+        self.head = own if is_whole else None
         self.train, self.validation, self.test = self._split()
 
         self.features = torch.empty(self.info.slots, len(self.sample), self.info.width)
@@ -178,10 +183,10 @@ class RepairData:
         for done, slot in enumerate(slots, 1):
             read = source.read(slot, check_cancelled)
             self.features[slot] = read.features
-            if self.head:
-                predicted[slot] = self.head.codes[read.predicted_outputs]
+            if own:
+                predicted[slot] = own.codes[read.predicted_outputs]
             if slot == self.info.reference:
-                self._check_against_result(source.notes)
+                self._check_against_result(predicted[slot] if own else None, source.notes)
             on_step(min(done, self.steps))
 
     def behavior(self, source: str, predicted: Array) -> Behavior:
@@ -207,21 +212,18 @@ class RepairData:
             raise ValueError("The held-out images form too few groups. Give more groups.")
         return np.flatnonzero(fitted), np.sort(validation), np.sort(test)
 
-    def _check_against_result(self, reading_notes: tuple[str, ...]) -> None:
-        """Refuse images or a model that are not the result's."""
+    def _check_against_result(self, own: Array | None, notes: tuple[str, ...]) -> None:
+        """Refuse images or a model that are not the result's. `own` are its predictions (n,)."""
         stored = self.inputs.findings.predictions
         row_of = {image: row for row, image in enumerate(self.sample.indices.tolist())}
         if not set(stored.images.tolist()) <= set(row_of):
-            raise ValueError(f"Some of the result's images cannot be read. {reading_notes[-1]}")
+            raise ValueError(f"Some of the result's images cannot be read. {' '.join(notes)}")
         rows = [row_of[image] for image in stored.images.tolist()]
         if not np.array_equal(self.sample.codes[rows], stored.truth):
             raise ValueError(f"These images have other labels than the result's. {_PASS_THE_SAME}")
         if stored.head != "own" or not stored.comparable:
             return
-        own = self.own_predictions
-        if own is None or (
-            np.mean(own[self.info.reference, rows] != stored.reference) > _MOST_DIFFERING
-        ):
+        if own is None or np.mean(own[rows] != stored.reference) > _MOST_DIFFERING:
             raise ValueError(f"This model does not predict what the result's did. {_PASS_THE_SAME}")
 
 

@@ -16,6 +16,10 @@ class LRUCache(Generic[T]):
         self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """A copy, such as one for another process, starts empty."""
+        return type(self), (self.capacity,)
+
     def get(self, key: Hashable) -> T | None:
         """The entry under `key`, which now counts as used; None if there is none."""
         with self._lock:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from invwidgets.data.dataset import encode_labels
+from invwidgets.data.dataset import check_two_classes, encode_labels
 from invwidgets.options import check_l1_ratio, check_lambdas
 from invwidgets.runtime.devices import map_on_cores, resolve_device
 from invwidgets.sparse import solver_cpu, solver_torch
@@ -63,7 +63,7 @@ def sparse_path(
     if array.ndim != 2:
         raise ValueError(f"features must have shape (n, d), not {array.shape}. Reshape them.")
     check_width(array.shape[1])
-    encoded = encode_labels(labels, len(array))
+    encoded = check_two_classes(encode_labels(labels, len(array)))
     dtype = np.float32 if array.dtype == np.float32 else np.float64
     tensor = torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])).to(target)
     moments = Moments.of(tensor, encoded.codes, len(encoded.classes))

@@ -11,7 +11,7 @@ import numpy as np
 
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import default_count, order_of, take
-from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.options import ExtractionOptions, FitOptions, check_analysis_task, select
 from invwidgets.surveys import keys, keys_v1
 from invwidgets.surveys.candidates import Candidate
 from invwidgets.surveys.worker import SharedInputs
@@ -28,6 +28,7 @@ class SurveyInputs:
         if "model" in options:
             raise TypeError("survey() takes models=, not model=.")
         extraction, fitting = select(ExtractionOptions, options), select(FitOptions, options)
+        check_analysis_task(extraction.task)
         self.images = images = load_images(data, options.get("layout"))
         order = order_of(images, options.get("groups"), fitting.holdout, fitting.seed)
         samples = options.get("samples")

@@ -1,5 +1,6 @@
 """Transforms that move pixels. Images are float32, (n, channels, height, width), in [0, 1]."""
 
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
@@ -34,6 +35,29 @@ def move(images: Tensor, operation: Operation, value: float) -> Tensor:
     if operation.fill:
         moved += operation.fill
     return moved.view(n, channels, height, width).clamp_(0, 1)
+
+
+def move_labels(
+    labels: Tensor, operation: Operation, value: float, outside: int, zoomed: bool = False
+) -> Tensor:
+    """One map of `labels` (height, width), moved as `move` moves its image.
+
+    Each class is sampled as a plane of its own, and the strongest wins. Where the image shows its
+    border or a reflection, the map holds `outside`. `zoomed` says that it already shows only the
+    common crop, as a prediction for the reference does.
+    """
+    mode = "bilinear" if operation.interpolation == "smooth" else operation.interpolation
+    sharp = replace(operation, interpolation=mode)
+    ((grid, _),) = _lookups(sharp, value, *labels.shape, labels.device)
+    if zoomed and operation.border == "crop":
+        grid = grid / _common_crop(operation, *labels.shape)
+    classes = labels.unique()
+    planes = (labels == classes[:, None, None]).float()
+    moved = classes[functional.grid_sample(planes[None], grid, mode, "border", False)[0].max(0)[1]]
+    # Within half a pixel of the edge, smooth sampling already mixes in the border.
+    sides = grid.new_tensor(labels.shape[::-1])
+    reach = 1 if mode == "nearest" else 1 - 0.99 / sides
+    return moved.masked_fill_((grid[0].abs() > reach).any(2), outside)
 
 
 def _to_source(operation: Operation, value: float, height: int, width: int) -> Array:

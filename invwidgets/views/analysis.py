@@ -451,7 +451,7 @@ def _fragile(scene: Scene, model: ModelView, common: _Common) -> Card:
     findings, predictions = model.findings, model.findings.predictions
     (order, mildest), selected = findings.by_fragility, scene.class_index(model)
     pool = order if selected is None else order[predictions.truth[order] == selected]
-    flipping = pool[mildest[pool] >= 0]
+    flipping = pool[predictions.fragile[pool]]
 
     def entry(image: int) -> PictureGroup:
         file, step = predictions.files[image], int(mildest[image])
@@ -468,12 +468,13 @@ def _fragile(scene: Scene, model: ModelView, common: _Common) -> Card:
     class_name, extent = scene.options.class_name, "somewhere" if findings.verdict else "so far"
     return PicturesCard(
         **common,
-        subtitle="Those that flip at the most values"
+        subtitle="Right untransformed, and lost at the most values"
         if class_name is None
         else f"Those of {class_name}",
-        help="The images whose prediction differs from the untransformed one at the most values "
-        "of the sweep. Each is shown at the mildest value that flips it, with the prediction "
-        'before and after. result.table("images") lists them all.',
+        help="Of the images that are right untransformed, those that are wrong at the most values "
+        "of the sweep. Without labels, every flip counts. Each is shown at the mildest value that "
+        "flips it, with the prediction before and after. "
+        'result.table("images") lists them all.',
         groups=[entry(image) for image in flipping[:_FRAGILE_ROWS].tolist()],
         layout="list",
         summary=(f"{len(flipping):,}", f" of {len(pool):,} flip {extent}"),

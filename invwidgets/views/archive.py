@@ -88,7 +88,7 @@ def build_archive(findings: Findings, max_drop: float) -> Archive:
     """The archive of complete `findings`, whose check starts at `max_drop`."""
     rows, predictions = len(findings.lambdas), findings.predictions
     start = ViewOptions(row=rows - 1, max_drop=max_drop)
-    model = ModelView(findings, f"Features: {findings.info.layer}", False, StoredPictures(findings))
+    model = ModelView(findings, findings.info.summary, False, StoredPictures(findings))
 
     def control(option: Control, captions: dict[Any, str]) -> StoredControl:
         names = views_following(option)

@@ -106,7 +106,12 @@ class FeatureReport:
                 percent=False,
             ),
             self._classes_card(feature, row, combined),
-            self._pictures_card(feature, check_cancelled),
+            # Raw inputs have no pixels to cover.
+            *(
+                []
+                if self.reader.inputs.data.raw
+                else [self._pictures_card(feature, check_cancelled)]
+            ),
         ]
 
     def occlusion_map(

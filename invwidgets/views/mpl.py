@@ -193,6 +193,13 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
         axes.plot(curve[:, 0], style, color=color, label=literal(label), zorder=3 - index)
         if curve.shape[1] == 3:
             axes.fill_between(range(len(curve)), *curve.T[1:], color=color, alpha=0.2, lw=0)
+        # A point between two gaps has no line and no band.
+        known = np.pad(np.isfinite(curve[:, 0]), 1)
+        if len(alone := np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:])):
+            axes.scatter(alone, curve[alone, 0], 22, color=color, zorder=3, clip_on=False)
+            if curve.shape[1] == 3:
+                ends = curve[alone, 1:].clip(*card.range).T
+                axes.vlines(alone, *ends, color=color, alpha=0.3, lw=5, clip_on=False)
     _label(axes.xaxis, card.steps)
     if card.percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))

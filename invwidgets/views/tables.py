@@ -84,6 +84,7 @@ def _images(findings: Findings) -> pd.DataFrame:
             "flips": predictions.flipped.sum(0)[order],
             "first_flip": np.where(steps >= 0, findings.info.values[steps], np.nan),
             "flips_to": np.where(steps >= 0, names[predictions.predicted[steps, order]], ""),
+            "fragile": predictions.fragile[order],
         }
     )
 

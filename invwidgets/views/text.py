@@ -48,7 +48,8 @@ def facts(findings: Findings) -> list[str]:
 def as_text(findings: Findings) -> str:
     """The headline, the reasons and the facts, for a terminal."""
     reasons = findings.verdict.reasons if findings.verdict else ()
-    return "\n".join([headline(findings), *(f"  {line}" for line in (*reasons, *facts(findings)))])
+    lines = filter(None, (findings.info.description, *reasons, *facts(findings)))
+    return "\n".join([headline(findings), *(f"  {line}" for line in lines)])
 
 
 def as_html(findings: Findings, picture: bytes) -> str:
@@ -56,7 +57,8 @@ def as_html(findings: Findings, picture: bytes) -> str:
     reasons = findings.verdict.reasons if findings.verdict else ()
     items = "".join(f"<li>{escape(reason)}</li>" for reason in reasons)
     return (
-        f"<div><p><strong>{escape(headline(findings))}</strong></p>"
+        f"<div><p><strong>{escape(headline(findings))}</strong><br>"
+        f"{escape(findings.info.description)}</p>"
         f'<img src="data:image/png;base64,{base64.b64encode(picture).decode()}" width="1000" '
         'style="max-width:100%;height:auto" alt="The invariance matrix, sparse layers and CKA">'
         f"<ul>{items}</ul><p>{escape(' '.join(facts(findings)))}</p></div>"

@@ -58,7 +58,7 @@ def test_a_run_prints_json_shows_progress_and_writes_its_files(folder, tmp_path)
 def test_the_exit_status_follows_the_check(capsys, samples, status, label):
     arguments = ["analyze", "full-rotation", "--range", "-5", "5", "--max-drop", "0.03", *QUICK]
     assert main([*arguments, "--samples", samples]) == status
-    assert f"\n{label}: On" in capsys.readouterr().out
+    assert f"\n{label}: Right on" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("transform", SWEEPS)

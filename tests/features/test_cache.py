@@ -182,7 +182,7 @@ def test_the_size_is_bounded_and_what_was_used_last_stays(cache, monkeypatch):
     store, keys = FeatureCache(), [Key(f"{number:064x}", True) for number in range(30)]
     for number, key in enumerate(keys):
         store.put(key, chunk(number), seconds=1)
-        for path in cache.glob("v1-*"):  # A second passes, whatever the clock's resolution.
+        for path in cache.glob("v2-*"):  # A second passes, whatever the clock's resolution.
             os.utime(path, (path.stat().st_mtime - 1,) * 2)
         assert store.get(keys[0], "cpu").features[0, 0] == 0
         assert sum(path.stat().st_size for path in cache.iterdir()) <= 10**6

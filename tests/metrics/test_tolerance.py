@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 import invwidgets as iw
-from invwidgets.metrics.tolerance import Outcomes, check, drop_interval
+from invwidgets.metrics.tolerance import Estimate, Limits, drop_interval
 from invwidgets.testing import assert_invariant
+from invwidgets.transforms.sweep import Axis
 from tests.helpers import blobs, of_features, quietly
 
 
@@ -20,17 +21,9 @@ def result_with(wrong, n, values=(-2, -1, 0, 1, 2), **options):
 
 def label_of(changes, groups, max_drop):
     steps = len(changes)
-    outcomes = Outcomes(
-        changes=changes,
-        groups=groups,
-        values=np.arange(steps),
-        value_labels=list(map(str, range(steps))),
-        tested=np.ones(steps, bool),
-        identity=None,
-        head_name="the head",
-        counts_flips=False,
-    )
-    return check(outcomes, max_drop, 0.95).label
+    axis = Axis("transform", "", np.arange(steps), None)
+    drops = Estimate.stacked([Estimate.of(row, groups, 0.025, 0.025) for row in changes])
+    return Limits(axis=axis, tested=np.ones(steps, bool), max_drop=max_drop).label(drops, None)
 
 
 def draw(random, lost, gained, shape):

@@ -29,7 +29,9 @@ def test_exported_tables_agree_with_the_result(result, folder):
     right = images["label"] == images["predicted"]
     by_class = classes.groupby("class")["reference_accuracy"].first()
     np.testing.assert_allclose(right.groupby(images["label"]).mean(), by_class)
-    assert images["flips"].is_monotonic_decreasing
+    assert images["fragile"].is_monotonic_decreasing
+    assert images["flips"][images["fragile"]].is_monotonic_decreasing
+    assert images["fragile"].equals(right & (images["flips"] > 0))
     assert images["flips"].sum() == pytest.approx(120 * result.behavior.flip_rate.sum())
     assert all(
         (folder / file).parent.name == label for file, label in images[["file", "label"]].values

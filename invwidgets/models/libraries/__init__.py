@@ -1,5 +1,6 @@
 """Models of timm, torchvision and transformers, with their preprocessing and class names."""
 
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from invwidgets.models.names import LIBRARIES
+from invwidgets.models.names import LIBRARIES, library_of
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
 from invwidgets.runtime.randomness import PrivateGenerator
 
@@ -18,8 +19,11 @@ class Library(Protocol):
     def load(self, name: str, outputs: int | None) -> nn.Module:
         """The pretrained model; or with `outputs`, one with such a head that awaits weights."""
 
-    def preprocessing(self, model: Any) -> Preprocessing:
-        """The library's preprocessing for evaluation."""
+    def preprocessing(self, model: Any) -> Preprocessing | None:
+        """The library's preprocessing for evaluation; None if the model does its own."""
+
+    def has_head(self, model: Any) -> bool | None:
+        """Whether the model ends in a classifier's head; None if that cannot be told."""
 
     def output_names(self, model: Any) -> OutputNames | None:
         """The classes of the head, if they are known."""
@@ -52,6 +56,15 @@ def load_named(name: str, checkpoint: Path | None = None) -> nn.Module:
     if weights is not None:
         load_weights(model, weights)
     return model.eval()
+
+
+def load_whole(name: str) -> nn.Module:
+    """As `load_named`, but a segmenter or a detector of transformers keeps its head."""
+    prefix, _, rest = name.partition(":")
+    if LIBRARIES[prefix] != "transformers":
+        return load_named(name)
+    with PrivateGenerator():
+        return library("transformers").load_whole(rest)  # type: ignore[attr-defined]
 
 
 def _head_outputs(weights: dict[str, Tensor]) -> int:
@@ -95,11 +108,29 @@ def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
         ) from None
 
 
+def preprocessing_of_module(model: nn.Module) -> Preprocessing | None:
+    """The preprocessing of a library's model, also of one that was cut short in a Sequential."""
+    first = model
+    while type(first) is nn.Sequential and len(first):
+        first = first[0]
+    package = library_of(first)
+    if first is model:
+        return library(package).preprocessing(model) if package else None
+    if package in ("timm", "transformers"):
+        with suppress(ValueError):  # A note then says that the model gets plain images.
+            return library(package).preprocessing(first)
+    # Anything else before the first convolution might normalize the images already.
+    starts_plainly = package == "torchvision" or isinstance(first, nn.Conv2d | nn.Sequential)
+    if starts_plainly and "torchvision" in map(library_of, model.modules()):
+        return library("torchvision").preprocessing(model)
+    return None
+
+
 def preprocessing_of_processor(preprocess: object) -> Preprocessing | None:
-    """Read a transformers image processor, or torchvision's `weights.transforms()`; else None."""
+    """Read a transformers image processor, or a torchvision recipe; None for any other function."""
     module = type(preprocess).__module__
     if module.startswith("transformers."):
         return library("transformers").preprocessing(preprocess)
-    if module == "torchvision.transforms._presets":
+    if module.startswith("torchvision.transforms."):
         return library("torchvision").preprocessing(preprocess)
     return None

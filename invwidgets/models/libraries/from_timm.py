@@ -41,13 +41,21 @@ def preprocessing(model: Any) -> Preprocessing:
         channels,
         stretch=config["crop_mode"] == "squash",
         resample=Image.Resampling[config["interpolation"].upper()],
-        crop=(height, width),
-    )
+    ).cropped_to(height, width)
     return Preprocessing("timm's preprocessing", frame, tuple(config["mean"]), tuple(config["std"]))
+
+
+def has_head(model: Any) -> bool | None:
+    """False if the classifier was removed. One that is there may be an embedding's projection."""
+    classifier = model.get_classifier() if hasattr(model, "get_classifier") else None
+    removed = classifier is None or isinstance(classifier, nn.Identity)
+    return False if removed or not model.num_classes else None
 
 
 def output_names(model: Any) -> OutputNames | None:
     """The model's own label names, or ImageNet's if it still has that head; otherwise None."""
+    if has_head(model) is False:
+        return None
     labels = model.pretrained_cfg.get("label_names")
     if labels and len(labels) == model.num_classes:
         return tuple((str(name),) for name in labels)

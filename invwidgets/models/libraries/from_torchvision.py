@@ -1,14 +1,21 @@
 """The `Library` adapter for torchvision."""
 
+from contextlib import suppress
 from typing import Any
 
+import torch
 from PIL import Image
 from torch import nn
 from torchvision import models
 
 from invwidgets.data.frame import Frame
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
+from invwidgets.runtime.randomness import PrivateGenerator
 from invwidgets.validation import one_of
+
+# Their pretrained weights, and so all that are fine-tuned from them, need `transform_input`.
+_RESCALING = ("inception_v3", "googlenet")
+_HEAD_NAMES = ("fc", "classifier", "head", "heads")
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
@@ -17,25 +24,43 @@ def load(name: str, outputs: int | None) -> nn.Module:
     one_of("torchvision model", architecture, models.list_models(models))
     options = models.get_model_weights(architecture)
     weights = options[one_of("set of weights", tag.upper() or "DEFAULT", options.__members__)]
-    settings = {"weights": weights} if outputs is None else {"num_classes": outputs}
+    settings: dict[str, Any] = {"weights": weights} if outputs is None else {"num_classes": outputs}
+    if outputs is not None and architecture in _RESCALING:
+        settings |= {"transform_input": True, "init_weights": False}
     model = models.get_model(architecture, **settings)
     model.invwidgets_weights = weights
     return model
 
 
-def preprocessing(model: Any) -> Preprocessing:
-    """The preprocessing of a model's weights, or that of what `weights.transforms()` returns."""
-    source, preset = "torchvision's preprocessing", model
-    if not hasattr(model, "resize_size"):
-        weights = getattr(model, "invwidgets_weights", None)
-        if weights is None:
-            weights = _likely_weights(model)
-            source += f" for {weights} (for other weights, pass preprocess=weights.transforms())"
-        preset = weights.transforms()
-    side, crop = preset.resize_size[0], preset.crop_size[0]
-    resample = Image.Resampling[preset.interpolation.name]
-    frame = Frame(side, side, resample=resample, crop=(crop, crop))
-    return Preprocessing(source, frame, tuple(preset.mean), tuple(preset.std))
+def preprocessing(model: Any) -> Preprocessing | None:
+    """The preprocessing of a model's weights, of `weights.transforms()`, or of a Compose."""
+    kind = type(model).__module__
+    if kind.startswith("torchvision.transforms."):
+        if hasattr(model, "resize_size"):
+            return _of_preset(model, "torchvision's preprocessing")
+        return _of_compose(model)
+    if kind.startswith("torchvision.models.detection."):
+        return None
+    source, weights = "torchvision's preprocessing", getattr(model, "invwidgets_weights", None)
+    if kind.startswith("torchvision.models.segmentation."):
+        weights = models.segmentation.FCN_ResNet50_Weights.DEFAULT  # They all have the same.
+    elif weights is None:
+        if (weights := _likely_weights(model)) is None:
+            return None
+        source += f" for {weights} (for other weights, pass preprocess=weights.transforms())"
+    if hasattr(model, "transform_input"):
+        source += f", with the model's transform_input={model.transform_input}"
+    return _of_preset(weights.transforms(), source)
+
+
+def has_head(model: Any) -> bool | None:
+    """False if the classifier was removed. One that is there may be an embedding's projection."""
+    for name in _HEAD_NAMES:
+        if isinstance(head := getattr(model, name, None), nn.Module):
+            last = list(head.modules())[-1]
+            removed = isinstance(last, nn.Identity) or next(head.parameters(), None) is None
+            return False if removed else None
+    return None
 
 
 def output_names(model: Any) -> OutputNames | None:
@@ -43,15 +68,65 @@ def output_names(model: Any) -> OutputNames | None:
     return tuple((name,) for name in models.ResNet18_Weights.DEFAULT.meta["categories"])
 
 
+def _of_preset(preset: Any, source: str) -> Preprocessing:
+    side = preset.resize_size[0]
+    crop = getattr(preset, "crop_size", [side])[0]
+    frame = Frame(side, side, resample=Image.Resampling[preset.interpolation.name])
+    mean, std = tuple(preset.mean), tuple(preset.std)
+    return Preprocessing(source, frame.cropped_to(crop, crop), mean, std)
+
+
+def _of_compose(compose: Any) -> Preprocessing | None:
+    """A Compose for pictures, if it resizes, crops, makes a tensor, normalizes, and no more."""
+    steps = {type(step).__name__: step for step in getattr(compose, "transforms", ())}
+    if "Resize" not in steps or not {"ToTensor", "PILToTensor"} & steps.keys():
+        return None
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        size = steps["Resize"].size
+        sides = [size] if isinstance(size, int) else list(size)
+        resample = Image.Resampling[steps["Resize"].interpolation.name]
+        channels = steps["Grayscale"].num_output_channels if "Grayscale" in steps else 3
+        frame = Frame(sides[0], sides[-1], channels, len(sides) == 2, resample)
+        if "CenterCrop" in steps:
+            frame = frame.cropped_to(*steps["CenterCrop"].size)
+        mean, std = (0.0,), (1.0,)
+        if normalize := steps.get("Normalize"):
+            mean, std = (tuple(map(float, each)) for each in (normalize.mean, normalize.std))  # type: ignore[assignment]
+        parsed = Preprocessing("the given Compose", frame, mean, std)
+        is_random = any("Random" in name or "Jitter" in name for name in steps)
+        return parsed if not is_random and parsed.reproduces(compose) else None
+    return None
+
+
 def _likely_weights(model: nn.Module) -> Any:
-    """A module does not know its weights, so take the default ones of the nearest in size."""
-    names = models.list_models(models)
-    family = [n for n in names if models.get_model_builder(n).__module__ == type(model).__module__]
-    if not family:
+    """A module does not know its weights, so take the default ones of the nearest architecture.
+
+    For a Sequential it is None, unless that is the start of one.
+    """
+    kinds = {type(part).__module__ for part in model.modules()}
+    family = [
+        n for n in models.list_models(models) if models.get_model_builder(n).__module__ in kinds
+    ]
+    is_whole = type(model) is not nn.Sequential
+    if not family and is_whole:
         raise ValueError("This torchvision model is no classifier. Pass its preprocess= and size=.")
+    defaults = {name: models.get_model_weights(name)["DEFAULT"] for name in family}
     size = sum(parameter.numel() for parameter in model.parameters())
     heads = [part for part in model.modules() if isinstance(part, nn.Linear)]
     if heads:  # As if it still had ImageNet's head.
         size += (1000 - heads[-1].out_features) * (heads[-1].in_features + 1)
-    candidates = [models.get_model_weights(name)["DEFAULT"] for name in family]
-    return min(candidates, key=lambda weights: abs(weights.meta["num_params"] - size))
+    distances = {name: abs(weights.meta["num_params"] - size) for name, weights in defaults.items()}
+    nearest = sorted(family, key=distances.__getitem__)
+    if nearest and distances[nearest[0]] == 0:
+        return defaults[nearest[0]]
+    own = _kernel_shapes(model)
+    for name in nearest:
+        with suppress(NotImplementedError, RuntimeError), torch.device("meta"), PrivateGenerator():
+            options = {"init_weights": False} if name in _RESCALING else {}
+            if _kernel_shapes(models.get_model(name, **options))[: len(own)] == own:
+                return defaults[name]
+    return defaults[nearest[0]] if is_whole else None
+
+
+def _kernel_shapes(model: nn.Module) -> list[torch.Size]:
+    return [part.weight.shape for part in model.modules() if isinstance(part, nn.Conv2d)]

@@ -4,9 +4,7 @@ import re
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
-from PIL import Image
 from torch import nn
 
 from invwidgets.data.frame import Frame
@@ -23,12 +21,28 @@ def load(name: str, outputs: int | None) -> nn.Module:
     classifies = any("ForImageClassification" in kind for kind in config.architectures or ())
     kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
     model = kind.from_pretrained(name)
-    if model.main_input_name != "pixel_values":
+    if model.main_input_name != "pixel_values" and not hasattr(model, "get_text_features"):
         raise ValueError(
             f"hf:{name} does not take images alone. Pass a function that returns its image "
             "features, such as model.get_image_features."
         )
     return model
+
+
+def load_whole(name: str) -> nn.Module:
+    """As `load`, but a segmenter or a detector keeps its head too."""
+    for kind in transformers.AutoConfig.from_pretrained(name).architectures or ():
+        if kind.endswith(("ForSemanticSegmentation", "ForObjectDetection")):
+            return getattr(transformers, kind).from_pretrained(name).eval()
+    return load(name, None).eval()
+
+
+def has_head(model: Any) -> bool | None:
+    """What the name of the model's class says, if that is one of the library's own."""
+    kind = type(model)
+    if "ForImageClassification" in kind.__name__:
+        return True
+    return False if kind.__module__.startswith("transformers.") else None
 
 
 def preprocessing(model: Any) -> Preprocessing:
@@ -45,7 +59,9 @@ def preprocessing(model: Any) -> Preprocessing:
         parsed = _parse(processor)
     except (AttributeError, KeyError, TypeError):
         parsed = None
-    if parsed is None or not _reproduces(parsed, processor):
+    if parsed is None or not parsed.reproduces(
+        lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0]
+    ):
         raise ValueError(
             f"{type(processor).__name__} does more than resize, crop and normalize. Pass "
             "preprocess= as a function, together with size=."
@@ -76,13 +92,3 @@ def _parse(processor: Any) -> Preprocessing:
     gain = 255 * processor.rescale_factor if processor.do_rescale else 255
     mean, std = (tuple((np.broadcast_to(values, 3) / gain).tolist()) for values in (mean, std))
     return Preprocessing(f"the preprocessing of {type(processor).__name__}", frame, mean, std)
-
-
-def _reproduces(parsed: Preprocessing, processor: Any) -> bool:
-    """Whether `parsed` gives what `processor` does on one picture, since processors vary."""
-    blots = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
-    picture = Image.fromarray(blots).resize((431, 300), Image.Resampling.BICUBIC)
-    theirs = processor(picture, return_tensors="pt")["pixel_values"]
-    pixels = torch.from_numpy(parsed.frame.fit(picture))[(slice(None), *parsed.frame.window())]
-    ours = parsed.normalize(pixels[None] / 255)
-    return ours.shape == theirs.shape and bool((ours - theirs).abs().mean() < 0.01 * theirs.std())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from invwidgets.data.loading import load_images
 from invwidgets.metrics.names import Divergence
-from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.options import ExtractionOptions, FitOptions, check_analysis_task, select
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import known_keywords
 from invwidgets.widgets.explorer.codegen import changed_arguments
@@ -37,6 +37,7 @@ def explore(
     depth: bool = False,
     state: Mapping[str, Any] | None = None,
     hide: Iterable[str] = (),
+    task: str = "auto",
     layer: str | None = None,
     pool: str = "auto",
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
@@ -85,6 +86,7 @@ def explore(
         return Viewer(cast("Result", model), divergence=divergence, state=state, hide=hide)
 
     extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
+    check_analysis_task(task)
     workspace = Workspace(model, sweep, extraction, options, device)
     workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
     return Explorer(

@@ -193,7 +193,7 @@ class Viewer(ResultWidget):
 
         super().__init__(len(result.lambdas), background=False)
         self._result, findings = result, result._findings
-        summary = f"Features: {findings.info.layer}"
+        summary = findings.info.summary
         self._model = ModelView(findings, summary, False, StoredPictures(findings))
         try:
             self.divergence, self.sparsity = divergence, -1

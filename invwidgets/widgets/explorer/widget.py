@@ -266,7 +266,7 @@ class Explorer(ExplorerState):
         model, layer = self._workspace.models[outcome.request.model], outcome.findings.info.layer
         summary = builtin_summary(model) if isinstance(model, str) else ""
         if not summary:
-            summary = f"Features: {layer}"
+            summary = outcome.findings.info.description
         elif outcome.request.layer is not None:
             summary = f"{summary}; {layer}"
         return ModelView(outcome.findings, summary, pinned, outcome.pictures)

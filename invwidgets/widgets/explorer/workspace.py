@@ -79,6 +79,8 @@ class Workspace:
         holdout, name = self.options.holdout, images.origin
         order = order_of(images, groups, holdout, self.options.seed)
         take(order, images.labels, len(order), holdout)
+        if images.raw:  # The built-in transforms need images.
+            self.sweeps = dict(self.given_sweeps) or self.sweeps
         if name in self.datasets:
             name = f"{name} ({len(self.datasets) + 1})"
         self.datasets[name] = Dataset(images, order, skip_broken)

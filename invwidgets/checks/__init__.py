@@ -1,0 +1,1 @@
+"""`check`: whether a model holds under a sweep, from its outputs alone."""

@@ -1,0 +1,215 @@
+"""The task of a segmenter: an image's mean IoU with its mask, moved as the image was."""
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from torch import Tensor
+from torch.nn import functional
+
+from invwidgets.checks.images import CheckedImages
+from invwidgets.checks.task import Shown, Task, TaskOptions
+from invwidgets.data.frame import Frame
+from invwidgets.data.masks import read_mask
+from invwidgets.features.inputs import apply_transform
+from invwidgets.metrics.tolerance import ALL_THE_SAME, AT_CHANCE, percent
+from invwidgets.models.extractor import Wanted
+from invwidgets.runtime.progress import coarse_to_fine
+from invwidgets.transforms.builtin import Operation, geometry_of
+from invwidgets.transforms.geometric import move_labels
+from invwidgets.transforms.sweep import Sweep
+from invwidgets.validation import Array
+
+_UNSCORED = -1  # a pixel that has no class, or is out of view
+_WHITE = 255
+_VALUES_TRIED = 9  # of a user's sweep, to see whether it moves pixels
+
+
+class Segmentation(Task):
+    """Without masks, an image's untransformed prediction is its mask."""
+
+    name, wanted = "segmentation", Wanted(kind="label maps")
+    example_rows = ("mask", "untransformed", "transformed")
+
+    def __init__(self, images: CheckedImages, options: TaskOptions) -> None:
+        super().__init__(images, options)
+        frame, self._classes = images.reader.inputs.frame, images.reader.extractor.map_classes
+        if not isinstance(frame, Frame):
+            raise ValueError('Segmentation needs images. With layout="raw", pass your own score=.')
+        self._frame, self._geometry = frame, geometry_of(images.sweep)
+        if not isinstance(images.sweep.fn, Operation) and _moves_pixels(images.sweep, frame):
+            raise ValueError(
+                f"The transform {images.sweep.name!r} moves pixels, and masks move only with the "
+                "built-in sweeps. Use one of those, or pass a score= that moves the masks too."
+            )
+        self.has_targets = images.data.targets is not None
+        self._white_is_object = False
+        against = "its own untransformed predictions"
+        if self.has_targets:
+            seen = np.concatenate(
+                [np.unique(self._read(at)) for at in images.data.inspected_indices()]
+            )
+            self._white_is_object = self._classes <= 2 and set(seen.tolist()) == {0, _WHITE}
+            against = "masks"
+            if _WHITE in seen and self._classes <= _WHITE:
+                against += ", where 255 is " + (
+                    "class 1" if self._white_is_object else "not scored"
+                )
+        classes = f" into {self._classes:,} classes" if self._classes else ""
+        self.description = f"segmentation{classes}, by mean IoU with {against}"
+        if images.reader.inputs.user_preprocess is not None:
+            self.notes = ("Outputs are laid over the whole image, so preprocess must not crop it.",)
+        self._first_map: Tensor | None = None
+        self._maps_vary, self._gains_over_chance = False, list[float]()
+
+    def score(self, span: slice, step: int | None) -> Array:
+        predicted, masks = self._predicted(span, step), self._masks(span, step)
+        scores = np.array([mean_iou(*pair) for pair in zip(predicted, masks, strict=True)])
+        for row in np.flatnonzero(np.isnan(scores))[:1]:
+            where = "untransformed" if step is None else f"at {self.images.value_at(step):g}"
+            raise ValueError(
+                f"No pixel of {self.images.name(span.start + row)} has a class and is in view, "
+                f"{where}. Narrow the range, or leave that image out."
+            )
+        if step is None:
+            self._first_map = predicted[0] if self._first_map is None else self._first_map
+            self._maps_vary |= bool((predicted != self._first_map).any())
+            if len(masks) > 1:
+                others = [mean_iou(*pair) for pair in zip(predicted.roll(1, 0), masks, strict=True)]
+                self._gains_over_chance += (scores - others).tolist()
+        return scores
+
+    def opening(self, score: float) -> str:
+        if not self.has_targets:
+            return "Mean IoU 100 % by definition, against its own untransformed predictions."
+        return f"Mean IoU {percent(score)}."
+
+    def obstacle(self, reference: Array) -> str | None:
+        if not self._maps_vary:
+            return ALL_THE_SAME
+        gains = np.array(self._gains_over_chance)
+        return None if gains.mean() > 3 * gains.std() / np.sqrt(len(gains)) else AT_CHANCE
+
+    def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
+        images, span = self.images, slice(row, row + 1)
+        before, after = images.picture(row, None), images.picture(row, step)
+        moved = self._predicted(span, step)[0].masked_fill(
+            self._masks(span, step)[0] < 0, _UNSCORED
+        )
+        return [
+            Shown(_overlay(before, self._masks(span, None)[0]), images.name(row)),
+            Shown(_overlay(before, self._predicted(span, None)[0]), f"IoU {percent(scores[0])}"),
+            Shown(_overlay(after, moved), f"IoU {percent(scores[1])}", True),
+        ]
+
+    def _predicted(self, span: slice, step: int | None) -> Tensor:
+        """The model's label maps (n, height, width), over the part of the frame that it sees."""
+
+        def read() -> Tensor:
+            maps = self.images.read(span, step).outputs
+            assert maps is not None
+            if self._white_is_object:
+                maps = maps.clamp(max=1)
+            return _resized(maps.cpu(), self._frame.crop or self._frame.shape[1:])
+
+        return self.images.kept("predicted", span, read) if step is None else read()
+
+    def _masks(self, span: slice, step: int | None) -> Tensor:
+        """The masks (n, height, width) as they lie at `step`."""
+        frame, geometry, value = self._frame, self._geometry, self.images.value_at(step)
+        window = (slice(None), *frame.window())
+        if self.has_targets:
+            indices = self.images.indices[span].tolist()
+            masks = self.images.kept(
+                "masks", span, lambda: torch.stack([*map(self._framed, indices)])
+            )
+        else:
+            masks = torch.full((span.stop - span.start, *frame.shape[1:]), _UNSCORED).short()
+            masks[window] = self._predicted(span, None)
+        # With border="crop" the reference is zoomed too, and so is a prediction for it already.
+        zooms = geometry is not None and geometry.border == "crop" and self.has_targets
+        if geometry and value is not None and (step is not None or zooms):
+            moved = (
+                move_labels(each, geometry, value, _UNSCORED, not self.has_targets)
+                for each in masks
+            )
+            masks = torch.stack(list(moved))
+        return masks[window]
+
+    def _read(self, index: int) -> Array:
+        data = self.images.data
+        assert data.targets is not None
+        return read_mask(data.targets[index], data.name(index))
+
+    def _framed(self, index: int) -> Tensor:
+        """The mask of the image at `index` of the data, resized and cut as that image is."""
+        mask, data = self._read(index), self.images.data
+        (height, width), name = data.shown_size(index), data.name(index)
+        if abs(mask.shape[0] * width / height - mask.shape[1]) > 1 + width / height:
+            raise ValueError(
+                f"{name} is {height} × {width} pixels when upright, and its mask {mask.shape[0]} × "
+                f"{mask.shape[1]}. Give masks of their images' shape and orientation."
+            )
+        if self._classes <= _WHITE:
+            mask = np.where(mask == _WHITE, 1 if self._white_is_object else _UNSCORED, mask)
+        if mask.max() >= (self._classes or 2**15):
+            raise ValueError(
+                f"The mask of {name} holds the class {mask.max()}, and the model has "
+                f"{self._classes}. Number the classes from 0, mark unscored pixels with 255, and "
+                "do not save masks as JPEG."
+            )
+        return torch.from_numpy(self._frame.fit_mask(mask.clip(_UNSCORED), _UNSCORED)).short()
+
+
+def mean_iou(predicted: Tensor, mask: Tensor) -> float:
+    """The mean IoU over the classes that either map has where the `mask` is scored; else NaN."""
+    scored = mask.numpy() >= 0
+    truth, answer = mask.numpy()[scored], predicted.numpy()[scored].clip(0)
+    if len(truth) == 0:
+        return np.nan
+    classes = max(int(truth.max()), int(answer.max())) + 1
+    both, true, answered = (
+        np.bincount(each, minlength=classes) for each in (truth[truth == answer], truth, answer)
+    )
+    either = true + answered - both
+    return float(np.mean(both[either > 0] / either[either > 0]))
+
+
+def _resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Label `maps` (n, height, width) at another `size`."""
+    if maps.shape[1:] == size:
+        return maps
+    return functional.interpolate(maps[None].float(), size, mode="nearest-exact")[0].short()
+
+
+def _overlay(picture: Array, labels: Tensor) -> Array:
+    """`picture` in gray, with a color for each class but the first, and dark where unscored."""
+    classes = _resized(labels[None], picture.shape[1:])[0].numpy()
+    colors = 255 * np.asarray(colormaps["tab10"]((classes - 1) % 10))[..., :3].transpose(2, 0, 1)
+    gray = np.broadcast_to(picture.mean(0), colors.shape)
+    shown = np.select([classes > 0, classes == 0], [0.4 * gray + 0.6 * colors, gray], 0.3 * gray)
+    return shown.round().astype(np.uint8)
+
+
+def _moves_pixels(sweep: Sweep, frame: Frame) -> bool:
+    """Whether a spot of light ends up elsewhere in the picture, at some of the sweep's values."""
+    pictures = torch.full((2, *frame.shape), 0.3)
+    top, left = frame.height // 5, frame.width // 3
+    pictures[1, :, top : top + frame.height // 8 + 1, left : left + frame.width // 8 + 1] = 0.7
+
+    def place(value: float | None) -> Tensor | None:
+        """The spot's middle, in pixels of the frame; None if it has faded or spread."""
+        plain, spotted = apply_transform(pictures, sweep, value, torch.device("cpu"))
+        light = (spotted - plain).abs().sum(0)
+        bright = (light > light.max() / 2).nonzero()
+        if not 0 < len(bright) < light.numel() / 8:
+            return None
+        return (
+            (bright.float().mean(0) + 0.5)
+            * torch.tensor(frame.shape[1:])
+            / torch.tensor(light.shape)
+        )
+
+    start = place(None)
+    values = [sweep.values[step].item() for step in coarse_to_fine(len(sweep), 0)[:_VALUES_TRIED]]
+    places = [each for each in map(place, values) if each is not None]
+    return any(start is not None and (each - start).abs().max() > 0.9 for each in places)

@@ -1,0 +1,109 @@
+"""The command `invwidgets check`, which says whether one model holds."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from invwidgets.cli.options import (
+    STATUS,
+    add_answer_arguments,
+    add_model_arguments,
+    analysis_keywords,
+    sweep_from,
+    with_flags,
+)
+from invwidgets.cli.terminal import print_line
+
+if TYPE_CHECKING:
+    from invwidgets.checks.result import ModelCheck
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `invwidgets check` to `parser`."""
+    add_model_arguments(parser, fits=False)
+    add = parser.add_argument_group("task, as in invwidgets.check").add_argument
+    add("--masks", metavar="FOLDER", help="a segmenter's masks, named as the images in DATA are")
+    add("--top-k", type=int, default=1, metavar="COUNT")
+    add("--false-accept", type=float, default=0.01, metavar="SHARE")
+    add("--score", metavar="FILE.py:NAME", help="fn(outputs, reference_outputs, targets)")
+    add = add_answer_arguments(parser)
+    add("--min-score", type=float, metavar="SHARE", help="a floor for the untransformed score")
+    add("--no-stop-early", dest="stop_early", action="store_false", help="score everything")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Check the model, print the answer, and return the exit status."""
+    sweep = sweep_from(options)
+    if options.masks and not options.data:
+        raise ValueError("--masks needs the folder of their images as DATA.")
+
+    from invwidgets.checks.api import check
+    from invwidgets.models.loading import imported, load_model
+
+    with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
+        answer = check(
+            load_model(options.model, options.checkpoint),
+            (options.data, options.masks) if options.masks else options.data,
+            sweep,
+            options.max_drop,
+            options.confidence,
+            top_k=options.top_k,
+            false_accept=options.false_accept,
+            score=imported(options.score) if options.score else None,
+            min_score=options.min_score,
+            stop_early=options.stop_early,
+            progress=not options.quiet,
+            **analysis_keywords(options),
+        )
+    text = with_flags(str(answer))
+    if options.json:
+        text = json.dumps(_as_json(answer, options), indent=2, allow_nan=False)
+    print_line(text, sys.stdout)
+    return STATUS[answer.label]
+
+
+def _as_json(answer: ModelCheck, options: argparse.Namespace) -> dict[str, Any]:
+    """What --json prints. docs/formats.md describes it."""
+
+    def number(value: float) -> float | None:
+        return None if math.isnan(value) else float(value)
+
+    return {
+        "format": "invwidgets check",
+        "version": 1,
+        "check": {
+            "label": answer.label,
+            "reason": answer.reason,
+            "max_drop": options.max_drop,
+            "confidence": options.confidence,
+            "min_score": options.min_score,
+            "safe_range": answer.safe_range,
+            "breaks_at": answer.breaks_at,
+            "more_images": answer.more_images,
+        },
+        "model": options.model,
+        "transform": options.transform,
+        "task": answer.task,
+        "description": answer.description,
+        "reference_score": answer.reference_score,
+        "worst_case": answer.worst_case,
+        "passes": answer.passes,
+        "values": [
+            {
+                "value": value,
+                "images": sum(not math.isnan(score) for score in answer.scores[step].tolist()),
+                "drop": number(answer.drop[step]),
+                "drop_low": number(answer.interval[step, 0]),
+                "drop_high": number(answer.interval[step, 1]),
+                "cosine": None if answer.cosine is None else number(answer.cosine[step]),
+            }
+            for step, value in enumerate(answer.values.tolist())
+        ],
+        "fragile": answer.fragile,
+        "notes": answer.notes,
+    }
