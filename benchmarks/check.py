@@ -72,7 +72,9 @@ def overhead() -> None:
 
     with _photos_and_empty_cache() as photos:
         # The stopwatch reads the clock, so the model is vouched for to keep the cache at work.
-        run = partial(iw.check, model, photos, sweep, stop_early=False, progress=False, cache_key="")
+        run = partial(
+            iw.check, model, photos, sweep, stop_early=False, progress=False, cache_key=""
+        )
         run(samples=4, seed=1)
         with ExitStack() as patches:
             for part, (owner, name) in parts.items():
@@ -94,8 +96,9 @@ def growth() -> None:
         for task in ("classification", "embedding"):
             few, many = (apart(_measure, files, count, task) for count in (1000, 10_000))
             print(
-                f"Ten times the photos, {task}: {many[0] / few[0]:.1f}× the time ({few[0]:.3g} s to "
-                f"{many[0]:.3g} s), and a peak of {few[1] / 1e6:.0f} MB to {many[1] / 1e6:.0f} MB",
+                f"Ten times the photos, {task}: {many[0] / few[0]:.1f}× the time ({few[0]:.3g} s "
+                f"to {many[0]:.3g} s), and a peak of {few[1] / 1e6:.0f} MB to "
+                f"{many[1] / 1e6:.0f} MB",
                 flush=True,
             )
 

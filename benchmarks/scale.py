@@ -75,7 +75,8 @@ def _profile(pool: str) -> str:
     call = partial(iw.depth_profile, samples=200, pool=pool, cache=False, progress=False)
     time = seconds(lambda: found.append(call("timm:resnet18.a1_in1k", None, iw.rotation(steps=11))))
     about = f"{len(found[0].layers)} layers × 200 images × 11 values, pool={pool!r}"
-    return f"Depth profile of ResNet-18, {about}: {time:.3g} s; {peak_memory() / 1e9:.2f} GB at the peak"
+    peak = peak_memory() / 1e9
+    return f"Depth profile of ResNet-18, {about}: {time:.3g} s; {peak:.2f} GB at the peak"
 
 
 def _pair(shape: tuple[int, int]) -> str:
@@ -83,6 +84,5 @@ def _pair(shape: tuple[int, int]) -> str:
     iw.cka(x[:9, :9], y[:9, :9])
     before = peak_memory()
     time = seconds(lambda: iw.cka(x, y))
-    return (
-        f"cka of {shape[0]:,} × {shape[1]:,}: {time:.2g} s; {(peak_memory() - before) / 1e6:.0f} MB more"
-    )
+    more = (peak_memory() - before) / 1e6
+    return f"cka of {shape[0]:,} × {shape[1]:,}: {time:.2g} s; {more:.0f} MB more"

@@ -53,7 +53,7 @@ def replay(
     min_score: float | None = None,
     stop_early: bool = True,
 ) -> Replayed:
-    """What `check` says at 95 % of the scores `reference` (n,) and `swept` (τ, n), in that order."""
+    """What `check` says, at 95 %, of the scores `reference` (n,) and `swept` (τ, n)."""
     steps, count = swept.shape
     axis = axis or Axis("transform", "", np.arange(steps), None)
     tested = axis.values != (np.nan if axis.identity is None else axis.identity)

@@ -28,7 +28,7 @@ def test_the_scores_are_scikit_learns_accuracy(model, fashion, top_k):
     answer = full_check(model, fashion, TURN, top_k=top_k)
     logits = [model(batch) for batch in transformed(fashion[0], TURN)]
     accuracy = np.array([top_k_accuracy_score(fashion[1], each, k=top_k) for each in logits])
-    right = np.stack([(each.topk(top_k)[1].numpy().T == fashion[1]).any(0) for each in logits])
+    right = np.stack([(fashion[1] == each.topk(top_k)[1].numpy().T).any(0) for each in logits])
     np.testing.assert_array_equal(in_data_order(answer), right)
     np.testing.assert_allclose(answer.drop, accuracy[1] - accuracy, atol=1e-12)
     assert answer.reference_score == pytest.approx(accuracy[1])
@@ -52,7 +52,9 @@ def test_without_labels_an_image_must_keep_its_prediction(model, fashion):
     ],
 )
 @pytest.mark.parametrize("grouped", [False, True])
-def test_scoring_everything_agrees_with_the_analysis(fashion, name, sweep, max_drop, label, grouped):
+def test_scoring_everything_agrees_with_the_analysis(
+    fashion, name, sweep, max_drop, label, grouped
+):
     options = {"samples": 300, "groups": np.arange(400) // 2 if grouped else None}
     ours = full_check(name, fashion, sweep, max_drop, **options)
     theirs = quietly(name, fashion, sweep, lambdas=2, **options).check(max_drop)

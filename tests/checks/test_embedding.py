@@ -24,7 +24,7 @@ def test_retrieval_is_scikit_learns(fashion, monkeypatch, top_k, block):
     answer = full_check(coarse_pixels, fashion[0], TURN, task="embedding", top_k=top_k)
     queries = [coarse_pixels(batch).double() for batch in transformed(fashion[0], TURN)]
     gallery = NearestNeighbors(n_neighbors=top_k, metric="cosine").fit(queries[1])
-    found = [(gallery.kneighbors(each)[1].T == np.arange(400)).any(0) for each in queries]
+    found = [(np.arange(400) == gallery.kneighbors(each)[1].T).any(0) for each in queries]
     np.testing.assert_array_equal(in_data_order(answer), found)
     assert 0.1 < answer.drop[0] < 0.9
     cosines = [1 - paired_cosine_distances(each, queries[1]).mean() for each in queries]
@@ -66,9 +66,10 @@ def test_a_collapsed_embedding_is_never_within(fashion, collapsed):
 
 def test_a_projection_is_part_of_the_embedding_and_a_named_head_is_not(fashion):
     projector = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 10)))
-    assert "Features: 10, the model's output" in check(
-        projector, fashion, task="embedding"
-    ).description
+    assert (
+        "Features: 10, the model's output"
+        in check(projector, fashion, task="embedding").description
+    )
     result = quietly(projector, fashion, lambdas=2, task="embedding")
     assert (result.weights.shape[-1], "own head" in result.behavior.source) == (10, False)
     assert "the input of" in check("full-rotation", fashion, task="embedding").description

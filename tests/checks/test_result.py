@@ -22,7 +22,9 @@ def answer(fashion):
 
 def test_it_opens_with_the_score_the_loss_and_the_limit(answer):
     first, second = repr(answer).splitlines()[:2]
-    pattern = r"outside: Right on (\d+) %\. Loses (\d+) points at −?20° \(\d+ to \d+\); your limit is 1\."
+    pattern = (
+        r"outside: Right on (\d+) %\. Loses (\d+) points at −?20° \(\d+ to \d+\); your limit is 1\."
+    )
     accuracy, loss = re.match(pattern, first).groups()
     assert int(accuracy) == round(100 * answer.reference_score)
     assert int(loss) == round(100 * answer.drop.max())
@@ -52,7 +54,11 @@ def test_no_sentence_contradicts_its_label():
 @torch.no_grad()
 def test_fragile_images_were_right_untransformed(answer, fashion):
     indices = [int(re.search(r"\d+", name)[0]) for name in answer.fragile]
-    images, labels, model = as_batch(fashion[0][indices]), fashion[1][indices], load_builtin("no-augmentation")
+    images, labels, model = (
+        as_batch(fashion[0][indices]),
+        fashion[1][indices],
+        load_builtin("no-augmentation"),
+    )
     assert len(indices) == 6
     assert (model(images).argmax(1).numpy() == labels).all()
     assert (model(iw.rotation().fn(images, 20)).argmax(1).numpy() != labels).all()

@@ -24,7 +24,11 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("flags", "status", "label"),
-    [([], 0, "within"), (["--min-score", "0.99"], 1, "outside"), (["--samples", "40"], 3, "inconclusive")],
+    [
+        ([], 0, "within"),
+        (["--min-score", "0.99"], 1, "outside"),
+        (["--samples", "40"], 3, "inconclusive"),
+    ],
 )
 def test_the_exit_status_follows_the_label(capsys, flags, status, label):
     arguments = ["check", "full-rotation", "--range", "-5", "5", "--max-drop", "0.05", *QUICK]

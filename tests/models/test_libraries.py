@@ -61,7 +61,9 @@ def test_a_pooler_is_no_head(hf, photos, tmp_path):
 
 
 def test_clip_is_its_image_tower_with_its_recipe(hf, photos, tmp_path):
-    hf.CLIPModel(hf.CLIPConfig(text_config=SMALL, vision_config=SMALL_VIT)).save_pretrained(tmp_path)
+    hf.CLIPModel(hf.CLIPConfig(text_config=SMALL, vision_config=SMALL_VIT)).save_pretrained(
+        tmp_path
+    )
     sizes = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
     processor = hf.CLIPImageProcessor(**sizes)
     processor.save_pretrained(tmp_path)
