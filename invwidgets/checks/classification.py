@@ -1,5 +1,7 @@
 """The task of a classifier: an image's label is among the head's best `top_k`."""
 
+import re
+
 import numpy as np
 
 from invwidgets.analysis.class_mapping import ClassMapper
@@ -13,6 +15,8 @@ from invwidgets.validation import Array
 
 # A guess at which output is which class is tried on this many images.
 _IMAGES_FOR_A_GUESS = 256
+# A class number or a WordNet id, in whose place a picture's caption has the head's own name.
+_ID = re.compile(r"\d+|n\d{8}")
 
 
 class Classification(Task):
@@ -44,6 +48,10 @@ class Classification(Task):
             )
         self._head, self.has_targets, self.notes = head, head.comparable, head.notes
         self.description = head.description
+        self._captions = list(head.names)
+        for aliases, code in zip(mapper.output_names or (), head.codes, strict=False):
+            if _ID.fullmatch(head.names[code]):
+                self._captions[code] = aliases[0]
         if options.top_k > 1:
             self.description += f"; the best {options.top_k} count"
         if labels := images.data.labels:
@@ -85,7 +93,7 @@ class Classification(Task):
         return None if clearly_above(float(reference.mean()), chance, variance) else AT_CHANCE
 
     def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
-        names, images = self._head.names, self.images
+        names, images = self._captions, self.images
         return [
             Shown(images.picture(row, None), names[self._truth(slice(row, row + 1))[0]]),
             Shown(images.picture(row, step), names[self._first[step, row]], True),

@@ -85,7 +85,8 @@ class ModelCheck(Check):
     def plot(self) -> Figure:
         """The loss along the sweep against the limit, and the worst examples."""
         figure = self._figure()
-        figure.suptitle(literal(f"{self._subject}: {self.label}"), fontsize=13, fontweight="bold")
+        title = literal(f"{self._subject}: {self.label}")
+        figure.suptitle(title, fontsize=13, fontweight="bold", wrap=True)
         return figure
 
     def __repr__(self) -> str:

@@ -58,6 +58,11 @@ class Segmentation(Task):
         self.description = f"segmentation{classes}, by mean IoU with {against}"
         if images.reader.inputs.user_preprocess is not None:
             self.notes = ("Outputs are laid over the whole image, so preprocess must not crop it.",)
+        if self._geometry and self._geometry.interpolation != "nearest":
+            self.notes += (
+                "Resampling blurs fine detail, which can cost even an exactly equivariant model a "
+                'few points. A sweep with interpolation="nearest" moves pixels unchanged.',
+            )
         self._first_map: Tensor | None = None
         self._maps_vary, self._gains_over_chance = False, list[float]()
 

@@ -117,9 +117,11 @@ def _is_images_and_targets(data: Any) -> bool:
         return not str(first).lower().endswith(SUFFIXES)
     if not _has_items(first) or isinstance(second, Mapping | Image.Image):
         return False
-    # An example or a batch is a pair that starts with pixels. So is a list of two masks, but no
-    # check can be made on two images.
-    return not (isinstance(second, tuple | list) and 0 < len(second) <= 3 and _is_image(second[0]))
+    if not (isinstance(second, tuple | list) and 0 < len(second) <= 3 and _is_image(second[0])):
+        return True
+    # An example or a batch starts with pixels, and so does a list of masks. Two examples with a
+    # mask each look like two images and two masks, but no check can be made on so few.
+    return len(second) == 3 and all(map(_is_image, second))
 
 
 def _is_image(item: Any) -> bool:

@@ -131,9 +131,8 @@ class FeatureReader:
 
     def describe(self, task: str) -> str:
         """What the trials settled, for the top of a result. `task` is that part of it, in words."""
-        low, high = (
-            f"{float(end):z.2g}".replace("-", "−") for end in self._trial.float().aminmax()
-        )
+        ends = (float(f"{end:.2g}") for end in self._trial.float().aminmax())
+        low, high = (f"{end:zg}".replace("-", "−") for end in ends)
         shape = " × ".join(map(str, self._trial.shape[1:])) or "one number"
         origin, extractor = self.inputs.origin_of_range, self.extractor
         seen = "" if self.inputs.is_plain else f" ({low} to {high} in the trial)"

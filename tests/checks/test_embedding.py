@@ -122,7 +122,7 @@ def test_verification_is_a_threshold_from_other_identities(pairs, false_accept):
 def test_the_images_of_one_identity_count_as_a_group(fashion):
     def width(identities):
         data = fashion[0][:40].repeat(8, 0), identities
-        answer = full_check(coarse_pixels, data, iw.rotation(0, 5, 2), task="verification")
+        answer = full_check(coarse_pixels, data, iw.rotation(0, 8, 2), task="verification")
         return np.ptp(answer.interval[1]), answer.drop[1], len(answer.indices)
 
     found, drop, count = width(np.arange(320) // 8)

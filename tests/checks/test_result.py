@@ -93,3 +93,10 @@ def test_assert_within_returns_the_check_or_explains(fashion):
         iw.testing.assert_within("no-augmentation", fashion, iw.rotation(-30, 30, 3))
     with pytest.raises(AssertionError, match=r"inconclusive.*more images"):
         iw.testing.assert_within("full-rotation", fashion, tilt, samples=40)
+
+
+def test_a_value_that_was_not_needed_has_no_interval(fashion):
+    early = check("no-augmentation", fashion, iw.rotation(-40, 40, 9))
+    unseen = np.isnan(early.scores).all(1)
+    assert unseen.any() and np.isnan(early.interval[unseen]).all()
+    assert not np.isnan(early.interval[~unseen]).any()

@@ -138,7 +138,7 @@ def test_a_new_kernel_picks_up_after_a_kill_in_mid_write(cache):
 
 @pytest.mark.slow
 def test_two_kernels_share_a_cache_that_is_too_small_for_them(cache, monkeypatch):
-    monkeypatch.setenv("INVWIDGETS_CACHE_GB", "0.00011")
+    monkeypatch.setenv("INVWIDGETS_CACHE_GB", "0.00015")
     with ThreadPoolExecutor(2) as pool:
         sums = {answer[1] for answer in pool.map(kernel, [0, 0])}
     assert sums == {quietly(Counted(), samples=500, cache=False).matrix().sum().hex()}

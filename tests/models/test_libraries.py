@@ -37,8 +37,8 @@ def vision():
     return import_module("torchvision")
 
 
-def assert_gets(model, photos, preprocess, atol=1e-5, **options):
-    """The untransformed outputs are those for the library's own `preprocess`."""
+def assert_gets(model, photos, recipe, atol=1e-5, **options):
+    """The untransformed outputs are those for the library's own `recipe`."""
     seen = []
 
     def keep(outputs, reference, _):
@@ -48,7 +48,7 @@ def assert_gets(model, photos, preprocess, atol=1e-5, **options):
     indices = full_check(model, photos, TILT, score=keep, samples=4, **options).indices
     files = sorted(photos.glob("*/*"))
     with torch.no_grad():
-        expected = model(torch.stack([preprocess(Image.open(files[at])) for at in indices]))
+        expected = model(torch.stack([recipe(Image.open(files[at])) for at in indices]))
     expected = getattr(expected, "pooler_output", expected)
     np.testing.assert_allclose(seen[0], expected, atol=atol * expected.abs().max())
 

@@ -93,6 +93,8 @@ def test_the_json_answer_keeps_its_fields():
         return shape(value[0]) if isinstance(value, list) and value else None
 
     found, expected = cases.answer(), EXPECTED["command"]
+    settings = found["answer"]["settings"]  # Each new option adds an entry there.
+    found["answer"]["settings"] = {name: settings[name] for name in expected["answer"]["settings"]}
     assert shape(found) == shape(expected)
     assert (found["status"], found["answer"]["version"]) == (expected["status"], 1)
 
