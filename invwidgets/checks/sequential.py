@@ -22,6 +22,8 @@ FIRST_LOOK = 32
 _LAST_OUTSIDE, _LAST_WITHIN = 0.5, 0.8
 # A likely failure is followed up if that costs at most this many doublings of all open values.
 _GREED = 2
+# The two ends of the range, which mostly lose the most, stay this many looks ahead of the rest.
+_LEAD = 5
 
 
 class Scores(Protocol):
@@ -125,10 +127,13 @@ class SequentialTest:
             return None
         if (suspect := self._likeliest_failure(drops, is_open)) is not None:
             return [suspect], self._reached[suspect] + 1
-        lowest = self._reached[is_open].min()
-        behind = self._order[(is_open & (self._reached == lowest))[self._order]].tolist()
+        progress = self._reached.copy()
+        progress[[0, -1]] -= _LEAD
+        behind = self._order[(is_open & (progress == progress[is_open].min()))[self._order]]
+        reached = self._reached[behind[0]]
+        behind = behind[self._reached[behind] == reached].tolist()
         # Values get their first look one by one, since any of them may turn out to be a suspect.
-        return behind[:1] if lowest < 0 else behind, lowest + 1
+        return behind[:1] if reached < 0 else behind, reached + 1
 
     def _likeliest_failure(self, drops: Estimate, is_open: Array) -> int | None:
         """The step that would be shown outside most cheaply at its present rates, if that pays."""

@@ -208,8 +208,8 @@ def conclude(
     # A look that may not say "within" still shows an upper end.
     shown = replace(drops, risk_high=np.where(drops.risk_high > 0, drops.risk_high, drops.risk_low))
     drop = read_only(np.where(tested, drops.mean, 0))
-    ends = np.column_stack([shown.low(), np.where(drops.images > 0, shown.high, np.nan)])
-    interval = read_only(np.where(tested[:, None], ends, 0))
+    high = np.where(drops.images > 0, shown.high, np.nan)
+    interval = read_only(np.where(tested[:, None], np.column_stack([shown.low(), high]), 0))
     if obstacle and label != "outside":
         return Check("inconclusive", f"{opening} {obstacle}", None, None, drop, interval)
 
