@@ -5,7 +5,18 @@ import platform
 
 import torch
 
-from benchmarks import backbone, builtin, check, explorer, paths, scale, similarity, waits, widgets
+from benchmarks import (
+    backbone,
+    builtin,
+    check,
+    explorer,
+    listing,
+    paths,
+    scale,
+    similarity,
+    waits,
+    widgets,
+)
 
 BENCHMARKS = {
     "paths": [paths.narrow, paths.wide],
@@ -14,6 +25,7 @@ BENCHMARKS = {
     "backbone": [backbone.whole],
     "builtin": [builtin.whole],
     "check": [check.first_answer, check.overhead, check.growth],
+    "listing": [listing.large_folder],
     "gpu": [backbone.on_gpu],
     "scale": [scale.growth],
     "memory": [scale.similarity],

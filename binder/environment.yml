@@ -13,6 +13,7 @@ dependencies:
   - dask-core=2026.8.0
   - distributed=2026.8.0
   - hatchling=1.32.4
+  - imagecodecs=2026.3.6
   - ipywidgets=8.1.9
   - lazy-loader=0.6
   - matplotlib-base=3.11.2
@@ -22,7 +23,9 @@ dependencies:
   - pillow=12.3.0
   - platformdirs=4.13.0
   - psutil=7.2.2
+  - safetensors=0.8.0
   - scikit-learn=1.9.1
   - scipy=1.17.1
+  - tifffile=2026.3.3
   - tqdm=4.70.1
   - pip

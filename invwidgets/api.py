@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from invwidgets.analysis.size import AnalysisSize, check_analysis_size, default_samples
-from invwidgets.data.dataset import encode_labels
+from invwidgets.data.labels import encode_labels
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import arrange, order_of, take
 from invwidgets.models.names import model_name
@@ -42,6 +42,7 @@ def analyze(
     size: int | tuple[int, int] | None = None,
     head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
     skip_broken: bool = False,
     precision: str = "float32",
     cache: bool = True,
@@ -63,8 +64,9 @@ def analyze(
     Args:
         model: A torch module, a function from images to features, a fitted scikit-learn
             estimator, a built-in name, or "timm:NAME", "torchvision:NAME" or "hf:REPOSITORY".
-        data: `(images, labels)`, images alone, a dataset, a loader, or the path of a folder, ZIP
-            file or CSV table; None is the built-in sample.
+        data: `(images, labels)`, images alone, a dataset, a loader, a data frame, or the path of
+            a folder, ZIP file or table. For files, `labels` may be a function of a file's path.
+            None is the built-in sample.
         sweep: The transform and its values; None is `rotation()`.
         task: "classification" says that the output is scores for classes, and "embedding" that
             it is the features, with no head. "auto" tries the model, and names what it assumes.
@@ -81,6 +83,8 @@ def analyze(
             to its outputs, by index or name. None matches them by name where it can.
         layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open. "raw" passes
             inputs that are no images through as they are, to a sweep of your own.
+        value_range: The stored values that are (black, white), such as (0, 4095) for 12-bit data.
+            Unsigned integers of 8 or 16 bits and floats from 0 to 1 need none.
         skip_broken: Whether to leave out images that cannot be read. The notes name them.
         precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
         cache: Whether to keep slow features on disk, so that a later run or kernel finds them.
@@ -102,7 +106,7 @@ def analyze(
     name, sweep = model_name(model), rotation() if sweep is None else check_sweep(sweep)
     extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
     check_analysis_task(task)
-    images = load_images(data, layout)
+    images = load_images(data, layout, value_range)
     order = order_of(images, groups, holdout, seed)
     count = default_samples(model, images, extraction.size) if samples is None else samples
     count = len(take(order, images.labels, count, holdout))

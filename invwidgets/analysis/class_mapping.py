@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from invwidgets.analysis.predictions import HeadKind
-from invwidgets.data.dataset import Labels, are_indices
+from invwidgets.data.labels import Labels, are_indices
 from invwidgets.features.reader import FeatureReader
 from invwidgets.metrics.behavior import beats_chance
 from invwidgets.models.preprocessing import OutputNames

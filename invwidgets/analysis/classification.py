@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
 from invwidgets.analysis.class_mapping import ClassMapper, Head
-from invwidgets.data.dataset import Labels
+from invwidgets.data.labels import Labels
 from invwidgets.models.extractor import FeatureBatch
 from invwidgets.validation import Array
 

@@ -27,6 +27,7 @@ from invwidgets.options import FitOptions
 from invwidgets.runtime.hashing import versions
 from invwidgets.runtime.progress import CancelCheck, coarse_to_fine, never_cancelled
 from invwidgets.sparse.fit import NOT_CONVERGED
+from invwidgets.sparse.moments import varying_features
 from invwidgets.validation import Array
 
 # Sparse layers fitted on two halves of the images count as noisy past this cosine divergence.
@@ -57,6 +58,7 @@ class Analysis:
         self._finished: list[int] = []
         self._no_op = np.zeros(len(self._info.values), bool)
         self._reading_notes = dict[str, None]()
+        self._constant = int((~varying_features(reference.features)).sum())
         self._store = SpillStore()
         self._fitter = self.paths = None
         if stages.paths or (stages.predictions and source.head is None):
@@ -160,6 +162,11 @@ class Analysis:
         )
         yield from source.notes
         yield from self._reading_notes
+        if self._constant:
+            yield (
+                f"Constant features: {self._constant:,} of {self._info.width:,} have one value for "
+                "all untransformed images, as dead units do."
+            )
         if self._fitter and self._fitter.removes_gain:
             yield "Each value's overall gain is divided out before its layers are fitted."
         if source.head:

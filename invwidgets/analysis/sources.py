@@ -11,8 +11,8 @@ from invwidgets.analysis.classification import classes_of
 from invwidgets.analysis.findings import AnalysisInfo
 from invwidgets.analysis.size import AnalysisSize, check_analysis_size
 from invwidgets.analysis.stages import ALL_STAGES, Stages
-from invwidgets.data.dataset import Labels, encode
-from invwidgets.data.sampling import Sample, take
+from invwidgets.data.labels import Labels, encode
+from invwidgets.data.sampling import Sample, take, with_copies_joined
 from invwidgets.features.reader import FeatureReader, first_non_finite_row
 from invwidgets.metrics.calibration import shipped
 from invwidgets.models.extractor import FeatureBatch
@@ -100,7 +100,7 @@ class ModelSweep:
             lambdas=options.rows,
             classes=len(self.info.class_names),
             width=extractor.width,
-            image_bytes=int(np.prod(inputs.frame.shape)) if inputs.needs_decoding else 0,
+            image_bytes=inputs.decoded_bytes,
         )
         fits_paths = stages.paths or (stages.predictions and not self.class_mapper.outputs)
         if fits_paths:
@@ -120,12 +120,13 @@ class ModelSweep:
             "precision": options.precision,
             "preprocess": None if preprocess is None else getattr(preprocess, "__name__", "given"),
             "size": options.size,
+            "value_range": inputs.data.value_range,
             "frame": list(inputs.frame.shape),
             "transform_options": operation.to_settings() if operation else None,
         }
 
     def decode(self, count: int, check_cancelled: CancelCheck) -> tuple[Sample, tuple[str, ...]]:
-        """The first `count` readable images, and a note on any that were skipped."""
+        """The first `count` readable images, and notes on how they were read."""
 
         def on_image(found: int) -> None:
             self.progress.record_decoded(found)
@@ -143,8 +144,9 @@ class ModelSweep:
         if notes and count == self.count:
             take(sample, inputs.data.labels, len(sample), self.options.holdout)
             self.progress.total = len(self.slot_values) * len(sample)
-        self._decoded[count] = sample, notes
-        return sample, notes
+        sample = with_copies_joined(sample, inputs.digests(sample.indices))
+        self._decoded[count] = sample, (*notes, *inputs.notes_on(sample.indices))
+        return self._decoded[count]
 
     def read(self, sample: Sample, slot: int, check_cancelled: CancelCheck) -> FeatureBatch:
         """The features of `sample` at one slot."""
@@ -179,7 +181,7 @@ class ModelSource:
         self, model: ModelSweep, check_cancelled: CancelCheck, count: int | None = None
     ) -> None:
         self._model, inputs = model, model.reader.inputs
-        sample, skipped = model.decode(count or model.count, check_cancelled)
+        sample, reading_notes = model.decode(count or model.count, check_cancelled)
         reference = model.read(sample, model.info.reference, check_cancelled)
         labels, seed = inputs.data.labels, model.options.seed
         classes = classes_of(labels, model.class_mapper, sample.indices, reference, seed)
@@ -190,7 +192,8 @@ class ModelSource:
         self.labelled, self.device = inputs.data.labels is not None, model.reader.device
         self.notes = (
             *inputs.notes,
-            *skipped,
+            *reading_notes,
+            *inputs.padding_notes(model.sweep),
             *model.reader.extractor.notes,
             *classes.notes,
             *assumed,

@@ -1,6 +1,5 @@
 """`check`: from its arguments to a task, through the sequential test, to the answer."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -61,6 +60,7 @@ def check(
     size: int | tuple[int, int] | None = None,
     head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
     skip_broken: bool = False,
     precision: str = "float32",
     cache: bool = True,
@@ -100,7 +100,7 @@ def check(
     if not isinstance(stop_early, bool | np.bool_):
         raise TypeError(f"stop_early must be True or False, not {stop_early!r}.")
     expects: Expected = "anything" if score or task == "embedding" else "labels or masks"
-    images = load_images(data, layout, expects=expects).keeping_at_most(DECODED_BYTES)
+    images = load_images(data, layout, value_range, expects=expects).keeping_at_most(DECODED_BYTES)
     count = _count(model, images, samples, extraction, len(sweep))
     order, group_of = shuffled(images, groups, count, options.seed)
 
@@ -217,13 +217,6 @@ def _refuse_misfits(
         )
     if kind is Verification and (groups is not None or images.groups is not None):
         raise ValueError("In verification the identities are the groups. Leave out groups=.")
-    if kind is Segmentation and images.labels and images.names:
-        for folder in images.labels.names:
-            if re.search("mask|label|annot|segment", folder, re.IGNORECASE):
-                raise ValueError(
-                    f"The folder {folder!r} would be read as photos. Pass data=(the folder of "
-                    "images, the folder of masks)."
-                )
 
 
 def _floor_refusal(notes: tuple[str, ...]) -> str:
@@ -268,6 +261,8 @@ def _answer(
         f"The check had {count:,} of {len(images.data):,} images to choose from, and made "
         f"{reader.extractor.passes:,} passes.",
         *reader.inputs.notes,
+        *reader.inputs.notes_on(images.indices[: len(scores.scored_reference)]),
+        *reader.inputs.padding_notes(images.sweep),
         *images.notes,
         *reader.extractor.notes,
         *task.notes,

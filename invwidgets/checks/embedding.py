@@ -1,6 +1,5 @@
 """The two tasks of an embedding: finding an image in a gallery, and matching an identity."""
 
-import hashlib
 from abc import abstractmethod
 
 import numpy as np
@@ -35,11 +34,8 @@ class _EmbeddingTask(Task):
         what = f"A gallery of {len(images):,} embeddings of {width:,} numbers"
         check_fits(what, 4.0 * len(images) * width, 'Lower samples=, or use pool="mean".')
         gallery = torch.empty(len(images), width)
-        self._digests: list[bytes] = []
         for span in images.spans():
             gallery[span] = _unit(images.read(span, None).features)
-            pixels = images.reader.inputs.pixels(images.indices[span]).numpy()
-            self._digests += [hashlib.sha256(each.tobytes()).digest()[:12] for each in pixels]
         self._gallery = gallery[: len(images)]
         self.cosines = np.full((len(images.sweep), len(images)), np.nan, np.float32)
 
@@ -71,7 +67,8 @@ class Embedding(_EmbeddingTask):
                 "could be missed. Lower top_k, or give more images."
             )
         self._read_gallery()
-        self._copies = torch.from_numpy(np.unique(self._digests, return_inverse=True)[1])
+        digests = images.reader.inputs.digests(images.indices)
+        self._copies = torch.from_numpy(np.unique(digests, return_inverse=True)[1])
         self._nearest = np.full((len(images.sweep), len(images)), -1, np.int32)
         self.description = f"embedding, in a gallery of {len(images):,} images"
         if options.top_k > 1:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from invwidgets.checks.task import Task
+from invwidgets.data.sampling import first_of_groups
 from invwidgets.metrics.verdict import NO_OP_REASON
 from invwidgets.validation import Array
 
@@ -26,8 +27,13 @@ class TaskScores:
 
     @property
     def groups(self) -> Array:
-        """The group of each image, (n,)."""
-        return self._images.group_of[self._images.indices]
+        """The group of each image, (n,). Copies among those that are scored share theirs."""
+        indices = self._images.indices
+        groups = np.unique(self._images.group_of[indices], return_inverse=True)[1]
+        digests = self._images.reader.inputs.digests(indices[: self._done[None]])
+        if len(set(digests)) < len(digests):
+            groups[: len(digests)] = groups[first_of_groups(groups[: len(digests)], digests)]
+        return groups
 
     @property
     def scored_reference(self) -> Array:

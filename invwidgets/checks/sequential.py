@@ -152,10 +152,11 @@ class SequentialTest:
     def _look(self, steps: list[int], number: int) -> None:
         scores = self._scores
         scores.fill(steps, self._looks[number].images)
-        if len(scores.groups) <= self._looks[number].images:
+        groups = scores.groups
+        if len(groups) <= self._looks[number].images:
             number = self._last
         look = self._looks[number]
-        groups = scores.groups[: look.images]
+        groups = groups[: look.images]
         reference = scores.reference[: len(groups)]
         for step in steps:
             changes = reference - scores.swept[step, : len(groups)]

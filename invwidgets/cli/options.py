@@ -18,6 +18,7 @@ _ANALYSIS_KEYWORDS = (
     "layer",
     "pool",
     "size",
+    "value_range",
     "samples",
     "holdout",
     "seed",
@@ -45,7 +46,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, fits: bool = True) -> N
         nargs="?",
         help="a folder, ZIP file or CSV table; by default the built-in images",
     )
-    add("--checkpoint", type=Path, metavar="FILE", help="a state dict to load into MODEL")
+    add("--checkpoint", type=Path, metavar="FILE", help="weights to load into MODEL")
     add_shared_arguments(parser, fits)
 
 
@@ -82,6 +83,13 @@ def add_shared_arguments(parser: argparse.ArgumentParser, fits: bool = True) -> 
     add("--layer")
     add("--pool", choices=POOLS)
     add("--size", type=int, metavar="PIXELS")
+    add(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="of the stored values, such as 0 4095 for 12-bit data",
+    )
     add("--samples", type=int, metavar="COUNT")
     if fits:
         add("--holdout", type=float, metavar="SHARE")
@@ -111,6 +119,7 @@ def analysis_keywords(options: argparse.Namespace) -> dict[str, Any]:
 def with_flags(message: str) -> str:
     """A message of the Python API, with its keywords as this command spells them."""
     message = message.replace("stop_early=False", "--no-stop-early")
+    message = message.replace("value_range=(black, white)", "--value-range BLACK WHITE")
     keywords = "|".join(
         (*_ANALYSIS_KEYWORDS, *_CHECK_KEYWORDS, "preprocess", "head_classes", "steps")
     )

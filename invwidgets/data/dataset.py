@@ -1,40 +1,56 @@
 """A set of images with their labels, whether they lie in memory or in files."""
 
-import io
+import hashlib
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
-from PIL.ExifTags import Base
 
 from invwidgets.data import decoding
+from invwidgets.data.bands import Bands, Change, MisfitError, range_of, scaled, with_channels
 from invwidgets.data.frame import Frame, RawFrame
+from invwidgets.data.labels import Labels
+from invwidgets.data.readings import SLIVER, Reading
 from invwidgets.runtime.lru import LRUCache
-from invwidgets.validation import Array, as_array, finite
+from invwidgets.validation import Array
 
-# Gives a file's content, or a picture that is the user's and must not be changed.
-Opener: TypeAlias = Callable[[], bytes | Image.Image]
+# Gives a file's content; or a picture or an array (bands, height, width), which is the user's and
+# must not be changed.
+Opener: TypeAlias = Callable[[], bytes | Image.Image | Array]
 
 DEFAULT_SIDE = 224
 _LARGEST_NATIVE_SIDE = 512
 _INSPECTED_IMAGES = 40
+# Raw inputs of fewer numbers, such as a table's rows, can be equal without being copies.
+_FEWEST_NUMBERS_OF_A_COPY = 32
 
 
 class BrokenImageError(ValueError):
     """An image cannot be read."""
 
 
+class _Inspection(NamedTuple):
+    """What a few images, evenly spread, suggest about all."""
+
+    sizes: frozenset[tuple[int, int]]
+    bands: int  # the most that any has, with transparency
+    colors: int  # the same without a band that a file rightly calls transparency
+    transparent: bool  # whether a second or fourth band looks like transparency
+    deep: bool  # whether any has more than 8 bits
+    faint: bool  # whether those use only a sliver of their range
+
+
 @dataclass(frozen=True, eq=False)
 class ImageSet:
     """Images, with their labels, file names and groups where those are known."""
 
-    # (n, channels, height, width) of uint8, uint16 or floats in [0, 1]; or one opener for each.
-    images: Array | Sequence[Opener]
-    labels: "Labels | None"
+    images: Array | Sequence[Opener]  # (n, channels, height, width), or one opener for each
+    labels: Labels | None
     names: Sequence[str] | None = None  # of the files
     groups: Sequence[str] | None = None
     notes: tuple[str, ...] = ()
@@ -42,7 +58,10 @@ class ImageSet:
     mapped: bool = False  # whether they lie in a mapped file, which is never copied and may change
     raw: bool = False  # whether `images` is an array of any shape and type, to be left as it is
     targets: Sequence[Any] | Array | None = None  # in place of labels: masks, or anything at all
+    # The values of black and white. Without it, an array is uint8, uint16 or floats in [0, 1].
+    value_range: tuple[float, float] | None = None
     _decoded: LRUCache[Array] = field(default_factory=lambda: LRUCache(sys.maxsize), repr=False)
+    _readings: dict[tuple[Frame | RawFrame, int], Reading] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -56,9 +75,13 @@ class ImageSet:
         return not isinstance(self.images, np.ndarray) or self.images.shape[1:] != frame.shape
 
     def read(self, indices: Array, frame: Frame | RawFrame) -> Array:
-        """The images at `indices`, (len(indices), *frame.shape). Decoded ones are kept."""
+        """The images at `indices`, (len(indices), *frame.shape). Decoded ones are kept.
+
+        They are uint8, uint16, or floats from 0 to 1; raw inputs are as they were given.
+        """
         if isinstance(self.images, np.ndarray) and not self.needs_decoding(frame):
-            return self.images[indices]
+            taken = self.images[indices]
+            return scaled(taken, *self.value_range) if self.value_range else taken
         assert isinstance(frame, Frame)
         images = []
         for index in indices.tolist():
@@ -66,17 +89,29 @@ class ImageSet:
                 image = self._decode(index, frame)
                 self._decoded.put((frame, index), image, image.nbytes)
             images.append(image)
+        if len({image.dtype for image in images}) > 1:
+            images = [scaled(each, 0, 255) if each.dtype == np.uint8 else each for each in images]
         return np.stack(images)
+
+    def readings(self, indices: Array, frame: Frame | RawFrame) -> list[Reading]:
+        """What reading each of the images at `indices` finds out."""
+        if not self.needs_decoding(frame):
+            return [self._reading_of_row(index, frame) for index in indices.tolist()]
+        assert isinstance(frame, Frame)
+        found = []
+        for index in indices.tolist():
+            while (reading := self._readings.get((frame, index))) is None:
+                self._decode(index, frame)
+            found.append(reading)
+        return found
 
     def keeping_at_most(self, decoded_bytes: int) -> "ImageSet":
         """The same images, of which only the last few that were decoded are kept."""
         return replace(self, _decoded=LRUCache(decoded_bytes))
 
     def shown_size(self, index: int) -> tuple[int, int]:
-        """The (height, width) of the image at `index` when it is upright, from its header alone."""
-        if isinstance(self.images, np.ndarray):
-            return self.images.shape[2], self.images.shape[3]
-        return _upright_size(self._open(index))
+        """The (height, width) of the image at `index` when it is upright."""
+        return decoding.shown_size(self._open(index))
 
     def inspected_indices(self) -> list[int]:
         """The few images, evenly spread, whose sizes and colors `natural_frame` goes by."""
@@ -85,111 +120,137 @@ class ImageSet:
     def forget_decoded(self) -> None:
         """Have each image decoded anew when it is next read, since its file may have changed."""
         self._decoded.clear()
+        self._readings.clear()
+        vars(self).pop("_inspection", None)
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether the images have more than 8 bits, or a range of their own."""
+        return self.value_range is not None or self._inspection.deep
+
+    @property
+    def is_faint(self) -> bool:
+        """Whether the images have more than 8 bits, and use only a sliver of their range."""
+        return self._inspection.faint
+
+    def all_have_size(self, height: int, width: int) -> bool:
+        """Whether the inspected images need no resizing to be of that size."""
+        return self._inspection.sizes == {(height, width)}
 
     def natural_frame(self, size: tuple[int, int] | None, channels: int | None) -> Frame:
-        """The frame for a model without its own preprocessing: the images' own, if sensible."""
+        """The frame for a model without its own preprocessing: the images' own, if sensible.
+
+        `channels` is what the model's first layer takes. It decides between gray and color, and
+        whether it gets a band of transparency. No other band is ever left out.
+        """
         if isinstance(self.images, np.ndarray):
             height, width = size or self.images.shape[2:]
             return Frame(height, width, self.images.shape[1])
-        sizes, gray = set(), True
+        sizes, bands, colors, *_ = self._inspection
+        if size is None and len(sizes) == 1 and max(map(max, sizes)) <= _LARGEST_NATIVE_SIDE:
+            (size,) = sizes
+        if channels is None or not (channels == bands or {channels, colors} <= {1, 3}):
+            channels = colors
+        return Frame(*(size or (DEFAULT_SIDE, DEFAULT_SIDE)), channels)
+
+    @cached_property
+    def _inspection(self) -> _Inspection:
+        sizes, counts, looks, levels = set(), [(1, 1, False)], [], []
         for index in self.inspected_indices():
             with suppress(Exception):  # A broken image is reported if the analysis takes it.
-                picture = self._open(index)
-                sizes.add(_upright_size(picture))
-                gray = gray and decoding.is_gray(picture)
-        if size is None and len(sizes) == 1 and max(map(max, sizes)) <= _LARGEST_NATIVE_SIDE:
-            size = sizes.pop()
-        return Frame(*(size or (DEFAULT_SIDE, DEFAULT_SIDE)), channels or (1 if gray else 3))
+                image = self._open(index)
+                sizes.add(decoding.shown_size(image))
+                if isinstance(image, Image.Image):
+                    colors = 1 if decoding.is_gray(image) else 3
+                    counts.append((colors + image.has_transparency_data, colors, False))
+                    continue
+                bands = len(image.values)
+                counts.append((bands, bands, image.marks_alpha and bands in (2, 4)))
+                looks += [image.looks_transparent()] if bands in (2, 4) else []
+                if image.values.dtype != np.uint8 and (
+                    ends := self.value_range or image.known_range
+                ):
+                    extremes = np.array([image.values.min(), image.values.max()], float)
+                    levels += ((extremes - ends[0]) / (ends[1] - ends[0])).tolist()
+        transparent = bool(looks) and bool(np.mean(looks) > 0.5)
+        return _Inspection(
+            sizes=frozenset(sizes),
+            bands=max(bands for bands, _, _ in counts),
+            colors=max(colors - (marked and transparent) for _, colors, marked in counts),
+            transparent=transparent,
+            deep=bool(levels),
+            faint=bool(levels) and max(levels) - min(levels) <= SLIVER,
+        )
 
-    def _open(self, index: int, frame: Frame | None = None) -> Image.Image:
+    def _open(self, index: int, frame: Frame | None = None) -> Image.Image | Bands:
         if isinstance(self.images, np.ndarray):
-            return decoding.from_array(self.images[index])
-        content = self.images[index]()
-        if isinstance(content, Image.Image):
-            return content
-        picture = decoding.open_picture(io.BytesIO(content))
-        if frame:
-            decoding.reduce_decoding(picture, max(frame.height, frame.width))
-        return picture
+            return Bands(self.images[index])
+        side = max(frame.height, frame.width) if frame else None
+        return decoding.open_image(self.images[index](), side)
 
     def _decode(self, index: int, frame: Frame) -> Array:
         try:
-            return frame.fit(decoding.as_shown(self._open(index, frame)))
+            pixels, reading = self._fit(self._open(index, frame), frame, self.name(index))
+        except MisfitError:
+            raise
         except Exception as error:  # Each decoder has its own ways to fail.
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             raise BrokenImageError(f"{self.name(index)} ({cause})") from error
+        self._readings[frame, index] = reading._replace(digest=_digest(pixels))
+        return pixels
 
-
-def _upright_size(picture: Image.Image) -> tuple[int, int]:
-    turned = "exif" in picture.info and picture.getexif().get(Base.Orientation, 1) > 4
-    return picture.size if turned else (picture.height, picture.width)
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """One class for each image."""
-
-    codes: Array  # (n,) indices into `classes`
-    classes: Array  # the distinct labels as given, sorted
-    names: tuple[str, ...]
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-
-def encode_labels(labels: Any, count: int, names: Sequence[Any] | None = None) -> Labels:
-    """Number the classes of `count` labels. `names` is indexed by label."""
-    classes, codes = encode("labels", labels, count)
-    if classes.dtype.kind == "f":
-        raise ValueError(
-            f"Labels must be classes, but they include {classes[classes % 1 != 0][0]:g}. "
-            "Use whole numbers or strings."
+    def _fit(self, image: Image.Image | Bands, frame: Frame, name: str) -> tuple[Array, Reading]:
+        """An `image` in its `frame`: uint8 if it is an ordinary picture, and otherwise float32."""
+        is_ordinary = frame.channels in (1, 3) and self.value_range is None
+        if isinstance(image, Bands) and is_ordinary and decoding.is_picture(image):
+            changes, image = image.changes, decoding.from_array(image.values)
+        elif isinstance(image, Image.Image):
+            image, changes = decoding.as_shown(image, keep_alpha=frame.channels in (2, 4))
+        if isinstance(image, Image.Image):
+            if is_ordinary:
+                # Resized by Pillow in 8 bits, as the libraries' recipes do it.
+                pixels = frame.fit(image)
+                if frame.channels == 1 and image.mode == "RGB" and decoding.has_color(image):
+                    changes |= {Change.MADE_GRAY}
+                extremes = float(pixels.min()), float(pixels.max())
+                return pixels, Reading(b"", "uint8", extremes, (0, 255), 0, changes)
+            image = Bands(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), changes=changes)
+        bands = len(image.values)
+        has_spare_band = bands in (2, 4) and frame.channels in (1, 3)
+        reading = self._measured(
+            replace(image, values=image.values[: bands - has_spare_band]), name
         )
-    if names is None or not are_indices(classes, len(names)):
-        return Labels(codes, classes, tuple(map(str, classes)))
-    return Labels(codes, classes, tuple(str(names[label]) for label in classes))
-
-
-def check_two_classes(labels: Labels) -> Labels:
-    """Return `labels` if sparse layers can be fitted to them."""
-    if len(labels.classes) < 2:
-        raise ValueError(
-            f"The labels hold only one class, {labels.classes.tolist()[0]!r}. Sparse layers tell "
-            "classes apart, so give images of at least two classes."
+        values = scaled(image.values, *reading.range)
+        values, more = with_channels(
+            1 - values if image.inverted else values,
+            frame.channels,
+            has_spare_band and self._inspection.transparent,
+            name,
         )
-    return labels
+        return frame.fit_bands(values), reading._replace(changes=image.changes | more)
+
+    def _measured(self, image: Bands, name: str) -> Reading:
+        """The part of a reading that follows from the stored values."""
+        values = image.values
+        low, high = float(values.min()), float(values.max())
+        black, white = range_of(image, self.value_range, low, high, name)
+        clipped = 0.0
+        if self.value_range and (low < black or high > white):
+            clipped = float(np.mean((values < black) | (values > white)))
+        return Reading(b"", values.dtype.name, (low, high), (black, white), clipped)
+
+    def _reading_of_row(self, index: int, frame: Frame | RawFrame) -> Reading:
+        """The reading of an image that needs no decoding."""
+        if self.mapped or (reading := self._readings.get((frame, index))) is None:
+            row = np.asarray(self.images[index])
+            if not self.raw:
+                reading = self._measured(Bands(row), self.name(index))._replace(digest=_digest(row))
+            else:
+                is_long = row.size >= _FEWEST_NUMBERS_OF_A_COPY
+                reading = Reading(_digest(row if is_long else np.array(index)))
+            self._readings[frame, index] = reading
+        return reading
 
 
-def are_indices(classes: Array, length: int) -> bool:
-    """Whether the sorted `classes` can index a list of `length`."""
-    return classes.dtype.kind == "i" and bool(classes[0] >= 0 and classes[-1] < length)
-
-
-def encode(what: str, values: Any, count: int) -> tuple[Array, Array]:
-    """The sorted distinct values, and each of the `count` images' index among them."""
-    array = as_array(what, values)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise ValueError(
-            f"The {what} must be one value for each image, but have shape {array.shape}. "
-            "For one-hot rows, pass their argmax."
-        )
-    if len(array) != count:
-        raise ValueError(
-            f"The lengths differ: {count} images but {len(array)} {what}. Give one for each image."
-        )
-    if count == 0:
-        raise ValueError("There are no images. Give images of at least two classes.")
-    if array.dtype.kind == "O":
-        for index, value in enumerate(array):
-            if value is None or str(value) in ("nan", "<NA>"):
-                raise ValueError(
-                    f"The {what} have a missing value (None or NaN) at index {index}. "
-                    "Fill it in, or remove that image."
-                )
-        array = np.array(array.tolist())
-    if array.dtype.kind == "u" or (array.dtype.kind == "f" and not (finite(what, array) % 1).any()):
-        array = array.astype(np.int64)
-    distinct, codes = np.unique(array, return_inverse=True)
-    return distinct, codes.astype(np.int64)
+def _digest(pixels: Array) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(pixels).data, usedforsecurity=False).digest()[:16]

@@ -1,4 +1,4 @@
-"""Reads an image file as a photo viewer shows it."""
+"""Opens an image: an ordinary picture as a viewer shows it, and any other as it is stored."""
 
 import io
 import math
@@ -6,7 +6,9 @@ from typing import IO
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base
 
+from invwidgets.data.bands import Bands, Change
 from invwidgets.validation import Array
 
 MAX_PIXELS = 170_000_000
@@ -20,7 +22,39 @@ SUFFIXES = (
 _FORMATS = {"JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM"}
 # A JPEG is decoded at a fraction of its size while this many pixels remain for each needed one.
 _OVERSAMPLING = 3
-_GRAY_MODES = ("1", "L", "LA", "I", "F")
+_GRAY_MODES = ("1", "L", "LA", "La")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_DEPTH_BYTE = 24
+
+
+def open_image(
+    content: bytes | Image.Image | Array, side: int | None = None
+) -> Image.Image | Bands:
+    """A picture of 8 bits, whose pixels may be still undecoded; or else the image's bands.
+
+    With `side`, a JPEG skips the detail that a frame of so many pixels cannot show.
+    """
+    if isinstance(content, np.ndarray):
+        return Bands(content)
+    if isinstance(content, Image.Image):
+        picture = content
+    else:
+        if content.startswith(_TIFF_STARTS):
+            from invwidgets.data.tiff import read_tiff
+
+            if bands := read_tiff(content):
+                return bands
+        picture = open_picture(io.BytesIO(content))
+        if (values := _deep_color(picture, content)) is not None:
+            return _bands_of(picture, values)
+        if side:
+            reduce_decoding(picture, side)
+    if picture.mode[0] not in "IF":
+        return picture
+    values = np.asarray(picture)
+    # Pillow widens some 16-bit files to 32 bits.
+    is_widened = picture.mode == "I" and 0 <= values.min() <= values.max() < 2**16
+    return _bands_of(picture, values.astype(np.uint16) if is_widened else values)
 
 
 def open_picture(file: IO[bytes]) -> Image.Image:
@@ -35,7 +69,7 @@ def open_picture(file: IO[bytes]) -> Image.Image:
         except ImportError:
             raise ValueError("it is a HEIC photo; pip install pillow-heif to read those") from None
         heif = pillow_heif.open_heif(file)
-        _check_pixels(*heif.size)
+        check_pixels(*heif.size)
         return heif.to_pillow()
     Image.init()
     try:
@@ -44,7 +78,7 @@ def open_picture(file: IO[bytes]) -> Image.Image:
         raise ValueError("it is not an image") from None
     except Image.DecompressionBombError:
         raise ValueError(f"it has more than {MAX_PIXELS // 10**6} megapixels, the limit") from None
-    _check_pixels(*picture.size)
+    check_pixels(*picture.size)
     return picture
 
 
@@ -57,35 +91,67 @@ def reduce_decoding(picture: Image.Image, side: int) -> None:
 
 def is_gray(picture: Image.Image) -> bool:
     """Whether the mode of `picture` has no color."""
-    return picture.mode.partition(";")[0] in _GRAY_MODES
+    return picture.mode in _GRAY_MODES
 
 
-def as_shown(picture: Image.Image) -> Image.Image:
-    """An upright 8-bit copy of `picture` in "L" or sRGB, with transparency over white."""
+def has_color(picture: Image.Image) -> bool:
+    """Whether any pixel of an RGB `picture` is not gray."""
+    return len({band.tobytes() for band in picture.split()}) > 1
+
+
+def is_picture(image: Bands) -> bool:
+    """Whether `image` is plain 8-bit gray or color."""
+    is_plain = image.white is None and not image.inverted
+    return is_plain and image.values.dtype == np.uint8 and len(image.values) in (1, 3)
+
+
+def shown_size(image: Image.Image | Bands) -> tuple[int, int]:
+    """The (height, width) of `image` when it is upright. A picture's header is enough."""
+    if isinstance(image, Bands):
+        return image.values.shape[1], image.values.shape[2]
+    return image.size if _orientation(image) > 4 else (image.height, image.width)
+
+
+def as_shown(
+    picture: Image.Image, keep_alpha: bool = False
+) -> tuple[Image.Image, frozenset[Change]]:
+    """An upright copy of an 8-bit `picture` in "L" or sRGB, and what else was done to it.
+
+    Transparency is shown over white, or with `keep_alpha` stays a band.
+    """
     profile, target = picture.info.get("icc_profile"), "L" if is_gray(picture) else "RGB"
+    changes = _frames_left_out(picture)
     picture = ImageOps.exif_transpose(picture)
-    if picture.mode[0] in "IF":
-        white = 1 if picture.mode == "F" else 65535
-        return from_array(np.asarray(picture)[None] / white)
     if picture.has_transparency_data:
+        if keep_alpha:
+            return picture.convert(f"{target}A"), changes
+        picture = picture.convert("RGBA")
+        if np.asarray(picture.getchannel("A")).min() < 255:
+            changes |= {Change.BLENDED}
         backdrop = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(backdrop, picture.convert("RGBA")).convert(target)
+        picture = Image.alpha_composite(backdrop, picture).convert(target)
     if profile and picture.mode in ("RGB", "CMYK"):
         picture = _in_srgb(picture, profile)
-    return picture.convert(target)
+    return picture.convert(target), changes
+
+
+def upright(values: Array, orientation: int) -> Array:
+    """`values` (bands, height, width) turned as an Exif or TIFF `orientation`, 1 to 8, says."""
+    if 5 <= orientation <= 8:
+        values = values.swapaxes(1, 2)
+    rows, columns = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return values[:, ::rows, ::columns]
 
 
 def from_array(image: Array) -> Image.Image:
-    """A picture of a (channels, height, width) array of unsigned integers, or floats in [0, 1]."""
+    """A picture of uint8 (channels, height, width)."""
     if len(image) > 4:
-        raise ValueError(f"it has {len(image)} channels, and cannot be made gray or RGB")
-    if image.dtype != np.uint8:
-        white = np.iinfo(image.dtype).max if image.dtype.kind == "u" else 1
-        image = (np.clip(image.astype(np.float32) / white, 0, 1) * 255).round().astype(np.uint8)
+        raise ValueError(f"A PIL picture cannot have {len(image)} channels.")
     return Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
 
 
-def _check_pixels(width: int, height: int) -> None:
+def check_pixels(width: int, height: int) -> None:
+    """Refuse an image past the limit."""
     if width * height > MAX_PIXELS:
         raise ValueError(
             f"it has {width * height / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS // 10**6}"
@@ -101,3 +167,35 @@ def _in_srgb(picture: Image.Image, profile: bytes) -> Image.Image:
         return ImageCms.profileToProfile(picture, source, srgb, outputMode="RGB") or picture
     except (OSError, ImageCms.PyCMSError):  # Viewers ignore a profile that they cannot use.
         return picture
+
+
+def _deep_color(picture: Image.Image, content: bytes) -> Array | None:
+    """The values of a 16-bit PNG or PPM file of several bands, which Pillow would cut to 8 bits."""
+    if picture.mode[0] in "IF":
+        return None
+    if picture.format == "PNG" and content[_PNG_DEPTH_BYTE] == 16:
+        import imagecodecs
+
+        return imagecodecs.png_decode(content)
+    if picture.format == "PPM":
+        decoder, _, start, settings = picture.tile[0]  # type: ignore[attr-defined]
+        if decoder == "ppm" and (white := settings[-1]) > 255:
+            values = np.frombuffer(content, ">u2", 3 * picture.height * picture.width, start)
+            return values.reshape(picture.height, picture.width, 3) / np.float32(white)
+    return None
+
+
+def _bands_of(picture: Image.Image, values: Array) -> Bands:
+    """The `values` (height, width) or (height, width, bands) that were read for `picture`."""
+    values = upright(np.atleast_3d(values).transpose(2, 0, 1), _orientation(picture))
+    return Bands(values, marks_alpha=len(values) in (2, 4), changes=_frames_left_out(picture))
+
+
+def _orientation(picture: Image.Image) -> int:
+    return picture.getexif().get(Base.Orientation, 1) if "exif" in picture.info else 1
+
+
+def _frames_left_out(picture: Image.Image) -> frozenset[Change]:
+    # The further frames of a camera's JPEG are previews and gain maps.
+    has_more = picture.format != "MPO" and getattr(picture, "is_animated", False)
+    return frozenset({Change.FIRST_PLANE_ONLY} if has_more else ())

@@ -1,30 +1,28 @@
-"""Finds images and their classes in a folder, a ZIP file or a table."""
+"""Lists, finds and reads the files of a folder or a ZIP file."""
 
 import os
+import re
+import unicodedata
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
-from itertools import takewhile
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import IO
 
-from invwidgets.data.dataset import ImageSet, Opener, encode_labels
 from invwidgets.data.decoding import SUFFIXES
-from invwidgets.data.label_table import locate, read_table
 
 MAX_FILE_BYTES = 512 * 10**6
 MAX_ARCHIVE_BYTES = 100 * 10**9
 MAX_FILES = 1_000_000
 
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_TABLES = ("labels.csv", "metadata.csv")
 
 
 @dataclass(frozen=True)
-class _FileTree:
+class FileTree:
     """The files of a folder or an archive, by their paths with forward slashes."""
 
     list_files: Callable[[], list[str]]  # the visible ones, sorted; slow for a large folder
@@ -32,37 +30,76 @@ class _FileTree:
     read: Callable[[str], bytes]
 
 
-def read_path(path: Path) -> ImageSet:
-    """List the images at `path`. None is decoded yet."""
-    suffix = path.suffix.lower()
+class FileFinder:
+    """Finds the files that a table names.
+
+    Tables travel between machines, so letter case and leading folders may differ. The files are
+    listed only if some path is not there as it is written.
+    """
+
+    def __init__(self, tree: FileTree) -> None:
+        self._tree = tree
+
+    def is_id(self, cell: str) -> bool:
+        """Whether `cell` is the name of an image file without its ending."""
+        return _id_of(_parts(cell)[-1]) in self._by_id
+
+    def locate(self, path: str) -> str:
+        """The file that a path or an id means. A path that matches none stays as it is."""
+        path = path.replace("\\", "/").removeprefix("./")
+        has_ending = path.lower().endswith(SUFFIXES)
+        if has_ending and (self._tree.has(path) or _leads_outside(path)):
+            return path
+        *folders, name = _parts(path)
+        stem = name.rpartition(".")[0] if has_ending else name
+        files = self._by_id.get(_id_of(stem), [])
+        exact = [file for file in files if _parts(file)[-1].rpartition(".")[0] == stem]
+        files = (
+            [file for file in exact if _parts(file)[-1] == name] if has_ending else exact or files
+        )
+        # One must end in the other: cat/1.jpg is never dog/1.jpg.
+        overlaps = {
+            file: min(len(above), len(folders))
+            for file in files
+            for above in [_parts(file)[:-1]]
+            if all(map(str.__eq__, above[::-1], folders[::-1]))
+        }
+        longest = max(overlaps.values(), default=0)
+        best = [file for file, overlap in overlaps.items() if overlap == longest]
+        if len(best) > 1:
+            raise ValueError(
+                f"The table's {path} could be {best[0]} or {best[1]}. Give its folder and ending "
+                "too, or move the table into the folder of its images."
+            )
+        return best[0] if best else path
+
+    @cached_property
+    def _by_id(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for file in self._tree.list_files():
+            if file.lower().endswith(SUFFIXES):
+                found[_id_of(_parts(file)[-1].rpartition(".")[0])].append(file)
+        return dict(found)
+
+
+def tree_at(path: Path) -> FileTree:
+    """The files of a folder or a ZIP file."""
     if not path.exists():
         raise FileNotFoundError(
             f"There is nothing at {path}. Give a folder, ZIP file or CSV table."
         )
-    if path.is_dir():
-        return _by_folders(_folder_tree(path.resolve()), str(path))
-    if suffix in (".csv", ".tsv", ".txt"):
-        return _by_table(read_file(path), _folder_tree(path.resolve().parent), str(path))
-    if suffix == ".zip":
-        return read_archive(path, str(path))
-    cure = "Save it as CSV UTF-8." if suffix in (".xlsx", ".xls", ".ods") else ""
-    raise ValueError(f"{path} is not a folder, a ZIP file or a CSV table. {cure}".strip())
+    return folder_tree(path.resolve()) if path.is_dir() else archive_tree(path, str(path))
 
 
-def read_files(path: Path) -> dict[str, Opener]:
-    """What reads each image file of a folder or a ZIP file, by its path inside."""
-    if not path.exists():
-        raise FileNotFoundError(f"There is nothing at {path}. Give a folder or a ZIP file.")
-    tree = _folder_tree(path.resolve()) if path.is_dir() else _archive_tree(path, str(path))
-    names = [name for name in tree.list_files() if name.lower().endswith(SUFFIXES)]
-    if not names:
-        raise ValueError(f"There are no images in {path}. These count: {' '.join(SUFFIXES)}.")
-    return {name: partial(tree.read, name) for name in names}
-
-
-def read_archive(file: Path | IO[bytes], name: str) -> ImageSet:
-    """List the images in a ZIP file."""
-    return _by_folders(_archive_tree(file, name), name)
+def image_files(names: list[str], origin: str) -> list[str]:
+    """Those of the files in `origin` that are images. There must be some."""
+    files = [name for name in names if name.lower().endswith(SUFFIXES)]
+    if not files:
+        raise ValueError(
+            f"There are no images in {origin}. These count: {' '.join(SUFFIXES)}. Pass any other "
+            "kind, such as DICOM, as arrays."
+        )
+    return files
 
 
 def read_file(path: Path) -> bytes:
@@ -89,7 +126,9 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FOLDERS
 
 
-def _folder_tree(root: Path) -> _FileTree:
+def folder_tree(root: Path) -> FileTree:
+    """The files below the folder `root`."""
+
     @cache
     def entries(*parts: str) -> set[str]:
         with suppress(OSError, ValueError):
@@ -101,7 +140,7 @@ def _folder_tree(root: Path) -> _FileTree:
         parts = name.split("/")
         return all(part in entries(*parts[:depth]) for depth, part in enumerate(parts))
 
-    return _FileTree(partial(_walk, root), has, lambda name: read_file(root / name))
+    return FileTree(partial(_walk, root), has, lambda name: read_file(root / name))
 
 
 def _walk(root: Path) -> list[str]:
@@ -119,8 +158,8 @@ def _walk(root: Path) -> list[str]:
     return sorted(files)
 
 
-def _archive_tree(file: Path | IO[bytes], path: str) -> _FileTree:
-    """Members are read from the archive as they are needed, and nothing is extracted."""
+def archive_tree(file: Path | IO[bytes], path: str) -> FileTree:
+    """The files of a ZIP file. They are read as they are needed, and nothing is extracted."""
     try:
         archive = zipfile.ZipFile(file)
     except zipfile.BadZipFile:
@@ -150,61 +189,18 @@ def _archive_tree(file: Path | IO[bytes], path: str) -> _FileTree:
         _check_size(members[name].file_size)
         return archive.read(members[name])
 
-    return _FileTree(partial(sorted, members), members.__contains__, read)
+    return FileTree(partial(sorted, members), members.__contains__, read)
 
 
-def _by_folders(tree: _FileTree, origin: str) -> ImageSet:
-    """The images of `tree`, labelled by a table at its top, or else by their folders."""
-    listed = tree.list_files()
-    files = [name for name in listed if name.lower().endswith(SUFFIXES)]
-    if not files:
-        raise ValueError(f"There are no images in {origin}. These count: {' '.join(SUFFIXES)}.")
-    # Folders that only wrap everything, as in most ZIP files, are no classes.
-    levels = zip(*(name.split("/")[:-1] for name in files), strict=False)
-    shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-    paths = {name: name.split("/")[len(shared) :] for name in files}
-    classes = {parts[0] for parts in paths.values() if len(parts) > 1}
-    for depth in range(len(shared), -1, -1):
-        tables = ["/".join([*shared[:depth], table]) for table in _TABLES]
-        for name in listed:
-            if name.lower() in map(str.lower, tables):
-                return _by_table(tree.read(name), tree, f"{origin}/{name}", inside=True)
-    if len(classes) > 1 and {name.lower() for name in classes} <= _SPLITS:
-        raise ValueError(
-            f"The folders in {origin} are {', '.join(sorted(classes))}, which look like splits and "
-            "not classes. Give one of them."
-        )
-    labels, notes = None, []
-    if len(classes) > 1:
-        total = len(files)
-        files = [name for name in files if len(paths[name]) > 1]
-        labels = encode_labels([paths[name][0] for name in files], len(files))
-        if total > len(files):
-            notes.append(f"{total - len(files)} images outside the class folders are left out.")
-    openers = [partial(tree.read, name) for name in files]
-    names = ["/".join(paths[name]) for name in files]
-    return ImageSet(openers, labels, names, notes=tuple(notes), origin=origin)
+def _leads_outside(path: str) -> bool:
+    return path.startswith("../") or (Path(path).is_absolute() and Path(path).exists())
 
 
-def _by_table(content: bytes, tree: _FileTree, origin: str, inside: bool = False) -> ImageSet:
-    """The images that a CSV table names. `inside` says that it was found, and not given."""
-    table = read_table(content, origin)
-    files = locate(table.paths, tree.has, tree.list_files)
-    # Sorted by file, so that the order of the rows does not change the result.
-    rows: dict[str, int] = {}
-    for row, file in sorted(enumerate(files), key=lambda entry: entry[1]):
-        first = rows.setdefault(file, row)
-        if table.labels and table.labels[first] != table.labels[row]:
-            raise ValueError(
-                f"{origin} labels {file} as {table.labels[first]!r} and as {table.labels[row]!r}. "
-                "Keep one of those rows."
-            )
-    kept = list(rows.values())
-    return ImageSet(
-        [partial(tree.read, file) for file in rows],
-        encode_labels([table.labels[row] for row in kept], len(kept)) if table.labels else None,
-        list(rows),
-        [table.groups[row] for row in kept] if table.groups else None,
-        (f"The labels come from {origin.rpartition('/')[2]}.",) if inside else (),
-        origin,
-    )
+def _parts(path: str) -> list[str]:
+    return unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")
+
+
+def _id_of(stem: str) -> str:
+    """`stem`, but a number as a spreadsheet saves it: 007 and 7.0 are both 7."""
+    number = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", stem)
+    return number[1] if number else stem

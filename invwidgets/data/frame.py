@@ -47,6 +47,11 @@ class Frame:
         """Resize and cut an "L" or "RGB" `picture` to uint8 (channels, height, width)."""
         return self._fit(picture.convert("L" if self.channels == 1 else "RGB"), self.resample, 0)
 
+    def fit_bands(self, image: Array) -> Array:
+        """Resize and cut an `image` of float32 (channels, height, width) from 0 to 1."""
+        bands = [self._fit(Image.fromarray(band), self.resample, 0) for band in image]
+        return np.concatenate(bands).clip(0, 1)
+
     def fit_mask(self, mask: Array, outside: int) -> Array:
         """Resize and cut a `mask` as `fit` does its picture, to int32 (height, width)."""
         picture = Image.fromarray(mask.astype(np.int32))

@@ -1,181 +1,277 @@
-"""Reads a table of paths and labels, as spreadsheets save it."""
+"""What the columns of a label table mean, and whether its labels are classes."""
 
-import csv
-import io
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NoReturn, TypeAlias
 
-from invwidgets.data.decoding import SUFFIXES
+from invwidgets.data.labels import is_missing
 
+# The cells of each row, by its line number.
+Rows: TypeAlias = dict[int, list[str]]
+
+# Headers are compared in lower case, without spaces or punctuation.
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
-_PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "image")
+_PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "imagename", "image")
+_ID_HEADERS = ("imageid", "imgid", "id", "idcode", "img")
 _GROUP_HEADERS = ("group", "groups")
-_MISSING = ("", "n/a", "#n/a", "nan", "null")
+_SPLIT_HEADERS = ("split", "set", "subset", "fold", "kfold", "partition", "usage", "isvalid")
+_OTHER_HEADERS = (
+    *("unnamed0", "index", "idx", "row", "text", "caption", "prompt", "description", "comment"),
+    *("comments", "note", "notes", "url", "width", "height", "date", "objects"),
+)
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train|val|test|dev|eval|holdout|fold(?=.?\d)|split(?=.?\d))"
+    r"(?:ing|id|idation|uation)?(?:set|data)?(?![a-z])(.?\d+)?"
+)
+_WHOLE_NUMBER = re.compile(r"(-?\d{1,15})([.,]0{1,2})?")
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_DOUBTS = ("none", "unknown", "unlabeled", "unlabelled", "missing", "tbd")
+_YES, _NO = {"1", "1.0", "1,0", "true", "x"}, {"0", "0.0", "0,0", "false", ""}
+# Among numbers, text that is rarer than this is a slip, and no class.
+_RARE = 0.05
 
 
 @dataclass(frozen=True)
 class LabelTable:
     """The columns of a label table, over the rows that name an image."""
 
-    paths: list[str]
+    paths: list[str]  # or file names without their endings
     labels: list[str] | list[int] | None
     groups: list[str] | None
+    notes: tuple[str, ...]
 
 
-def read_table(content: bytes, name: str) -> LabelTable:
-    """Parse the CSV file called `name`.
+def split_kind(name: str) -> str | None:
+    """The kind of split that a name such as "seg_train" or "fold2" tells of; None if none."""
+    match = _SPLIT_WORD.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return match and match[1] + (match[2] or "" if match[1] in ("fold", "split") else "")
 
-    Rows are recognized by their file names, so titles, blank rows and any separator will do.
+
+def is_known_header(cells: list[str]) -> bool:
+    """Whether any of `cells` is a usual name for the column of files or labels."""
+    return not {*_LABEL_HEADERS, *_PATH_HEADERS, *_ID_HEADERS}.isdisjoint(map(_key, cells))
+
+
+def interpret(
+    header: list[str], body: Rows, name: str, names_file: Callable[[str], bool], unit: str = "Line"
+) -> LabelTable:
+    """The paths, labels and groups in the rows of the table `name`. The `header` may be empty."""
+    table = _Table(header, body, name, unit)
+    files = table.file_columns(names_file)
+    for line, cell in table.column(files[0]).items():
+        if not names_file(cell):
+            table.refuse(line, f"names no image file: {', '.join(body[line])!r}. Correct it")
+    group = next(iter(table.named(_GROUP_HEADERS)), None)
+    splits = [at for at in range(table.width) if at not in files and table.holds_splits(at)]
+    candidates = table.label_columns({*files, group, *splits})
+    labels, groups = None, None
+    if len(candidates) > 1:
+        labels = _classes(table.one_hot(candidates))
+    elif candidates:
+        labels = _classes(table.labels(candidates[0]))
+    if group is not None:
+        groups = list(map(str, _classes(list(table.filled(group, "group").values()))))
+    notes = table.notes(candidates, splits, {files[0], group})
+    return LabelTable(list(table.column(files[0]).values()), labels, groups, tuple(notes))
+
+
+class _Table:
+    """The rows of a table, read by column."""
+
+    def __init__(self, header: list[str], body: Rows, name: str, unit: str) -> None:
+        self._header, self._body, self._name, self._unit = header, body, name, unit
+        self.width = max(map(len, body.values()), default=0)
+        # R leaves the column of row names out of the header.
+        if len(header) > 1 and {len(cells) for cells in body.values()} == {len(header) + 1}:
+            self._header = ["", *header] if self._counts_rows(0) else header
+        self._keys = [_key(cell) for cell in self._header]
+
+    def refuse(self, line: int, fault: str) -> NoReturn:
+        """Raise an error on one line. `fault` ends with its cure."""
+        raise ValueError(f"{self._unit} {line} of {self._name} {fault}, or delete it.")
+
+    def column(self, at: int) -> dict[int, str]:
+        """A column's cells, by line."""
+        return {line: cells[at] if at < len(cells) else "" for line, cells in self._body.items()}
+
+    def named(self, keys: tuple[str, ...]) -> list[int]:
+        """The columns whose header is among `keys`."""
+        return [at for at, key in enumerate(self._keys) if key in keys]
+
+    def filled(self, at: int, what: str) -> dict[int, str]:
+        """A column's cells by line, if none of them is missing."""
+        cells = self.column(at)
+        for cell in filter(is_missing, dict.fromkeys(cells.values())):
+            found = f", but {cell!r}" if cell else ""
+            self.refuse(_first_line(cells, cell), f"has no {what}{found}. Fill it in")
+        return cells
+
+    def file_columns(self, names_file: Callable[[str], bool]) -> list[int]:
+        """The column of the images, and then any others that hold files, such as their masks."""
+        counts = {
+            at: count
+            for at in range(self.width)
+            if (count := sum(map(names_file, set(self.column(at).values()))))
+        }
+        if not counts:
+            raise ValueError(f"No row of {self._name} names an image file in or below its folder.")
+        named = [
+            at for keys in (_PATH_HEADERS, _ID_HEADERS) for at in self.named(keys) if at in counts
+        ]
+        # Where files are numbered, a row's number or its label may be a file's name by chance.
+        unlabelled = [at for at in counts if at not in self.named(_LABEL_HEADERS)] or list(counts)
+        best = max(unlabelled, key=lambda at: (not self._is_index(at), counts[at]))
+        first = named[0] if named else best
+        return [first, *(at for at in counts if at != first and not self._holds_numbers(at))]
+
+    def holds_splits(self, at: int) -> bool:
+        """Whether a column says which split each image belongs to."""
+        if at in self.named(_LABEL_HEADERS):
+            return False
+        kinds = set(map(split_kind, set(self.column(at).values())))
+        return at in self.named(_SPLIT_HEADERS) or (None not in kinds and len(kinds) > 1)
+
+    def label_columns(self, taken: set[int | None]) -> list[int]:
+        """The column of the labels, or several that may be one-hot; none if there are no labels."""
+        named = self.named(("label",)) or self.named(_LABEL_HEADERS)
+        if len(named) == 1:
+            return named
+        taken = {*taken, *self.named((*_ID_HEADERS, *_OTHER_HEADERS))}
+        others = [
+            at for at in range(self.width) if at not in taken and any(self.column(at).values())
+        ]
+        others = [at for at in others if not self._is_index(at)]
+        others = [at for at in others if not self._counts_rows(at)] or others
+        binary = [at for at in others if {*map(str.lower, self.column(at).values())} <= _YES | _NO]
+        if len(others) <= 1 and not named:
+            return others
+        if binary == others and not named and max(binary) < len(self._header):
+            return binary
+        choices = f" Its columns are {', '.join(map(repr, self._header))}." if self._header else ""
+        raise ValueError(
+            f"It is unclear which column of {self._name} holds the labels.{choices} In a header "
+            "row, name exactly one of them 'label', or keep only the files and one-hot columns."
+        )
+
+    def labels(self, at: int) -> list[str]:
+        """The cells of the column of labels, if each is one class."""
+        for line, row in self._body.items():
+            if len(row) > len(self._header) > 1 and at == len(self._header) - 1:
+                raise ValueError(
+                    f"{self._unit} {line} of {self._name} has more cells than the header. Put "
+                    "quotes around a label that holds the separator, or give the extra column a "
+                    "name. Each image takes one label."
+                )
+        cells = self.filled(at, "label")
+        counts = Counter(cells.values())
+        alone = {label.casefold() for label in counts}
+        for label in counts:
+            if _holds_several(label, alone):
+                fault = f"has several labels, {label!r}, and an image takes one. Choose one"
+                self.refuse(_first_line(cells, label), fault)
+        for label in _placeholders(counts):
+            fault = f"has {label!r} for a label, unlike the other rows. Fill it in or rename it"
+            self.refuse(_first_line(cells, label), fault)
+        return list(cells.values())
+
+    def one_hot(self, columns: list[int]) -> list[str]:
+        """For each row, the header of the one among `columns` that is marked."""
+        labels = []
+        for line, cells in self._body.items():
+            marked = [at for at in columns if at < len(cells) and cells[at].lower() in _YES]
+            if len(marked) != 1:
+                fault = f"marks {len(marked)} of the one-hot columns, and an image takes one label"
+                self.refuse(line, f"{fault}. Mark one")
+            labels.append(self._header[marked[0]])
+        return labels
+
+    def notes(self, labels: list[int], splits: list[int], used: set[int | None]) -> Iterator[str]:
+        """What was chosen and what was ignored."""
+        for at in splits:
+            if len(kinds := sorted(set(self.column(at).values()))) > 1:
+                yield (
+                    f"The table's splits, {', '.join(kinds)}, are no classes, and are all taken. "
+                    "To leave out the model's training images, keep only the rows of one split."
+                )
+        is_titled = len(labels) == 1 and labels[0] < len(self._header)
+        if is_titled and self._keys[labels[0]] not in _LABEL_HEADERS:
+            yield f"The labels are taken from the column {self._header[labels[0]]!r}."
+        taken = {*labels, *splits, *used}
+        if ignored := [
+            repr(title) for at, title in enumerate(self._header) if title and at not in taken
+        ]:
+            cure = "" if labels else " To take one for the labels, name it 'label'."
+            yield f"Columns that are ignored: {', '.join(ignored)}.{cure}"
+
+    def _is_index(self, at: int) -> bool:
+        """Whether a column is a data frame's index: numbers, under a header that skips them."""
+        is_unnamed = at < len(self._keys) and self._keys[at] in (
+            "",
+            "unnamed0",
+            "index",
+            "no",
+            "nr",
+        )
+        return (
+            is_unnamed
+            and self._holds_numbers(at)
+            and len({*self.column(at).values()}) == len(self._body)
+        )
+
+    def _holds_numbers(self, at: int) -> bool:
+        return all(map(_NUMBER.fullmatch, set(self.column(at).values())))
+
+    def _counts_rows(self, at: int) -> bool:
+        """Whether a column only numbers the rows, from 0 or 1."""
+        cells = list(self.column(at).values())
+        starts = (0, 1) if len(cells) > 2 else ()
+        return any(all(cell == str(row) for row, cell in enumerate(cells, at)) for at in starts)
+
+
+def _key(header: str) -> str:
+    return re.sub(r"[\W_]", "", header).lower()
+
+
+def _first_line(cells: dict[int, str], text: str) -> int:
+    return next(line for line, cell in cells.items() if cell == text)
+
+
+def _holds_several(label: str, alone: set[str]) -> bool:
+    """Whether `label` lists several classes. `alone` holds all cells, in folded case.
+
+    "hot dog" and "tench, Tinca tinca" are one class each, so its parts must be classes too.
     """
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{name} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    rows = max((_rows(text, separator, name) for separator in ",;\t|"), key=_separator_score)
-    lines = [line for line, cells in rows.items() if any(map(_is_path, cells))]
-    if not lines:
-        raise ValueError(
-            f"No row of {name} names an image file. It needs a column of paths, with their endings "
-            "such as .jpg, and a column of labels."
-        )
-    above = [cells for line, cells in rows.items() if line < lines[0]]
-    known = {*_LABEL_HEADERS, *_PATH_HEADERS}
-    headers = [cells for cells in above if known & set(map(_header_key, cells))] or above
-    header = headers[-1] if headers else []
-    body = {line: cells for line, cells in rows.items() if line >= lines[0] and cells != header}
-    path, label, group = _columns(header, body, name)
-
-    def column(index: int, what: str) -> list[str]:
-        for line, cells in body.items():
-            if index >= len(cells) or cells[index].lower() in _MISSING:
-                raise ValueError(f"Line {line} of {name} has no {what}. Fill it in, or delete it.")
-        return [cells[index] for cells in body.values()]
-
-    for line, cells in body.items():
-        if path >= len(cells) or not _is_path(cells[path]):
-            raise ValueError(
-                f"Line {line} of {name} names no image file: {', '.join(cells)!r}. Correct it, or "
-                "delete it."
-            )
-        if len(header) > 1 and len(cells) > len(header) and label == len(header) - 1:
-            raise ValueError(
-                f"Line {line} of {name} has more cells than the header. Put quotes around a label "
-                "that holds the separator, or give the extra column a name."
-            )
-    return LabelTable(
-        column(path, "path"),
-        None if label is None else _classes(column(label, "label")),
-        None if group is None else list(map(str, _classes(column(group, "group")))),
-    )
+    if _WHOLE_NUMBER.fullmatch(label) or re.fullmatch(r"-?\d+\.\d+", label):
+        return False
+    if re.fullmatch(r"[\[({].*,.*[\])}]|\d+([ ;|]+\d+)+", label):
+        return True
+    for separator, among in ((r"[;|]", any), (r"[,/+&]|\band\b", all), (r"\s", all)):
+        parts = {part.strip() for part in re.split(separator, label.casefold())} - {""}
+        if len(parts) > 1 and among(part in alone for part in parts):
+            return True
+    return False
 
 
-def locate(
-    paths: list[str], has: Callable[[str], bool], list_files: Callable[[], list[str]]
-) -> list[str]:
-    """For each path of a table, the file that it means.
-
-    Tables travel between machines, so letter case and leading folders may differ. The files are
-    listed only if some path is not there as it is written. A path that matches nothing stays as it
-    is, and is reported when it is read.
-    """
-    paths = [path.replace("\\", "/").removeprefix("./") for path in paths]
-    missing = {path for path in paths if not (has(path) or _leads_outside(path))}
-    by_name = defaultdict(list)
-    for file in list_files() if missing else ():
-        by_name[_parts(file)[-1]].append(file)
-    return [
-        _best_match(path, by_name[_parts(path)[-1]]) if path in missing else path for path in paths
-    ]
-
-
-def _best_match(path: str, files: list[str]) -> str:
-    wanted = _parts(path)
-    # One must end in the other: cat/1.jpg is never dog/1.jpg.
-    overlaps = {
-        file: min(len(_parts(file)), len(wanted))
-        for file in files
-        if all(map(str.__eq__, _parts(file)[::-1], wanted[::-1]))
-    }
-    longest = max(overlaps.values(), default=0)
-    best = [file for file, overlap in overlaps.items() if overlap == longest]
-    if len(best) > 1:
-        raise ValueError(
-            f"The table's {path} could be {best[0]} or {best[1]}. Give its folder too."
-        )
-    return best[0] if best else path
-
-
-def _leads_outside(path: str) -> bool:
-    return path.startswith("../") or (Path(path).is_absolute() and Path(path).exists())
-
-
-def _parts(path: str) -> list[str]:
-    return unicodedata.normalize("NFC", path).casefold().split("/")
-
-
-def _rows(text: str, separator: str, name: str) -> dict[int, list[str]]:
-    """The rows that hold anything, by line number, without stray spaces or empty last cells."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows = {}
-    try:
-        for row in reader:
-            cells = [unicodedata.normalize("NFC", cell.strip()) for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows[reader.line_num] = cells
-    except csv.Error as error:
-        raise ValueError(f"Line {reader.line_num} of {name} is not CSV: {error}.") from None
-    return rows
-
-
-def _separator_score(rows: dict[int, list[str]]) -> tuple[int, int]:
-    """How well a separator fits. The right one sets file names apart, beside other cells."""
-    with_paths = [cells for cells in rows.values() if any(map(_is_path, cells))]
-    return len(with_paths), sum(len(cells) > 1 for cells in rows.values())
-
-
-def _is_path(cell: str) -> bool:
-    return cell.lower().endswith(SUFFIXES)
-
-
-def _header_key(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).lower()
-
-
-def _columns(
-    header: list[str], body: dict[int, list[str]], name: str
-) -> tuple[int, int | None, int | None]:
-    """The indices of the columns of paths, labels and groups; None for one that is absent."""
-    keys = [_header_key(cell) for cell in header]
-    cells = [(index, cell) for row in body.values() for index, cell in enumerate(row) if cell]
-    with_paths = Counter(index for index, cell in cells if _is_path(cell))
-
-    def named(wanted: tuple[str, ...]) -> list[int]:
-        return [index for index, key in enumerate(keys) if key in wanted]
-
-    paths = [index for index in named(_PATH_HEADERS) if index in with_paths]
-    path = paths[0] if paths else with_paths.most_common(1)[0][0]
-    group = next(iter(named(_GROUP_HEADERS)), None)
-    others = sorted({index for index, _ in cells} - {*with_paths, group})
-    labels = named(("label",)) or named(_LABEL_HEADERS) or others
-    if len(labels) > 1:
-        raise ValueError(
-            f"It is unclear which column of {name} holds the labels. In a header row, name exactly "
-            "one of them 'label'."
-        )
-    return path, next(iter(labels), None), group
+def _placeholders(counts: Counter[str]) -> list[str]:
+    """The labels that are no class: a lone sign among words, or stray text among numbers."""
+    signs = [label for label in counts if not re.search(r"\w", label)]
+    if signs and (len(signs) == 1 or set(signs) == {"?", "-"}) and len(counts) > 2:
+        return [sign for sign in signs if set(sign) <= set("?-–—.")]
+    texts = [label for label in counts if not _NUMBER.fullmatch(label)]
+    if len(counts) - len(texts) < 2:
+        return []
+    are_rare = sum(counts[label] for label in texts) <= max(1, _RARE * counts.total())
+    return texts if are_rare or all(label.lower() in _DOUBTS for label in texts) else []
 
 
 def _classes(labels: list[str]) -> list[str] | list[int]:
     """Whole numbers, however written; or text, where case and spacing make no new class."""
-    numbers = [re.fullmatch(r"(-?\d{1,15})([.,]0{1,2})?", label) for label in labels]
-    if all(numbers) and not any(re.match(r"0\d", label) for label in labels):
-        return [int(number[1]) for number in numbers if number]
+    counts = Counter(labels)
+    numbers = {label: _WHOLE_NUMBER.fullmatch(label) for label in counts}
+    if all(numbers.values()) and not any(re.match(r"0\d", label) for label in counts):
+        return [int(number[1]) for number in map(numbers.get, labels) if number]
     labels = [" ".join(label.split()) for label in labels]
     spellings: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():

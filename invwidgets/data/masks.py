@@ -4,8 +4,10 @@ import io
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,14 @@ from PIL import Image, ImageOps
 
 from invwidgets.data.dataset import ImageSet, Opener
 from invwidgets.data.decoding import SUFFIXES, open_picture
-from invwidgets.data.files import read_file, read_files
+from invwidgets.data.files import image_files, read_file, tree_at
 from invwidgets.validation import Array, numeric
 
 # What a mask's file may have after the name of its image.
-_ENDINGS = re.compile(r"[_.-](mask|seg|segmentation|label|labels|gt|annotation)$", re.IGNORECASE)
+_WORDS = "masks?|segs?|segmentations?|labels?|labelids|gt|groundtruths?|annotations?|trimaps?"
+_ENDINGS = re.compile(rf"[ _.-](?:{_WORDS})(?:[_-]\d+)?$|(?<![^/])(?:mask|seg|gt)[_-](?=[^/]+$)")
+_MASK_FOLDER = re.compile(rf"(?<![a-z])(?:{_WORDS}|ground.truth|anns?)(?![a-z])")
+_IMAGE_FOLDER = re.compile(r"(?<![a-z])(?:images?|imgs?|photos?|jpegimages|rgb|inputs?)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,13 @@ def are_masks(targets: Any) -> bool:
 
 def paired_folders(images: Path, masks: Path) -> tuple[ImageSet, list[MaskFile]]:
     """The images of one folder, and for each the file of the same name in the other."""
-    photos, found = read_files(images), read_files(masks)
+    trees = tree_at(images), tree_at(masks)
+    photos = image_files(trees[0].list_files(), str(images))
+    found = image_files(trees[1].list_files(), str(masks))
+    beside = mask_files(photos)
+    photos = [name for name in photos if name not in beside]
+    if images.resolve() == masks.resolve():
+        found = sorted(beside)
     by_name = defaultdict(list)
     for name in found:
         stem = _stem(name)
@@ -58,8 +69,52 @@ def paired_folders(images: Path, masks: Path) -> tuple[ImageSet, list[MaskFile]]
                 f"Each image needs one mask of its name in {masks}, with any extension. For {name} "
                 f"there {'are' if candidates else 'is'} {problem}. Rename or remove it."
             )
-        paired.append(MaskFile(candidates[0], found[candidates[0]]))
-    return ImageSet(list(photos.values()), None, list(photos), origin=str(images)), paired
+        paired.append(MaskFile(candidates[0], partial(trees[1].read, candidates[0])))
+    openers = [partial(trees[0].read, name) for name in photos]
+    return ImageSet(openers, None, photos, origin=str(images)), paired
+
+
+def mask_files(names: list[str]) -> set[str]:
+    """Those of the files that are masks: their name or folder says so, and their image is there."""
+    stems = {name: _stem(name) for name in names}
+    plain = set(stems.values())
+    masks = {
+        name
+        for name, stem in stems.items()
+        if (bare := _ENDINGS.sub("", stem)) != stem and bare in plain
+    }
+    by_folder = defaultdict(list)
+    for name in names:
+        by_folder[name.rpartition("/")[0]].append(name)
+    siblings = defaultdict(list)
+    for folder in by_folder:
+        siblings[folder.rpartition("/")[0]].append(folder)
+    for folders in siblings.values():
+        marked = [each for each in folders if _says(_MASK_FOLDER, each.rpartition("/")[2])]
+        photos = [
+            name for each in folders if marked and each not in marked for name in by_folder[each]
+        ]
+        for folder in marked:
+            if _mostly_named_as(by_folder[folder], photos):
+                masks.update(by_folder[folder])
+    return masks
+
+
+def folders_of_images_and_masks(names: Iterable[str]) -> tuple[str, str] | None:
+    """Of the top folders of these files, one that holds images and one that holds their masks.
+
+    A folder's name is not enough, since "mask" is also a class of faces.
+    """
+    by_top = defaultdict(list)
+    for name in names:
+        if "/" in name:
+            by_top[name.partition("/")[0]].append(name)
+    marked = [top for top in by_top if _says(_MASK_FOLDER, top)]
+    for masks in marked:
+        for images in (top for top in by_top if top not in marked):
+            if _says(_IMAGE_FOLDER, images) or _mostly_named_as(by_top[masks], by_top[images]):
+                return images, masks
+    return None
 
 
 def read_mask(mask: Any, image_name: str) -> Array:
@@ -97,4 +152,19 @@ def read_mask(mask: Any, image_name: str) -> Array:
 
 
 def _stem(name: str) -> str:
-    return str(PurePosixPath(name).with_suffix("")).casefold()
+    return name.rpartition(".")[0].casefold()
+
+
+def _says(words: re.Pattern[str], folder: str) -> bool:
+    """Whether the name of a `folder` has one of the `words`, also in camel case."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder)
+    return any(words.search(each.lower()) for each in (folder, spaced))
+
+
+def _mostly_named_as(masks: list[str], photos: list[str]) -> bool:
+    """Whether nearly each of the files `masks` has the name of one of `photos`."""
+    names = {_stem(name).rpartition("/")[2] for name in photos}
+    stems = [_stem(name).rpartition("/")[2] for name in masks]
+    return sum(stem in names or _ENDINGS.sub("", stem) in names for stem in stems) > 0.9 * len(
+        stems
+    )

@@ -4,12 +4,14 @@ Order and split depend on the labels, the groups and the seed alone. So a smalle
 the start of a larger one, and each start is stratified by class.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from invwidgets.data.dataset import ImageSet, Labels, check_two_classes, encode
+from invwidgets.data.dataset import ImageSet
+from invwidgets.data.labels import Labels, check_two_classes, encode
 from invwidgets.validation import Array, whole
 
 MIN_IMAGES = 10
@@ -62,6 +64,35 @@ def arrange(labels: Labels | None, count: int, groups: Any, holdout: float, seed
 def order_of(data: ImageSet, groups: Any, holdout: float, seed: int) -> Sample:
     """Order and split all of `data`, with its own table's groups unless others are given."""
     return arrange(data.labels, len(data), data.groups if groups is None else groups, holdout, seed)
+
+
+def first_of_groups(groups: Array, digests: Sequence[bytes]) -> Array:
+    """For each of n images, the position of the first that it is tied to, by `groups` or copies.
+
+    Images are copies if their `digests` are equal.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    def firsts(values: Any) -> Array:
+        _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+        return first[inverse]
+
+    count = len(groups)
+    ends = np.tile(np.arange(count), 2), np.concatenate([firsts(groups), firsts(digests)])
+    ties = coo_array((np.ones(2 * count), ends), (count, count))
+    return firsts(connected_components(ties, directed=False)[1])
+
+
+def with_copies_joined(sample: Sample, digests: Sequence[bytes]) -> Sample:
+    """`sample`, where each copy of an image has that image's group and its side of each split."""
+    if len(set(digests)) == len(digests):
+        return sample
+    first = first_of_groups(sample.groups, digests)
+    joined = replace(sample, groups=sample.groups[first])
+    if sample.held_out.any() and not sample.held_out[first].any():
+        return joined  # So few are distinct that no interval will decide anything.
+    return replace(joined, held_out=sample.held_out[first], second_half=sample.second_half[first])
 
 
 def default_count(data: ImageSet, pixels: int) -> int:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from invwidgets.data.dataset import BrokenImageError, ImageSet
 from invwidgets.data.decoding import from_array
 from invwidgets.data.frame import Frame, RawFrame
+from invwidgets.data.readings import notes_on
 from invwidgets.features.sketches import sketches
 from invwidgets.models.estimators import Estimator
 from invwidgets.models.layers import submodules
@@ -20,12 +21,14 @@ from invwidgets.models.names import library_of
 from invwidgets.models.wrapper import PreparedModel, modules_used_by
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.locks import lock_for
-from invwidgets.transforms.builtin import Operation
+from invwidgets.transforms.builtin import Operation, geometry_of
+from invwidgets.transforms.geometric import padded_share
 from invwidgets.transforms.photometric import as_bytes
-from invwidgets.transforms.sweep import Sweep
+from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
 
 _BROKEN_IMAGES_NAMED = 5
+_LEAST_PADDING_NOTED = 0.005
 
 
 class Readable(NamedTuple):
@@ -65,12 +68,20 @@ class InputPipeline:
             )
         else:
             self.frame = known.frame
-        self.notes = (*data.notes, *self._describe(model))
+        self.notes = (*model.notes, *data.notes, *self._describe(model))
 
     @property
     def needs_decoding(self) -> bool:
         """Whether the images are not yet an array of the frame's shape."""
         return self.data.needs_decoding(self.frame)
+
+    @property
+    def decoded_bytes(self) -> int:
+        """How much memory one decoded image takes; 0 if the images need no decoding."""
+        if not self.needs_decoding:
+            return 0
+        is_bytes = self.frame.shape[0] in (1, 3) and not self.data.is_deep
+        return int(np.prod(self.frame.shape)) * (1 if is_bytes else 4)
 
     @property
     def is_plain(self) -> bool:
@@ -93,6 +104,34 @@ class InputPipeline:
         images = self.data.read(indices, self.frame)
         return (
             torch.from_numpy(np.ascontiguousarray(images)) if self.data.raw else as_pixels(images)
+        )
+
+    def digests(self, indices: Array) -> list[bytes]:
+        """A hash of each of the images at `indices`, which is equal for copies."""
+        return [each.digest for each in self.data.readings(indices, self.frame)]
+
+    def notes_on(self, indices: Array) -> tuple[str, ...]:
+        """What the user should know about how the images at `indices` were read."""
+        readings = self.data.readings(indices, self.frame)
+        notes = tuple(notes_on(readings, self.data.value_range is not None))
+        if self._takes_pictures and self.data.is_deep:
+            notes += ("preprocess takes PIL pictures of 8 bits. One of tensors keeps more.",)
+        return notes
+
+    def padding_notes(self, sweep: Sweep) -> tuple[str, ...]:
+        """A note on how much of what the model sees is padding, if `sweep` makes any."""
+        geometry, frame = geometry_of(sweep), self.frame
+        if geometry is None or isinstance(frame, RawFrame):
+            return ()
+        size, values = (frame.height, frame.width), sweep.values.tolist()
+        shares = [padded_share(geometry, value, size, frame.window()) for value in values]
+        if (most := max(shares)) < _LEAST_PADDING_NOTED:
+            return ()
+        kind = "padding" if geometry.border == "fill" else "mirrored padding"
+        place = axis_of(sweep).value_labels[shares.index(most)]
+        return (
+            f"At {place}, {100 * most:.0f} % of the pixels are {kind}, which the model may react "
+            'to. A sweep with border="crop" has none.',
         )
 
     def trial_inputs(self, indices: Array, sweep: Sweep) -> Tensor:
@@ -149,11 +188,12 @@ class InputPipeline:
         if self.user_preprocess is not None:
             images = self.model_inputs(pixels, sweep, value).float()
         if images is None or images.ndim != 4 or images.shape[1] not in (1, 3):
-            images = self.transformed(pixels, sweep, value)
+            images = _for_the_eye(
+                self.transformed(pixels, sweep, value), pixels, self.data.is_faint
+            )
         else:  # The user's normalization is unknown, so each image is spread over black to white.
             low = images.amin((1, 2, 3), keepdim=True).clamp(max=0)
             images = (images - low) / (images.amax((1, 2, 3), keepdim=True).clamp(min=1) - low)
-        images = images[:, : 3 if images.shape[1] >= 3 else 1]
         if (longest := max(images.shape[2:])) > side:
             size = [max(1, length * side // longest) for length in images.shape[2:]]
             images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
@@ -223,11 +263,12 @@ class InputPipeline:
         if isinstance(self.frame, RawFrame):
             return
         channels, height, width = self.frame.shape
-        size = f"{height} × {width} {'gray' if channels == 1 else 'color'} pixels"
+        kind = {1: "gray pixels", 3: "color pixels"}.get(channels, f"pixels of {channels} bands")
+        size = f"{height} × {width} {kind}"
         if self.preprocessing and (self.needs_decoding or self.frame.crop):
             crop = " and cropped to {} × {}".format(*self.frame.crop) if self.frame.crop else ""
             yield f"Images follow {self.preprocessing.source}: transformed at {size}{crop}."
-        elif self.needs_decoding:
+        elif self.needs_decoding and not self.data.all_have_size(height, width):
             yield f"Images are resized and cropped to {size}; size= changes that."
         if self.preprocessing or self.user_preprocess is not None:
             return
@@ -249,6 +290,22 @@ def as_pixels(images: Array) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(images))
     pixels = torch.from_numpy(np.ascontiguousarray(images, np.float32))
     return pixels.div_(np.iinfo(images.dtype).max) if images.dtype.kind == "u" else pixels
+
+
+def _for_the_eye(images: Tensor, untransformed: Tensor, stretch: bool) -> Tensor:
+    """`images` of any number of bands in gray or color.
+
+    Two bands are magenta and green, and of four the first three show. More are averaged in thirds.
+    With `stretch`, the range of each `untransformed` image is spread over black to white.
+    """
+    if stretch:
+        low, high = (
+            end.to(images).view(-1, 1, 1, 1) for end in untransformed.flatten(1).aminmax(dim=1)
+        )
+        images = (images - low) / (high - low).clamp(min=1e-12)
+    if images.shape[1] > 4:
+        return torch.stack([third.mean(1) for third in images.tensor_split(3, 1)], 1)
+    return images[:, [0, 1, 0]] if images.shape[1] == 2 else images[:, :3]
 
 
 def apply_transform(
@@ -304,9 +361,8 @@ def _call_transform(batch: Tensor, sweep: Sweep, value: float) -> Tensor:
 
 
 def _input_channels(model: PreparedModel) -> int | None:
-    """1 or 3 if the model's first layer takes gray or color images; otherwise None."""
+    """How many channels the model's first layer takes; None if it does not say."""
     for part in submodules(model.module).values():
         if next(part.parameters(recurse=False), None) is not None:
-            channels = getattr(part, "in_channels", None)
-            return channels if channels in (1, 3) else None
+            return getattr(part, "in_channels", None) or None
     return None

@@ -43,6 +43,7 @@ def layerwise_inputs(
     preprocess: Any = None,
     size: Any = None,
     layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
     skip_broken: bool = False,
     precision: str = "float32",
     cache: bool = True,
@@ -66,7 +67,7 @@ def layerwise_inputs(
         for index in range(len(sides))
     ]
     sweep = rotation() if sweep is None else check_sweep(sweep)
-    images = load_images(data, layout, private=private)
+    images = load_images(data, layout, value_range, private=private)
     if samples is None:
         models = [side for side in sides if not are_responses(side)]
         counts = [default_samples(model, images, options[0].size) for model in models]
@@ -103,7 +104,8 @@ def depth_profile(
     Args:
         layers: Names from `named_modules()`. None takes the model's blocks.
         measure: "cka", which is debiased, "svcca", "pwcca" or "procrustes".
-        options: As in `analyze`: pool, preprocess, size, layout, skip_broken, precision, cache,
+        options: As in `analyze`: pool, preprocess, size, layout, value_range, skip_broken,
+            precision, cache,
             cache_key, samples, device and seed.
     """
     name = model_name(model)

@@ -91,7 +91,7 @@ class ModelLayers:
     def readable(self, order: Array, check_cancelled: CancelCheck) -> Array:
         """The first images of `order` that can be decoded. A note names those that cannot."""
         found = self._reader.inputs.readable(order, self._inputs.count, lambda _: check_cancelled())
-        self.notes += found.notes
+        self.notes += (*found.notes, *self._reader.inputs.notes_on(order[found.positions]))
         return order[found.positions]
 
     def read(

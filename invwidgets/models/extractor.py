@@ -311,7 +311,8 @@ class Extractor:
                 raise
             raise ForwardError(
                 f"The model failed on images of shape {tuple(trial.shape[1:])}: {error}\n"
-                "If it needs another size or other channels, set size= or pass preprocess=."
+                "If it needs another size, set size=. If it needs other channels, choose among the "
+                "images' bands with a preprocess= such as lambda x: x[:, :3]."
             ) from error
 
     def _run(self, inputs: Tensor) -> _Pass:

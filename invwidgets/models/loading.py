@@ -12,7 +12,8 @@ import torch
 from torch import nn
 
 from invwidgets.models.builtin import load_builtin
-from invwidgets.models.libraries import load_named, load_weights, read_checkpoint
+from invwidgets.models.checkpoints import Checkpoint
+from invwidgets.models.libraries import load_named
 from invwidgets.models.names import library_of, model_name
 from invwidgets.models.recipes import builtin_models
 from invwidgets.validation import suggest
@@ -37,7 +38,7 @@ def load_model(name: str, checkpoint: Path | None) -> Any:
     if checkpoint:
         if not isinstance(model, nn.Module):
             raise TypeError(f"--checkpoint needs a torch module, and {name} is none.")
-        load_weights(model, read_checkpoint(checkpoint))
+        Checkpoint(checkpoint).load_into(model)
     return _with_name(model, Path(name).name) if isinstance(model, nn.Module) else model
 
 

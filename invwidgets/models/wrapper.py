@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.utils import _pytree as pytree
 
 from invwidgets.models import builtin
+from invwidgets.models.checkpoints import NOTE_ATTRIBUTE
 from invwidgets.models.estimators import Estimator
 from invwidgets.models.libraries import library, load_named, preprocessing_of_module
 from invwidgets.models.names import is_estimator, library_of
@@ -51,6 +52,12 @@ class PreparedModel:
     def module(self) -> nn.Module | None:
         """The module that `call` is, or is a method of; None for a plain function."""
         return _module_of(self.call)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Says which weights were taken, if they came from a checkpoint."""
+        note = getattr(self.module, NOTE_ATTRIBUTE, None)
+        return (note,) if note else ()
 
     @cached_property
     def preprocessing(self) -> Preprocessing | None:

@@ -102,6 +102,7 @@ def repair_inputs(
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
     head_classes: Any = None,
     layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
     groups: Any = None,
     cache: bool = True,
     cache_key: str | None = None,
@@ -115,7 +116,7 @@ def repair_inputs(
     findings, settings = result._findings, result.settings
     if settings.get("preprocess") and preprocess is None:
         raise ValueError("The result was made with preprocess=. Pass the same here.")
-    images = load_images(data, layout, private=True)
+    images = load_images(data, layout, value_range or settings.get("value_range"), private=True)
     return RepairInputs.checked(
         findings,
         model,
@@ -169,6 +170,7 @@ class RepairData:
         )
         source = ModelSource(swept, check_cancelled)
         self.sample = source.sample
+        self._check_split(order)
         own = source.head if source.head and source.head.comparable else None
         # A head is trained further only if it has every class, and is the model's main output.
         scores = reader.extractor.scores
@@ -195,11 +197,21 @@ class RepairData:
         reference = predicted[self.info.reference]
         return behavior(source, predicted[: self.steps], reference, truth, groups)
 
+    def _check_split(self, order: Sample) -> None:
+        """Refuse a split that is not the result's, whether or not that joined copies."""
+        findings = self.inputs.findings
+        expected = findings.indices[findings.held_out]
+        for sample in (order, self.sample):
+            taken = np.isin(sample.indices, findings.indices)
+            if np.isin(sample.indices, expected)[taken].tolist() == sample.held_out[taken].tolist():
+                return
+        raise ValueError(f"These images or their groups are not the result's. {_PASS_THE_SAME}")
+
     def _split(self) -> tuple[Array, Array, Array]:
         findings, sample, labels = self.inputs.findings, self.sample, self.inputs.images.labels
         assert labels is not None
         fitted = np.isin(sample.indices, findings.indices[~findings.held_out])
-        rest = np.flatnonzero(~fitted)
+        rest = np.flatnonzero(~np.isin(sample.groups, sample.groups[fitted]))
         if len(rest) < _FEWEST_HELD_OUT:
             raise ValueError(
                 f"Only {len(rest)} images are left to judge a repair on, and {_FEWEST_HELD_OUT} "
@@ -234,8 +246,6 @@ def _images_to_read(inputs: RepairInputs) -> Sample:
     if labels.names != findings.info.class_names or findings.indices.max() >= len(order):
         raise ValueError(f"These are not the result's images. {_PASS_THE_SAME}")
     taken = np.argsort(order.indices)[findings.indices]
-    if not np.array_equal(order.held_out[taken], findings.held_out):
-        raise ValueError(f"These images or their groups are not the result's. {_PASS_THE_SAME}")
     later = np.arange(taken.max() + 1, len(order))
     unseen = later[~np.isin(order.groups[later], order.groups[taken[~findings.held_out]])]
     return order.part(np.concatenate([taken, unseen[: len(taken) // 2]]))

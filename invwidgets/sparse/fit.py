@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from invwidgets.data.dataset import check_two_classes, encode_labels
+from invwidgets.data.labels import check_two_classes, encode_labels
 from invwidgets.options import check_l1_ratio, check_lambdas
 from invwidgets.runtime.devices import map_on_cores, resolve_device
 from invwidgets.sparse import solver_cpu, solver_torch

@@ -137,8 +137,7 @@ class Scaler:
     """
 
     def __init__(self, reference: Tensor, scale: str) -> None:
-        self._rounding = 2 * torch.finfo(reference.dtype).eps
-        varies, first = self._varies(reference), reference[0].double()
+        varies, first = varying_features(reference), reference[0].double()
         # Dividing by it first keeps the squares of huge and tiny features in range.
         extent = ((reference.amax(0).double() - reference.amin(0)) * varies).max()
         extent = extent if varies.any() else extent + 1
@@ -156,7 +155,7 @@ class Scaler:
 
     def moments(self, features: Tensor, rows: Array, codes: Array, classes: int) -> Moments:
         """The moments of the scaled `features[rows]`, whose class indices are `codes`."""
-        varies = self._varies(features)
+        varies = varying_features(features)
         moments = Moments.of(features, codes, classes, rows, self._mean, self._factor * varies)
         level = (features[0] - self._mean) * self._factor
         return replace(moments, mean=torch.where(varies, moments.mean, level))
@@ -176,7 +175,8 @@ class Scaler:
         weights = weights * self._factor
         return weights, bias - weights @ self._mean
 
-    def _varies(self, features: Tensor) -> Tensor:
-        """Which features vary by more than their last digit."""
-        low, high = features.amin(0), features.amax(0)
-        return high - low > self._rounding * high.abs()
+
+def varying_features(features: Tensor) -> Tensor:
+    """Which of the `features` (n, d) vary by more than their last digit, (d,)."""
+    low, high = features.amin(0), features.amax(0)
+    return high - low > 2 * torch.finfo(features.dtype).eps * high.abs()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from invwidgets.models.libraries import load_weights, read_checkpoint
+from invwidgets.models.checkpoints import Checkpoint
 from invwidgets.models.loading import load_model
 from invwidgets.models.names import library_of, model_name
 from invwidgets.models.recipes import builtin_models
@@ -22,7 +22,7 @@ from invwidgets.surveys import keys_v1
 from invwidgets.surveys.keys import model_key
 from invwidgets.surveys.records import COLUMNS
 
-_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt")
+_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Candidate:
         if self.checkpoint is None:
             return self.model
         model = copy.deepcopy(self.model) if isinstance(self.model, nn.Module) else self.model()
-        load_weights(model, read_checkpoint(self.checkpoint))
+        Checkpoint(self.checkpoint).load_into(model)
         return model
 
     @property

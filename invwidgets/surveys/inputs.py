@@ -29,7 +29,7 @@ class SurveyInputs:
             raise TypeError("survey() takes models=, not model=.")
         extraction, fitting = select(ExtractionOptions, options), select(FitOptions, options)
         check_analysis_task(extraction.task)
-        self.images = images = load_images(data, options.get("layout"))
+        self.images = images = load_images(data, options.get("layout"), options.get("value_range"))
         order = order_of(images, options.get("groups"), fitting.holdout, fitting.seed)
         samples = options.get("samples")
         take(order, images.labels, len(order) if samples is None else samples, fitting.holdout)

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from invwidgets.data.bands import Bands
 from invwidgets.data.dataset import ImageSet
-from invwidgets.data.decoding import as_shown
+from invwidgets.data.decoding import as_shown, open_image
 from invwidgets.runtime.hashing import content_key, digest
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import Sweep
@@ -110,7 +111,8 @@ def _image_key(opener: Any) -> object:
         content = opener()
         if isinstance(content, bytes):
             return hashlib.sha256(content).hexdigest()
-        pixels = np.asarray(as_shown(content))
+        image = open_image(content)
+        pixels = image.values if isinstance(image, Bands) else np.asarray(as_shown(image, True)[0])
     except (OSError, ValueError):  # An analysis reports or skips it.
         return "unreadable"
     return pixels.shape, _sha256(pixels)

@@ -61,6 +61,8 @@ def inputs_key(images: ImageSet, sweep: Sweep, options: Mapping[str, Any]) -> st
         for opener in images.images[:: -(-len(images) // _PHOTOS_READ)]:
             with suppress(OSError, ValueError):
                 content = opener()
+                if isinstance(content, np.ndarray):
+                    content = content.transpose(1, 2, 0)
                 pixels.append(content if isinstance(content, bytes) else content.tobytes())
     labels = images.labels and (images.labels.names, _stable(images.labels.codes))
     sweep_fields = [sweep.fn, sweep.values, sweep.name, sweep.unit, sweep.identity]

@@ -13,6 +13,7 @@ from typing import Any
 
 from invwidgets.analysis.storage import save_findings
 from invwidgets.api import analyze
+from invwidgets.data.bands import check_value_range
 from invwidgets.data.dataset import ImageSet
 from invwidgets.data.loading import load_images
 from invwidgets.result import findings_of
@@ -71,7 +72,9 @@ def run_task(task: Task, shared: SharedInputs) -> Outcome | None:
             key = model_key(model, shared.options.get("cache_key"))
         if key and key == task.finished_key:
             return None
-        data = _read(shared.data, shared.run) if isinstance(shared.data, Path) else shared.data
+        data = shared.data
+        if isinstance(data, Path):
+            data = _read(data, check_value_range(shared.options.get("value_range")), shared.run)
         findings = findings_of(analyze(model, data, shared.sweep, **shared.options))
         findings = replace(
             findings,
@@ -107,6 +110,6 @@ def _fresh_imports(file: Path | None, run: str) -> Iterator[None]:
 
 
 @lru_cache(1)
-def _read(path: Path, run: str) -> ImageSet:
+def _read(path: Path, value_range: tuple[float, float] | None, run: str) -> ImageSet:
     """The images at `path`, which are decoded once for all the models of a run."""
-    return load_images(path)
+    return load_images(path, None, value_range)

@@ -60,6 +60,24 @@ def move_labels(
     return moved.masked_fill_((grid[0].abs() > reach).any(2), outside)
 
 
+def padded_share(
+    operation: Operation, value: float, size: tuple[int, int], window: tuple[slice, slice]
+) -> float:
+    """The share of the pixels in `window` that come from outside an image of (height, width)."""
+    if operation.border == "crop":
+        return 0
+    # The centers of the window's pixels; of a large one, an even selection.
+    y, x = (
+        np.linspace(part.start, part.stop, 2 * min(part.stop - part.start, 256) + 1)[1::2]
+        - side / 2
+        for part, side in zip(window, size, strict=True)
+    )
+    u, v, depth = (
+        row[0] * x + row[1] * y[:, None] + row[2] for row in _to_source(operation, value, *size)
+    )
+    return float(np.mean((np.abs(u) > depth * size[1] / 2) | (np.abs(v) > depth * size[0] / 2)))
+
+
 def _to_source(operation: Operation, value: float, height: int, width: int) -> Array:
     """The 3 × 3 map from output to source, in pixels from the center: x to the right, y down."""
     matrix, angle = np.eye(3), np.radians(value)

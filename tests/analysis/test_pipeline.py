@@ -10,7 +10,7 @@ from tqdm import tqdm
 import invwidgets as iw
 from invwidgets.analysis.pipeline import Analysis
 from invwidgets.analysis.sources import ArraySource
-from invwidgets.data.dataset import encode_labels
+from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.options import FitOptions
 from invwidgets.result import Result

@@ -31,6 +31,7 @@ def copy(folder, tmp_path):
 def quarters(path):
     """The color at the middle of each quarter of the image at `path`, as it is read."""
     pixels = load_images([path]).read(np.array([0]), Frame(64, 96))[0]
+    pixels = pixels if pixels.dtype == np.uint8 else np.rint(255 * pixels)
     return pixels[:, 16::32, 24::48].transpose(1, 2, 0).astype(int)
 
 
@@ -109,7 +110,7 @@ def test_mixed_sizes_are_cropped_and_not_distorted(tmp_path):
 
 def test_each_photo_is_decoded_once_and_only_if_taken(folder, monkeypatch):
     decoded, as_shown = [], decoding.as_shown
-    monkeypatch.setattr(decoding, "as_shown", lambda image: decoded.append(1) or as_shown(image))
+    monkeypatch.setattr(decoding, "as_shown", lambda x, **k: decoded.append(1) or as_shown(x, **k))
     analyzed("no-augmentation", folder, iw.rotation(steps=5), samples=60)
     assert len(decoded) == 60
 
@@ -117,7 +118,9 @@ def test_each_photo_is_decoded_once_and_only_if_taken(folder, monkeypatch):
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path, monkeypatch):
     SCENE.resize((3000, 2000), Image.Resampling.NEAREST).save(tmp_path / "a.jpg")
     sizes, as_shown = [], decoding.as_shown
-    monkeypatch.setattr(decoding, "as_shown", lambda x: sizes.append(x.size) or as_shown(x))
+    monkeypatch.setattr(
+        decoding, "as_shown", lambda x, **k: sizes.append(x.size) or as_shown(x, **k)
+    )
     np.testing.assert_allclose(quarters(tmp_path / "a.jpg"), COLORS, atol=4)
     assert sizes == [(750, 500)]
 

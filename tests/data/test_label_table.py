@@ -1,14 +1,17 @@
 """Label tables as spreadsheets save them."""
 
+import json
 import os
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from invwidgets.data.loading import load_images
-from tests.data.helpers import analyzed
+from tests.data.helpers import analyzed, write_files
 from tests.helpers import assert_same, coarse_pixels
 
 CLEAN = "path,label\nimg/a.jpg,café\nimg/b.jpg,dog\nimg/c.jpg,dog\nimg/d.jpg,café\n"
@@ -26,6 +29,21 @@ SAME = {
     "line ends": CLEAN.replace("\n", "\r\n"),
     "empty cells": CLEAN.replace("\n", ",,\n") + ",,,\n",
     "no header": CLEAN.partition("\n")[2],
+    "ids": CLEAN.replace("img/", "").replace(".jpg", "").replace("path", "id"),
+    "paths without endings": CLEAN.replace(".jpg", ""),
+    "lines with spaces": CLEAN.partition("\n")[2].replace(",", " "),
+    "lines of ids": CLEAN.partition("\n")[2].replace(".jpg,", "   "),
+    "index column": ",path,kind\n0,a.jpg,café\n1,b.jpg,dog\n2,c.jpg,dog\n3,d.jpg,café\n",
+    "filtered index": ",path,kind\n7,a.jpg,café\n3,b.jpg,dog\n12,c.jpg,dog\n5,d.jpg,café\n",
+    "row names of R": '"path","y"\n"1",a.jpg,café\n"2",b.jpg,dog\n"3",c.jpg,dog\n"4",d.jpg,café',
+    "one-hot": "image,dog,café\na.jpg,0,1\nb.jpg,1,0\nc.jpg,1.0,0.0\nd.jpg,0,1\n",
+    "one-hot with commas": "image;dog;café\na;0,0;1,0\nb;1,0;0,0\nc;1,0;0,0\nd;0,0;1,0\n",
+    "crosses": "image,dog,café\na.jpg,,x\nb.jpg,x\nc.jpg,X,\nd.jpg,,x\n",
+    "split column": "image,split,kind\na,train,café\nb,test,dog\nc,train,dog\nd,val,café\n",
+    "column of masks": "image,mask,label\n" + CLEAN[11:].replace(".jpg,", ".jpg,m.png,"),
+    "repeated header": CLEAN.replace("img/c", "path,label\nimg/c"),
+    "no-break spaces": CLEAN.replace(",dog", ",dog\xa0"),
+    "decomposed accents": CLEAN.replace("a.jpg,café", "a.jpg,cafe\u0301"),
     "other columns": "id,label,path\n4,café,img/d.jpg\n1,café,a.jpg\n2,dog,b.jpg\n3,dog,c.jpg\n",
 }
 
@@ -36,6 +54,17 @@ REFUSED = {
     "which column": b"path,one,two\na.jpg,x,y\nb.jpg,y,x\n",
     "Save it as CSV UTF-8": CLEAN.encode("cp1252"),
     "No row": b"",
+    "Line 3 .* several labels, 'dog;café'": CLEAN.replace("b.jpg,dog", "b.jpg,dog;café").encode(),
+    "Line 3 .* several labels, 'dog café'": CLEAN.replace("b.jpg,dog", "b.jpg,dog café").encode(),
+    "Line 3 .* several labels, 'dog, c": CLEAN.replace("b.jpg,dog", 'b.jpg,"dog, café"').encode(),
+    "Line 2 .* several labels, '0 1'": b"id,label\na,0 1\nb,1\nc,0\nd,1\n",
+    "Line 3 .* more cells than": CLEAN.replace("b.jpg,dog", "b.jpg,dog,café").encode(),
+    "Line 3 .* marks 2 of the one-hot": b"image,x,y\na,0,1\nb,1,1\nc,1,0\n",
+    "Line 4 .* marks 0 of the one-hot": b"image,x,y\na,0,1\nb,1,0\nc,0,0\n",
+    "Line 4 .* has 'check' for a label": b"id,label\na,0\nb,1\nc,check\nd,1\n",
+    "Line 4 .* names no image file": b"id,label\na,0\nb,1\ngone,0\nd,1\n",
+    "Line 3 .* no group, but 'NA'": b"id,label,group\na,0,1\nb,1,NA\n",
+    "is not UTF-8": CLEAN.encode("utf-16"),
 }
 
 
@@ -97,3 +126,103 @@ def test_the_folder_is_walked_only_if_a_path_is_not_as_written(table, monkeypatc
     table.write_text(SAME["path case"], "utf-8")
     assert load_images(table).names == names
     assert len(walks) == 1
+
+
+@pytest.mark.parametrize("others", [("0", "1"), ("cat", "dog")])
+@pytest.mark.parametrize(
+    "cell",
+    ["NA", "N/A", "NaN", "null", "#N/A", "#DIV/0!", "#NAME?", "#WERT!", "Err:502", "?", "#####"],
+)
+def test_a_missing_value_is_refused_by_line(table, cell, others):
+    table.write_text(
+        "path,label\na.jpg,{0}\nb.jpg,{1}\nc.jpg,{2}\nd.jpg,{0}\n".format(*others, cell)
+    )
+    with pytest.raises(ValueError, match=rf"Line 4 of .* {re.escape(repr(cell))}"):
+        load_images(table)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("hot dog", "dog"),
+        ("tench, Tinca tinca", "shark"),
+        ("None", "Mild"),
+        ("+", "-"),
+        ("car", "train"),
+        ("T-shirt/top", "Bag"),
+    ],
+)
+def test_odd_class_names_stay_classes(table, names):
+    table.write_text(
+        'path,kind\na.jpg,"{0}"\nb.jpg,"{1}"\nc.jpg,"{0}"\nd.jpg,"{1}"\n'.format(*names)
+    )
+    assert load_images(table).labels.names == tuple(sorted(names))
+
+
+@pytest.mark.parametrize("header", ["image,split", "image,Subset", "image,part"])
+def test_splits_are_no_labels(table, header):
+    table.write_text(f"{header}\na.jpg,train\nb.jpg,val\nc.jpg,test\nd.jpg,train\n")
+    images = load_images(table)
+    assert images.labels is None
+    assert "splits, test, train, val, are no classes" in images.notes[0]
+
+
+def test_numbered_files_are_told_from_numbered_rows_and_labels(tmp_path):
+    write_files(tmp_path, [f"train/{number:03}.png" for number in range(6)])
+    # A spreadsheet has dropped the leading zeros.
+    for text in (
+        "id,label\n4,0\n2,1\n5,1\n",
+        "label,id\n0,4\n1,2\n1,5\n",
+        ",id,y\n0,4,0\n1,2,1\n2,5,1",
+    ):
+        (tmp_path / "train.csv").write_text(text)
+        images = load_images(tmp_path / "train.csv")
+        assert images.names == ["train/002.png", "train/004.png", "train/005.png"]
+        assert images.labels.codes.tolist() == [1, 0, 1]
+
+
+def test_an_id_of_two_files_is_refused(table):
+    (table.parent / "img" / "b.png").touch()
+    table.write_text(SAME["ids"], "utf-8")
+    with pytest.raises(ValueError, match=r"b could be img/b\.jpg or img/b\.png"):
+        load_images(table)
+
+
+def test_metadata_jsonl_labels_its_folder_and_names_what_is_ignored(table):
+    rows = [
+        {"file_name": f"img/{name}.jpg", "label": label, "text": "a, b"}
+        for name, label in zip("dcb", (3, 5, 3), strict=True)
+    ]
+    file = table.with_name("metadata.jsonl")
+    file.write_text("\r\n".join(map(json.dumps, rows)), "utf-8-sig")
+    images = load_images(table.parent)
+    assert images.labels.classes[images.labels.codes].tolist() == [3, 5, 3]
+    assert images.notes == (
+        "The labels come from metadata.jsonl. It leaves out 1 images.",
+        "Columns that are ignored: 'text'.",
+    )
+    file.write_text(json.dumps(rows[0] | {"label": [3, 5]}))
+    with pytest.raises(ValueError, match=r"Line 1 .* several labels"):
+        load_images(table.parent)
+
+
+def test_a_data_frame_and_its_columns_give_the_result_of_lists(folder):
+    paths = sorted(folder.glob("*/*.png"))
+    labels = [path.parent.name for path in paths]
+    expected = analyzed(coarse_pixels, (paths, labels))
+    # As after a filter, the index is not the position.
+    frame = pd.DataFrame({"path": map(str, paths), "label": labels}, index=range(500, 380, -1))
+    for data in (
+        frame,
+        (frame.path, frame.label.astype("category")),
+        (frame.path.to_numpy(), frame[["label"]]),
+        (frame.path, pd.get_dummies(frame.label)),
+        frame.assign(path=[Image.open(path) for path in paths]),
+    ):
+        result = analyzed(coarse_pixels, data)
+        assert result.classes == expected.classes
+        assert_same(result, expected)
+    frame.loc[497, "label"] = None
+    for data in (frame, (frame.path, frame.label)):
+        with pytest.raises(ValueError, match=r"Row 3 .* no label|missing value .* at index 3"):
+            load_images(data)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from invwidgets.data.dataset import encode_labels
+from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
 from tests.data.helpers import analyzed
 from tests.helpers import coarse_pixels

@@ -8,7 +8,7 @@ from scipy.spatial import distance
 from scipy.stats import binomtest
 from sklearn.linear_model import ElasticNet
 
-from invwidgets.data.dataset import encode_labels
+from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.metrics.behavior import beats_chance, rate
 from invwidgets.metrics.names import DIVERGENCES

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from invwidgets.data.dataset import encode_labels
+from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.metrics.probes import fit_logistic_head, spread_over
 from invwidgets.result import findings_of

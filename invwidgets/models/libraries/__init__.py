@@ -5,9 +5,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
+from invwidgets.models.checkpoints import Checkpoint
 from invwidgets.models.names import LIBRARIES, library_of
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
 from invwidgets.runtime.randomness import PrivateGenerator
@@ -49,12 +49,12 @@ def load_named(name: str, checkpoint: Path | None = None) -> nn.Module:
     """The model called "library:name", with its pretrained weights or those of `checkpoint`."""
     prefix, _, rest = name.partition(":")
     loader = library(LIBRARIES[prefix])
-    weights = read_checkpoint(checkpoint) if checkpoint else None
-    outputs = None if weights is None else _head_outputs(weights)
+    weights = Checkpoint(checkpoint) if checkpoint else None
+    outputs = None if weights is None else weights.head_outputs
     with PrivateGenerator():  # Building a model draws its first weights at random.
         model = loader.load(rest, outputs)
     if weights is not None:
-        load_weights(model, weights)
+        weights.load_into(model)
     return model.eval()
 
 
@@ -65,47 +65,6 @@ def load_whole(name: str) -> nn.Module:
         return load_named(name)
     with PrivateGenerator():
         return library("transformers").load_whole(rest)  # type: ignore[attr-defined]
-
-
-def _head_outputs(weights: dict[str, Tensor]) -> int:
-    """How many classes the head in a state dict has, since a fine-tuned one has its own number."""
-    matrices = {key: value for key, value in weights.items() if value.ndim == 2}
-    # Some formats sort their keys, so a head's name counts for more than its position.
-    named = [key for key in matrices if key.startswith(("fc.", "head", "classifier"))]
-    candidates = named or list(matrices)
-    return len(matrices[candidates[-1]]) if candidates else 0
-
-
-def read_checkpoint(path: Path) -> dict[str, Tensor]:
-    """A state dict, also from inside a training checkpoint. No code in the file is run."""
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError:
-        raise
-    except Exception as error:  # The unpickler has many ways to refuse.
-        raise ValueError(
-            f"{path} is not a file of weights. Save one with torch.save(model.state_dict(), path)."
-        ) from error
-    for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(content, dict) and isinstance(content.get(key), dict):
-            content = content[key]
-    if not isinstance(content, dict) or not all(isinstance(v, Tensor) for v in content.values()):
-        raise ValueError(f"{path} holds no state dict. Save model.state_dict() by itself.")
-    for prefix in ("module.", "_orig_mod."):
-        if all(key.startswith(prefix) for key in content):
-            content = {key.removeprefix(prefix): value for key, value in content.items()}
-    return content
-
-
-def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """Load a state dict into `model`, which must not be the user's own object."""
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise ValueError(
-            f"The checkpoint does not fit the model: {str(error)[:500]}\n"
-            "Name the architecture that it was trained with."
-        ) from None
 
 
 def preprocessing_of_module(model: nn.Module) -> Preprocessing | None:

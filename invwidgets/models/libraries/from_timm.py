@@ -31,9 +31,11 @@ def preprocessing(model: Any) -> Preprocessing:
     height, width = getattr(getattr(model, "patch_embed", None), "img_size", None) or sides
     first = next((part for part in model.modules() if isinstance(part, nn.Conv2d)), None)
     channels = first.in_channels if first and first.in_channels in (1, 3) else channels
+    channels = getattr(model, "in_chans", channels)
     if config["crop_mode"] not in ("center", "squash") or channels != len(config["mean"]):
         raise ValueError(
-            "timm's preprocessing does not fit this model here. Pass preprocess= and size=."
+            f"timm's preprocessing does not fit this model of {channels} channels. Pass size=, and "
+            "its normalization as preprocess=."
         )
     frame = Frame(
         math.floor(height / config["crop_pct"]),

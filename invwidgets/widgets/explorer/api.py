@@ -44,6 +44,7 @@ def explore(
     size: int | tuple[int, int] | None = None,
     head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
     skip_broken: bool = False,
     precision: str = "float32",
     cache: bool = True,
@@ -88,7 +89,7 @@ def explore(
     extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
     check_analysis_task(task)
     workspace = Workspace(model, sweep, extraction, options, device)
-    workspace.add_data(load_images(data, layout, private=True), groups, skip_broken)
+    workspace.add_data(load_images(data, layout, value_range, private=True), groups, skip_broken)
     return Explorer(
         workspace,
         divergence=divergence,
