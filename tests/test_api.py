@@ -27,7 +27,7 @@ OPTIONS = [
     ({"data": (IMAGES, poisoned(LABELS, 5))}, ValueError, r"labels contain NaN.*\[5\]"),
     ({"data": (IMAGES, ["a", None] * 20)}, ValueError, "missing value"),
     ({"data": (IMAGES, LABELS + 0.5)}, ValueError, "must be classes"),
-    ({"data": (IMAGES, np.eye(2)[LABELS])}, ValueError, "argmax"),
+    ({"data": (IMAGES, 0.9 * np.eye(2)[LABELS])}, ValueError, "argmax"),
     ({"data": (IMAGES * 4 - 2, LABELS)}, ValueError, "normalized.*preprocess="),
     ({"data": (IMAGES * 255, LABELS)}, ValueError, "255"),
     ({"data": (IMAGES[:, 0], LABELS)}, ValueError, r"shape \(40, 8\)"),

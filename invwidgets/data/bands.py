@@ -27,6 +27,7 @@ class Change(Enum):
     PAGES_AS_BANDS = auto()
     FIRST_PLANE_ONLY = auto()
     MADE_GRAY = auto()
+    CUT_BY_PILLOW = auto()
 
 
 @dataclass(frozen=True, eq=False)

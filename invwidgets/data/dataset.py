@@ -70,6 +70,23 @@ class ImageSet:
         """The file name of the image at `index`, or else its number, for messages."""
         return self.names[index] if self.names else f"image {index}"
 
+    def content_key(self, index: int) -> object:
+        """Stands for what is stored of the image at `index`, whatever its name or frame."""
+        try:
+            content: Any = (
+                self.images[index] if isinstance(self.images, np.ndarray) else self.images[index]()
+            )
+            if isinstance(content, bytes):
+                return hashlib.sha256(content).hexdigest()
+            if isinstance(content, Image.Image):
+                image = decoding.open_image(content)
+                content = (
+                    image.values if isinstance(image, Bands) else decoding.as_shown(image, True)[0]
+                )
+        except (OSError, ValueError):  # Whatever takes it reports or skips it.
+            return "unreadable"
+        return np.shape(content), hashlib.sha256(np.ascontiguousarray(content).data).hexdigest()
+
     def needs_decoding(self, frame: Frame | RawFrame) -> bool:
         """Whether the images are not yet an array of the shape of `frame`."""
         return not isinstance(self.images, np.ndarray) or self.images.shape[1:] != frame.shape

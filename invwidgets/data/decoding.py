@@ -2,6 +2,8 @@
 
 import io
 import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -45,8 +47,8 @@ def open_image(
             if bands := read_tiff(content):
                 return bands
         picture = open_picture(io.BytesIO(content))
-        if (values := _deep_color(picture, content)) is not None:
-            return _bands_of(picture, values)
+        if bands := _deep_bands(picture, content):
+            return bands
         if side:
             reduce_decoding(picture, side)
     if picture.mode[0] not in "IF":
@@ -55,6 +57,12 @@ def open_image(
     # Pillow widens some 16-bit files to 32 bits.
     is_widened = picture.mode == "I" and 0 <= values.min() <= values.max() < 2**16
     return _bands_of(picture, values.astype(np.uint16) if is_widened else values)
+
+
+def is_ordinary(content: bytes) -> bool:
+    """Whether Pillow reads all of a file's `content`: plain gray or color of 8 bits."""
+    image = open_image(content)
+    return isinstance(image, Image.Image) or is_picture(image)
 
 
 def open_picture(file: IO[bytes]) -> Image.Image:
@@ -120,7 +128,7 @@ def as_shown(
     Transparency is shown over white, or with `keep_alpha` stays a band.
     """
     profile, target = picture.info.get("icc_profile"), "L" if is_gray(picture) else "RGB"
-    changes = _frames_left_out(picture)
+    changes = _frames_left_out(picture) | ({Change.CUT_BY_PILLOW} if _is_cut(picture) else set())
     picture = ImageOps.exif_transpose(picture)
     if picture.has_transparency_data:
         if keep_alpha:
@@ -169,20 +177,31 @@ def _in_srgb(picture: Image.Image, profile: bytes) -> Image.Image:
         return picture
 
 
-def _deep_color(picture: Image.Image, content: bytes) -> Array | None:
-    """The values of a 16-bit PNG or PPM file of several bands, which Pillow would cut to 8 bits."""
-    if picture.mode[0] in "IF":
-        return None
-    if picture.format == "PNG" and content[_PNG_DEPTH_BYTE] == 16:
+def _deep_bands(picture: Image.Image, content: bytes) -> Bands | None:
+    """The bands of a deep PNG or PPM file, which Pillow would cut to 8 bits or stretch to 16."""
+    if picture.format == "PNG" and picture.mode[0] != "I" and content[_PNG_DEPTH_BYTE] == 16:
         import imagecodecs
 
-        return imagecodecs.png_decode(content)
+        return _bands_of(picture, imagecodecs.png_decode(content))
     if picture.format == "PPM":
         decoder, _, start, settings = picture.tile[0]  # type: ignore[attr-defined]
         if decoder == "ppm" and (white := settings[-1]) > 255:
-            values = np.frombuffer(content, ">u2", 3 * picture.height * picture.width, start)
-            return values.reshape(picture.height, picture.width, 3) / np.float32(white)
+            shape = picture.height, picture.width, len(picture.getbands())
+            values = np.frombuffer(content, ">u2", math.prod(shape), start).reshape(shape)
+            return replace(_bands_of(picture, values.astype(np.uint16)), white=white)
     return None
+
+
+def _is_cut(picture: Image.Image) -> bool:
+    """Whether the file that the user opened as an 8-bit `picture` has more bits or bands."""
+    name = getattr(picture, "filename", "")
+    if name and picture.format == "TIFF":
+        bits = picture.tag_v2.get(Base.BitsPerSample, (1,))  # type: ignore[attr-defined]
+        return max(bits) > 8 or len(bits) > len(picture.getbands())
+    if name and picture.format == "PNG":
+        with suppress(OSError), open(name, "rb") as file:
+            return file.read(_PNG_DEPTH_BYTE + 1)[_PNG_DEPTH_BYTE:] == b"\x10"
+    return False
 
 
 def _bands_of(picture: Image.Image, values: Array) -> Bands:

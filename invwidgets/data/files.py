@@ -18,6 +18,7 @@ MAX_FILE_BYTES = 512 * 10**6
 MAX_ARCHIVE_BYTES = 100 * 10**9
 MAX_FILES = 1_000_000
 
+_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 
 
@@ -53,6 +54,8 @@ class FileFinder:
         *folders, name = _parts(path)
         stem = name.rpartition(".")[0] if has_ending else name
         files = self._by_id.get(_id_of(stem), [])
+        if len(files) == 1 and not (folders or has_ending):
+            return files[0]
         exact = [file for file in files if _parts(file)[-1].rpartition(".")[0] == stem]
         files = (
             [file for file in exact if _parts(file)[-1] == name] if has_ending else exact or files
@@ -202,5 +205,5 @@ def _parts(path: str) -> list[str]:
 
 def _id_of(stem: str) -> str:
     """`stem`, but a number as a spreadsheet saves it: 007 and 7.0 are both 7."""
-    number = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", stem)
+    number = _NUMBER.fullmatch(stem)
     return number[1] if number else stem

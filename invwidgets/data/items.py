@@ -3,14 +3,18 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from invwidgets.data.arrays import CHANNELS
+from invwidgets.data.decoding import is_ordinary
+from invwidgets.data.files import read_file
 from invwidgets.data.masks import are_masks
 from invwidgets.runtime.limits import check_fits
 from invwidgets.validation import Array, as_array, numeric
@@ -53,13 +57,13 @@ def has_items(data: Any) -> bool:
 
 
 def is_image(item: Any) -> bool:
-    """Whether `item` is a picture, or an array of pixels."""
-    return isinstance(item, Image.Image) or getattr(item, "ndim", 0) >= 2
+    """Whether `item` is a picture, an array of pixels, or an undecoded image of Hugging Face."""
+    return isinstance(item, Image.Image) or _is_undecoded(item) or getattr(item, "ndim", 0) >= 2
 
 
 def own_image(image: Any) -> Any:
     """One image as a picture, a path, an opener, or a copied array: a loader reuses buffers."""
-    if isinstance(image, Mapping) and {"bytes", "path"} <= set(image):  # Hugging Face's, undecoded
+    if _is_undecoded(image):
         return partial(bytes, image["bytes"]) if image["bytes"] else image["path"]
     if isinstance(image, bytes):
         return partial(bytes, image)
@@ -72,6 +76,9 @@ def read_items(source: Any, raw: bool) -> Items:
     """The images of a dataset or a loader, one by one, and their targets if it has any."""
     from invwidgets.runtime.randomness import PrivateGenerator
 
+    source, notes = _undecoded(source), _notes_on_loader(source)
+    if files := _deep_files(source):
+        return Items(files, list(source.targets), source.classes, ())
     # A loader draws random numbers even when it does not shuffle.
     with PrivateGenerator():
         stream: Iterator[Any] = (
@@ -82,13 +89,14 @@ def read_items(source: Any, raw: bool) -> Items:
         keys = _keys_of(first, _named_classes(source)) if isinstance(first, Mapping) else _Keys()
         image, target = keys.split(first)
         # A column of labels spares decoding the pictures that are never taken.
-        is_plain = isinstance(image, Image.Image) and isinstance(target, str | int | np.generic)
+        is_picture = isinstance(image, Image.Image) or _is_undecoded(image)
+        is_plain = is_picture and isinstance(target, str | int | np.generic)
         targets = _label_column(source, keys) if is_plain and _is_indexed(source) else None
         if targets:
             images = [partial(_fetch_picture, source, keys, at) for at in range(len(source))]
         else:
             images, targets = _read_all(source, chain([first], stream), keys, raw)
-    notes = [_note_on_keys(first, keys)] if isinstance(first, Mapping) else []
+    notes += [_note_on_keys(first, keys)] if isinstance(first, Mapping) else []
     names = _named_classes(source).get(keys.target) or _inner_attribute(source, "classes")
     if names and targets and np.ndim(targets[0]) == 0 and -1 in targets:
         if any(target != -1 for target in targets):
@@ -98,6 +106,51 @@ def read_items(source: Any, raw: bool) -> Items:
             )
         targets, notes = None, [*notes, "All labels are −1, so the images are unlabelled."]
     return Items(images, targets, names, tuple(filter(None, notes)))
+
+
+def _is_undecoded(image: Any) -> bool:
+    return isinstance(image, Mapping) and {"bytes", "path"} <= set(image)
+
+
+def _undecoded(source: Any) -> Any:
+    """A plain Hugging Face dataset with its images as files, of which Pillow may cut some."""
+    if (
+        not hasattr(source, "cast_column")
+        or getattr(source, "format", {}).get("type", "") is not None
+    ):
+        return source
+    # Masks stay pictures, whose palettes hold their classes.
+    for key, feature in list(source.features.items()):
+        is_image = type(feature).__name__ == "Image" and key not in _TARGET_KEYS
+        if is_image and feature.decode and not getattr(feature, "mode", None):
+            source = source.cast_column(key, type(feature)(decode=False))
+    return source
+
+
+def _cut_by_loader(source: Any) -> bool:
+    """Whether torchvision's own loader would cut bits or bands off an ImageFolder's first file."""
+    loader, files = (_inner_attribute(source, name) for name in ("loader", "imgs"))
+    if not files or not getattr(loader, "__module__", "").startswith("torchvision."):
+        return False
+    with suppress(Exception):  # The loader reports a broken file.
+        return not is_ordinary(read_file(Path(files[0][0])))
+    return False
+
+
+def _deep_files(source: Any) -> list[str]:
+    """The files of an ImageFolder without transforms, if its loader would cut them."""
+    transforms = (getattr(source, name, None) for name in ("transform", "target_transform"))
+    is_plain = hasattr(source, "imgs") and not any(transforms)
+    return [path for path, _ in source.imgs] if is_plain and _cut_by_loader(source) else []
+
+
+def _notes_on_loader(source: Any) -> list[str]:
+    if not _cut_by_loader(source):
+        return []
+    return [
+        "The files have more than 8 bits or three bands, and torchvision's loader has clipped them "
+        "to that. Pass the folder itself to keep all."
+    ]
 
 
 def _is_indexed(data: Any) -> bool:
@@ -167,8 +220,8 @@ def _read_all(
     for position, item in enumerate(items):
         image, target = keys.split(item)
         image, target = own_image(image), _own_target(target)
-        if isinstance(image, Image.Image):
-            size += 3 * image.width * image.height
+        if isinstance(image, Image.Image | partial):
+            size += len(image()) if isinstance(image, partial) else 3 * image.width * image.height
             if indexed and size > _KEPT_BYTES:
                 image = partial(_fetch_picture, source, keys, position)
         elif isinstance(image, np.ndarray):
@@ -204,9 +257,10 @@ def _is_batch(image: Array, target: Any, source: Any, raw: bool) -> bool:
     return len(target) == len(image) and not (has_channels and is_one_hot and _is_indexed(source))
 
 
-def _fetch_picture(source: Any, keys: _Keys, index: int) -> Image.Image:
-    """The picture at `index` of a dataset."""
+def _fetch_picture(source: Any, keys: _Keys, index: int) -> Image.Image | bytes:
+    """The picture at `index` of a dataset, or the content of its file."""
     from invwidgets.runtime.randomness import PrivateGenerator
 
     with PrivateGenerator():
-        return keys.split(source[index])[0]
+        image = keys.split(source[index])[0]
+    return (image["bytes"] or read_file(Path(image["path"]))) if _is_undecoded(image) else image

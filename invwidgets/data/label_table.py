@@ -13,6 +13,8 @@ Rows: TypeAlias = dict[int, list[str]]
 
 # Headers are compared in lower case, without spaces or punctuation.
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
+# Taken only if there is none of the above.
+_LABEL_ID_HEADERS = ("classid", "labelid", "categoryid", "classindex", "classidx")
 _PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "imagename", "image")
 _ID_HEADERS = ("imageid", "imgid", "id", "idcode", "img")
 _GROUP_HEADERS = ("group", "groups")
@@ -25,7 +27,7 @@ _SPLIT_WORD = re.compile(
     r"(?<![a-z])(train|val|test|dev|eval|holdout|fold(?=.?\d)|split(?=.?\d))"
     r"(?:ing|id|idation|uation)?(?:set|data)?(?![a-z])(.?\d+)?"
 )
-_WHOLE_NUMBER = re.compile(r"(-?\d{1,15})([.,]0{1,2})?")
+_WHOLE_NUMBER = re.compile(r"(-?\d{1,15})([.,](?:0{1,2}|0{4,}))?")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _DOUBTS = ("none", "unknown", "unlabeled", "unlabelled", "missing", "tbd")
 _YES, _NO = {"1", "1.0", "1,0", "true", "x"}, {"0", "0.0", "0,0", "false", ""}
@@ -135,7 +137,9 @@ class _Table:
 
     def label_columns(self, taken: set[int | None]) -> list[int]:
         """The column of the labels, or several that may be one-hot; none if there are no labels."""
-        named = self.named(("label",)) or self.named(_LABEL_HEADERS)
+        named = (
+            self.named(("label",)) or self.named(_LABEL_HEADERS) or self.named(_LABEL_ID_HEADERS)
+        )
         if len(named) == 1:
             return named
         taken = {*taken, *self.named((*_ID_HEADERS, *_OTHER_HEADERS))}
@@ -164,7 +168,7 @@ class _Table:
                     "quotes around a label that holds the separator, or give the extra column a "
                     "name. Each image takes one label."
                 )
-        cells = self.filled(at, "label")
+        cells = {line: _spelled_out(cell) for line, cell in self.filled(at, "label").items()}
         counts = Counter(cells.values())
         alone = {label.casefold() for label in counts}
         for label in counts:
@@ -232,6 +236,16 @@ class _Table:
 
 def _key(header: str) -> str:
     return re.sub(r"[\W_]", "", header).lower()
+
+
+def _spelled_out(cell: str) -> str:
+    """`cell`, but a whole number such as 1.0E+01 in plain digits."""
+    if (
+        re.fullmatch(r"-?\d([.,]\d+)?[eE]\+0\d", cell)
+        and (number := float(cell.replace(",", "."))).is_integer()
+    ):
+        return str(int(number))
+    return cell
 
 
 def _first_line(cells: dict[int, str], text: str) -> int:

@@ -81,6 +81,11 @@ def are_indices(classes: Array, length: int) -> bool:
 
 def encode(what: str, values: Any, count: int) -> tuple[Array, Array]:
     """The sorted distinct values, and each of the `count` images' index among them."""
+    if isinstance(values, str):
+        raise TypeError(
+            f"The {what} must be one value for each image, and not a name. Of a data frame, pass "
+            f"the column itself: frame[{values!r}]."
+        )
     array = as_array(what, values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

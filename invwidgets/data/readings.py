@@ -24,6 +24,10 @@ _CHANGES = {
         "files of their own to test them."
     ),
     Change.MADE_GRAY: "{} are in color, and are made gray.",
+    Change.CUT_BY_PILLOW: (
+        "{} were opened by Pillow, which has dropped bands or bits of their files. Pass the files' "
+        "paths to keep those."
+    ),
 }
 
 

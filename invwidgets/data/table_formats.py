@@ -6,6 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from invwidgets.data.decoding import SUFFIXES
@@ -13,7 +14,9 @@ from invwidgets.data.label_table import LabelTable, Rows, interpret, is_known_he
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 
-_PATH_THEN_LABEL = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?:\s+(.*))?", re.I)
+_ENDING = f"(?:{'|'.join(map(re.escape, SUFFIXES))})"
+_PATH_THEN_LABEL = re.compile(rf"(.*?{_ENDING})(?:\s+(.*))?", re.I)
+_NUMBER_THEN_PATH = re.compile(rf"\d+\s+\S+/.*{_ENDING}", re.I)
 
 
 def read_table(content: bytes, name: str, is_id: Callable[[str], bool]) -> LabelTable:
@@ -29,13 +32,19 @@ def read_table(content: bytes, name: str, is_id: Callable[[str], bool]) -> Label
         header, body = _json_rows(text, name)
         has_endings = any(any(map(_has_ending, cells)) for cells in body.values())
         return interpret(header, body, name, _has_ending if has_endings else is_id)
-    separated = [_separated_rows(text, separator, name) for separator in ",;\t|"]
-    spaced = _cleaned(enumerate(map(_split_at_spaces, text.splitlines()), 1))
-    for names_file in (_has_ending, is_id):
-        for candidates in (separated, [spaced]):
-            rows = max(candidates, key=lambda rows: _separator_score(rows, names_file))
-            if lines := [line for line, cells in rows.items() if any(map(names_file, cells))]:
-                return interpret(*_header_and_body(rows, lines[0]), name, names_file)
+    lines = text.splitlines()
+    is_numbered = all(_NUMBER_THEN_PATH.fullmatch(line) for line in lines if line)
+    separated = [] if is_numbered else [_separated_rows(text, each, name) for each in ",;\t|"]
+    spaced = []
+    if is_numbered or " " in text:
+        split = partial(str.split, maxsplit=1) if is_numbered else _split_at_spaces
+        spaced = [_cleaned(enumerate(map(split, lines), 1))]
+    for names_file in (_has_ending, cache(is_id)):
+        for candidates in (separated, spaced):
+            rows = max(candidates, key=lambda rows: _separator_score(rows, names_file), default={})
+            found = (line for line, cells in rows.items() if any(map(names_file, cells)))
+            if (first := next(found, None)) is not None:
+                return interpret(*_header_and_body(rows, first), name, names_file)
     raise ValueError(
         f"No row of {name} names an image file. It needs a column of paths or of file names, of "
         "images in its own folder or below, and a column of labels."
@@ -118,8 +127,17 @@ def _header_and_body(rows: Rows, first_with_file: int) -> tuple[list[str], Rows]
     known = [line for line in above if is_known_header(rows[line])]
     # A lone cell above rows of several is a title.
     others = [line for line in above if len(rows[line]) > 1 or len(rows[first_with_file]) == 1]
+    if others and not known and _is_like_the_rest(rows, others[-1]):  # Its file is missing.
+        return [], {line: cells for line, cells in rows.items() if line >= others[-1]}
     header = rows[(known or others)[-1]] if known or others else []
     start = known[-1] + 1 if known and len(header) > 1 else first_with_file
     return header, {
         line: cells for line, cells in rows.items() if line >= start and cells != header
     }
+
+
+def _is_like_the_rest(rows: Rows, line: int) -> bool:
+    """Whether a row ends in a label of the later ones, and is not pandas' header of 0, 1, 2."""
+    cells, later = rows[line], [each for number, each in rows.items() if number > line]
+    is_numbering = [cell for cell in cells if cell] == list(map(str, range(sum(map(bool, cells)))))
+    return not is_numbering and any(each[-1] == cells[-1] and each != cells for each in later)

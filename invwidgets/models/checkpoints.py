@@ -57,12 +57,31 @@ class Checkpoint:
     """The dicts of tensors in a file that torch or safetensors wrote."""
 
     def __init__(self, path: Path) -> None:
-        self._name, self._dicts = path.name, dict(_dicts_of_tensors(_read(path), "", _DEPTH))
+        content = _read(path)
+        self._name, self._dicts = path.name, dict(_dicts_of_tensors(content, "", _DEPTH))
         if not self._dicts:
             raise ValueError(
                 f"{path} holds no state dict, but perhaps a whole model, whose code is not run. "
                 "Save model.state_dict()."
             )
+        self._has_ema = any(
+            _EMA.search(str(key)) and isinstance(value, dict | list) and len(value) > 0
+            for key, value in content.items()
+        )
+        self._image_settings = _image_settings(content.get("args"))
+
+    def input_channels(self, model: nn.Module) -> int | None:
+        """How many channels the weights give the first convolution of `model`, if it has one."""
+        first = next(
+            (name for name, part in model.named_modules() if isinstance(part, nn.Conv2d)), ""
+        )
+        found = (
+            value.shape[1]
+            for tensors in self._dicts.values()
+            for key, value in sorted(tensors.items(), key=lambda item: len(item[0]))
+            if first and f".{key}".endswith(f".{first}.weight")
+        )
+        return next(found, None)
 
     @property
     def head_outputs(self) -> int:
@@ -76,13 +95,19 @@ class Checkpoint:
         return len(tensors[candidates[-1]]) if candidates else 0
 
     def load_into(self, model: nn.Module) -> None:
-        """Load the weights that fit `model`, which must not be the user's own object."""
-        wanted = model.state_dict()
-        found = [each for place in self._dicts for each in self._under_prefixes(place, wanted)]
-        fitting = sorted(
-            (each for each in found if not _misfits(each, wanted)), key=lambda each: each.rank
-        )
-        if not fitting:
+        """Load the weights that fit `model`, which must not be the user's own object.
+
+        Of a wrapper, such as one that normalizes, the weights may also fit the network inside.
+        """
+        for target in _wrapped_networks(model):
+            wanted = target.state_dict()
+            found = [each for place in self._dicts for each in self._under_prefixes(place, wanted)]
+            fitting = [each for each in found if not _misfits(each, wanted)]
+            if fitting := sorted(fitting, key=lambda each: each.rank):
+                break
+        else:
+            wanted = model.state_dict()
+            found = [each for place in self._dicts for each in self._under_prefixes(place, wanted)]
             nearest = max(found, key=lambda each: len(each.tensors.keys() & wanted))
             where = f" in {nearest.name!r}" if nearest.name else ""
             raise ValueError(
@@ -96,7 +121,7 @@ class Checkpoint:
                 f"{self._name} holds {taken.name!r} and {others[0].name!r}, and both fit the "
                 "model. Save the state dict that you mean by itself."
             )
-        model.load_state_dict(taken.tensors, strict=False)
+        target.load_state_dict(taken.tensors, strict=False)
         vars(model)[NOTE_ATTRIBUTE] = self._note(fitting, found)
 
     def _under_prefixes(self, place: str, wanted: Mapping[str, Any]) -> Iterator[_Weights]:
@@ -120,8 +145,13 @@ class Checkpoint:
         keys = (key.replace("_orig_mod.", "") for key in self._dicts[taken.place])
         if unused := [key for key in keys if not key.startswith(prefixes)]:
             note += f" These have no place in the model, and are left out: {_listed(unused)}."
-        if not taken.is_ema and any(each.is_ema for each in found):
-            note += " Its EMA weights do not fit the model."
+        if not taken.is_ema and (self._has_ema or any(each.is_ema for each in found)):
+            note += " Its EMA weights are no state dict that fits the model."
+        if self._image_settings:
+            note += (
+                f" It was trained with {self._image_settings}, which is not applied here. If the "
+                "input in the description differs, pass size= and preprocess=."
+            )
         return note
 
 
@@ -173,6 +203,23 @@ class _AsDict:
 class _AsList:
     def __new__(cls, *arguments: object) -> Any:
         return []
+
+
+def _image_settings(arguments: object) -> str:
+    """In words, what a trainer's stored `arguments` say about the model's input."""
+    stored = (
+        arguments
+        if isinstance(arguments, dict) and arguments
+        else getattr(arguments, "__dict__", {})
+    )
+    names = ("img_size", "input_size", "mean", "std", "crop_pct")
+    return ", ".join(f"{name} {stored[name]}" for name in names if stored.get(name) is not None)
+
+
+def _wrapped_networks(model: nn.Module) -> Iterator[nn.Module]:
+    """`model`, and each module inside it that still holds all of its parameters."""
+    count = len(list(model.parameters()))
+    return (part for part in model.modules() if len(list(part.parameters())) == count)
 
 
 def _dicts_of_tensors(content: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str, Any]]]:

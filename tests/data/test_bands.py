@@ -211,7 +211,7 @@ def test_resizing_keeps_bands_and_precision_for_files_and_arrays(tmp_path, bands
         .clip(0, 1)
     )
     for data in (saved(tmp_path, images), (images, LABELS)):
-        assert_model_sees(expected, data, size=(10, 12))
+        assert_model_sees(expected, data, size=(10, 12), layout="NCHW")
 
 
 def test_infrared_that_a_file_calls_alpha_is_never_blended(tmp_path):
@@ -297,3 +297,27 @@ def test_a_thumbnail_is_gray_or_color_and_shows_faint_images(bands):
     assert shown.shape == (12, 1 if bands == 1 else 3, 20, 24)
     assert 0 <= shown.min() < 0.2 and 0.8 < shown.max() <= 1
     assert _for_the_eye(images / 2, images, stretch=True).max() < shown.min()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "bands"), [("png", "u2", 3), ("tif", "u2", 3), ("tif", "u1", 4)]
+)
+def test_what_pillow_has_cut_off_a_users_picture_gets_a_note(tmp_path, suffix, dtype, bands):
+    def write(path, image):
+        if suffix == "png":
+            imagecodecs.imwrite(path, last(image))
+        else:
+            tifffile.imwrite(path, last(image), photometric="rgb", extrasamples=[0] * (bands - 3))
+
+    paths, _ = saved(tmp_path, noise(bands, dtype, high=np.iinfo(dtype).max), write, suffix)
+    assert "opened by Pillow" in notes_of(coarse_pixels, (list(map(Image.open, paths)), LABELS))
+    assert "opened by Pillow" not in notes_of(coarse_pixels, (paths, LABELS))
+
+
+@pytest.mark.parametrize("value_range", [None, (0, 4095)])
+def test_a_pgm_file_of_twelve_bits_keeps_its_values(tmp_path, value_range):
+    def write(path, image):
+        path.write_bytes(b"P5 24 20 4095\n" + image.astype(">u2").tobytes())
+
+    images = noise(1, high=4096)
+    assert_model_sees(images / 4095, saved(tmp_path, images, write, "pgm"), value_range=value_range)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from invwidgets.data.loading import load_images
@@ -103,3 +104,33 @@ class TestHuggingFace:
         assert load_images(self.build(datasets, label=[-1] * 24)).labels is None
         with pytest.raises(ValueError, match="index 23 is −1"):
             load_images(self.build(datasets, label=[*LABELS[1:], -1]))
+
+    def test_files_keep_all_their_bands(self, datasets, tmp_path):
+        deep = np.random.default_rng(0).integers(0, 65536, (4, 13, 20, 20), np.uint16)
+        paths = [str(tmp_path / f"{at}.tif") for at in range(4)]
+        for path, image in zip(paths, deep, strict=True):
+            tifffile.imwrite(path, image)
+        dataset = datasets.Dataset.from_dict({"image": paths, "label": [0, 1, 0, 1]})
+        dataset = dataset.cast_column("image", datasets.Image())
+        for data in (dataset, dataset.remove_columns("label"), dataset.to_pandas()):
+            images = load_images(data)
+            read = images.read(np.arange(4), images.natural_frame(None, None))
+            np.testing.assert_allclose(read, deep / 65535, atol=1e-7)
+        assert dataset.features["image"].decode
+
+
+@pytest.mark.backbones
+def test_an_image_folder_of_deep_files_is_read_in_full_or_gets_a_note(tmp_path):
+    from torchvision import datasets, transforms
+
+    deep = IMAGES[..., 0].astype(np.uint16) * 200
+    for at, image in enumerate(deep):
+        (tmp_path / str(at // 12)).mkdir(exist_ok=True)
+        Image.fromarray(image).save(tmp_path / str(at // 12) / f"{at:02}.png")
+    images = load_images(datasets.ImageFolder(tmp_path))
+    read = images.read(np.arange(24), images.natural_frame(None, None))
+    np.testing.assert_allclose(read[:, 0], deep / 65535, atol=1e-7)
+    assert (
+        "has clipped them"
+        in load_images(datasets.ImageFolder(tmp_path, transforms.ToTensor())).notes[0]
+    )

@@ -226,3 +226,25 @@ def test_a_data_frame_and_its_columns_give_the_result_of_lists(folder):
     for data in (frame, (frame.path, frame.label)):
         with pytest.raises(ValueError, match=r"Row 3 .* no label|missing value .* at index 3"):
             load_images(data)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\na.jpg,5E+00\nb.jpg,1.0E+01\n",
+        "a.jpg 5.000000000000000000e+00\nb.jpg 10.000000\n",
+        "Width,Roi.X1,ClassId,Path\n31,7,5,img/a.jpg\n40,6,10,img/b.jpg\n",
+        "5 img/a.jpg\n10 img/b.jpg\n",
+        "0,1\na,5\nb,10\n",
+    ],
+)
+def test_numbers_are_labels_however_they_are_written(table, text):
+    table.write_text(text)
+    images = load_images(table)
+    assert (images.names, images.labels.classes.tolist()) == (["img/a.jpg", "img/b.jpg"], [5, 10])
+
+
+def test_a_first_row_whose_file_is_missing_is_no_header(table):
+    table.write_text("gone,0\na,0\nb,1\n")
+    with pytest.raises(ValueError, match=r"Line 1 of .* names no image file"):
+        load_images(table)

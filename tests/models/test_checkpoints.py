@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import save_file
 
 from invwidgets.models.checkpoints import NOTE_ATTRIBUTE, Checkpoint
+from invwidgets.models.loading import load_model
 from tests.helpers import quietly, small_net
 
 
@@ -69,6 +70,14 @@ FORMS = {
         {"model": weights(1), "model_ema": None},
         "the weights of a.ckpt, from 'model'.",
     ),
+    "EMA as a list": (
+        {"model": weights(1), "ema": {"decay": 0.9, "shadow_params": list(weights(2).values())}},
+        "Its EMA weights are no state dict",
+    ),
+    "settings of the input": (
+        {"state_dict": weights(1), "args": argparse.Namespace(img_size=32, mean=[0.5], std=None)},
+        "trained with img_size 32, mean [0.5], which is not applied",
+    ),
     "another key": ({"net": weights(1), "acc": 91.2}, "from 'net'"),
     "half precision": ({key: each.half() for key, each in weights(1).items()}, "the weights"),
 }
@@ -99,6 +108,28 @@ def test_safetensors_and_the_older_format_load(tmp_path):
     torch.save(old, tmp_path / "a.pth.tar", _use_new_zipfile_serialization=False)
     for name in ("a.safetensors", "a.pth.tar"):
         assert_ones(loaded(tmp_path / name))
+
+
+def test_weights_fit_the_network_inside_a_wrapper(tmp_path):
+    torch.save(weights(1, "module."), tmp_path / "a.pt")
+    wrapper = torch.nn.ModuleDict({"net": small_net()})
+    wrapper.register_buffer("mean", torch.zeros(1))
+    Checkpoint(tmp_path / "a.pt").load_into(wrapper)
+    assert_ones(wrapper["net"])
+    assert wrapper.mean == 0
+
+
+@pytest.mark.backbones
+@pytest.mark.parametrize("channels", [1, 13])
+def test_a_timm_model_gets_its_channels_and_classes_from_the_file(tmp_path, channels):
+    import timm
+
+    model = timm.create_model("resnet10t", in_chans=channels, num_classes=4).eval()
+    save_file(model.state_dict(), tmp_path / "a.safetensors")
+    images = torch.ones(2, channels, 32, 32)
+    assert torch.equal(
+        load_model("timm:resnet10t", tmp_path / "a.safetensors")(images), model(images)
+    )
 
 
 def test_the_note_reaches_the_result(tmp_path):

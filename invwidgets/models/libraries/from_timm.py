@@ -14,10 +14,10 @@ from invwidgets.models.preprocessing import OutputNames, Preprocessing
 from invwidgets.validation import suggest
 
 
-def load(name: str, outputs: int | None) -> nn.Module:
+def load(name: str, outputs: int | None, **settings: Any) -> nn.Module:
     """A pretrained timm model; or with `outputs`, one with such a head that awaits weights."""
     try:
-        return timm.create_model(name, pretrained=outputs is None, num_classes=outputs)
+        return timm.create_model(name, pretrained=outputs is None, num_classes=outputs, **settings)
     except RuntimeError as error:
         known = timm.list_pretrained() if "." in name else timm.list_models(pretrained=False)
         raise ValueError(f"timm cannot load {name!r}: {error}. {suggest(name, known)}") from error
@@ -34,8 +34,8 @@ def preprocessing(model: Any) -> Preprocessing:
     channels = getattr(model, "in_chans", channels)
     if config["crop_mode"] not in ("center", "squash") or channels != len(config["mean"]):
         raise ValueError(
-            f"timm's preprocessing does not fit this model of {channels} channels. Pass size=, and "
-            "its normalization as preprocess=."
+            f"timm's preprocessing does not fit this model of {channels} channels. Pass its "
+            "normalization as preprocess=, and size= if the images need resizing."
         )
     frame = Frame(
         math.floor(height / config["crop_pct"]),
