@@ -6,6 +6,7 @@ import platform
 import torch
 
 from benchmarks import (
+    audit,
     backbone,
     builtin,
     check,
@@ -25,6 +26,7 @@ BENCHMARKS = {
     "backbone": [backbone.whole],
     "builtin": [builtin.whole],
     "check": [check.first_answer, check.overhead, check.growth],
+    "audit": [audit.built_in],
     "listing": [listing.large_folder],
     "gpu": [backbone.on_gpu],
     "scale": [scale.growth],

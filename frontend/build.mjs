@@ -9,6 +9,7 @@ const { outputFiles } = await build({
     download: "src/download.ts",
     upload: "src/upload.ts",
     page: "src/offline/index.ts",
+    audit_page: "src/offline/audit.ts",
   },
   outdir: "../invwidgets/views/static",
   bundle: true,

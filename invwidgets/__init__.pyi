@@ -5,6 +5,7 @@ from .api import (
     analyze_features as analyze_features,
     load as load,
 )
+from .audits.api import audit as audit
 from .checks.api import check as check
 from .layerwise.api import compare_models as compare_models, depth_profile as depth_profile
 from .models.recipes import builtin_models as builtin_models
@@ -22,17 +23,25 @@ from .transforms.builtin import (
     blur as blur,
     brightness as brightness,
     contrast as contrast,
+    flip as flip,
+    gamma as gamma,
     hue as hue,
     jpeg as jpeg,
+    motion_blur as motion_blur,
     noise as noise,
+    occlusion as occlusion,
     perspective as perspective,
+    resolution as resolution,
     rotation as rotation,
     scaling as scaling,
     shear as shear,
     translation as translation,
+    white_balance as white_balance,
 )
+from .transforms.camera import camera as camera
 from .transforms.sweep import Sweep as Sweep
 from .views.cka_demo import point_clouds as point_clouds
+from .widgets.audit import explore_audit as explore_audit
 from .widgets.explorer.api import explore as explore
 from .widgets.gallery import gallery as gallery
 from .widgets.pair import explore_pair as explore_pair

@@ -208,12 +208,15 @@ def analyze_features(
         return Result(_run(lambda: source, source.info, source.progress, options, progress))
 
 
-def load(path: str | os.PathLike[str]) -> Result:
-    """Read what `Result.save` wrote. `explore(result)` opens it in the explorer's views."""
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the `Result` or the audit that its `save` wrote. `explore(result)` opens a result."""
     from invwidgets.analysis.storage import load_findings
+    from invwidgets.audits.result import Audit
+    from invwidgets.audits.storage import FORMAT, load_audit
     from invwidgets.result import Result
+    from invwidgets.runtime.container import format_of
 
-    return Result(load_findings(path))
+    return Audit(load_audit(path)) if format_of(path) == FORMAT else Result(load_findings(path))
 
 
 def _decode(model: ModelSweep, show_progress: bool) -> None:

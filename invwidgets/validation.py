@@ -137,6 +137,6 @@ def known_keywords(function: Callable[P, R], *others: Callable[..., Any]) -> Cal
     return checked
 
 
-def passes_options_to(other: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A decorator that refuses keywords known neither to its function nor to `other`."""
-    return lambda function: known_keywords(function, other)
+def passes_options_to(*others: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator that refuses keywords known neither to its function nor to the `others`."""
+    return lambda function: known_keywords(function, *others)

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from invwidgets.views.archive import Archive
+from invwidgets.views.archive import Archive, AuditArchive
 from invwidgets.views.cards import Card
 from invwidgets.widgets.card_grid import CardGridTraits, ChoiceMessage, PickMessage
 from invwidgets.widgets.download import DownloadTraits
@@ -22,7 +22,7 @@ PATH = Path(__file__).parents[1] / "frontend" / "src" / "core" / "protocol.ts"
 _HEADER = "// Written by `python -m scripts.protocol` from the Python types. Change those instead."
 _ROOTS = (
     *(CardGridTraits, PickMessage, ModelGridTraits, ModelMessage),
-    *(DownloadTraits, UploadReply, Archive),
+    *(DownloadTraits, UploadReply, Archive, AuditArchive),
 )
 _UNIONS = {
     "Card": Card.__subclasses__(),

@@ -34,6 +34,7 @@ class _KnownScores:
     def __init__(self, reference: Array, swept: Array, groups: Array) -> None:
         self._reference, self._swept, self.groups = reference, swept, groups
         self.reference, self.swept = np.full(reference.shape, np.nan), np.full(swept.shape, np.nan)
+        self.compared = np.broadcast_to(self.reference, swept.shape)
 
     def fill(self, steps: Sequence[int], images: int) -> None:
         self.reference[:images] = self._reference[:images]
@@ -56,8 +57,7 @@ def replay(
     """What `check` says, at 95 %, of the scores `reference` (n,) and `swept` (τ, n)."""
     steps, count = swept.shape
     axis = axis or Axis("transform", "", np.arange(steps), None)
-    tested = axis.values != (np.nan if axis.identity is None else axis.identity)
-    limits = Limits(axis=axis, tested=tested, max_drop=max_drop, min_score=min_score)
+    limits = Limits(axis=axis, tested=axis.changing, max_drop=max_drop, min_score=min_score)
     scores = _KnownScores(reference, swept, np.arange(count) if groups is None else groups)
     test = SequentialTest(scores, limits, plan_looks(count, max_drop, 0.95, stop_early))
     test.run()

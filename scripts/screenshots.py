@@ -25,6 +25,13 @@ _RESULT = "iw.analyze('no-augmentation', progress=False)"
 _OTHERS = {
     "depth": ("iw.explore(depth=True, layer='block3')", "cka"),
     "feature": ("iw.explore(state={'feature': 16}, hide=['divergence'])", "exciting"),
+    "audit": ("iw.explore_audit()\nw.transform = 'scaling'", "worst"),
+    "baseline": (
+        "iw.explore_audit('full-rotation', None, [iw.rotation(steps=7) * iw.scaling(steps=5), "
+        "iw.flip(), iw.contrast(), iw.Sweep(lambda *_: 1 / 0, [0, 1])], 'all-three')\n"
+        "w.transform = 'contrast'",
+        "loss",
+    ),
     "pair": ("iw.explore_pair()", "pair"),
     "playground": (
         "iw.playground(rotate=40, noise=0.2, useless=200, measure='procrustes')",

@@ -1,3 +1,4 @@
+import os
 import threading
 from importlib.util import find_spec
 
@@ -10,6 +11,8 @@ import invwidgets as iw
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.models.extractor import Extractor
 from invwidgets.sparse import fit, moments
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or else importing it asks the internet for news.
 
 
 @pytest.hookimpl(tryfirst=True)

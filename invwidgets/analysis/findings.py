@@ -187,11 +187,18 @@ class Findings:
         return {}
 
     def _check(self, max_drop: float, confidence: float) -> Check:
-        predictions, info = self.predictions, self.info
-        if len(predictions.images) == 0:
+        if len(self.predictions.images) == 0:
             nothing = np.full((self.steps, 2), np.nan)
             reason = "There is no head, and no image is held out. Raise holdout."
             return Check("inconclusive", reason, None, None, nothing[:, 0], nothing)
+        limits, drops, obstacle = self.paired_drops(max_drop, confidence)
+        return conclude(limits, drops, self._opening(), obstacle)
+
+    def paired_drops(
+        self, max_drop: float, confidence: float
+    ) -> tuple[Limits, Estimate, str | None]:
+        """What `check` goes by. The last is a sentence on why "within" would mean nothing."""
+        predictions, info = self.predictions, self.info
         changes = predictions.flipped
         if predictions.comparable:
             right = np.vstack([predictions.reference, predictions.predicted]) == predictions.truth
@@ -206,7 +213,7 @@ class Findings:
         risk = (1 - confidence) / 2
         drops = [Estimate.of(row, predictions.groups, risk, risk) for row in changes]
         limits = Limits(axis=info.axis, tested=tested, max_drop=max_drop)
-        return conclude(limits, Estimate.stacked(drops), self._opening(), obstacle)
+        return limits, Estimate.stacked(drops), obstacle
 
     def _opening(self) -> str:
         """The sentence on the untransformed score, with which an answer begins."""

@@ -1,92 +1,194 @@
-"""The cards of a check: the loss along the sweep, and the worst examples."""
+"""The cards of a check: the loss along the sweep, the classes, and the worst examples."""
+
+from dataclasses import replace
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
-from invwidgets.checks.task import Task
-from invwidgets.metrics.tolerance import Limits
-from invwidgets.transforms.sweep import axis_of
+from invwidgets.checks.findings import CheckFindings
+from invwidgets.metrics.tolerance import percent, points
 from invwidgets.validation import Array
-from invwidgets.views.cards import Card, CurvesCard, Picture, PictureGroup, PicturesCard, Steps
-from invwidgets.views.packing import data_url
+from invwidgets.views.cards import (
+    Card,
+    CurvesCard,
+    MatrixCard,
+    Picture,
+    PictureGroup,
+    PicturesCard,
+    Steps,
+    TableCard,
+    TextCard,
+)
+from invwidgets.views.scales import loss_scale, round_range
 
-_EXAMPLES, _CAPTION_LETTERS = 6, 18
+_CAPTION_LETTERS, _CLASSES, _NAMED_VALUES = 18, 8, 9
 
 
-def loss_card(limits: Limits, drop: Array, interval: Array) -> Card:
-    """Each value's `drop` (τ,) in points with its `interval` (τ, 2), against the limit."""
-    points, limit = 100 * np.column_stack([drop, interval]), 100 * limits.max_drop
+def check_cards(findings: CheckFindings, classes: bool = False) -> list[Card]:
+    """The loss, a baseline's scores, and the worst images; with `classes`, their table too."""
+    axis, cards = findings.limits.axis, list[Card]()
+    if axis.factors:
+        cards.append(_grid_card(findings))
+    elif len(axis.values) > 1:
+        cards += [_scores_card(findings)] if findings.baseline is not None else []
+        cards.append(_loss_card(findings))
+    step = findings.limits.deciding_step(findings.drops)
+    if classes and findings.class_codes is not None and step is not None:
+        cards.append(_classes_card(findings, findings.class_codes, step))
+    return [*cards, _examples_card(findings)] if findings.examples else cards
+
+
+def answer_card(reason: str) -> Card:
+    """The answer in words, for a check that has nothing to draw."""
+    return TextCard(name="answer", title="", help="The check's answer.", lines=[reason], span=2)
+
+
+def deciding_intervals(findings: CheckFindings) -> Array:
+    """Each value's drop and the ends that decide about it, (τ, 3); NaN where it was not needed."""
+    limits, drops = findings.limits, findings.drops
+    found = np.column_stack([drops.mean, drops.low(limits.tests), drops.shown_high]).clip(-1, 1)
+    return np.where(limits.tested[:, None], found, 0)
+
+
+def _steps(findings: CheckFindings, factor: int | None = None) -> Steps:
+    """The axis of the sweep or of one factor. Few values are all labelled."""
+    axis = findings.limits.axis if factor is None else findings.limits.axis.factors[factor]
+    if len(axis.values) > _NAMED_VALUES:
+        return Steps.of(axis)
+    return replace(Steps.of(axis), ticks=[(at, axis.number(at)) for at in range(len(axis.values))])
+
+
+def _against(findings: CheckFindings) -> str:
+    return "the untransformed images" if findings.baseline is None else "the baseline"
+
+
+def _loss_card(findings: CheckFindings) -> Card:
+    losses, limit = 100 * deciding_intervals(findings), 100 * findings.limits.max_drop
     # The lower ends of early looks lie far below zero, where nothing is decided.
-    highest = max(np.nanmax(points, initial=0), 2 * limit, 1)
-    lowest = min(np.nanmin(points[:, 0], initial=0), -highest / 10)
-    ticks = np.asarray(MaxNLocator(5).tick_values(0, highest))
+    highest = max(np.nanmax(losses, initial=0), 2 * limit, 1)
+    lowest = min(np.nanmin(losses[:, 0], initial=0), -highest / 10)
     return CurvesCard(
         name="loss",
-        title="Score lost against the untransformed images",
+        title=f"Score lost against {_against(findings)}",
         help="Each value's loss, with the interval that decides it. A model is within if all "
-        "intervals end below the limit, and outside if one begins above it. Values that were not "
-        "needed are left blank.",
-        curves=[points, np.full((len(drop), 1), limit)],
+        "intervals end below the limit, and outside if one begins above it. A wide interval means "
+        "that few images were needed there, and a blank that none were.",
+        curves=[losses, np.full((len(losses), 1), limit)],
         names=["loss, with its interval", f"your limit, {limit:g}"],
-        steps=Steps.of(limits.axis),
+        short_names=["points lost", "is the limit"],
+        steps=_steps(findings),
+        step=findings.limits.deciding_step(findings.drops),
         label="points lost",
-        range=(float(lowest), float(ticks[-1])),
+        range=round_range(lowest, highest),
         percent=False,
+        dotted=True,
         span=1.15,
     )
 
 
-def worst_examples(reference: Array, scores: Array, distances: Array) -> list[tuple[int, int]]:
-    """The rows of the images that lose the most, each with the mildest step at which it does.
-
-    Args:
-        reference: (n,), the untransformed scores.
-        scores: (τ, n).
-        distances: (τ,), how far each value is from the identity.
-    """
-    losses = np.nan_to_num(reference - scores).clip(0)
-    most = losses.max(0)
-    mildness = np.where(losses == most, distances[:, None], np.inf)
-    rows = np.lexsort((mildness.min(0), -losses.sum(0), -most))[:_EXAMPLES]
-    return [(int(row), int(mildness[:, row].argmin())) for row in rows if most[row] > 0]
-
-
-def examples_card(
-    task: Task, examples: list[tuple[int, int]], reference: Array, scores: Array
-) -> Card:
-    """The `examples`, as rows and steps, in the way that suits the `task`."""
-    value_labels = axis_of(task.images.sweep).value_labels
-    columns = [task.example(row, at, (reference[row], scores[at, row])) for row, at in examples]
-    groups = [
-        PictureGroup(
-            title=title,
-            pictures=[
-                Picture(
-                    url=data_url(_squared(shown.pixels)),
-                    description=f"{task.images.name(row)}, {title}",
-                    caption=_shortened(shown.caption),
-                    marked=shown.wrong,
-                )
-                for (row, _), shown in zip(examples, pictures, strict=True)
-            ],
-        )
-        for title, *pictures in zip(task.example_rows, *columns, strict=True)
-    ]
-    return PicturesCard(
-        name="worst",
-        title="The images that lose the most",
-        help="Each column is one image, at the mildest tested value at which it loses that much.",
-        groups=groups,
-        columns=[value_labels[step] for _, step in examples],
-        span=1.75,
+def _scores_card(findings: CheckFindings) -> Card:
+    assert findings.baseline is not None
+    both = np.ma.masked_invalid([findings.scores, findings.baseline])
+    both[:, both.mask.any(0)] = np.ma.masked
+    means = both.mean(2).filled(np.nan)
+    return CurvesCard(
+        name="scores",
+        title="Both models' scores",
+        help="At each value, both models are scored on the same images. Values differ in how many "
+        "images they needed, so compare the two curves, and not one value with the next.",
+        curves=[each[:, None] for each in means],
+        names=["this model", "the baseline"],
+        steps=_steps(findings),
+        step=findings.limits.deciding_step(findings.drops),
+        label="score (%)",
+        range=(min(0.8, np.floor(5 * np.nanmin(means, initial=1) - 0.1).clip(0) / 5), 1),
+        dotted=True,
+        span=1.15,
     )
 
 
-def _squared(pixels: Array) -> Array:
-    """`pixels` (channels, height, width) on a white square, so that no cell distorts them."""
-    missing = [max(pixels.shape[1:]) - side for side in pixels.shape[1:]]
-    padding = [(0, 0), *((count // 2, count - count // 2) for count in missing)]
-    return np.pad(pixels, padding, constant_values=255)
+def _grid_card(findings: CheckFindings) -> Card:
+    axis, step = findings.limits.axis, findings.limits.deciding_step(findings.drops)
+    losses = 100 * deciding_intervals(findings)[:, 0].reshape(*axis.shape[:2], -1)
+    losses = np.fmax.reduce(losses, 2).T
+    rest = " and ".join(each.name for each in axis.factors[2:])
+    cell = None if step is None else np.unravel_index(step, axis.shape)
+    return MatrixCard(
+        name="loss",
+        title=f"Points lost against {_against(findings)}",
+        subtitle=f"at the worst value of {rest}" if rest else "",
+        help="Each cell applies both transforms. The outlined one decides the label, and a blank "
+        "one was not needed. A cell that was tried on few images is uncertain by many points.",
+        values=losses,
+        rows=_steps(findings, 1),
+        columns=_steps(findings, 0),
+        quantity="points lost",
+        scale=loss_scale(losses),
+        layout="profile",
+        cell=None if cell is None else (int(cell[1]), int(cell[0])),
+        cell_name="points at {column}, {row}",
+        digits=1,
+        span=1.6,
+    )
+
+
+def _classes_card(findings: CheckFindings, codes: Array, step: int) -> Card:
+    before = findings.reference if findings.baseline is None else findings.baseline[step]
+    after = findings.scores[step]
+    seen = np.isfinite(before - after)
+    counts = np.bincount(codes[seen])
+    first, second = (np.bincount(codes[seen], each[seen]) for each in (before, after))
+    worst = [code for code in np.argsort(second - first, kind="stable") if counts[code]][:_CLASSES]
+    return TableCard(
+        name="by class",
+        title="The classes that lose the most",
+        subtitle=f"at {findings.limits.axis.value_labels[step]}, on {seen.sum():,} images",
+        help="Classes are ranked by how much of the whole loss is theirs. A class of few images "
+        "is uncertain by many points.",
+        header=[
+            "class",
+            "images",
+            "before" if findings.baseline is None else "baseline",
+            "now",
+            "lost",
+        ],
+        rows=[
+            [
+                findings.class_names[code],
+                f"{counts[code]:,}",
+                *(percent(each[code] / counts[code]) for each in (first, second)),
+                points((first[code] - second[code]) / counts[code]),
+            ]
+            for code in worst
+        ],
+    )
+
+
+def _examples_card(findings: CheckFindings) -> Card:
+    examples = findings.examples
+    groups = [
+        PictureGroup(
+            title=pictures[0].title,
+            pictures=[
+                Picture(
+                    url=each.url,
+                    description=f"{example.name}, {each.title}",
+                    caption=_shortened(each.caption),
+                    marked=each.wrong,
+                )
+                for example, each in zip(examples, pictures, strict=True)
+            ],
+        )
+        for pictures in zip(*(example.pictures for example in examples), strict=True)
+    ]
+    return PicturesCard(
+        name="worst",
+        title=f"The images that {'lose the most' if findings.baseline is None else 'got worse'}",
+        help=f"Each column is one image that loses against {_against(findings)}, at the mildest "
+        "tested value at which it loses that much.",
+        groups=groups,
+        columns=[findings.limits.axis.value_labels[each.step] for each in examples],
+        span=1.75,
+    )
 
 
 def _shortened(caption: str) -> str:

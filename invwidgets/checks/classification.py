@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from invwidgets.analysis.class_mapping import ClassMapper
-from invwidgets.checks.images import CheckedImages
+from invwidgets.checks.images import CheckedImages, SweepStep
 from invwidgets.checks.sequential import FIRST_LOOK
 from invwidgets.checks.task import Shown, Task, TaskOptions
 from invwidgets.metrics.behavior import beats_chance, clearly_above
@@ -59,15 +59,14 @@ class Classification(Task):
             if len(known) < len(images):
                 images.take(known, len(known))
         # The head's first choices at each step, and its best `top_k` for the reference.
-        self._first = np.full((len(images.sweep), len(images)), -1, np.int32)
+        self._first = self._by_step(np.int32(-1))
         self._reference = np.full((len(images), options.top_k), -1, np.int32)
 
-    def score(self, span: slice, step: int | None) -> Array:
-        best = self._head.codes[self._head.ranked(self._scores(span, step), self.options.top_k)]
-        if step is None:
+    def score(self, span: slice, at: SweepStep | None) -> Array:
+        best = self._head.codes[self._head.ranked(self._scores(span, at), self.options.top_k)]
+        if at is None:
             self._reference[span] = best
-        else:
-            self._first[step, span] = best[:, 0]
+        self._first[at][span] = best[:, 0]
         return (best == self._truth(span)[:, None]).any(1)
 
     def opening(self, score: float) -> str:
@@ -78,7 +77,7 @@ class Classification(Task):
 
     def obstacle(self, reference: Array) -> str | None:
         best, truth = self._reference[: len(reference)], self._truth(slice(len(reference)))
-        if (best[:, 0] == best[0, 0]).all() and np.isin(self._first, (-1, best[0, 0])).all():
+        if all(np.isin(each, (-1, best[0, 0])).all() for each in self._first.values()):
             return ALL_THE_SAME
         if not self.has_targets:
             return None
@@ -92,20 +91,20 @@ class Classification(Task):
         variance = chance * (1 - chance) / len(truth)
         return None if clearly_above(float(reference.mean()), chance, variance) else AT_CHANCE
 
-    def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
+    def example(self, row: int, at: SweepStep | None, scores: tuple[float, float]) -> list[Shown]:
         names, images = self._captions, self.images
         return [
             Shown(images.picture(row, None), names[self._truth(slice(row, row + 1))[0]]),
-            Shown(images.picture(row, step), names[self._first[step, row]], True),
+            Shown(images.picture(row, at), names[self._first[at][row]], True),
         ]
 
-    def _scores(self, span: slice, step: int | None) -> Array:
+    def _scores(self, span: slice, at: SweepStep | None) -> Array:
         def read() -> Array:
-            outputs = self.images.read(span, step).outputs
+            outputs = self.images.read(span, at).outputs
             assert outputs is not None
             return outputs.cpu().numpy()
 
-        return self.images.kept("scores", span, read) if step is None else read()
+        return self.images.kept("scores", span, read) if at is None else read()
 
     def _truth(self, span: slice) -> Array:
         labels = self.images.data.labels

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from invwidgets.checks.images import CheckedImages
+from invwidgets.checks.images import CheckedImages, SweepStep
 from invwidgets.checks.task import Shown, Task, TaskOptions
 from invwidgets.metrics.behavior import clearly_above
 from invwidgets.metrics.tolerance import AT_CHANCE, percent
@@ -37,20 +37,20 @@ class _EmbeddingTask(Task):
         for span in images.spans():
             gallery[span] = _unit(images.read(span, None).features)
         self._gallery = gallery[: len(images)]
-        self.cosines = np.full((len(images.sweep), len(images)), np.nan, np.float32)
+        self.cosines = self._by_step(np.float32(np.nan))
 
-    def score(self, span: slice, step: int | None) -> Array:
+    def score(self, span: slice, at: SweepStep | None) -> Array:
         queries = own = _unit(self._gallery[span])
-        if step is not None:
+        if at is not None:
             # Rounded as the gallery is, so that an unchanged embedding is exactly its own.
-            queries = _unit(_unit(self.images.read(span, step).features).float())
-            assert self.cosines is not None
-            self.cosines[step, span] = (queries * own).sum(1).numpy()
-        return self._hits(queries, span, step)
+            queries = _unit(_unit(self.images.read(span, at).features).float())
+        assert self.cosines is not None
+        self.cosines[at][span] = (queries * own).sum(1).numpy()
+        return self._hits(queries, span, at)
 
     @abstractmethod
-    def _hits(self, queries: Tensor, span: slice, step: int | None) -> Array:
-        """The scores of a span's unit embeddings (n, d) at `step`."""
+    def _hits(self, queries: Tensor, span: slice, at: SweepStep | None) -> Array:
+        """The scores of a span's unit embeddings (n, d) at one step."""
 
 
 class Embedding(_EmbeddingTask):
@@ -69,7 +69,7 @@ class Embedding(_EmbeddingTask):
         self._read_gallery()
         digests = images.reader.inputs.digests(images.indices)
         self._copies = torch.from_numpy(np.unique(digests, return_inverse=True)[1])
-        self._nearest = np.full((len(images.sweep), len(images)), -1, np.int32)
+        self._nearest = self._by_step(np.int32(-1))
         self.description = f"embedding, in a gallery of {len(images):,} images"
         if options.top_k > 1:
             self.description += f"; the nearest {options.top_k} count"
@@ -86,16 +86,16 @@ class Embedding(_EmbeddingTask):
             return "Different images get the same embedding, so it has collapsed."
         return None
 
-    def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
+    def example(self, row: int, at: SweepStep | None, scores: tuple[float, float]) -> list[Shown]:
         assert self.cosines is not None
-        images, nearest = self.images, int(self._nearest[step, row])
+        images, nearest = self.images, int(self._nearest[at][row])
         return [
             Shown(images.picture(row, None), images.name(row)),
-            Shown(images.picture(row, step), f"cosine {self.cosines[step, row]:.2f}"),
+            Shown(images.picture(row, at), f"cosine {self.cosines[at][row]:.2f}"),
             Shown(images.picture(nearest, None), images.name(nearest), True),
         ]
 
-    def _hits(self, queries: Tensor, span: slice, step: int | None) -> Array:
+    def _hits(self, queries: Tensor, span: slice, at: SweepStep | None) -> Array:
         own = (queries * _unit(self._gallery[span])).sum(1, keepdim=True)
         # A tie is a miss, and embeddings that differ only by float32's rounding are tied.
         bar = own - 1e-6 * (2 - 2 * own).clamp(min=0).sqrt() - 1e-12
@@ -108,8 +108,7 @@ class Embedding(_EmbeddingTask):
             highest, place = cosines.max(1)
             nearest = torch.where(highest > best, block.start + place, nearest)
             best = torch.maximum(best, highest)
-        if step is not None:
-            self._nearest[step, span] = nearest.numpy()
+        self._nearest[at][span] = nearest.numpy()
         return (ahead < self.options.top_k).numpy()
 
 
@@ -162,18 +161,18 @@ class Verification(_EmbeddingTask):
         variance = chance * (1 - chance) / len(reference)
         return None if clearly_above(float(reference.mean()), chance, variance) else AT_CHANCE
 
-    def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
+    def example(self, row: int, at: SweepStep | None, scores: tuple[float, float]) -> list[Shown]:
         images, partner = self.images, int(self._partners[row])
-        moved = _unit(images.read(slice(row, row + 1), step).features)[0]
+        moved = _unit(images.read(slice(row, row + 1), at).features)[0]
         own, other = _unit(self._gallery[[row, partner]])
         before, after = float(own @ other), float(moved @ other)
         return [
             Shown(images.picture(row, None), f"cosine {before:.2f}"),
-            Shown(images.picture(row, step), f"cosine {after:.2f}", True),
+            Shown(images.picture(row, at), f"cosine {after:.2f}", True),
             Shown(images.picture(partner, None), images.name(partner)),
         ]
 
-    def _hits(self, queries: Tensor, span: slice, step: int | None) -> Array:
+    def _hits(self, queries: Tensor, span: slice, at: SweepStep | None) -> Array:
         cosines = (queries * _unit(self._gallery[self._partners[span]])).sum(1)
         return (cosines > self._threshold + 1e-12).numpy()
 

@@ -1,7 +1,7 @@
 """The images of one check: their random order, and the model's outputs for spans of them."""
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -14,7 +14,8 @@ from invwidgets.features.reader import FeatureReader
 from invwidgets.models.extractor import FeatureBatch
 from invwidgets.models.outputs import all_tensors
 from invwidgets.runtime.lru import LRUCache
-from invwidgets.transforms.sweep import Sweep
+from invwidgets.runtime.progress import CancelCheck, never_cancelled
+from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
 
 T = TypeVar("T")
@@ -22,6 +23,23 @@ T = TypeVar("T")
 # Of decoded images, and of untransformed outputs and masks. What is dropped is computed again.
 DECODED_BYTES, _KEPT_BYTES = 48 * 2**20, 48 * 2**20
 _PICTURE_SIDE = 128
+
+
+class SweepStep(NamedTuple):
+    """One value of one sweep. Where None may stand in its place, that is the reference."""
+
+    sweep: Sweep
+    step: int
+
+    @property
+    def value(self) -> float:
+        """The sweep's value at this step."""
+        return self.sweep.values[self.step].item()
+
+
+def in_words(at: SweepStep | None) -> str:
+    """A step for a message, such as "at 15°"."""
+    return "untransformed" if at is None else f"at {axis_of(at.sweep).value_labels[at.step]}"
 
 
 def shuffled(data: ImageSet, groups: Any, count: int, seed: int) -> tuple[Array, Array]:
@@ -42,17 +60,23 @@ class CheckedImages:
     They are decoded only when they are needed. An unreadable one then makes way for a later one.
 
     Attributes:
+        reference_sweep: The sweep whose identity gives the reference images.
         group_of: The group of each image of the data.
         notes: Name the images that were skipped.
-        on_read: Called whenever the model may have run.
+        before_read: Called before the model may run, and may raise to cancel.
     """
 
     def __init__(
-        self, reader: FeatureReader, sweep: Sweep, order: Array, count: int, group_of: Array
+        self,
+        reader: FeatureReader,
+        reference_sweep: Sweep,
+        order: Array,
+        count: int,
+        group_of: Array,
+        before_read: CancelCheck = never_cancelled,
     ) -> None:
-        self.reader, self.sweep, self.group_of = reader, sweep, group_of
-        self.data, self.notes = reader.inputs.data, list[str]()
-        self.on_read: Callable[[], object] = lambda: None
+        self.reader, self.reference_sweep, self.group_of = reader, reference_sweep, group_of
+        self.data, self.notes, self.before_read = reader.inputs.data, list[str](), before_read
         self.take(order, count)
 
     def __len__(self) -> int:
@@ -81,20 +105,18 @@ class CheckedImages:
                 yield slice(start, end)
             start = end
 
-    def value_at(self, step: int | None) -> float | None:
-        """The sweep's value at `step`; for None, that of the reference."""
-        return self.sweep.identity if step is None else self.sweep.values[step].item()
+    def sweep_and_value(self, at: SweepStep | None) -> tuple[Sweep, float | None]:
+        """What to apply to the images for a step, or for the reference."""
+        return (at.sweep, at.value) if at else (self.reference_sweep, self.reference_sweep.identity)
 
-    def read(self, span: slice, step: int | None) -> FeatureBatch:
-        """What the model gives for a span at one `step`; None is the reference."""
-        batch = self.reader.read(self.indices[span], self.sweep, self.value_at(step))
-        self.on_read()
-        return batch
+    def read(self, span: slice, at: SweepStep | None) -> FeatureBatch:
+        """What the model gives for a span at one step."""
+        return self.reader.read(self.indices[span], *self.sweep_and_value(at), self.before_read)
 
-    def output(self, span: slice, step: int | None) -> Any:
-        """What the model returns for a span at one `step`, in any form, on the CPU."""
-        output = self.reader.output(self.indices[span], self.sweep, self.value_at(step))
-        self.on_read()
+    def output(self, span: slice, at: SweepStep | None) -> Any:
+        """What the model returns for a span at one step, in any form, on the CPU."""
+        self.before_read()
+        output = self.reader.output(self.indices[span], *self.sweep_and_value(at))
         return pytree.tree_map_only(Tensor, lambda each: each.detach().cpu().contiguous(), output)
 
     def kept(self, name: Hashable, span: slice, compute: Callable[[], T]) -> T:
@@ -105,10 +127,10 @@ class CheckedImages:
             self._kept.put(key, value, 1000 + sum(each.nbytes for each in all_tensors(value)))
         return value
 
-    def picture(self, row: int, step: int | None) -> Array:
-        """One image as the model sees it at `step`, uint8 (1 or 3, height, width)."""
-        inputs, value = self.reader.inputs, self.value_at(step)
-        return inputs.pictures(self.indices[[row]], self.sweep, value, _PICTURE_SIDE)[0]
+    def picture(self, row: int, at: SweepStep | None) -> Array:
+        """One image as the model sees it at one step, uint8 (1 or 3, height, width)."""
+        sweep, value = self.sweep_and_value(at)
+        return self.reader.inputs.pictures(self.indices[[row]], sweep, value, _PICTURE_SIDE)[0]
 
     def name(self, row: int) -> str:
         """The file name of one image, or else its number in the user's data."""

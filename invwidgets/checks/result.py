@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from invwidgets.checks.cards import loss_card
-from invwidgets.metrics.tolerance import Check, Limits
-from invwidgets.validation import Array
-from invwidgets.views.cards import Card
+from invwidgets.checks.cards import answer_card, check_cards
+from invwidgets.checks.controls import control_sentences
+from invwidgets.checks.findings import CheckFindings
+from invwidgets.metrics.tolerance import Check, conclude, percent
+from invwidgets.validation import Array, read_only
 from invwidgets.views.mpl import draw, literal
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_NOTHING_TO_LOSE = "That is no more than your limit, so it has nothing to lose."
+_STOPPED_EARLY = (
+    "It stopped at the first failure that it could show, so other values may lose more, and that "
+    "loss tends to look larger than it is. stop_early=False scores everything."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -25,15 +32,17 @@ class ModelCheck(Check):
 
     It is plain data, with no model and only thumbnails of a few images. It has the attributes of
     `Result.check`'s answer, where `drop` and `interval` are NaN for a value that was not needed.
+    For a joint sweep, the shape of its grid takes the place of τ.
 
     Attributes:
         task: "classification", "embedding", "verification", "segmentation" or "score".
         description: What the trial passes settled about the model.
-        values: (τ,), the sweep's.
+        values: (τ,), the sweep's. For a joint sweep, a last axis holds each factor's value.
         indices: (n,), the images' positions in the data, in the order in which they were taken.
         scores: (τ, n), each from 0 to 1; NaN where an image was not needed.
         reference_score: The mean score of the untransformed images that were needed.
         breaks_at: The nearest values (below, above) that are shown to be outside; each may be None.
+            For a joint sweep it is None.
         cosine: (τ,), the mean cosine of an embedding to the untransformed image's; else None.
         fragile: The names of the few images that lose the most.
         passes: How many images went through the model.
@@ -46,20 +55,17 @@ class ModelCheck(Check):
     indices: Array
     scores: Array
     reference_score: float
-    breaks_at: tuple[float | None, float | None]
+    breaks_at: tuple[float | None, float | None] | None
     cosine: Array | None
     fragile: tuple[str, ...]
     passes: int
     notes: tuple[str, ...]
-    _subject: str  # the model and the sweep, in words
-    _limits: Limits
-    _deciding_interval: Array  # (τ, 2), with the lower ends that allow for the number of values
-    _examples: Card | None
+    _findings: CheckFindings
 
     @property
     def worst_case(self) -> float | None:
         """The mean over images of each one's lowest score; None if some were not computed."""
-        return None if np.isnan(self.scores).any() else float(self.scores.min(0).mean())
+        return _worst_case(self._findings)
 
     def scalars(self) -> dict[str, float]:
         """The answer as a flat dict of numbers, for a logger. What is unknown is left out."""
@@ -68,16 +74,17 @@ class ModelCheck(Check):
             "outside": self.label == "outside",
             "reference_score": self.reference_score,
             "worst_case": self.worst_case,
-            "images": (~np.isnan(self.scores)).sum(1).max(),
+            "images": (~np.isnan(self.scores)).sum(-1).max(),
             "passes": self.passes,
             "more_images": self.more_images,
         }
         found |= zip(("safe_low", "safe_high"), self.safe_range or (), strict=False)
-        found |= zip(("breaks_below", "breaks_above"), self.breaks_at, strict=True)
-        drops = np.where(self._limits.tested, self.drop, np.nan)
+        found |= zip(("breaks_below", "breaks_above"), self.breaks_at or (), strict=False)
+        drops = np.where(self._findings.limits.tested, self.drop.ravel(), np.nan)
         if not np.isnan(drops).all():
             worst = np.nanargmax(drops)
-            found |= {"worst_drop": drops[worst], "worst_value": self.values[worst]}
+            found["worst_drop"] = drops[worst]
+            found["worst_value"] = self.values[worst] if self.values.ndim == 1 else None
             if self.cosine is not None:
                 found["lowest_cosine"] = np.nanmin(self.cosine)
         return {name: float(value) for name, value in found.items() if value is not None}
@@ -98,15 +105,89 @@ class ModelCheck(Check):
         return (
             f"<div><p><strong>{self.label}:</strong> {escape(self.reason)}</p>"
             f"<p>{escape(self._subject)}. {escape(self.description)}</p>"
-            f'<img src="data:image/png;base64,{picture}" width="{1000 if self._examples else 450}" '
+            f'<img src="data:image/png;base64,{picture}" width="{1000 if self.fragile else 450}" '
             'style="max-width:100%;height:auto" alt="The loss, and the worst images">'
             f"<p>{escape(' '.join(self._details()))}</p></div>"
         )
 
     def _figure(self) -> Any:
-        loss = loss_card(self._limits, self.drop, self._deciding_interval)
-        return draw([loss, self._examples] if self._examples else [loss])
+        return draw(check_cards(self._findings) or [answer_card(self.reason)])
+
+    @property
+    def _subject(self) -> str:
+        """The model and the sweep, in words."""
+        axis = self._findings.limits.axis
+        if len(axis.values) == 1:
+            return f"{self._findings.model}, untransformed"
+        ranges = (
+            f"{each.name} from {each.value_labels[0]} to {each.value_labels[-1]}"
+            for each in axis.factors or [axis]
+        )
+        return f"{self._findings.model} under {' and '.join(ranges)}"
 
     def _details(self) -> list[str]:
         fragile = [f"The most fragile images: {', '.join(self.fragile)}."] if self.fragile else []
         return [*fragile, *self.notes]
+
+
+def judge(findings: CheckFindings) -> ModelCheck:
+    """The answer that the `findings` give against their limits."""
+    limits, drops, axis = findings.limits, findings.drops, findings.limits.axis
+    reference_score, obstacle = float(np.nanmean(findings.reference)), findings.obstacle
+    if reference_score <= limits.max_drop:
+        obstacle = obstacle or _NOTHING_TO_LOSE
+    found = conclude(limits, drops, findings.opening, obstacle, findings.shortfall)
+    explanations, notes = control_sentences(findings)
+    if np.isnan(findings.scores).any() and found.label == "outside":
+        notes.append(_STOPPED_EARLY)
+    values, breaks_at = axis.values, None
+    if axis.factors:
+        values = np.stack(np.meshgrid(*(each.values for each in axis.factors), indexing="ij"), -1)
+    else:
+        center = limits.center(drops)
+        broken = values[limits.tested & limits.breaks(drops)].astype(float).tolist()
+        breaks_at = (
+            max((value for value in broken if value < center), default=None),
+            min((value for value in broken if value >= center), default=None),
+        )
+    found = replace(
+        found,
+        reason=" ".join([found.reason, *explanations, *_further_sentences(findings)]),
+        drop=found.drop.reshape(axis.shape),
+        interval=found.interval.reshape(*axis.shape, 2),
+    )
+    return ModelCheck(
+        **vars(found),
+        task=findings.task,
+        description=findings.description,
+        values=read_only(values),
+        indices=findings.indices,
+        scores=findings.scores.reshape(*axis.shape, -1),
+        reference_score=reference_score,
+        breaks_at=breaks_at,
+        cosine=None if findings.cosine is None else findings.cosine.reshape(axis.shape),
+        fragile=tuple(example.name for example in findings.examples),
+        passes=findings.passes,
+        notes=(*findings.notes, *notes),
+        _findings=findings,
+    )
+
+
+def _worst_case(findings: CheckFindings) -> float | None:
+    return None if np.isnan(findings.scores).any() else float(findings.scores.min(0).mean())
+
+
+def _further_sentences(findings: CheckFindings) -> list[str]:
+    """On an embedding's cosine, and on the worst case over a grid."""
+    axis, sentences = findings.limits.axis, []
+    if findings.cosine is not None:
+        cosine = np.where(axis.changing, findings.cosine, np.nan)
+        if not np.isnan(cosine).all():
+            step = int(np.nanargmin(cosine))
+            sentences.append(
+                f"The mean cosine to the untransformed image falls to {cosine[step]:.3f}, at "
+                f"{axis.value_labels[step]}."
+            )
+    if axis.factors and (worst := _worst_case(findings)) is not None:
+        sentences.append(f"With each image at its own worst cell, it scores {percent(worst)}.")
+    return sentences

@@ -6,7 +6,7 @@ from matplotlib import colormaps
 from torch import Tensor
 from torch.nn import functional
 
-from invwidgets.checks.images import CheckedImages
+from invwidgets.checks.images import CheckedImages, SweepStep, in_words
 from invwidgets.checks.task import Shown, Task, TaskOptions
 from invwidgets.data.frame import Frame
 from invwidgets.data.masks import read_mask
@@ -14,8 +14,9 @@ from invwidgets.features.inputs import apply_transform
 from invwidgets.metrics.tolerance import ALL_THE_SAME, AT_CHANCE, percent
 from invwidgets.models.extractor import Wanted
 from invwidgets.runtime.progress import coarse_to_fine
-from invwidgets.transforms.builtin import Operation, geometry_of
+from invwidgets.transforms.builtin import geometry_of
 from invwidgets.transforms.geometric import move_labels
+from invwidgets.transforms.joint import factors_of, is_built_in, warp_at
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
@@ -28,19 +29,14 @@ class Segmentation(Task):
     """Without masks, an image's untransformed prediction is its mask."""
 
     name, wanted = "segmentation", Wanted(kind="label maps")
-    example_rows = ("mask", "untransformed", "transformed")
+    example_rows, scores_padding = ("mask", "untransformed", "transformed"), False
 
     def __init__(self, images: CheckedImages, options: TaskOptions) -> None:
         super().__init__(images, options)
         frame, self._classes = images.reader.inputs.frame, images.reader.extractor.map_classes
         if not isinstance(frame, Frame):
             raise ValueError('Segmentation needs images. With layout="raw", pass your own score=.')
-        self._frame, self._geometry = frame, geometry_of(images.sweep)
-        if not isinstance(images.sweep.fn, Operation) and _moves_pixels(images.sweep, frame):
-            raise ValueError(
-                f"The transform {images.sweep.name!r} moves pixels, and masks move only with the "
-                "built-in sweeps. Use one of those, or pass a score= that moves the masks too."
-            )
+        self._frame = frame
         self.has_targets = images.data.targets is not None
         self._white_is_object = False
         against = "its own untransformed predictions"
@@ -58,24 +54,34 @@ class Segmentation(Task):
         self.description = f"segmentation{classes}, by mean IoU with {against}"
         if images.reader.inputs.user_preprocess is not None:
             self.notes = ("Outputs are laid over the whole image, so preprocess must not crop it.",)
-        if self._geometry and self._geometry.interpolation != "nearest":
-            self.notes += (
-                "Resampling blurs fine detail, which can cost even an exactly equivariant model a "
-                'few points. A sweep with interpolation="nearest" moves pixels unchanged.',
-            )
         self._first_map: Tensor | None = None
         self._maps_vary, self._gains_over_chance = False, list[float]()
 
-    def score(self, span: slice, step: int | None) -> Array:
-        predicted, masks = self._predicted(span, step), self._masks(span, step)
+    def accept(self, sweep: Sweep) -> tuple[str, ...]:
+        for factor in factors_of(sweep):
+            if not is_built_in(factor) and _moves_pixels(factor, self._frame):
+                raise ValueError(
+                    f"The transform {factor.name!r} moves pixels, and masks move only with the "
+                    "built-in sweeps. Use one of those, or pass a score= that moves the masks too."
+                )
+        geometries = filter(None, map(geometry_of, factors_of(sweep)))
+        if all(each.interpolation == "nearest" for each in geometries):
+            return ()
+        return (
+            "Resampling blurs fine detail, which can cost even an exactly equivariant model a "
+            'few points. A sweep with interpolation="nearest" moves pixels unchanged.',
+        )
+
+    def score(self, span: slice, at: SweepStep | None) -> Array:
+        predicted, masks = self._predicted(span, at), self._masks(span, at)
         scores = np.array([mean_iou(*pair) for pair in zip(predicted, masks, strict=True)])
         for row in np.flatnonzero(np.isnan(scores))[:1]:
-            where = "untransformed" if step is None else f"at {self.images.value_at(step):g}"
+            where = in_words(at)
             raise ValueError(
                 f"No pixel of {self.images.name(span.start + row)} has a class and is in view, "
                 f"{where}. Narrow the range, or leave that image out."
             )
-        if step is None:
+        if at is None:
             self._first_map = predicted[0] if self._first_map is None else self._first_map
             self._maps_vary |= bool((predicted != self._first_map).any())
             if len(masks) > 1:
@@ -94,33 +100,31 @@ class Segmentation(Task):
         gains = np.array(self._gains_over_chance)
         return None if gains.mean() > 3 * gains.std() / np.sqrt(len(gains)) else AT_CHANCE
 
-    def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
+    def example(self, row: int, at: SweepStep | None, scores: tuple[float, float]) -> list[Shown]:
         images, span = self.images, slice(row, row + 1)
-        before, after = images.picture(row, None), images.picture(row, step)
-        moved = self._predicted(span, step)[0].masked_fill(
-            self._masks(span, step)[0] < 0, _UNSCORED
-        )
+        before, after = images.picture(row, None), images.picture(row, at)
+        moved = self._predicted(span, at)[0].masked_fill(self._masks(span, at)[0] < 0, _UNSCORED)
         return [
             Shown(_overlay(before, self._masks(span, None)[0]), images.name(row)),
             Shown(_overlay(before, self._predicted(span, None)[0]), f"IoU {percent(scores[0])}"),
             Shown(_overlay(after, moved), f"IoU {percent(scores[1])}", True),
         ]
 
-    def _predicted(self, span: slice, step: int | None) -> Tensor:
+    def _predicted(self, span: slice, at: SweepStep | None) -> Tensor:
         """The model's label maps (n, height, width), over the part of the frame that it sees."""
 
         def read() -> Tensor:
-            maps = self.images.read(span, step).outputs
+            maps = self.images.read(span, at).outputs
             assert maps is not None
             if self._white_is_object:
                 maps = maps.clamp(max=1)
             return _resized(maps.cpu(), self._frame.crop or self._frame.shape[1:])
 
-        return self.images.kept("predicted", span, read) if step is None else read()
+        return self.images.kept("predicted", span, read) if at is None else read()
 
-    def _masks(self, span: slice, step: int | None) -> Tensor:
-        """The masks (n, height, width) as they lie at `step`."""
-        frame, geometry, value = self._frame, self._geometry, self.images.value_at(step)
+    def _masks(self, span: slice, at: SweepStep | None) -> Tensor:
+        """The masks (n, height, width) as they lie at one step."""
+        frame, warp = self._frame, warp_at(*self.images.sweep_and_value(at))
         window = (slice(None), *frame.window())
         if self.has_targets:
             indices = self.images.indices[span].tolist()
@@ -131,12 +135,9 @@ class Segmentation(Task):
             masks = torch.full((span.stop - span.start, *frame.shape[1:]), _UNSCORED).short()
             masks[window] = self._predicted(span, None)
         # With border="crop" the reference is zoomed too, and so is a prediction for it already.
-        zooms = geometry is not None and geometry.border == "crop" and self.has_targets
-        if geometry and value is not None and (step is not None or zooms):
-            moved = (
-                move_labels(each, geometry, value, _UNSCORED, not self.has_targets)
-                for each in masks
-            )
+        zooms = warp is not None and warp.sampling.border == "crop" and self.has_targets
+        if warp and (at is not None or zooms):
+            moved = (move_labels(each, warp, _UNSCORED, not self.has_targets) for each in masks)
             masks = torch.stack(list(moved))
         return masks[window]
 

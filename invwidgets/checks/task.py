@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -9,12 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from invwidgets.checks.images import CheckedImages
+from invwidgets.checks.images import CheckedImages, SweepStep, in_words
 from invwidgets.data.masks import MaskFile, read_mask
 from invwidgets.metrics.tolerance import ALL_THE_SAME, percent
 from invwidgets.models.extractor import Wanted
 from invwidgets.models.outputs import all_tensors
 from invwidgets.runtime.locks import lock_for
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, numeric
 
 
@@ -42,7 +44,8 @@ class Task(ABC):
     Attributes:
         description: The task's part of the model's description.
         has_targets: False if the untransformed score is 1 by definition.
-        cosines: For embeddings, each one's cosine to the untransformed image's, (τ, n).
+        cosines: For embeddings, each one's cosine to the untransformed image's, (n,) by step.
+        scores_padding: Whether the pixels that come from outside an image count.
     """
 
     name: ClassVar[str]
@@ -51,14 +54,19 @@ class Task(ABC):
     description: str
     has_targets = True
     notes: tuple[str, ...] = ()
-    cosines: Array | None = None
+    cosines: dict[SweepStep | None, Array] | None = None
+    scores_padding = True
 
     def __init__(self, images: CheckedImages, options: TaskOptions) -> None:
         self.images, self.options = images, options
 
+    def accept(self, sweep: Sweep) -> tuple[str, ...]:
+        """Refuse a sweep that this task cannot score. Returns any notes on it."""
+        return ()
+
     @abstractmethod
-    def score(self, span: slice, step: int | None) -> Array:
-        """The scores of a span of images at one `step`. None is the reference, which is first."""
+    def score(self, span: slice, at: SweepStep | None) -> Array:
+        """The scores of a span of images at one step. None is the reference, which is first."""
 
     @abstractmethod
     def opening(self, score: float) -> str:
@@ -69,8 +77,12 @@ class Task(ABC):
         """Why "within" would mean nothing, given the first images' `reference` scores; or None."""
 
     @abstractmethod
-    def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
+    def example(self, row: int, at: SweepStep | None, scores: tuple[float, float]) -> list[Shown]:
         """A picture for each of `example_rows`, of an image with those two `scores`."""
+
+    def _by_step(self, unknown: np.generic) -> dict[SweepStep | None, Array]:
+        """A dict that has a number for each image at any step, which is `unknown` at first."""
+        return defaultdict(lambda: np.full(len(self.images), unknown))
 
 
 class OwnScore(Task):
@@ -84,14 +96,14 @@ class OwnScore(Task):
         self.description = "your own score" + ("" if title == "<lambda>" else f", {title}")
         self._outputs_vary = False
 
-    def score(self, span: slice, step: int | None) -> Array:
+    def score(self, span: slice, at: SweepStep | None) -> Array:
         function = self.options.score
         assert function is not None
         reference = self.images.kept("outputs", span, lambda: self.images.output(span, None))
-        if step is None:
+        if at is None:
             self._outputs_vary = self._outputs_vary or _varies(reference, span.stop - span.start)
         # Copied, since the function may change what it is given.
-        outputs = copy.deepcopy(reference) if step is None else self.images.output(span, step)
+        outputs = copy.deepcopy(reference) if at is None else self.images.output(span, at)
         with lock_for(function), torch.no_grad():
             returned = function(outputs, copy.deepcopy(reference), self._targets(span))
         scores = numeric("values of score", returned).astype(np.float64)
@@ -103,7 +115,7 @@ class OwnScore(Task):
             )
         scores = scores.ravel()
         for row in np.flatnonzero(~(np.abs(scores - 0.5) <= 0.5 + 1e-5))[:1]:
-            where = "untransformed" if step is None else f"at {self.images.value_at(step):g}"
+            where = in_words(at)
             raise ValueError(
                 f"score gave {scores[row]:g} for {self.images.name(span.start + row)}, {where}. It "
                 "must lie from 0 to 1, where 1 is best. Scale or clip it."
@@ -116,8 +128,8 @@ class OwnScore(Task):
     def obstacle(self, reference: Array) -> str | None:
         return None if self._outputs_vary else ALL_THE_SAME
 
-    def example(self, row: int, step: int, scores: tuple[float, float]) -> list[Shown]:
-        before, after = (self.images.picture(row, at) for at in (None, step))
+    def example(self, row: int, at: SweepStep | None, scores: tuple[float, float]) -> list[Shown]:
+        before, after = (self.images.picture(row, each) for each in (None, at))
         return [Shown(before, percent(scores[0])), Shown(after, percent(scores[1]), True)]
 
     def _targets(self, span: slice) -> Any:

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> int:
-    from invwidgets.cli import analyze, check, lab, survey
+    from invwidgets.cli import analyze, audit, check, lab, survey
     from invwidgets.cli.options import with_flags
 
     parser = argparse.ArgumentParser(
@@ -45,6 +45,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     parser.add_argument("--version", action="version", version=f"invwidgets {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     check.add_arguments(commands.add_parser("check", help="ask whether a model holds, quickly"))
+    audit.add_arguments(commands.add_parser("audit", help="ask that under many transforms"))
     analyze.add_arguments(
         commands.add_parser("analyze", help="also find out why, from its features")
     )
@@ -61,9 +62,8 @@ def _run(arguments: Sequence[str] | None) -> int:
             warnings.showwarning = lambda text, *_, **__: print_line(f"warning: {text}", sys.stderr)
             if options.command == "lab":
                 return lab.run(options, rest)
-            return {"check": check, "analyze": analyze, "survey": survey}[options.command].run(
-                options
-            )
+            modules = {"check": check, "audit": audit, "analyze": analyze, "survey": survey}
+            return modules[options.command].run(options)
     except (OSError, TypeError, ValueError) as error:
         print_line(f"error: {with_flags(str(error))}", sys.stderr)
     except (Exception, SystemExit):  # Python's own status, 1, would read as "outside".

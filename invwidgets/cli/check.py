@@ -6,6 +6,7 @@ import argparse
 import json
 import math
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets check` to `parser`."""
     add_model_arguments(parser, fits=False)
+    add_task_arguments(parser)
+
+
+def add_task_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """Add the arguments on the task and the answer. Returns what adds more to the latter."""
     add = parser.add_argument_group("task, as in invwidgets.check").add_argument
     add("--masks", metavar="FOLDER", help="a segmenter's masks, named as the images in DATA are")
     add("--top-k", type=int, default=1, metavar="COUNT")
@@ -34,32 +40,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_answer_arguments(parser)
     add("--min-score", type=float, metavar="SHARE", help="a floor for the untransformed score")
     add("--no-stop-early", dest="stop_early", action="store_false", help="score everything")
+    return add
+
+
+def data_of(options: argparse.Namespace) -> Any:
+    """The argument `data` that DATA and --masks give."""
+    if options.masks and not options.data:
+        raise ValueError("--masks needs the folder of their images as DATA.")
+    return (options.data, options.masks) if options.masks else options.data
+
+
+def task_keywords(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `check` or `audit` that the parsed arguments give."""
+    from invwidgets.models.loading import imported
+
+    names = ("max_drop", "confidence", "top_k", "false_accept", "min_score", "stop_early")
+    return {
+        **{name: getattr(options, name) for name in names},
+        "score": imported(options.score) if options.score else None,
+        "progress": not options.quiet,
+        **analysis_keywords(options),
+    }
 
 
 def run(options: argparse.Namespace) -> int:
     """Check the model, print the answer, and return the exit status."""
-    sweep = sweep_from(options)
-    if options.masks and not options.data:
-        raise ValueError("--masks needs the folder of their images as DATA.")
+    sweep, data = sweep_from(options), data_of(options)
 
     from invwidgets.checks.api import check
-    from invwidgets.models.loading import imported, load_model
+    from invwidgets.models.loading import load_model
 
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
-        answer = check(
-            load_model(options.model, options.checkpoint),
-            (options.data, options.masks) if options.masks else options.data,
-            sweep,
-            options.max_drop,
-            options.confidence,
-            top_k=options.top_k,
-            false_accept=options.false_accept,
-            score=imported(options.score) if options.score else None,
-            min_score=options.min_score,
-            stop_early=options.stop_early,
-            progress=not options.quiet,
-            **analysis_keywords(options),
-        )
+        model = load_model(options.model, options.checkpoint)
+        answer = check(model, data, sweep, **task_keywords(options))
     text = with_flags(str(answer))
     if options.json:
         text = json.dumps(_as_json(answer, options), indent=2, allow_nan=False)

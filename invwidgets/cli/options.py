@@ -1,4 +1,4 @@
-"""The arguments that `check`, `analyze` and `survey` share."""
+"""The arguments that `check`, `audit`, `analyze` and `survey` share."""
 
 import argparse
 import re
@@ -30,7 +30,9 @@ _ANALYSIS_KEYWORDS = (
 )
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, fits: bool = True) -> None:
+def add_model_arguments(
+    parser: argparse.ArgumentParser, fits: bool = True, one_sweep: bool = True
+) -> None:
     """Add the arguments of a command that tests one model. `fits` says that it fits layers."""
     parser.epilog = "Exit status: 0 within --max-drop, 1 outside, 3 inconclusive, 2 on any error."
     add = parser.add_argument
@@ -47,7 +49,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, fits: bool = True) -> N
         help="a folder, ZIP file or CSV table; by default the built-in images",
     )
     add("--checkpoint", type=Path, metavar="FILE", help="weights to load into MODEL")
-    add_shared_arguments(parser, fits)
+    add_shared_arguments(parser, fits, one_sweep)
 
 
 def add_answer_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
@@ -60,17 +62,24 @@ def add_answer_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     return add
 
 
-def add_shared_arguments(parser: argparse.ArgumentParser, fits: bool = True) -> None:
-    """Add the sweep's arguments, and those of `analyze`; without `fits`, all but the split's."""
+def _add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("sweep").add_argument
     add("--transform", choices=SWEEPS, default="rotation", metavar="NAME", help=", ".join(SWEEPS))
     add("--range", type=float, nargs=2, metavar=("LOW", "HIGH"))
     add("--steps", type=int)
+    add("--values", type=float, nargs="+", metavar="VALUE", help="in place of a range and steps")
     add("--axis", choices=("x", "y"))
     add("--border", choices=BORDERS)
     add("--fill", type=float, help="the gray of the border, from 0 to 1")
     add("--interpolation", choices=INTERPOLATIONS)
 
+
+def add_shared_arguments(
+    parser: argparse.ArgumentParser, fits: bool = True, one_sweep: bool = True
+) -> None:
+    """Add the sweep's arguments, and those of `analyze`; without `fits`, all but the split's."""
+    if one_sweep:
+        _add_sweep_arguments(parser)
     add = parser.add_argument_group("model and images, as in invwidgets.analyze").add_argument
     add("--preprocess", metavar="FILE.py:NAME", help="a function of a batch of images")
     add(
@@ -121,7 +130,7 @@ def with_flags(message: str) -> str:
     message = message.replace("stop_early=False", "--no-stop-early")
     message = message.replace("value_range=(black, white)", "--value-range BLACK WHITE")
     keywords = "|".join(
-        (*_ANALYSIS_KEYWORDS, *_CHECK_KEYWORDS, "preprocess", "head_classes", "steps")
+        (*_ANALYSIS_KEYWORDS, *_CHECK_KEYWORDS, "preprocess", "head_classes", "steps", "values")
     )
     return re.sub(
         rf"\b({keywords})=(True|(?=[\w\"']))?",
@@ -135,6 +144,7 @@ def sweep_from(options: argparse.Namespace) -> Sweep:
     kind, settings = KINDS[options.transform], {}
     applicable = {
         "steps": True,
+        "values": True,
         "axis": kind.directed,
         "border": kind.geometric,
         "fill": kind.geometric,

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from invwidgets.cli.options import add_shared_arguments, analysis_keywords, sweep_from
 from invwidgets.cli.terminal import print_line
-from invwidgets.runtime.files import check_writable
+from invwidgets.runtime.files import atomic_write, check_writable
+from invwidgets.transforms.builtin import rotation
+from invwidgets.transforms.camera import camera
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--architecture", metavar="MODEL", help="what files of weights are loaded into")
     add("--metadata", metavar="FILE", help="a CSV table with a column called name")
     add("--csv", metavar="FILE", help="write the table of all models")
+    add("--plot", metavar="FILE.png", help="draw each model's score and worst loss")
+    add("--audit", action="store_true", help="audit each model with camera(), and analyze none")
+    add("--max-drop", type=float, default=0.01, metavar="SHARE", help="the check's; default: 0.01")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster; by default workers start here")
     add("--workers", type=int, metavar="COUNT", help="how many to start here")
     add("--quiet", action="store_true", help="show no progress")
@@ -37,8 +42,14 @@ def run(options: argparse.Namespace) -> int:
     """Survey the models, print a line for each, and return the exit status."""
     sweep = sweep_from(options)
     inputs = [path for path in (options.data, options.metadata, *options.models) if path]
-    if options.csv and check_writable(options.csv) in {Path(path).resolve() for path in inputs}:
-        raise ValueError("--csv would overwrite an input. Rename it.")
+    for flag, output in (("--csv", options.csv), ("--plot", options.plot)):
+        if output and check_writable(output) in {Path(path).resolve() for path in inputs}:
+            raise ValueError(f"{flag} would overwrite an input. Rename it.")
+    if options.audit and (sweep.fn, sweep.values.tolist()) != (
+        rotation().fn,
+        rotation().values.tolist(),
+    ):
+        raise ValueError("--audit takes its own suite. Leave out the sweep's arguments.")
 
     import pandas as pd
 
@@ -50,7 +61,8 @@ def run(options: argparse.Namespace) -> int:
     result = survey(
         models[0] if len(models) == 1 else models,
         options.data,
-        sweep,
+        camera() if options.audit else sweep,
+        max_drop=options.max_drop,
         architecture=options.architecture,
         metadata=metadata,
         folder=options.out,
@@ -61,7 +73,11 @@ def run(options: argparse.Namespace) -> int:
     )
     if options.csv:
         result.to_csv(options.csv)
-    table = result.table().filter(["name", "verdict", "probability", "accuracy", "worst_accuracy"])
+    if options.plot and len(result.failures) < len(result):
+        with atomic_write(options.plot) as file:
+            result.plot().savefig(file, format=Path(options.plot).suffix[1:] or "png")
+    shown = ["name", "verdict", "probability", "accuracy", "worst_accuracy", "score", "check"]
+    table = result.table().filter(shown)
     lines = [f"{name} failed. {error}" for name, error in result.failures.items()]
     text = table.to_string(index=False, na_rep="", float_format="%.3f")
     print_line("\n".join([text, *lines]), sys.stdout)

@@ -21,8 +21,9 @@ from invwidgets.models.names import library_of
 from invwidgets.models.wrapper import PreparedModel, modules_used_by
 from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.locks import lock_for
-from invwidgets.transforms.builtin import Operation, geometry_of
+from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.geometric import padded_share
+from invwidgets.transforms.joint import factors_of, is_built_in, warp_at
 from invwidgets.transforms.photometric import as_bytes
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
@@ -120,14 +121,14 @@ class InputPipeline:
 
     def padding_notes(self, sweep: Sweep) -> tuple[str, ...]:
         """A note on how much of what the model sees is padding, if `sweep` makes any."""
-        geometry, frame = geometry_of(sweep), self.frame
-        if geometry is None or isinstance(frame, RawFrame):
+        warps, frame = [warp_at(sweep, value) for value in sweep.values.tolist()], self.frame
+        if warps[0] is None or isinstance(frame, RawFrame):
             return ()
-        size, values = (frame.height, frame.width), sweep.values.tolist()
-        shares = [padded_share(geometry, value, size, frame.window()) for value in values]
+        size = frame.height, frame.width
+        shares = [padded_share(warp, size, frame.window()) for warp in warps if warp]
         if (most := max(shares)) < _LEAST_PADDING_NOTED:
             return ()
-        kind = "padding" if geometry.border == "fill" else "mirrored padding"
+        kind = "padding" if warps[0].sampling.border == "fill" else "mirrored padding"
         place = axis_of(sweep).value_labels[shares.index(most)]
         return (
             f"At {place}, {100 * most:.0f} % of the pixels are {kind}, which the model may react "
@@ -331,7 +332,7 @@ def _apply_to_raw(
     inputs: Tensor, sweep: Sweep, value: float | None, device: torch.device
 ) -> Tensor:
     """As `apply_transform`, for inputs of any shape and type."""
-    if isinstance(sweep.fn, Operation):
+    if any(isinstance(each.fn, Operation) for each in factors_of(sweep)):
         raise ValueError(
             f'The built-in {sweep.name} needs images, and layout="raw" says that these are none. '
             "Pass a sweep of your own: Sweep(fn, values)."
@@ -348,7 +349,7 @@ def _apply_to_raw(
 
 def _call_transform(batch: Tensor, sweep: Sweep, value: float) -> Tensor:
     # A built-in transform keeps no state, so thumbnails need not wait for the worker's batch.
-    with nullcontext() if isinstance(sweep.fn, Operation) else lock_for(sweep.fn), torch.no_grad():
+    with nullcontext() if is_built_in(sweep) else lock_for(sweep.fn), torch.no_grad():
         result: object = sweep.fn(batch, value)
     if isinstance(result, np.ndarray):
         result = torch.from_numpy(result.copy())

@@ -28,7 +28,7 @@ from invwidgets.runtime.devices import free_bytes
 from invwidgets.runtime.hashing import content_key, digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker, never_cancelled
 from invwidgets.similarity.tiles import spans
-from invwidgets.transforms.builtin import Operation
+from invwidgets.transforms.joint import is_built_in
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
@@ -250,7 +250,7 @@ class FeatureReader:
         return Key(digest(self._model_key, made), self._on_disk), inputs
 
     def _is_built_in(self, sweep: Sweep) -> bool:
-        return isinstance(sweep.fn, Operation) and self.inputs.user_preprocess is None
+        return is_built_in(sweep) and self.inputs.user_preprocess is None
 
     def _content_of_model(self) -> tuple[str, bool]:
         """What stands for the model's content, and whether its features may go to disk."""

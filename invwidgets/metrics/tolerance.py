@@ -5,7 +5,8 @@ An image's *change* at a value is its untransformed score less its score there. 
 """
 
 import bisect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import betaincinv
@@ -88,7 +89,7 @@ class Estimate:
     @classmethod
     def stacked(cls, estimates: "list[Estimate]") -> "Estimate":
         """One estimate whose arrays have a row for each of `estimates`."""
-        names = vars(estimates[0])
+        names = [field.name for field in fields(cls)]
         return cls(**{name: np.stack([vars(each)[name] for each in estimates]) for name in names})
 
     @property
@@ -96,15 +97,36 @@ class Estimate:
         """The mean change."""
         return self.lost - self.gained
 
-    @property
+    @cached_property
     def high(self) -> Array:
         """The upper limit of the mean. Without any risk to spend, it is 1."""
         found = drop_interval(self.lost, self.gained, self.count, self.risk_high)[1]
         return np.where(self.risk_high > 0, found, 1)
 
+    @cached_property
+    def shown_high(self) -> Array:
+        """As `high`, but a look that may not say "within" still shows an upper end."""
+        risk = np.where(self.risk_high > 0, self.risk_high, self.risk_low)
+        return np.where(self.images > 0, replace(self, risk_high=risk).high, np.nan)
+
     def low(self, tests: int = 1) -> Array:
         """The lower limit of the mean, if that many `tests` share the risk."""
-        return drop_interval(self.lost, self.gained, self.count, self.risk_low / tests)[0]
+        if tests not in self._lows:
+            risk = self.risk_low / tests
+            self._lows[tests] = drop_interval(self.lost, self.gained, self.count, risk)[0]
+        return self._lows[tests]
+
+    @cached_property
+    def _lows(self) -> dict[int, Array]:
+        return {}
+
+    def low_share(self, tests: int) -> Array:
+        """As `low`, for changes that cannot be negative. No gains need to be allowed for."""
+        events = self.lost * self.count
+        found = betaincinv(
+            np.maximum(events, 1e-12), self.count - events + 1, self.risk_low / tests
+        )
+        return np.where(events == 0, 0, found)
 
     def grown(self, factor: float) -> "Estimate":
         """What `factor` times the images would show, at the same rates."""
@@ -119,6 +141,8 @@ class Limits:
     tested: Array  # (τ,): False for the reference itself
     max_drop: float
     min_score: float | None = None
+    other_tests: int = 0  # those of the other sweeps of an audit
+    against_baseline: bool = False  # whether a drop is from another model's score at that value
 
     @property
     def tests(self) -> int:
@@ -126,7 +150,7 @@ class Limits:
 
         A wrong "within" needs the one test that should fail to pass, so it takes no correction.
         """
-        return int(self.tested.sum()) + (self.min_score is not None)
+        return int(self.tested.sum()) + (self.min_score is not None) + self.other_tests
 
     def holds(self, drops: Estimate) -> Array:
         """Whether each of the `drops` is shown to be within the limit."""
@@ -143,7 +167,7 @@ class Limits:
         """
         if self.min_score is None or shortfall is None:
             return True
-        if 1 - shortfall.low(self.tests) < self.min_score:
+        if 1 - shortfall.low_share(self.tests) < self.min_score:
             return False
         return True if 1 - shortfall.high > self.min_score else None
 
@@ -153,6 +177,23 @@ class Limits:
         if floor is False or (self.tested & self.breaks(drops)).any():
             return "outside"
         return "within" if floor and (~self.tested | self.holds(drops)).all() else "inconclusive"
+
+    def deciding_step(self, drops: Estimate) -> int | None:
+        """Of the values that stand most in the way of "within", the one that loses the most."""
+        seen = self.tested & (drops.images > 0)
+        for candidates in (seen & self.breaks(drops), seen & ~self.holds(drops), seen):
+            if candidates.any():
+                return int(np.argmax(np.where(candidates, drops.mean, -np.inf)))
+        return None
+
+    def center(self, drops: Estimate) -> float:
+        """The identity. For a sweep without one, the value that loses least takes its place."""
+        if self.axis.identity is not None:
+            return self.axis.identity
+        values, broken = self.axis.values.astype(float), self.breaks(drops)
+        # Of values that were not tried, those farthest from a failure count as the mildest.
+        gaps = np.abs(values[:, None] - values[broken]).min(1, initial=np.inf)
+        return float(values[np.lexsort((-gaps, np.nan_to_num(drops.mean, nan=1), broken))[0]])
 
 
 def check_max_drop(max_drop: object) -> float:
@@ -205,21 +246,24 @@ def conclude(
         shortfall: The estimate of 1 less the untransformed score, if there is a floor for that.
     """
     label, tested = limits.label(drops, shortfall), limits.tested
-    # A look that may not say "within" still shows an upper end.
-    shown = replace(drops, risk_high=np.where(drops.risk_high > 0, drops.risk_high, drops.risk_low))
     drop = read_only(np.where(tested, drops.mean, 0))
-    high = np.where(drops.images > 0, shown.high, np.nan)
-    interval = read_only(np.where(tested[:, None], np.column_stack([shown.low(), high]), 0))
+    interval = read_only(
+        np.where(tested[:, None], np.column_stack([drops.low(), drops.shown_high]), 0)
+    )
     if obstacle and label != "outside":
         return Check("inconclusive", f"{opening} {obstacle}", None, None, drop, interval)
 
     sentences = [opening]
-    if shortfall is not None and not limits.meets_floor(shortfall):
-        sentences.append(_floor_sentence(limits, shortfall))
-    if (tested & (drops.images > 0)).any():
-        sentences.append(_loss_sentence(limits, drops, shown.high))
-    more = _more_images(limits, drops, shortfall) if label == "inconclusive" else None
-    if label == "inconclusive":
+    if shortfall is not None and (floor := floor_sentence(limits, shortfall)):
+        sentences.append(floor)
+    if (step := limits.deciding_step(drops)) is not None:
+        sentences.append(_loss_sentence(limits, drops, step))
+    all_seen = (drops.images[tested] > 0).all() and (shortfall is None or shortfall.images > 0)
+    is_close_call = label == "inconclusive" and bool(all_seen)
+    if limits.against_baseline and is_close_call:
+        sentences.append(f"It is no worse than {points_in_words(drops.shown_high.max(), limits)}.")
+    more = _more_images(limits, drops, shortfall) if is_close_call else None
+    if is_close_call:
         sentences.append(
             f"At these rates, about {more:,} more images would decide."
             if more
@@ -227,7 +271,9 @@ def conclude(
         )
     run = None if obstacle else _safe_run(~tested | limits.holds(drops), limits)
     ends, values, value_labels = None, limits.axis.values, limits.axis.value_labels
-    if run is None:
+    if limits.axis.factors or len(values) == 1:
+        pass  # A grid or a single value has no range.
+    elif run is None:
         sentences.append("No range is shown to be safe.")
     else:
         first, last = sorted(run, key=lambda step: values[step])
@@ -242,38 +288,44 @@ def conclude(
 
 def percent(share: float) -> str:
     """A score as "91 %". It reads 0 or 100 only if it is exactly that."""
-    return f"{_points(share, 0, 1, whole_from=0.02)} %"
+    return f"{points(share, 0, 1, whole_from=0.02)} %"
 
 
-def _loss_sentence(limits: Limits, drops: Estimate, high: Array) -> str:
-    """The value that decides the label, with the very interval that decides it."""
-    seen, limit = limits.tested & (drops.images > 0), limits.max_drop
-    low, broken = drops.low(limits.tests), seen & limits.breaks(drops)
-    undecided = seen & ~limits.holds(drops)
-    candidates = broken if broken.any() else undecided if undecided.any() else seen
-    step = int(np.argmax(np.where(candidates, drops.mean, -np.inf)))
-    mean, ends = float(drops.mean[step]), (max(-1.0, low[step]), min(1.0, high[step]))
-    where, upper = limits.axis.value_labels[step], _points(ends[1], 0, limit)
-    span = f"{_points(ends[0], 0, limit)} to {upper}" if ends[0] > 0 else f"at most {upper}"
-    if ends[1] <= 0:
+def points_in_words(share: float, limits: Limits) -> str:
+    """A loss as "3.5 points", with enough digits to show on which side of the limit it lies."""
+    amount = points(share, 0, limits.max_drop)
+    return f"{amount} {'point' if amount == '1' else 'points'}"
+
+
+def loss_in_words(limits: Limits, drops: Estimate, step: int, against: str = "") -> str:
+    """The loss at `step` with the very interval that decides, as "32 points at 15° (21 to 43)"."""
+    limit, axis = limits.max_drop, limits.axis
+    low, high = max(-1.0, drops.low(limits.tests)[step]), min(1.0, drops.shown_high[step])
+    mean, upper = float(drops.mean[step]), points(high, 0, limit)
+    span = f"{points(low, 0, limit)} to {upper}" if low > 0 else f"at most {upper}"
+    if high <= 0:
         span = "it gains there"
-    amount = _points(mean, 0, limit)
-    is_worst = not undecided.any() and seen.sum() > 1
+    where = f" at {axis.value_labels[step]}" if len(axis.values) > 1 else ""
+    return f"{points_in_words(mean, limits) if mean > 0 else 'nothing'}{against}{where} ({span})"
+
+
+def _loss_sentence(limits: Limits, drops: Estimate, step: int) -> str:
+    seen = limits.tested & (drops.images > 0)
+    is_worst = limits.holds(drops)[seen].all() and seen.sum() > 1
     subject = "That is the worst value, on" if is_worst else "That is on"
-    loss = (
-        f"Loses {amount} {'point' if amount == '1' else 'points'}" if mean > 0 else "Loses nothing"
-    )
+    loss = loss_in_words(limits, drops, step, " to the baseline" * limits.against_baseline)
     return (
-        f"{loss} at {where} ({span}); your limit is {100 * limit:g}. "
+        f"Loses {loss}; your limit is {100 * limits.max_drop:g}. "
         f"{subject} {int(drops.images[step]):,} images."
     )
 
 
-def _floor_sentence(limits: Limits, shortfall: Estimate) -> str:
-    assert limits.min_score is not None
-    floor, risk = limits.min_score, shortfall.risk_high or shortfall.risk_low
-    ends = replace(shortfall, risk_high=risk).high, shortfall.low(limits.tests)
-    low, high = (_points(1 - float(end), floor, 1) for end in ends)
+def floor_sentence(limits: Limits, shortfall: Estimate) -> str:
+    """A sentence on an untransformed score that is not shown to meet its floor; else empty."""
+    if limits.min_score is None or not shortfall.images or limits.meets_floor(shortfall):
+        return ""
+    floor, ends = limits.min_score, (shortfall.shown_high, shortfall.low_share(limits.tests))
+    low, high = (points(1 - float(end), floor, 1) for end in ends)
     relation = "is below" if limits.meets_floor(shortfall) is False else "may be below"
     return (
         f"That {relation} your floor of {100 * floor:g} % ({low} to {high}, on "
@@ -281,7 +333,7 @@ def _floor_sentence(limits: Limits, shortfall: Estimate) -> str:
     )
 
 
-def _points(share: float, *marks: float, whole_from: float = 0.095) -> str:
+def points(share: float, *marks: float, whole_from: float = 0.095) -> str:
     """A share in points, with enough digits to show on which side of each of `marks` it lies."""
     for digits in range(0 if abs(share) >= whole_from else 1, 7):
         rounded = round(100 * share, digits)

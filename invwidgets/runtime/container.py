@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,18 @@ def reading(path: str | os.PathLike[str], kind: str, newest: int) -> Iterator[di
 
         with _as_damage(path):
             yield json.loads(text, object_hook=resolve)
+
+
+def format_of(path: str | os.PathLike[str]) -> str | None:
+    """The format that a file states, if `write` wrote it and it is sound; otherwise None."""
+    with (
+        suppress(ValueError),
+        _as_damage(path),
+        zipfile.ZipFile(Path(path).expanduser()) as archive,
+    ):
+        _check_size(path, archive.getinfo(_INDEX).file_size, 0)
+        return json.loads(_member(archive, _INDEX))["format"]
+    return None
 
 
 def check_format(header: Any, name: object, kind: str, newest: int, foreign: ValueError) -> None:

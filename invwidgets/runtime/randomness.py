@@ -23,12 +23,15 @@ class PrivateGenerator(TorchFunctionMode):
 
     `torch.random.fork_rng` would rewind the global generator afterwards, and so make every other
     thread repeat its numbers. This never writes to it. The few draws that cannot be given a
-    generator, such as dropout's, advance it as usual.
+    generator, such as dropout's, advance it as usual. With a `seed`, it draws on that.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int | None = None) -> None:
         super().__init__()
-        self._generator = torch.Generator()
+        self._generator, self._is_seeded = (
+            torch.Generator().manual_seed(seed or 0),
+            seed is not None,
+        )
         self._copied_state: Tensor | None = None
 
     def __torch_function__(
@@ -42,17 +45,21 @@ class PrivateGenerator(TorchFunctionMode):
         draws = name in _DRAWS or name in _FILL_OF_DRAW
         if not draws or kwargs.get("generator") is not None or not _on_cpu(args, kwargs):
             return func(*args, **kwargs)
-        state = torch.get_rng_state()
-        # The code may have seeded the global generator, and then expects that seed's numbers.
-        if self._copied_state is None or not torch.equal(state, self._copied_state):
-            self._generator.set_state(state)
-            self._copied_state = state
+        if not self._is_seeded:
+            self._follow_global_generator()
         kwargs = {key: value for key, value in kwargs.items() if key != "generator"}
         if name in _FILL_OF_DRAW:
             empty = torch.empty_like(*args, **kwargs)
             _FILL_OF_DRAW[name](empty.detach(), generator=self._generator)
             return empty
         return func(*args, **kwargs, generator=self._generator)
+
+    def _follow_global_generator(self) -> None:
+        state = torch.get_rng_state()
+        # The code may have seeded the global generator, and then expects that seed's numbers.
+        if self._copied_state is None or not torch.equal(state, self._copied_state):
+            self._generator.set_state(state)
+            self._copied_state = state
 
 
 def _on_cpu(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

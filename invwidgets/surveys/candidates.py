@@ -20,7 +20,7 @@ from invwidgets.models.recipes import builtin_models
 from invwidgets.runtime.hashing import digest
 from invwidgets.surveys import keys_v1
 from invwidgets.surveys.keys import model_key
-from invwidgets.surveys.records import COLUMNS
+from invwidgets.surveys.records import COLUMNS, natural_order
 
 _SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors")
 
@@ -86,9 +86,10 @@ def list_candidates(models: Any, architecture: Any) -> list[Candidate]:
     """The named candidates for the arguments `models` and `architecture` of `survey`."""
     if isinstance(models, str | os.PathLike) and Path(models).expanduser().is_dir():
         root = Path(models).expanduser()
-        files = [path for path in sorted(root.rglob("*")) if path.suffix in _SUFFIXES]
+        files = [path for path in root.rglob("*") if path.suffix in _SUFFIXES]
         visible = {path.relative_to(root).as_posix(): path for path in files if path.is_file()}
-        models = {name: path for name, path in visible.items() if "/." not in f"/{name}"}
+        names = [name for name in sorted(visible, key=natural_order) if "/." not in f"/{name}"]
+        models = {name: visible[name] for name in names}
     if isinstance(models, Mapping):
         if any(hasattr(value, "shape") for value in models.values()):
             raise TypeError("models is a state dict. Save it, and pass its file and architecture=.")

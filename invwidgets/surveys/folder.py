@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from invwidgets.analysis.storage import load_findings
+from invwidgets.api import load
 from invwidgets.features.cache import cache_folder
 from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.runtime.hashing import digest
@@ -61,9 +61,9 @@ class SurveyFolder:
     def finished(self, name: str) -> Record | None:
         """The record of the model called `name`, if it was analyzed and its result is whole."""
         record = self._records.get(name)
-        if record is not None and record.summary is not None:
+        if record is not None and not record.error:
             with suppress(FileNotFoundError, ValueError):
-                load_findings(file_of(self.path, name, RESULT_SUFFIX))
+                load(file_of(self.path, name, RESULT_SUFFIX))
                 return record
         return None
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from invwidgets.data.bands import Bands
+from invwidgets.audits.baseline import target_key
+from invwidgets.audits.suite import key_of
 from invwidgets.data.dataset import ImageSet
-from invwidgets.data.decoding import as_shown, open_image
 from invwidgets.runtime.hashing import content_key, digest
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import Sweep
@@ -26,6 +26,8 @@ UNKNOWN = "unknown"
 
 # These change how the work is done, and not its outcome.
 INCIDENTAL_OPTIONS = ("cache", "device", "progress")
+
+_CODE_OPTIONS = ("preprocess", "score", "baseline")
 
 _DIFFERENCES = {
     "options": "other options",
@@ -57,27 +59,34 @@ class InputsKey:
 
 
 def inputs_key(
-    images: ImageSet, used: Array, sweep: Sweep, options: Mapping[str, Any]
+    images: ImageSet, used: Array, sweep: Sweep | list[Sweep], options: Mapping[str, Any]
 ) -> InputsKey:
     """The key of a survey's inputs. It does not depend on where the images lie.
 
     Args:
+        sweep: That of the analyses, or the suite of the audits.
         used: The indices of the images whose files are read for the key.
-        options: Those of `analyze` that differ from their defaults, so that a new option leaves
+        options: Those that differ from their defaults, so that a new option leaves
             existing keys as they are.
     """
-    built_in = sweep.fn.to_settings() if isinstance(sweep.fn, Operation) else None
-    functions = [None if built_in else sweep.fn, options.get("preprocess")]
+    functions = [options.get("preprocess")]
+    if isinstance(sweep, list):
+        described: list[Any] = [(each.name, key_of(each)) for each in sweep]
+        functions += [options.get("score"), options.get("baseline")]
+        is_known = all(key for _, key in described)
+    else:
+        built_in = sweep.fn.to_settings() if isinstance(sweep.fn, Operation) else None
+        described, is_known = [built_in, sweep.name, sweep.unit, sweep.values, sweep.identity], True
+        functions.insert(0, None if built_in else sweep.fn)
     code = [
         None if each is None else model_key(each, options.get("cache_key")) for each in functions
     ]
-    values = {name: options[name] for name in sorted(options) if name != "preprocess"}
-    axis = sweep.name, sweep.unit, sweep.values, sweep.identity
+    values = {name: options[name] for name in sorted(options) if name not in _CODE_OPTIONS}
     return InputsKey(
         options=digest(_canonical(values)),
-        sweep=digest(_canonical([built_in, *axis])),
+        sweep=digest(_canonical(described)),
         images=_images_key(images, used),
-        code=UNKNOWN if "" in code else digest(code),
+        code=digest(code) if is_known and "" not in code else UNKNOWN,
     )
 
 
@@ -97,25 +106,15 @@ def _images_key(images: ImageSet, used: Array) -> str:
     if isinstance(images.images, np.ndarray):
         pixels = [images.images.shape, images.images.dtype.str, _sha256(images.images)]
     else:
-        pixels = [len(images), *(_image_key(images.images[index]) for index in used.tolist())]
+        pixels = [len(images), *map(images.content_key, used.tolist())]
+    if images.targets is not None:
+        pixels += [target_key(images, index) for index in used.tolist()]
     paths = [name.replace("\\", "/").split("/") for name in images.names or ()]
     levels = zip(*paths, strict=False)
     shared_folders = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     labels = images.labels and (images.labels.names, images.labels.classes, images.labels.codes)
     relative_names = [path[shared_folders:] for path in paths]
     return digest(pixels, relative_names, _canonical([labels, images.groups]))
-
-
-def _image_key(opener: Any) -> object:
-    try:
-        content = opener()
-        if isinstance(content, bytes):
-            return hashlib.sha256(content).hexdigest()
-        image = open_image(content)
-        pixels = image.values if isinstance(image, Bands) else np.asarray(as_shown(image, True)[0])
-    except (OSError, ValueError):  # An analysis reports or skips it.
-        return "unreadable"
-    return pixels.shape, _sha256(pixels)
 
 
 def _sha256(array: Array) -> str:

@@ -1,7 +1,9 @@
 """What a survey keeps of each model, and the file that holds it. Reading one needs no torch."""
 
 import os
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from invwidgets.runtime import container
 from invwidgets.transforms.sweep import Axis, check_values
 from invwidgets.validation import Array, one_of
 
-FORMAT, VERSION = "invwidgets survey", 1
+FORMAT, VERSION = "invwidgets survey", 2
 
 MATRICES = ("response", "cosine", "cka", "transfer")
 FIGURES = (
@@ -64,20 +66,62 @@ class ResultSummary:
     predictions: Array  # (τ, m): the head's predictions for them
 
 
+@dataclass(frozen=True)
+class WorstDrop:
+    """The most that a model loses at any value of a sweep, with an interval for that."""
+
+    drop: float  # NaN if no value was scored
+    low: float
+    high: float
+    can_be_within: bool  # False for a model at chance, say
+
+    @classmethod
+    def of_all(cls, drops: "Iterable[WorstDrop]") -> "WorstDrop":
+        """The same over several sweeps."""
+        drop, low, high, possible = zip(*map(astuple, drops), strict=True)
+        return cls(float(np.fmax.reduce(drop)), max(low), max(high), all(possible))
+
+    def label(self, max_drop: float) -> str:
+        """What a check says at that limit."""
+        if self.low > max_drop:
+            return "outside"
+        return "within" if self.can_be_within and self.high <= max_drop else "inconclusive"
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One model of a survey. It has a summary, or else an error."""
+    """One model of a survey. It has an error, or an analysis's summary, or else it was audited."""
 
     name: str
     summary: ResultSummary | None
     error: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     key: str = ""  # stands for the model's content; empty if that cannot be known
+    drops: dict[str, WorstDrop] = field(default_factory=dict)  # by transform; format 1 has none
+    audit_score: float | None = None  # untransformed
+
+    @property
+    def is_audit(self) -> bool:
+        """Whether the model was audited, and not analyzed."""
+        return self.audit_score is not None
+
+    @property
+    def score(self) -> float | None:
+        """The untransformed score, if it is known."""
+        return self.summary.figures["accuracy"] if self.summary else self.audit_score
+
+    def check_columns(self, max_drop: float) -> dict[str, Any]:
+        """The columns that follow from the check, and from an audit. Unknown values are None."""
+        label = WorstDrop.of_all(self.drops.values()).label(max_drop) if self.drops else None
+        if not self.is_audit:
+            return {"check": label}
+        drops = {f"drop_{name}": each.drop for name, each in self.drops.items()}
+        return {"check": label or "inconclusive", "score": self.audit_score} | drops
 
     @property
     def row(self) -> dict[str, Any]:
         """The model's row of the survey's table. Unknown values are left out."""
-        outcome: dict[str, Any] = {"verdict": "failed", "error": self.error}
+        outcome: dict[str, Any] = {"verdict": "failed", "error": self.error} if self.error else {}
         if summary := self.summary:
             verdict = {
                 "verdict": summary.verdict.label,
@@ -88,6 +132,12 @@ class Record:
         return {name: value for name, value in row.items() if value is not None and value == value}
 
 
+def natural_order(name: str) -> list[str | int]:
+    """A key that sorts "epoch 2" before "epoch 12"."""
+    parts = re.split(r"(\d+)", name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
 def write_records(
     path: str | os.PathLike[str], records: list[Record], inputs_key: str = ""
 ) -> None:
@@ -95,6 +145,8 @@ def write_records(
     models = [
         {"name": each.name, "error": each.error, "metadata": each.metadata, "key": each.key}
         | {"portrait": each.summary and _pack_summary(each.summary)}
+        | {"drops": {name: _pack_drop(drop) for name, drop in each.drops.items()}}
+        | {"audit_score": each.audit_score}
         for each in records
     ]
     container.write(path, FORMAT, VERSION, {"setting": inputs_key, "models": models})
@@ -110,9 +162,19 @@ def read_records(path: str | os.PathLike[str]) -> tuple[list[Record], str]:
                 error=str(each["error"]),
                 metadata=dict(each["metadata"]),
                 key=str(each["key"]),
+                drops={name: _unpack_drop(*drop) for name, drop in each.get("drops", {}).items()},
+                audit_score=each.get("audit_score"),
             )
             for each in stored["models"]
         ], str(stored["setting"])
+
+
+def _pack_drop(drop: WorstDrop) -> list[Any]:
+    return [None if np.isnan(drop.drop) else drop.drop, drop.low, drop.high, drop.can_be_within]
+
+
+def _unpack_drop(drop: float | None, low: float, high: float, can_be_within: bool) -> WorstDrop:
+    return WorstDrop(np.nan if drop is None else drop, float(low), float(high), can_be_within)
 
 
 def _pack_summary(summary: ResultSummary) -> dict[str, Any]:

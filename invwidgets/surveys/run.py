@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,10 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from invwidgets.api import analyze
+from invwidgets.audits.api import audit
+from invwidgets.audits.suite import checked_suite
+from invwidgets.checks.api import check
+from invwidgets.metrics.tolerance import check_max_drop
 from invwidgets.runtime.hashing import digest
 from invwidgets.surveys.candidates import checked_metadata, list_candidates
 from invwidgets.surveys.folder import SurveyFolder
@@ -25,12 +29,13 @@ from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import passes_options_to, whole
 
 
-@passes_options_to(analyze)
+@passes_options_to(analyze, audit, check)  # type: ignore[has-type]
 def survey(
     models: Any,
     data: Any = None,
-    sweep: Sweep | None = None,
+    sweep: Sweep | Sequence[Sweep] | Mapping[str, Sweep] | None = None,
     *,
+    max_drop: float = 0.01,
     architecture: Any = None,
     metadata: Any = None,
     folder: str | os.PathLike[str] | None = None,
@@ -39,7 +44,7 @@ def survey(
     progress: bool = True,
     **options: Any,
 ) -> Survey:
-    """Analyze many models on Dask. The other options are those of `analyze`.
+    """Analyze or audit many models on Dask. The other options are those of `analyze` or `audit`.
 
     Each result is written as it arrives. Run again, the survey analyzes only the models that are
     new, have changed or had failed. A model that fails is recorded, and the rest go on.
@@ -47,6 +52,9 @@ def survey(
     Args:
         models: A list, a dict from names to models, or a folder of files. Each is what `analyze`
             takes, "FILE.py:NAME", an exported file, or with `architecture` a file of weights.
+        sweep: One sweep, under which each model is analyzed. With a list or a dict of them, such
+            as `camera()`, each is audited.
+        max_drop: The limit for the table's column "check", and for audits.
         architecture: What files of weights are loaded into: a name such as "timm:resnet18",
             "FILE.py:NAME", a module, or a function that builds one.
         metadata: A dict of values for each name, or a data frame with a row for each.
@@ -60,7 +68,12 @@ def survey(
     metadata = checked_metadata({} if metadata is None else metadata, names)
     if workers is not None and whole("workers", workers, 1) and client is not None:
         raise ValueError("workers= starts workers here, and client= has its own. Give only one.")
-    inputs = SurveyInputs(data, rotation() if sweep is None else check_sweep(sweep), options)
+    max_drop = check_max_drop(max_drop)
+    if isinstance(sweep, list | tuple | Mapping):
+        suite = checked_suite(sweep, options.get("layout"))
+        inputs = SurveyInputs(data, suite, options | {"max_drop": max_drop})
+    else:
+        inputs = SurveyInputs(data, rotation() if sweep is None else check_sweep(sweep), options)
     store = SurveyFolder(folder, inputs, candidates)
 
     records: dict[str, Record] = {}
@@ -94,7 +107,7 @@ def survey(
                     store.write(records[name], outcome.result)
                 bar.update(int(is_final))
 
-    result = Survey((records[name] for name in names), store.path)
+    result = Survey((records[name] for name in names), store.path, max_drop)
     if failures := result.failures:
         name, error = next(iter(failures.items()))
         warnings.warn(

@@ -1,9 +1,13 @@
-"""Reduces a result to the summary that a survey keeps of it."""
+"""Reduces a result or an audit to the summary that a survey keeps of it."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.surveys.records import QuantizedArray, ResultSummary
+from invwidgets.audits.findings import AuditFindings
+from invwidgets.metrics.tolerance import Estimate, Limits
+from invwidgets.surveys.records import QuantizedArray, ResultSummary, WorstDrop
 from invwidgets.validation import Array
 from invwidgets.views.sparse_layers import default_cell, layer_picture
 
@@ -47,6 +51,38 @@ def summarize(findings: Findings) -> ResultSummary:
         source=behavior.source,
         examples=predictions.images[:_EXAMPLES],
         predictions=predictions.predicted[:, :_EXAMPLES],
+    )
+
+
+def drops_of_analysis(findings: Findings) -> dict[str, WorstDrop]:
+    """The worst drop of a finished analysis, by its transform's name; none without any images."""
+    if len(findings.predictions.images) == 0:
+        return {}
+    limits, drops, obstacle = findings.paired_drops(0, 0.95)
+    return {limits.axis.name: _worst_drop(limits, drops, obstacle is None)}
+
+
+def drops_of_audit(findings: AuditFindings) -> dict[str, WorstDrop]:
+    """The worst drop under each transform that applies. A missed floor is outside any limit."""
+    drops = {}
+    for row in findings.rows:
+        if (found := row.findings) is not None:
+            floor = found.limits.meets_floor(found.shortfall)
+            can_be_within = bool(floor) and not (found.obstacle or row.error)
+            drop = _worst_drop(found.limits, found.drops, can_be_within)
+            drops[row.name] = replace(drop, low=1.0, high=1.0) if floor is False else drop
+        elif row.error:
+            drops[row.name] = WorstDrop(np.nan, -1, 1, False)
+    return drops
+
+
+def _worst_drop(limits: Limits, drops: Estimate, can_be_within: bool) -> WorstDrop:
+    tested, seen = limits.tested, limits.tested & (drops.images > 0)
+    return WorstDrop(
+        drop=float(drops.mean[seen].max()) if seen.any() else np.nan,
+        low=float(drops.low(limits.tests)[seen].max(initial=-1)),
+        high=float(np.where(seen, drops.high, 1)[tested].max(initial=-1).clip(max=1)),
+        can_be_within=can_be_within,
     )
 
 

@@ -16,15 +16,15 @@ from invwidgets.surveys.records import (
     MATRICES,
     Record,
     ResultSummary,
+    natural_order,
     read_records,
     write_records,
 )
 from invwidgets.validation import Array, known_keywords, one_of
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pandas import DataFrame
-
-    from invwidgets.result import Result
 
 SHIPPED_FILE = Path(__file__).parents[1] / "zoo" / "repository.iws"
 RECORD_SUFFIX, RESULT_SUFFIX = ".iws", ".iw"
@@ -33,7 +33,10 @@ RECORD_SUFFIX, RESULT_SUFFIX = ".iws", ".iw"
 class Survey:
     """Many models' results, each reduced to a few kilobytes."""
 
-    def __init__(self, records: Iterable[Record], folder: Path | None = None) -> None:
+    def __init__(
+        self, records: Iterable[Record], folder: Path | None = None, max_drop: float = 0.01
+    ) -> None:
+        self._max_drop = max_drop
         self._records, self._folder = {record.name: record for record in records}, folder
 
     @property
@@ -51,18 +54,33 @@ class Survey:
         """Where the whole results lie, if anywhere."""
         return self._folder
 
-    def table(self) -> DataFrame:
-        """A row for each model: its metadata, its verdict, and its main figures."""
+    def table(self, max_drop: float | None = None) -> DataFrame:
+        """A row for each model: its metadata, its verdict, its main figures, and its check.
+
+        The check's limit is `max_drop`, or else the survey's own. Where the metadata has a column
+        of the same name, such as "check", ours is called "invwidgets_check".
+        """
         import pandas as pd
 
-        rows = [record.row for record in self._records.values()]
-        return pd.DataFrame(rows, columns=columns_of(rows))
+        records, limit = self._records.values(), self._limit(max_drop)
+        rows = [record.row for record in records]
+        table = pd.DataFrame(rows, columns=columns_of(rows))
+        checks = pd.DataFrame([record.check_columns(limit) for record in records])
+        checks.columns = [f"invwidgets_{name}" if name in table else name for name in checks]
+        return table.join(checks)
 
-    def to_csv(self, path: str | os.PathLike[str]) -> None:
+    def to_csv(self, path: str | os.PathLike[str], max_drop: float | None = None) -> None:
         """Write the `table` for a spreadsheet."""
         from invwidgets.views.tables import write_csv
 
-        write_csv(self.table(), path)
+        write_csv(self.table(max_drop), path)
+
+    def plot(self, x: str | None = None, max_drop: float | None = None) -> Figure:
+        """Each model's score and worst loss, in order or along the metadata's column `x`."""
+        from invwidgets.surveys.cards import survey_cards
+        from invwidgets.views.mpl import draw
+
+        return draw(survey_cards(list(self._records.values()), x, self._limit(max_drop)))
 
     def verdict(self, name: str) -> Verdict:
         """One model's verdict, with its reasons."""
@@ -73,18 +91,17 @@ class Survey:
         """One model's "response", "cosine", "cka" or "transfer" matrix, to 0.2 % of its range."""
         return self._summary(name).matrices[one_of("matrix", kind, MATRICES)].values
 
-    def result(self, name: str) -> Result:
-        """One model's whole result, from the survey's folder."""
-        from invwidgets.analysis.storage import load_findings
-        from invwidgets.result import Result
+    def result(self, name: str) -> Any:
+        """One model's whole `Result` or audit, from the survey's folder."""
+        from invwidgets.api import load
 
-        self._summary(name)
+        self._record(name)
         if self._folder is None:
             raise ValueError(
                 "This survey holds no whole results. Load the folder that it ran in; or for a "
                 f"model of the repository, analyze repository_model({name!r})."
             )
-        return Result(load_findings(file_of(self._folder, name, RESULT_SUFFIX)))
+        return load(file_of(self._folder, name, RESULT_SUFFIX))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `load_survey`, without the whole results."""
@@ -94,15 +111,29 @@ class Survey:
         return len(self._records)
 
     def __repr__(self) -> str:
-        counts = Counter(record.row["verdict"] for record in self._records.values())
+        counts = Counter(
+            record.row.get("verdict") or record.check_columns(self._max_drop)["check"]
+            for record in self._records.values()
+        )
         verdicts = ", ".join(f"{count} {label}" for label, count in counts.most_common())
         return f"<Survey of {len(self)} models: {verdicts}>"
 
     def _summary(self, name: str) -> ResultSummary:
-        record = self._records[one_of("model", name, self._records)]
+        record = self._record(name)
         if record.summary is None:
-            raise ValueError(f"{name} could not be analyzed: {record.error}")
+            raise ValueError(f"{name} was audited, and not analyzed. Read result({name!r}).")
         return record.summary
+
+    def _record(self, name: str) -> Record:
+        record = self._records[one_of("model", name, self._records)]
+        if record.error:
+            raise ValueError(f"{name} could not be analyzed: {record.error}")
+        return record
+
+    def _limit(self, max_drop: float | None) -> float:
+        from invwidgets.metrics.tolerance import check_max_drop
+
+        return self._max_drop if max_drop is None else check_max_drop(max_drop)
 
 
 def zoo_records() -> list[Record]:
@@ -136,4 +167,5 @@ def load_survey(path: str | os.PathLike[str] | None = None) -> Survey:
     files = record_files(source)
     if not files:
         raise ValueError(f"{path} holds no survey. Name the folder that survey() wrote to.")
-    return Survey((record for file in files for record in read_records(file)[0]), source.resolve())
+    records = [record for file in files for record in read_records(file)[0]]
+    return Survey(sorted(records, key=lambda each: natural_order(each.name)), source.resolve())

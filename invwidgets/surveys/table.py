@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from invwidgets.surveys.records import natural_order
 from invwidgets.surveys.survey import columns_of
 from invwidgets.validation import Array, one_of, pair, real
 
@@ -27,7 +28,7 @@ class SurveyTable:
 
     def kinds(self, column: str) -> list[str]:
         """The distinct texts of a column, sorted."""
-        return np.unique(self.columns[column]).tolist()
+        return _ranked(self.columns[column])[0]
 
     def checked(self, filters: object) -> dict[str, Any]:
         """Check `filters`: a text for each column of text, (low, high) for each of numbers."""
@@ -52,7 +53,7 @@ class SurveyTable:
             numeric = column in self.numeric
             kept &= (cells >= wanted[0]) & (cells <= wanted[1]) if numeric else cells == wanted
         cells = self.columns[sort]
-        keys = cells if sort in self.numeric else np.unique(cells, return_inverse=True)[1]
+        keys = cells if sort in self.numeric else _ranked(cells)[1]
         order = np.argsort(-keys if descending else keys, kind="stable")
         return order[kept[order]]
 
@@ -65,7 +66,7 @@ class SurveyTable:
         """Where `rows` lie along an axis, from 0 to 1, and its ticks. Equal texts spread out."""
         cells = self.columns[column][rows]
         if column not in self.numeric:
-            kinds, codes = np.unique(cells, return_inverse=True)
+            kinds, codes = _ranked(cells)
             spread = np.random.default_rng(side).uniform(0.2, 0.8, len(self.columns[column]))
             ticks = [((code + 0.5) / len(kinds), str(kind)) for code, kind in enumerate(kinds)]
             positions = (codes + spread[rows]) / max(1, len(kinds))
@@ -77,6 +78,13 @@ class SurveyTable:
         marks = [mark for mark in MaxNLocator(5).tick_values(low, high) if low <= mark <= high]
         ticks = [(float((mark - low) / (high - low)), number_text(mark)) for mark in marks]
         return (cells - low) / (high - low), ticks
+
+
+def _ranked(texts: Array) -> tuple[list[str], Array]:
+    """The distinct `texts` in their natural order, and each one's position among them."""
+    kinds = sorted(np.unique(texts).tolist(), key=natural_order)
+    positions = {kind: position for position, kind in enumerate(kinds)}
+    return kinds, np.array([positions[text] for text in texts.tolist()], int)
 
 
 def number_text(value: float) -> str:

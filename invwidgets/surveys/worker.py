@@ -1,4 +1,4 @@
-"""The part of a survey that runs on a Dask worker: loading one model and analyzing it."""
+"""The part of a survey that runs on a Dask worker: loading one model and testing it."""
 
 import importlib
 import io
@@ -13,6 +13,8 @@ from typing import Any
 
 from invwidgets.analysis.storage import save_findings
 from invwidgets.api import analyze
+from invwidgets.audits.api import audit
+from invwidgets.audits.storage import save_audit
 from invwidgets.data.bands import check_value_range
 from invwidgets.data.dataset import ImageSet
 from invwidgets.data.loading import load_images
@@ -21,7 +23,7 @@ from invwidgets.runtime.introspection import library_version
 from invwidgets.surveys.candidates import Candidate
 from invwidgets.surveys.keys import model_key
 from invwidgets.surveys.records import Record
-from invwidgets.surveys.summaries import summarize
+from invwidgets.surveys.summaries import drops_of_analysis, drops_of_audit, summarize
 from invwidgets.transforms.sweep import Sweep
 
 # For each module that a FILE.py:NAME brought into this process, the run that imported it.
@@ -35,8 +37,8 @@ class SharedInputs:
 
     run: str  # differs for each call of `survey`, since a worker may outlive the files it has read
     data: ImageSet | Path  # a path is read by each worker
-    sweep: Sweep
-    options: dict[str, Any]  # for `analyze`
+    sweep: Sweep | list[Sweep]  # a list is a suite for `audit`
+    options: dict[str, Any]  # for `analyze` or `audit`
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,15 +77,23 @@ def run_task(task: Task, shared: SharedInputs) -> Outcome | None:
         data = shared.data
         if isinstance(data, Path):
             data = _read(data, check_value_range(shared.options.get("value_range")), shared.run)
+        result = io.BytesIO()
+        if isinstance(shared.sweep, list):
+            answer = audit(model, data, shared.sweep, **shared.options)
+            audited = answer._findings.named(name)
+            save_audit(audited, result)
+            drops, score = drops_of_audit(audited), answer.reference_score
+            record = Record(name, None, key=key, drops=drops, audit_score=score)
+            return Outcome(record, result.getvalue())
         findings = findings_of(analyze(model, data, shared.sweep, **shared.options))
         findings = replace(
             findings,
             info=replace(findings.info, model=name),
             settings=findings.settings | {"model": name},
         )
-        result = io.BytesIO()
         save_findings(findings, result)
-        return Outcome(Record(name, summarize(findings), key=key), result.getvalue())
+        record = Record(name, summarize(findings), key=key, drops=drops_of_analysis(findings))
+        return Outcome(record, result.getvalue())
     except (Exception, SystemExit) as error:
         return Outcome.of_error(name, error)
 

@@ -5,14 +5,15 @@ The pixel work is in geometric.py and photometric.py. They import torch, and thi
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 import numpy as np
 
-from invwidgets.transforms.sweep import Sweep, spaced
+from invwidgets.transforms.sweep import Sweep, check_values, spaced
 from invwidgets.validation import known_keywords, one_of, real, whole
 
 if TYPE_CHECKING:
@@ -41,7 +42,10 @@ class TransformKind:
     identity: float | None
     limits: tuple[float, float]  # of the values that make sense
     track: tuple[float, float, float]  # the ends and the step of its slider
-    geometric: bool = False  # whether it moves pixels
+    geometric: bool = False  # whether it moves pixels, with a border and an interpolation
+    mirrors: bool = False  # whether it moves whole pixels, and so needs neither
+    channels: tuple[int, ...] = ()  # those of the images that it can change; by default any
+    words: tuple[str, ...] = ()  # for the values 0, 1 and so on
     directed: bool = False  # whether it acts along an axis
     integer: bool = False  # whether its values are rounded to whole numbers
     seeded: bool = False  # whether its function takes a seed after the value
@@ -98,32 +102,64 @@ class Operation:
             span=None if span is None else (span[0], span[1]),
         )
 
-    def over(self, low: float, high: float, steps: int) -> Sweep:
-        """A sweep of this operation at `steps` evenly spaced values from `low` to `high`."""
-        values, (least, most) = spaced(low, high, steps), self.kind.limits
+    def over(self, low: float, high: float, steps: int, values: Any = None) -> Sweep:
+        """A sweep of this operation at `values`, or else at `steps` even ones in a range."""
+        kind, (least, most) = self.kind, self.kind.limits
+        taken = spaced(low, high, steps) if values is None else check_values(values)
+        if values is not None:
+            low, high = float(taken.min()), float(taken.max())
+            if kind.integer and (taken % 1).any():
+                raise ValueError(f"{self.name} takes whole numbers. Round its values.")
         if low < least or high > most:
             bounds = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
             raise ValueError(
                 f"{self.name} takes values {bounds}, so the range cannot be {low:g} to {high:g}."
             )
-        if self.kind.integer:
-            values = np.unique(values.round().astype(int))
+        if kind.integer:
+            taken = np.array(list(dict.fromkeys(taken.round().astype(int).tolist())))
         operation = replace(self, span=(low, high) if self.border == "crop" else None)
-        return Sweep(operation, values, self.name, self.kind.unit, self.kind.identity)
+        return Sweep(
+            operation, taken if kind.integer else 1.0 * taken, self.name, kind.unit, kind.identity
+        )
 
     def __call__(self, images: Tensor, value: float) -> Tensor:
         """Transform `images` (n, channels, height, width), in [0, 1], into a new tensor."""
         # torch is imported at first use, so that the explorer can show its controls before.
         from invwidgets.transforms import geometric, photometric
 
-        if self.kind.geometric:
-            return geometric.move(images, self, float(value))
-        function = photometric.FUNCTIONS[self.name]
-        return function(images, value, self.seed) if self.kind.seeded else function(images, value)
+        if self.kind.geometric or self.kind.mirrors:
+            return geometric.move(images, Warp((self,), (float(value),)))
+        settings = [self.seed] * self.kind.seeded + [self.axis] * self.kind.directed
+        return photometric.FUNCTIONS[self.name](images, value, *settings)
+
+
+class Warp(NamedTuple):
+    """Operations that move pixels, each at one value. Together they resample an image once."""
+
+    operations: tuple[Operation, ...]
+    values: tuple[float, ...]
+
+    @property
+    def sampling(self) -> Operation:
+        """The operation whose border and interpolation apply."""
+        return next((each for each in self.operations if each.kind.geometric), self.operations[0])
+
+    @property
+    def resamples(self) -> bool:
+        """Whether it does more than to copy or mirror an image."""
+        return not self.has_exact_identity or any(
+            operation.kind.geometric and value != operation.kind.identity
+            for operation, value in zip(self.operations, self.values, strict=True)
+        )
+
+    @property
+    def has_exact_identity(self) -> bool:
+        """Whether it leaves an image as it is where each value is the identity."""
+        return self.sampling.interpolation != "smooth" and self.sampling.border != "crop"
 
 
 def geometry_of(sweep: Sweep) -> Operation | None:
-    """The operation of `sweep` if it is a built-in one that moves pixels; otherwise None."""
+    """The operation of `sweep` if it is a built-in one with a border; otherwise None."""
     return sweep.fn if isinstance(sweep.fn, Operation) and sweep.fn.kind.geometric else None
 
 
@@ -155,7 +191,14 @@ def _built_in(**fields: Any) -> Callable[[Callable[P, Sweep]], Callable[P, Sweep
     """Enter a function in `SWEEPS`, and a `TransformKind` of `fields` in `KINDS`, by its name."""
 
     def register(make: Callable[P, Sweep]) -> Callable[P, Sweep]:
-        checked = known_keywords(make)
+        @functools.wraps(make)
+        def unambiguous(*args: P.args, **kwargs: P.kwargs) -> Sweep:
+            has_range = args or kwargs.keys() & {"low", "high", "steps"}
+            if has_range and kwargs.get("values") is not None:
+                raise ValueError("Give values=, or a range and its steps, and not both.")
+            return make(*args, **kwargs)
+
+        checked = known_keywords(unambiguous)
         SWEEPS[make.__name__], KINDS[make.__name__] = checked, TransformKind(**fields)
         return checked
 
@@ -168,19 +211,22 @@ def rotation(
     high: float = 15,
     steps: int = 31,
     *,
+    values: Any = None,
     border: str = "fill",
     fill: float = 0.0,
     interpolation: str = "bilinear",
 ) -> Sweep:
     """Turn images about their center, in degrees; positive is counter-clockwise."""
     operation = Operation("rotation", border=border, fill=fill, interpolation=interpolation)
-    return operation.over(low, high, steps)
+    return operation.over(low, high, steps, values)
 
 
 @_built_in(unit="×", identity=1.0, limits=_POSITIVE, track=(0, 2, 0.05))
-def brightness(low: float = 0.7, high: float = 1.3, steps: int = 31) -> Sweep:
+def brightness(
+    low: float = 0.7, high: float = 1.3, steps: int = 31, *, values: Any = None
+) -> Sweep:
     """Multiply pixels by a factor, clipping at white."""
-    return Operation("brightness").over(low, high, steps)
+    return Operation("brightness").over(low, high, steps, values)
 
 
 @_built_in(unit="×", identity=1.0, limits=(0.01, 100), track=(0.3, 1.7, 0.05), geometric=True)
@@ -189,13 +235,14 @@ def scaling(
     high: float = 1.3,
     steps: int = 31,
     *,
+    values: Any = None,
     border: str = "fill",
     fill: float = 0.0,
     interpolation: str = "bilinear",
 ) -> Sweep:
     """Magnify images about their center by a factor, keeping the frame."""
     operation = Operation("scaling", border=border, fill=fill, interpolation=interpolation)
-    return operation.over(low, high, steps)
+    return operation.over(low, high, steps, values)
 
 
 @_built_in(
@@ -206,6 +253,7 @@ def translation(
     high: float = 10,
     steps: int = 21,
     *,
+    values: Any = None,
     axis: str = "x",
     border: str = "fill",
     fill: float = 0.0,
@@ -215,7 +263,7 @@ def translation(
     operation = Operation(
         "translation", axis=axis, border=border, fill=fill, interpolation=interpolation
     )
-    return operation.over(low, high, steps)
+    return operation.over(low, high, steps, values)
 
 
 @_built_in(
@@ -226,6 +274,7 @@ def shear(
     high: float = 15,
     steps: int = 31,
     *,
+    values: Any = None,
     axis: str = "x",
     border: str = "fill",
     fill: float = 0.0,
@@ -233,7 +282,7 @@ def shear(
 ) -> Sweep:
     """Slant images, in degrees: the top to the right (`axis="x"`), or the left side down ("y")."""
     operation = Operation("shear", axis=axis, border=border, fill=fill, interpolation=interpolation)
-    return operation.over(low, high, steps)
+    return operation.over(low, high, steps, values)
 
 
 @_built_in(
@@ -244,6 +293,7 @@ def perspective(
     high: float = 15,
     steps: int = 31,
     *,
+    values: Any = None,
     axis: str = "x",
     border: str = "fill",
     fill: float = 0.0,
@@ -253,34 +303,91 @@ def perspective(
     operation = Operation(
         "perspective", axis=axis, border=border, fill=fill, interpolation=interpolation
     )
-    return operation.over(low, high, steps)
+    return operation.over(low, high, steps, values)
 
 
 @_built_in(unit="×", identity=1.0, limits=_POSITIVE, track=(0, 2, 0.05))
-def contrast(low: float = 0.5, high: float = 1.5, steps: int = 21) -> Sweep:
+def contrast(low: float = 0.5, high: float = 1.5, steps: int = 21, *, values: Any = None) -> Sweep:
     """Stretch each image about its mean gray by a factor."""
-    return Operation("contrast").over(low, high, steps)
+    return Operation("contrast").over(low, high, steps, values)
 
 
-@_built_in(unit="°", identity=0.0, limits=_ANY, track=(-180, 180, 5))
-def hue(low: float = -30, high: float = 30, steps: int = 21) -> Sweep:
+@_built_in(unit="°", identity=0.0, limits=_ANY, track=(-180, 180, 5), channels=(3,))
+def hue(low: float = -30, high: float = 30, steps: int = 21, *, values: Any = None) -> Sweep:
     """Turn the hue of every pixel, in degrees."""
-    return Operation("hue").over(low, high, steps)
+    return Operation("hue").over(low, high, steps, values)
 
 
 @_built_in(unit=" px", identity=0.0, limits=(0, 100), track=(0, 8, 0.1))
-def blur(low: float = 0, high: float = 3, steps: int = 16) -> Sweep:
+def blur(low: float = 0, high: float = 3, steps: int = 16, *, values: Any = None) -> Sweep:
     """A Gaussian blur; the value is its standard deviation in pixels."""
-    return Operation("blur").over(low, high, steps)
+    return Operation("blur").over(low, high, steps, values)
 
 
 @_built_in(unit=" sd", identity=0.0, limits=_POSITIVE, track=(0, 0.5, 0.01), seeded=True)
-def noise(low: float = 0, high: float = 0.2, steps: int = 21, *, seed: int = 0) -> Sweep:
+def noise(
+    low: float = 0, high: float = 0.2, steps: int = 21, *, values: Any = None, seed: int = 0
+) -> Sweep:
     """Add Gaussian noise; the value is its standard deviation, with white at 1."""
-    return Operation("noise", seed=seed).over(low, high, steps)
+    return Operation("noise", seed=seed).over(low, high, steps, values)
 
 
-@_built_in(unit="", identity=None, limits=(1, 100), track=(1, 100, 1), integer=True)
-def jpeg(low: float = 10, high: float = 100, steps: int = 19) -> Sweep:
+@_built_in(
+    unit="", identity=None, limits=(1, 100), track=(1, 100, 1), integer=True, channels=(1, 3)
+)
+def jpeg(low: float = 10, high: float = 100, steps: int = 19, *, values: Any = None) -> Sweep:
     """Save images at a JPEG quality, and read them back. The reference is not compressed."""
-    return Operation("jpeg").over(low, high, steps)
+    return Operation("jpeg").over(low, high, steps, values)
+
+
+@_built_in(
+    unit="",
+    identity=0,
+    limits=(0, 1),
+    track=(0, 1, 1),
+    mirrors=True,
+    directed=True,
+    integer=True,
+    words=("unflipped", "flipped"),
+)
+def flip(
+    low: float = 0, high: float = 1, steps: int = 2, *, values: Any = None, axis: str = "x"
+) -> Sweep:
+    """At the value 1, mirror images left to right (`axis="x"`), or top to bottom ("y")."""
+    return Operation("flip", axis=axis).over(low, high, steps, values)
+
+
+@_built_in(unit=" px", identity=0.0, limits=(0, 200), track=(0, 30, 0.5), directed=True)
+def motion_blur(
+    low: float = 0, high: float = 10, steps: int = 11, *, values: Any = None, axis: str = "x"
+) -> Sweep:
+    """Smear images sideways (`axis="x"`) or vertically ("y"), over a distance in pixels."""
+    return Operation("motion_blur", axis=axis).over(low, high, steps, values)
+
+
+@_built_in(unit="×", identity=1.0, limits=(0.01, 1), track=(0.05, 1, 0.05))
+def resolution(low: float = 0.25, high: float = 1, steps: int = 16, *, values: Any = None) -> Sweep:
+    """Shrink images by a factor, and enlarge them again to their size."""
+    return Operation("resolution").over(low, high, steps, values)
+
+
+@_built_in(unit="×", identity=1.0, limits=(0.01, 100), track=(0.5, 2, 0.02), channels=(3,))
+def white_balance(
+    low: float = 0.8, high: float = 1.2, steps: int = 21, *, values: Any = None
+) -> Sweep:
+    """Multiply red by a factor, and divide blue by it. Above 1 is warmer."""
+    return Operation("white_balance").over(low, high, steps, values)
+
+
+@_built_in(unit="", identity=1.0, limits=(0.01, 100), track=(0.2, 3, 0.05))
+def gamma(low: float = 0.5, high: float = 1.5, steps: int = 21, *, values: Any = None) -> Sweep:
+    """Raise pixels to a power. Above 1 is darker."""
+    return Operation("gamma").over(low, high, steps, values)
+
+
+@_built_in(unit="%", identity=0.0, limits=(0, 100), track=(0, 60, 1), seeded=True)
+def occlusion(
+    low: float = 0, high: float = 25, steps: int = 11, *, values: Any = None, seed: int = 0
+) -> Sweep:
+    """Cover that percentage of each image with a gray patch, at a place of its own."""
+    return Operation("occlusion", seed=seed).over(low, high, steps, values)

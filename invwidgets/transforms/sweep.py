@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,24 @@ class Axis:
     unit: str
     values: Array
     identity: float | None
+    words: tuple[str, ...] = ()  # for each value, if a number would not say it
+    factors: tuple[Axis, ...] = ()  # of a joint sweep, whose own values number the grid's cells
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How many values there are, along each factor of a joint sweep."""
+        return tuple(len(each.values) for each in self.factors or [self])
+
+    @property
+    def changing(self) -> Array:
+        """Whether each value is another than the identity, (τ,)."""
+        return self.values != (np.nan if self.identity is None else self.identity)
+
+    @property
+    def ends(self) -> list[int]:
+        """The first and the last step; of a joint sweep, the corners of its grid."""
+        corners = np.ix_(*([0, -1] for _ in self.shape))
+        return np.arange(len(self.values)).reshape(self.shape)[corners].ravel().tolist()
 
     @property
     def label(self) -> str:
@@ -33,6 +52,10 @@ class Axis:
     @cached_property
     def value_labels(self) -> list[str]:
         """The values as text, with no more digits than tell them apart."""
+        if self.factors:
+            return list(map(", ".join, product(*(each.value_labels for each in self.factors))))
+        if self.words:
+            return list(self.words)
         digits = 3
         while len({f"{value:.{digits}g}" for value in self.values}) < len(self.values):
             digits += 1
@@ -93,16 +116,59 @@ class Sweep:
             fn=fn, values=check_values(values), name=str(name), unit=str(unit), identity=identity
         )
 
+    @staticmethod
+    def of(
+        make: Callable[[Any], Any],
+        values: Any,
+        name: str | None = None,
+        unit: str = "",
+        identity: float | None = None,
+    ) -> Sweep:
+        """A sweep of the Albumentations, torchvision or Kornia operations that `make(value)` gives.
+
+        A random operation gets a seed of its own for each image. At `identity` none is made, and
+        the images stay as they are. By default the name is that of the operation's class.
+        """
+        from invwidgets.transforms.libraries import LibraryOperations
+
+        if not callable(make):
+            raise TypeError(f"make must be a function from a value to an operation, not {make!r}.")
+        operations = LibraryOperations(make, identity)
+        value = next(each for each in check_values(values).tolist() if each != identity)
+        kind = type(operations.at(value)).__name__
+        return Sweep(operations, values, kind if name is None else name, unit, identity)
+
     def __len__(self) -> int:
         return len(self.values)
 
+    def __mul__(self, other: Sweep) -> Sweep:
+        """The joint sweep: both transforms, at every pair of their values."""
+        from invwidgets.transforms.joint import JointSweep
+
+        return JointSweep(self, other) if isinstance(other, Sweep) else NotImplemented
+
     @cached_property
     def _axis(self) -> Axis:
-        return Axis(self.name, self.unit, self.values, self.identity)
+        words = getattr(getattr(self.fn, "kind", None), "words", ())
+        words = tuple(words[int(value)] for value in self.values) if words else ()
+        return Axis(self.name, self.unit, self.values, self.identity, words)
 
     def __repr__(self) -> str:
         low, high = (f"{value:g}{self.unit}" for value in self.values[[0, -1]])
         return f"<Sweep: {self.name} from {low} to {high} in {len(self)} steps>"
+
+
+class Untransformed(Sweep):
+    """The images as they are, for where a sweep is expected."""
+
+    def __init__(self) -> None:
+        values = read_only(np.zeros(1))
+        vars(self).update(fn=_unchanged, values=values, name="untransformed", unit="", identity=0)
+        vars(self)["_axis"] = Axis(self.name, "", values, 0, ("no transform",))
+
+
+def _unchanged(images: Tensor, _: float) -> Tensor:
+    return images
 
 
 def axis_of(sweep: Sweep) -> Axis:
@@ -110,12 +176,17 @@ def axis_of(sweep: Sweep) -> Axis:
     return sweep._axis
 
 
-def check_sweep(sweep: object) -> Sweep:
-    """Return `sweep` if it is a `Sweep`."""
+def check_sweep(sweep: object, joint: bool = False) -> Sweep:
+    """Return `sweep` if it is a `Sweep`. A joint one is refused unless `joint` allows it."""
     if not isinstance(sweep, Sweep):
         raise TypeError(
             f"sweep must be a Sweep, not {sweep!r}. Make one with rotation(-15, 15), "
             "brightness(), scaling() or Sweep(fn, values)."
+        )
+    if axis_of(sweep).factors and not joint:
+        raise ValueError(
+            f"{sweep.name} is a joint sweep, which only check() and audit() take. Give one of its "
+            "factors."
         )
     return sweep
 

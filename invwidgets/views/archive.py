@@ -162,3 +162,12 @@ def _stored_layers(findings: Findings) -> list[StoredLayers]:
             )
         )
     return stored
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AuditArchive:
+    """All that the page of an audit shows."""
+
+    palettes: dict[str, str]
+    cards: Sequence[Card]
+    details: Sequence[Sequence[Card]]  # for each row, by its number

@@ -70,6 +70,7 @@ class MatrixCard(Card):
     cell: tuple[int, int] | None = None  # the one that is outlined
     cell_name: str = "{row} against {column}"
     percent: bool = False
+    digits: int = 2  # after the point, of the numbers in the cells
     quantized: bool = False  # whether the values are good to only two digits
     pending_rows: Sequence[int] = ()  # those that are not computed yet
     pending_columns: Sequence[int] = ()
@@ -119,6 +120,7 @@ class CurvesCard(Card):
     label: str  # of the vertical axis
     range: tuple[float, float] = (0, 1)
     percent: bool = True
+    dotted: bool = False  # whether each step is a dot, with its interval as a bar
     pending: Sequence[int] = ()  # the steps that are not computed yet
     step: int | None = None  # the one whose numbers show; None is the last
     other_step: int | None = None  # a fainter line: the row of the explorer's cell
@@ -184,7 +186,7 @@ def picture_rows(
 
 
 BadgeLabel: TypeAlias = Literal[
-    "invariant", "variant", "within", "outside", "inconclusive", "provisional"
+    "invariant", "variant", "within", "outside", "inconclusive", "provisional", "inapplicable"
 ]
 
 
@@ -218,6 +220,42 @@ class TableCard(Card):
     selected: int | None = None
     bars: Sequence[float] = ()  # a share from 0 to 1 to draw after each row
     tooltips: Sequence[str] = ()
+
+
+ValueState: TypeAlias = Literal["holds", "breaks", "open", "reference"]
+
+
+@dataclass(frozen=True)
+class RangeValue:
+    """One tested value of a transform, and what is shown of it."""
+
+    name: str
+    state: ValueState
+    tooltip: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RangeRow:
+    """One transform of an audit."""
+
+    number: int  # what a click on it picks, wherever it stands
+    name: str
+    badge: Badge
+    values: Sequence[RangeValue]
+    loss: Sequence[float] | None  # the positions of the loss, and of its interval's ends
+    summary: str
+    selected: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RangesCard(Card):
+    """A row for each transform, with its values and its loss. Positions run from 0 to 1."""
+
+    kind: Literal["ranges"] = "ranges"
+    rows: Sequence[RangeRow]
+    label: str  # of the axis of losses
+    ticks: Sequence[tuple[float, str]]
+    limit: float  # its position
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -21,6 +21,8 @@ from invwidgets.views.cards import (
     MatrixCard,
     PicturesCard,
     PointsCard,
+    RangesCard,
+    RangeValue,
     Steps,
     StripsCard,
     TableCard,
@@ -39,6 +41,16 @@ BLUE, ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
 # Up to this many columns, a matrix of layers writes the numbers in its cells.
 _NUMBERED_COLUMNS = 13
 _TABLE_ROWS = 14
+# Up to this many values of a transform are all named. Of more, only the ends are.
+_NAMED_VALUES = 9
+# The face, the edge and the ink of a value's box, and its words in the legend.
+_VALUE_LOOKS = {
+    "holds": ("#d3e6f2", "#d3e6f2", "#00476f", "shown to hold"),
+    "breaks": ("#b84a00", "#b84a00", "white", "shown to break"),
+    "open": ("white", _UNDEFINED, "#555555", "open"),
+    "reference": ("#ededed", "#ededed", "#555555", "untransformed"),
+}
+_BADGE_COLORS = {"within": BLUE, "outside": "#b84a00"}
 _CHARACTERS_PER_INCH, _INCHES_PER_LINE = 14.5, 0.205
 _PADDING: dict[str, Any] = {"w_pad": 0.14, "h_pad": 0.06}
 _FIGURE_INCHES = 14
@@ -89,6 +101,17 @@ def findings_figure(
         share = text_height / figure.get_figheight()
         figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), **_PADDING)
         _text(verdict, figure.add_axes((0.02, 0, 0.96, 0.95 * share)))
+    return figure
+
+
+def ranges_figure(card: RangesCard, title: str, answer: str) -> InlineFigure:
+    """The rows of an audit, under its `title` and `answer`. The figure grows with them."""
+    lines = textwrap.wrap(answer, 150)
+    figure = new_figure((12, 1.35 + 0.2 * len(lines) + 0.3 * len(card.rows)))
+    figure.suptitle(literal(title), x=0.012, ha="left", fontsize=14, fontweight="bold")
+    axes = figure.subplots()
+    axes.set_title(literal("\n".join(lines)), loc="left", fontsize=10, pad=10)
+    _ranges(card, axes)
     return figure
 
 
@@ -155,7 +178,15 @@ def _matrix(card: MatrixCard, axes: Axes) -> None:
             value = values[row, column]
             shade = colormaps[scale.colors]((value - scale.low) / (scale.high - scale.low))
             ink = "black" if np.dot(shade[:3], (0.3, 0.59, 0.11)) > 0.5 else "white"
-            axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=ink, size=8)
+            axes.text(
+                column,
+                row,
+                f"{value:z.{card.digits}f}",
+                ha="center",
+                va="center",
+                color=ink,
+                size=8,
+            )
 
 
 def _strips(card: StripsCard, axes: Axes) -> None:
@@ -191,11 +222,12 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
     for index, (curve, name, style, color) in enumerate(looks):
         label = f"{name}: {text.fixed(card.scores[index], 2)}" if card.scores else name
         axes.plot(curve[:, 0], style, color=color, label=literal(label), zorder=3 - index)
-        if curve.shape[1] == 3:
+        if curve.shape[1] == 3 and not card.dotted:
             axes.fill_between(range(len(curve)), *curve.T[1:], color=color, alpha=0.2, lw=0)
         # A point between two gaps has no line and no band.
         known = np.pad(np.isfinite(curve[:, 0]), 1)
-        if len(alone := np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:])):
+        is_dot = (card.dotted and index == 0) | (~known[:-2] & ~known[2:])
+        if len(alone := np.flatnonzero(known[1:-1] & is_dot)):
             axes.scatter(alone, curve[alone, 0], 22, color=color, zorder=3, clip_on=False)
             if curve.shape[1] == 3:
                 ends = curve[alone, 1:].clip(*card.range).T
@@ -205,7 +237,8 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     low, high = card.range
     axes.set(ylim=(low, high + 0.02 * (high - low)), ylabel=card.label)
-    axes.set_xlim(0, max(1, len(card.steps.names) - 1))
+    margin = 0.4 if card.dotted else 0
+    axes.set_xlim(-margin, max(1, len(card.steps.names) - 1) + margin)
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
@@ -257,6 +290,59 @@ def _table(card: TableCard, axes: Axes) -> None:
     axes.set_axis_off()
 
 
+def _ranges(card: RangesCard, axes: Axes) -> None:
+    from matplotlib.patches import Patch
+
+    # Across, the axes run from 0 to 1: name, label, values, loss, and the loss in words.
+    left, width, bottom = 0.59, 0.17, len(card.rows) - 0.5
+    axes.set(xlim=(0, 1), ylim=(bottom + 1.7, -0.5))
+    axes.set_axis_off()
+    for y, row in enumerate(card.rows):
+        color = _BADGE_COLORS.get(row.badge.label, "#555555")
+        axes.text(0, y, literal(textwrap.shorten(row.name, 99)[:22]), va="center", size=10)
+        axes.text(0.145, y, row.badge.text, va="center", size=9, color=color, weight="bold")
+        _range_values(row.values, axes, y, (0.24, left - 0.02))
+        start, letters = (left + width + 0.015, 46) if row.values else (0.24, 130)
+        summary = literal(textwrap.shorten(row.summary, letters, placeholder="…"))
+        axes.text(start, y, summary, va="center", size=8.5, color="#333333", in_layout=False)
+        if row.loss:
+            middle, low, high = (left + width * each for each in row.loss)
+            axes.plot([low, high], [y, y], color=color, alpha=0.35, lw=5, solid_capstyle="butt")
+            axes.plot(middle, y, "o", color=color, ms=5)
+    for position, name in card.ticks:
+        axes.plot([left + width * position] * 2, [-0.5, bottom], color="#e5e5e5", lw=0.8, zorder=0)
+        axes.text(left + width * position, bottom + 0.15, name, ha="center", va="top", size=8)
+    axes.plot([left + width * card.limit] * 2, [-0.5, bottom], "--", color="black", lw=1)
+    label = f"{card.label}; the dashed line is your limit"
+    axes.text(left + width / 2, bottom + 0.85, label, ha="center", va="top", size=8.5)
+    keys = [Patch(fc=face, ec=edge, label=words) for face, edge, _, words in _VALUE_LOOKS.values()]
+    axes.legend(
+        handles=keys, loc="lower left", ncols=4, frameon=False, fontsize=8.5, borderaxespad=0
+    )
+
+
+def _range_values(
+    values: Sequence[RangeValue], axes: Axes, y: int, ends: tuple[float, float]
+) -> None:
+    from matplotlib.patches import Rectangle
+
+    (left, right), are_named = ends, len(values) <= _NAMED_VALUES
+    if not are_named:
+        left, right = left + 0.06, right - 0.06
+        for x, side, value in (
+            (left - 0.004, "right", values[0]),
+            (right + 0.004, "left", values[-1]),
+        ):
+            axes.text(x, y, literal(value.name), ha=side, va="center", size=7)
+    for x, value in zip(np.linspace(left, right, len(values) + 1), values, strict=False):
+        (face, edge, ink, _), width = _VALUE_LOOKS[value.state], (right - left) / len(values)
+        gap = min(0.003, width / 5)
+        axes.add_patch(Rectangle((x, y - 0.36), width - gap, 0.72, fc=face, ec=edge, lw=0.6))
+        if are_named:
+            middle = x + (width - gap) / 2
+            axes.text(middle, y, literal(value.name), ha="center", va="center", size=7.5, color=ink)
+
+
 def _points(card: PointsCard, axes: Axes) -> None:
     (x, y), limits = card.points.T, (-card.limit, card.limit)
     order = np.arange(len(x))
@@ -279,6 +365,7 @@ RENDERERS: dict[type[Card], Callable[[Any, Axes], None]] = {
     PicturesCard: _pictures,
     TextCard: _text,
     TableCard: _table,
+    RangesCard: _ranges,
     PointsCard: _points,
     BarsCard: _bars,
 }

@@ -62,6 +62,20 @@ def similarity_scale(measure: str) -> Scale:
     return CKA if measure == "cka" else DEPTH
 
 
+def loss_scale(losses: Array) -> Scale:
+    """For points that are lost. It reaches at least to 10, so that small losses stay dark."""
+    return replace(_DIVERGENCE, high=round_range(0, np.nanmax(losses, initial=10))[1])
+
+
+def round_range(low: float, high: float) -> tuple[float, float]:
+    """The narrowest range around `low` and `high` that four round steps make, with 0 among them."""
+    power = 10 ** np.floor(np.log10((high - low) / 4))
+    for step in power * np.array([1, 2, 2.5, 5, 10, 20]):
+        if (start := np.floor(low / step) * step) + 4 * step >= high:
+            break
+    return float(start), float(start + 4 * step)
+
+
 def tick_indices(count: int) -> list[int]:
     """Where to label an axis of `count` steps: evenly, and at both ends."""
     intervals = next((n for n in (6, 4, 5, 3, 2) if (count - 1) % n == 0), min(4, count - 1))

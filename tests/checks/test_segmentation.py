@@ -188,7 +188,7 @@ def test_masks_that_cannot_be_right_are_refused(scenes, tmp_path):
     folders = write(tmp_path, scenes, picture=lambda mask: with_palette(mask).convert("RGB"))
     for data, message in [
         (folders, "in color"),
-        (tmp_path, "folder of masks"),
+        (tmp_path, "holds masks, and is no class"),
         ((images, masks.transpose(0, 2, 1)), "shape and orientation"),
         ((images, masks * 100), "holds the class 200"),
         ((images, masks / 255), "fractions"),

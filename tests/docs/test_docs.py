@@ -28,8 +28,9 @@ def all_blocks(page, language):
 
 
 def blocks(page, language):
-    """The blocks that need no pretrained model."""
-    return [block for block in all_blocks(page, language) if "timm" not in block]
+    """The blocks that need no pretrained model, and no other library's transforms."""
+    found = all_blocks(page, language)
+    return [block for block in found if "timm" not in block and "albumentations" not in block]
 
 
 COMMANDS = [
@@ -77,6 +78,15 @@ def test_the_python_examples_run(page, readers_files):
             exec(block, readers_files)
     finally:
         Widget.close_all()
+
+
+@pytest.mark.backbones
+def test_the_examples_of_other_libraries_run(readers_files, capsys):
+    (block,) = (b for page in PAGES for b in all_blocks(page, "python") if "albumentations" in b)
+    exec(block, readers_files)
+    printed = capsys.readouterr().out
+    assert "Of 4 transforms" in printed
+    assert "failed" not in printed
 
 
 @pytest.mark.slow

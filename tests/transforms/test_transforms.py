@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageEnhance
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
-from skimage import color, transform
+from skimage import color, exposure, transform
 
 import invwidgets as iw
 from invwidgets.transforms.builtin import KINDS, SWEEPS, Operation, resample
@@ -151,6 +151,58 @@ def test_noise_depends_on_the_seed_and_the_image_and_not_on_the_batch():
     assert torch.equal(add(images[1:2], 0.05), add(images, 0.05)[1:2])
     assert not torch.allclose(added[0], added[1], atol=0.01)
     assert not torch.equal(iw.noise(seed=2).fn(images, 0.05), add(images, 0.05))
+
+
+def test_flip_gamma_and_white_balance_agree_with_numpy():
+    images = IMAGES.numpy()
+    assert (iw.flip().fn(IMAGES, 1).numpy() == images[..., ::-1]).all()
+    assert (iw.flip(axis="y").fn(IMAGES, 1).numpy() == images[:, :, ::-1]).all()
+    np.testing.assert_allclose(
+        iw.gamma().fn(IMAGES, 2.2), exposure.adjust_gamma(images, 2.2), atol=1e-6
+    )
+    warmer = (images * np.array([1.25, 1, 0.8])[:, None, None]).clip(max=1)
+    np.testing.assert_allclose(iw.white_balance().fn(IMAGES, 1.25), warmer, atol=1e-6)
+
+
+@pytest.mark.parametrize(("axis", "length"), [("x", 0.6), ("x", 5), ("y", 4.5)])
+def test_motion_blur_is_the_mean_of_the_shifts_on_the_way(axis, length):
+    shifts = (np.arange(200) + 0.5) / 200 * length - length / 2
+    direction = np.array([0, 0, axis == "y", axis == "x"])
+    shifted = [
+        ndimage.shift(IMAGES[:1].numpy(), each * direction, order=1, mode="reflect")
+        for each in shifts
+    ]
+    blurred = iw.motion_blur(axis=axis).fn(IMAGES[:1], length)
+    np.testing.assert_allclose(blurred, np.mean(shifted, 0), atol=1e-3)
+
+
+def test_resolution_agrees_with_pillow():
+    expected = Image.fromarray(IMAGES[0, 0].numpy()).resize((12, 8)).resize((31, 20))
+    np.testing.assert_allclose(iw.resolution().fn(IMAGES, 0.4)[0, 0], expected, atol=1e-5)
+
+
+def test_occlusion_covers_its_share_at_each_images_own_place():
+    images = torch.rand(30, 1, 40, 60, generator=torch.Generator().manual_seed(0))
+    small, large = (iw.occlusion().fn(images, percent) == 0.5 for percent in (4, 25))
+    assert small.float().mean((1, 2, 3)).tolist() == pytest.approx([0.04] * 30)
+    assert large.float().mean() == 0.25
+    assert (large | ~small).all()
+    assert len(small.flatten(1).unique(dim=0)) > 25
+    assert torch.equal(iw.occlusion().fn(images[3:4], 4) == 0.5, small[3:4])
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_every_sweep_takes_its_values(name):
+    make = SWEEPS[name]
+    values = make().values[[-1, 0]].tolist()
+    sweep = make(values=values)
+    assert sweep.values.tolist() == values
+    assert torch.equal(sweep.fn(IMAGES, values[1]), make().fn(IMAGES, values[1]))
+    with pytest.raises(ValueError, match="not both"):
+        make(values=values, steps=2)
+    if (least := KINDS[name].limits[0]) > -np.inf:
+        with pytest.raises(ValueError, match="takes values"):
+            make(values=[least - 1, least])
 
 
 @pytest.mark.parametrize("name", SWEEPS)

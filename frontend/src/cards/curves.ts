@@ -1,6 +1,6 @@
 // A solid curve, and maybe a dashed one. Each row of a curve is a value, and maybe its interval.
-import { el, fill, place, range, svg } from "../core/dom";
-import { fixed, percent, short } from "../core/format";
+import { clamp, el, fill, place, range, svg } from "../core/dom";
+import { fixed, percent, rounded, short } from "../core/format";
 import { Frame, type Tick } from "../core/frame";
 import { unpack } from "../core/packed";
 import type { CurvesCard, PackedArray } from "../core/protocol";
@@ -10,13 +10,23 @@ const STYLES = ["iw-solid", "iw-dashed"];
 
 const restingStep = (card: CurvesCard) => card.step ?? card.steps.names.length - 1;
 
-function trace(curve: PackedArray, style: string, [low, high]: [number, number]): SVGElement {
-  const [values, [steps = 0, columns]] = [unpack(curve), curve.shape];
+function trace(card: CurvesCard, curve: PackedArray, index: number): SVGElement {
+  const [values, [steps = 0, columns], [low, high]] = [unpack(curve), curve.shape, card.range];
+  const height = (value: number) => (high - value) / (high - low);
   const known = range(steps).filter((step) => !Number.isNaN(values(step, 0)));
   const points = (column: number) =>
-    known.map((step) => `${(step + 0.5) / steps},${(high - values(step, column)) / (high - low)}`);
-  const group = svg("g", { class: style });
-  if (columns === 3) {
+    known.map((step) => {
+      const y = height(values(step, column));
+      return `${(step + 0.5) / steps},${card.dotted ? clamp(y, 0, 1) : y}`;
+    });
+  const group = svg("g", { class: STYLES[index] ?? "" });
+  if (card.dotted && index === 0) {
+    const ends = columns === 3 ? points(2) : [];
+    const bars = ends.map((end, at) => `M${points(1)[at]}L${end}`);
+    const dots = points(0).map((point) => `M${point}h0`);
+    group.append(svg("path", { class: "iw-bars", d: bars.join("") }));
+    group.append(svg("path", { class: "iw-dots", d: dots.join("") }));
+  } else if (columns === 3) {
     group.append(svg("polygon", { points: [...points(1), ...points(2).reverse()].join(" ") }));
   }
   group.append(svg("polyline", { points: points(0).join(" ") }));
@@ -31,7 +41,12 @@ function describe(card: CurvesCard, curve: PackedArray, index: number, step: num
   const line = (number: string, rest: string) => el("div", "", el("b", "iw-value", number), rest);
   if (score !== undefined) return line(fixed(score), ` ${name}; ${fixed(value, 2)}${at}`);
   if (Number.isNaN(value)) return el("div", "iw-unknown", `${name} is unknown`);
-  const ending = ` ${card.short_names[index] ?? name}${index === card.curves.length - 1 ? at : ""}`;
+  const placed = card.dotted ? 0 : card.curves.length - 1;
+  const ending = ` ${card.short_names[index] ?? name}${index === placed ? at : ""}`;
+  if (!card.percent && card.dotted) {
+    const interval = curve.shape[1] === 3 ? ` (${rounded(low, 1)} to ${rounded(high, 1)})` : "";
+    return line(rounded(value, 1), interval + ending);
+  }
   if (!card.percent) return line(fixed(value), ending);
   const interval = curve.shape[1] === 3 ? ` (${percent(low).slice(0, -1)}–${percent(high)})` : "";
   return line(percent(value), interval + ending);
@@ -64,7 +79,7 @@ function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
     root: frame.root,
     draw(card) {
       const rules = svg("path", { class: "iw-rule", d: "M0 .25H1M0 .5H1M0 .75H1" });
-      const traces = card.curves.map((each, index) => trace(each, STYLES[index] ?? "", card.range));
+      const traces = card.curves.map((each, index) => trace(card, each, index));
       fill(canvas, rules, ...traces.reverse());
       const [[low, high], unit] = [card.range, card.percent ? 100 : 1];
       const ticks = range(5).map(

@@ -4,6 +4,7 @@ import { curves } from "./curves";
 import { matrix } from "./matrix";
 import { pictures } from "./pictures";
 import { points } from "./points";
+import { ranges } from "./ranges";
 import type { Renderer } from "./renderer";
 import { strips } from "./strips";
 import { table } from "./table";
@@ -16,6 +17,7 @@ const RENDERERS: { [Kind in Card as Kind["kind"]]: Renderer<Kind> } = {
   pictures,
   text,
   table,
+  ranges,
   points,
   bars,
 };

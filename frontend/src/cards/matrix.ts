@@ -86,7 +86,8 @@ function chart(context: Context<MatrixCard>): Chart<MatrixCard> {
       const labels = range(columns <= NUMBERED_COLUMNS ? rows * columns : 0).map((index) => {
         const value = values(...cellAt(index % columns, Math.floor(index / columns)));
         if (Number.isNaN(value)) return el("span");
-        return el("span", isLight(colors.of(value)) ? "iw-on-light" : "", rounded(value, 2));
+        const look = isLight(colors.of(value)) ? "iw-on-light" : "";
+        return el("span", look, rounded(value, card.digits));
       });
       fill(numbers, ...labels);
     },
@@ -103,8 +104,8 @@ function chart(context: Context<MatrixCard>): Chart<MatrixCard> {
       const value = unpack(card.values)(i, j);
       const number = card.percent
         ? percent(value)
-        : card.quantized
-          ? rounded(value, 2)
+        : card.quantized || card.digits < 2
+          ? rounded(value, card.digits)
           : fixed(value);
       const name = card.cell_name.replace(
         /\{(row|column)\}/g,

@@ -10,6 +10,7 @@ const SIGNS: Record<Badge["label"], string> = {
   outside: "✕",
   inconclusive: "?",
   provisional: "…",
+  inapplicable: "–",
 };
 // A reason of one of these kinds begins with this word, which gets a column and a color.
 const SIGNAL_STATES: Partial<Record<PackedNote["kind"], string>> = {

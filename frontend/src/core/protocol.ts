@@ -53,6 +53,7 @@ export interface MatrixCard extends CardBase {
   cell: [number, number] | null;
   cell_name: string;
   percent: boolean;
+  digits: number;
   quantized: boolean;
   pending_rows: number[];
   pending_columns: number[];
@@ -96,6 +97,7 @@ export interface CurvesCard extends CardBase {
   label: string;
   range: [number, number];
   percent: boolean;
+  dotted: boolean;
   pending: number[];
   step: number | null;
   other_step: number | null;
@@ -129,7 +131,7 @@ export interface PicturesCard extends CardBase {
 
 /** A judgement. Its `label` gives it a sign and a color. */
 export interface Badge {
-  label: "invariant" | "variant" | "within" | "outside" | "inconclusive" | "provisional";
+  label: "invariant" | "variant" | "within" | "outside" | "inconclusive" | "provisional" | "inapplicable";
   text: string;
   of: "verdict" | "check";
 }
@@ -151,6 +153,33 @@ export interface TableCard extends CardBase {
   selected: number | null;
   bars: number[];
   tooltips: string[];
+}
+
+/** One tested value of a transform, and what is shown of it. */
+export interface RangeValue {
+  name: string;
+  state: "holds" | "breaks" | "open" | "reference";
+  tooltip: string;
+}
+
+/** One transform of an audit. */
+export interface RangeRow {
+  number: number;
+  name: string;
+  badge: Badge;
+  values: RangeValue[];
+  loss: number[] | null;
+  summary: string;
+  selected: boolean;
+}
+
+/** A row for each transform, with its values and its loss. Positions run from 0 to 1. */
+export interface RangesCard extends CardBase {
+  kind: "ranges";
+  rows: RangeRow[];
+  label: string;
+  ticks: [number, string][];
+  limit: number;
 }
 
 /** A cloud of points, colored by their order. */
@@ -335,7 +364,14 @@ export interface Archive {
   columns: number;
 }
 
-export type Card = MatrixCard | StripsCard | CurvesCard | PicturesCard | TextCard | TableCard | PointsCard | BarsCard;
+/** All that the page of an audit shows. */
+export interface AuditArchive {
+  palettes: Record<string, string>;
+  cards: Card[];
+  details: Card[][];
+}
+
+export type Card = MatrixCard | StripsCard | CurvesCard | PicturesCard | TextCard | TableCard | RangesCard | PointsCard | BarsCard;
 
 export type ChoiceMessage = CellChoice | IndexChoice | ClassChoice | WindowChoice;
 

@@ -44,6 +44,7 @@ export class CardGrid {
   private readonly views = new Map<string, View>();
   private readonly listener: Listener;
   private cards: Card[] = [];
+  private picked: number | undefined;
 
   constructor(
     private readonly settings: Settings,
@@ -51,6 +52,10 @@ export class CardGrid {
   ) {
     this.listener = {
       ...listener,
+      pick: (message) => {
+        this.picked = message.row;
+        listener.pick(message);
+      },
       choose: (message) => {
         // The outline moves at once, even while the kernel is busy with a cell.
         if (message.trait === "cell") {
@@ -93,6 +98,17 @@ export class CardGrid {
       const there = this.boxes.children.item(index);
       if (there !== view.root) this.boxes.insertBefore(view.root, there);
       view.draw(group);
+    }
+    this.revealDetails(cards);
+  }
+
+  /** The details of a row that was clicked open below all rows, which may be off the screen. */
+  private revealDetails(cards: Card[]): void {
+    const rows = cards.flatMap((card) => (card.kind === "ranges" ? card.rows : []));
+    const selected = rows.find((row) => row.selected)?.number;
+    if (selected !== undefined && selected === this.picked) {
+      this.picked = undefined;
+      this.boxes.lastElementChild?.scrollIntoView({ block: "nearest", behavior: "smooth" });
     }
   }
 

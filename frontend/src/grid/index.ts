@@ -2,6 +2,7 @@
 import "../styles/layout.css";
 import "../styles/plots.css";
 import "../styles/texts.css";
+import "../styles/ranges.css";
 import "../styles/controls.css";
 import "../styles/gallery.css";
 import type { Hover } from "../cards/renderer";

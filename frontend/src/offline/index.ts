@@ -1,13 +1,9 @@
 // The entry point of a saved page: the explorer's cards, with controls of its own and no kernel.
-import "../styles/layout.css";
-import "../styles/plots.css";
-import "../styles/texts.css";
-import "./page.css";
 import type { Cell } from "../cards/renderer";
 import { el } from "../core/dom";
-import { bytesOf } from "../core/packed";
 import type { Archive, Card, ChoiceMessage, StoredControl } from "../core/protocol";
 import { CardGrid, withCell, withRow } from "../grid/grid";
+import { openPage, type Page } from "./page";
 import { at, rebuild, withFittedScale } from "./rebuild";
 
 /** A labelled slider or menu. */
@@ -53,7 +49,7 @@ class Control {
   }
 }
 
-function open(archive: Archive, main: Element): void {
+function build(archive: Archive): Page {
   const scales = { captions: ["fixed", "fit to the values"], start: 0, cards: [] };
   const sparsity = new Control("sparsity", "slider", archive.sparsity, draw);
   const className = new Control("class", "menu", archive.class_name, draw);
@@ -94,14 +90,8 @@ function open(archive: Archive, main: Element): void {
     { hover: (hover) => grid.point(hover), pick() {}, choose },
   );
   const toolbar = el("div", "iw-page-controls", ...controls.map(({ root }) => root));
-  main.replaceChildren(toolbar, grid.root);
-  grid.showStatus({ state: "done", stale: false, message: "" });
   grid.showPreview(archive.preview);
-  draw();
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => grid.draw());
+  return { grid, controls: [toolbar], draw };
 }
 
-const main = document.querySelector("main");
-const packed = new Blob([bytesOf(document.getElementById("archive")?.textContent ?? "")]);
-const json = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip")));
-if (main) open(await json.json(), main);
+await openPage(build);

@@ -63,7 +63,9 @@ def _sweep(sweep: Sweep) -> str | None:
         if key in inspect.signature(make).parameters
     }
     keywords = (f"{key}={text}" for key, text in changed_arguments(make, options).items())
-    numbers = (repr(number).removesuffix(".0") for number in (*ends, len(sweep)))
+    numbers = [repr(number).removesuffix(".0") for number in (*ends, len(sweep))]
+    if ends[0] > ends[1] or make(*ends, len(sweep)).values.tolist() != sweep.values.tolist():
+        numbers = [f"values={sweep.values.tolist()}"]
     return f"iw.{sweep.name}({', '.join([*numbers, *keywords])})"
 
 

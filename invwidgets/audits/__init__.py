@@ -1,0 +1,1 @@
+"""The check over a suite of sweeps, alone or against a baseline."""

@@ -1,0 +1,132 @@
+"""The cards of an audit: its answer, a row for each transform, and one row in detail."""
+
+import numpy as np
+
+from invwidgets.audits.answers import RowAnswer, overall_label, overall_reason
+from invwidgets.audits.findings import AuditFindings
+from invwidgets.checks.cards import check_cards
+from invwidgets.checks.controls import control_sentences
+from invwidgets.checks.findings import CheckFindings
+from invwidgets.metrics.tolerance import points
+from invwidgets.views.cards import (
+    Badge,
+    BadgeLabel,
+    Card,
+    RangeRow,
+    RangesCard,
+    RangeValue,
+    TextCard,
+    ValueState,
+)
+
+_WHOLE_WIDTH = 100
+_TICKS = (0, 1, 4, 10, 25, 50, 100)
+_BADGES: dict[str, BadgeLabel] = {
+    "outside": "outside",
+    "failed": "outside",
+    "inconclusive": "inconclusive",
+    "open": "provisional",
+    "within": "within",
+    "not applicable": "inapplicable",
+}
+
+
+def title_of(findings: AuditFindings) -> str:
+    """What was audited, in a few words."""
+    against = "" if findings.baseline is None else f" against {findings.baseline}"
+    return f"Audit of {findings.model}{against}"
+
+
+def audit_cards(
+    findings: AuditFindings, answers: list[RowAnswer], selected: str | None = None
+) -> list[Card]:
+    """The answer, the rows, and the details of the `selected` one."""
+    label = overall_label(answers)
+    if label == "inconclusive" and any(each.status == "open" for each in answers):
+        label = "open"
+    answer = TextCard(
+        name="answer",
+        title=title_of(findings),
+        subtitle=findings.description,
+        help="The model is within if every value of every transform is shown to lose at most your "
+        "limit, and outside if one is shown to lose more. Over the whole suite, each of the two "
+        f"is wrong at most {50 * (1 - findings.confidence):.3g} % of the time. "
+        + " ".join(findings.notes),
+        badges=[Badge(_BADGES[label], label)],
+        lines=[overall_reason(findings, answers)],
+        span=_WHOLE_WIDTH,
+    )
+    details = [card for each in answers if each.row.name == selected for card in detail_cards(each)]
+    return [answer, ranges_card(findings, answers, selected), *details]
+
+
+def ranges_card(
+    findings: AuditFindings, answers: list[RowAnswer], selected: str | None = None
+) -> RangesCard:
+    """A row for each transform, worst first."""
+    highest = 100 * np.nanmax([4 * findings.max_drop, 0.04, *(each.loss[0] for each in answers)])
+    end = next((tick for tick in _TICKS if tick >= 1.15 * highest), 100)
+
+    def position(share: float) -> float:
+        """Along an axis of square roots, on which both a limit of 1 and a loss of 50 show."""
+        return float(np.sqrt(np.clip(100 * share / end, 0, 1)))
+
+    rows = [
+        RangeRow(
+            number=each.number,
+            name=each.row.name,
+            badge=Badge(_BADGES[each.status], each.status, "check"),
+            values=_values(each.row.findings) if each.row.findings else [],
+            loss=None if each.step is None else list(map(position, each.loss)),
+            summary=each.summary,
+            selected=each.row.name == selected,
+        )
+        for each in answers
+    ]
+    against = "the untransformed images" if findings.baseline is None else "the baseline"
+    return RangesCard(
+        name="transforms",
+        title="Transforms, worst first",
+        help=f"Each box is one tested value. It is shown to hold or to break against {against}, or "
+        "it is still open. The dot is the loss at the value that decides the label, with its "
+        "interval. A row stops once its label is settled, so an open value may lose more.",
+        rows=rows,
+        label="points lost" if findings.baseline is None else "points lost to the baseline",
+        ticks=[(position(tick / 100), str(tick)) for tick in _TICKS if tick <= end],
+        limit=position(findings.max_drop),
+        span=_WHOLE_WIDTH,
+    )
+
+
+def detail_cards(answer: RowAnswer) -> list[Card]:
+    """One row's answer, curve, classes and failing images."""
+    found, notes = answer.row.findings, list[str]()
+    if found:
+        notes = [*found.notes, *control_sentences(found)[1]]
+    text = TextCard(
+        name="transform",
+        title=answer.row.name,
+        help="The answer for this transform alone. Its intervals allow for all the other tests of "
+        "the audit, so they are wider than those of a single check.",
+        badges=[Badge(_BADGES[answer.status], answer.status)],
+        lines=[answer.reason],
+        notes=notes,
+        span=_WHOLE_WIDTH,
+    )
+    return [text, *(check_cards(found, True) if found and answer.step is not None else [])]
+
+
+def _values(findings: CheckFindings) -> list[RangeValue]:
+    limits, drops, axis = findings.limits, findings.drops, findings.limits.axis
+    holds, breaks = limits.holds(drops) & (not findings.obstacle), limits.breaks(drops)
+    values = []
+    for step, name in enumerate(axis.value_labels):
+        if not limits.tested[step]:
+            values.append(RangeValue(name, "reference", f"{name}: the untransformed images"))
+            continue
+        state: ValueState = "breaks" if breaks[step] else "holds" if holds[step] else "open"
+        seen = "not tried"
+        if images := int(drops.images[step]):
+            seen = f"loses {points(max(0, drops.mean[step]))} on {images:,} images"
+        values.append(RangeValue(name, state, f"{name}: {state}; {seen}"))
+    return values

@@ -1,0 +1,65 @@
+"""All that an audit has found, as plain data that can be judged against any limit."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from invwidgets.checks.findings import CheckFindings
+from invwidgets.checks.result import ModelCheck, judge
+from invwidgets.validation import Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Row:
+    """One sweep of an audit. It has findings, unless it failed or does not apply."""
+
+    name: str
+    key: str  # stands for the sweep's transform and values; empty if that cannot be known
+    findings: CheckFindings | None = None
+    error: str = ""
+    inapplicable: str = ""  # why, if so
+    settled_at: float | None = None  # the limit at which no more images would change its label
+
+    @cached_property
+    def check(self) -> ModelCheck | None:
+        """The answer that its findings give."""
+        return None if self.findings is None else judge(self.findings)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AuditFindings:
+    """The findings on a suite of sweeps, and n images."""
+
+    model: str
+    baseline: str | None  # the name of the model that it is compared with
+    description: str
+    opening: str  # a sentence on the untransformed score
+    rows: tuple[Row, ...]
+    max_drop: float
+    confidence: float
+    samples: int  # how many images were asked for, of which a task may have left some out
+    reference: Array  # (n,), the untransformed scores; NaN where not needed
+    # A later audit can take this one as its baseline if these two are the same. After an early
+    # stop, the key of the images is empty.
+    images_key: str
+    scoring: dict[str, Any]
+    passes: int
+    notes: tuple[str, ...]
+
+    def named(self, model: str) -> "AuditFindings":
+        """The same findings, under another name for the model."""
+        rows = (
+            replace(row, findings=row.findings and replace(row.findings, model=model))
+            for row in self.rows
+        )
+        return replace(self, rows=tuple(rows), model=model)
+
+    def at_limit(self, max_drop: float) -> "AuditFindings":
+        """The same findings, to be judged against another limit."""
+        rows = (
+            replace(row, findings=replace(found, limits=replace(found.limits, max_drop=max_drop)))
+            if (found := row.findings) and found.limits.max_drop != max_drop
+            else row
+            for row in self.rows
+        )
+        return replace(self, rows=tuple(rows), max_drop=max_drop)

@@ -1,0 +1,143 @@
+"""An audit for other readers: as text, Markdown, records and an offline page."""
+
+import math
+import os
+import re
+from typing import Any
+
+from invwidgets.audits.answers import RowAnswer, more_images, overall_label, overall_reason
+from invwidgets.audits.cards import audit_cards, detail_cards, title_of
+from invwidgets.audits.findings import AuditFindings
+from invwidgets.checks.controls import control_sentences
+from invwidgets.views.archive import AuditArchive
+from invwidgets.views.assets import palettes
+from invwidgets.views.html import write_html
+
+_SIGNS = {"within": "✅", "outside": "❌", "failed": "⚠️", "not applicable": "⚪"}
+
+
+def record_of(answer: RowAnswer) -> dict[str, Any]:
+    """One row of `Audit.table`, with None for what is unknown."""
+    check, found, step = answer.check, answer.row.findings, answer.step
+    scalars = {} if check is None else check.scalars()
+    drop, low, high = (None if math.isnan(each) else each for each in answer.loss)
+    is_scored = found is not None and step is not None
+    return {
+        "transform": answer.row.name,
+        "label": answer.status,
+        "drop": drop,
+        "drop_low": low,
+        "drop_high": high,
+        "worst_at": found.limits.axis.value_labels[step] if found and step is not None else None,
+        "images": int(found.drops.images[step]) if found and is_scored else None,
+        **{
+            name: scalars.get(name)
+            for name in ("safe_low", "safe_high", "breaks_below", "breaks_above", "worst_case")
+        },
+        "more_images": None if check is None else check.more_images,
+        "passes": None if check is None else check.passes,
+        "reason": answer.reason,
+    }
+
+
+def as_json(findings: AuditFindings, answers: list[RowAnswer]) -> dict[str, Any]:
+    """What `invwidgets audit --json` prints. docs/formats.md describes it."""
+    known = [score for score in findings.reference.tolist() if not math.isnan(score)]
+    return {
+        "format": "invwidgets audit answer",
+        "version": 1,
+        "label": overall_label(answers),
+        "reason": overall_reason(findings, answers),
+        "max_drop": findings.max_drop,
+        "confidence": findings.confidence,
+        "more_images": more_images(answers),
+        "model": findings.model,
+        "baseline": findings.baseline,
+        "description": findings.description,
+        "reference_score": sum(known) / len(known),
+        "passes": findings.passes,
+        "transforms": list(map(record_of, answers)),
+        "notes": findings.notes,
+    }
+
+
+def as_text(findings: AuditFindings, answers: list[RowAnswer]) -> str:
+    """The answer, a table of the transforms, and the notes."""
+    header, *rows = _cells(findings, answers)
+    # A row without a check has its cause in place of a loss, and that sets no width.
+    measured = [header, *(row for row, a in zip(rows, answers, strict=True) if a.check is not None)]
+    widths = [
+        max(len(row[at]) for row in (measured if at > 1 else [header, *rows]))
+        for at in range(len(header))
+    ]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in [header, *rows]]
+    lines = [*table, f"{title_of(findings)}. {findings.description}", *_notes(findings, answers)]
+    opening = f"{overall_label(answers)}: {overall_reason(findings, answers)}"
+    return "\n".join([opening, *(f"  {line}" for line in lines)])
+
+
+def as_markdown(findings: AuditFindings, answers: list[RowAnswer]) -> str:
+    """The same, for a comment on a pull request."""
+    header, *rows = ([_escaped(cell) for cell in row] for row in _cells(findings, answers))
+    for row, answer in zip(rows, answers, strict=True):
+        row[1] = f"{_SIGNS.get(answer.status, '❔')} {row[1]}"
+    label = overall_label(answers)
+    table = (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    notes = (f"- {_escaped(note)}" for note in [findings.description, *_notes(findings, answers)])
+    return "\n\n".join(
+        [
+            f"### {_SIGNS.get(label, '❔')} {_escaped(title_of(findings))}: {label}",
+            _escaped(overall_reason(findings, answers)),
+            "\n".join(table),
+            "<details><summary>How it was measured</summary>",
+            "\n".join(notes),
+            "</details>",
+        ]
+    )
+
+
+def write_audit_page(
+    findings: AuditFindings, answers: list[RowAnswer], path: str | os.PathLike[str]
+) -> None:
+    """Write the offline page, atomically."""
+    in_suite_order = sorted(answers, key=lambda each: each.number)
+    archive = AuditArchive(
+        palettes=palettes(),
+        cards=audit_cards(findings, answers),
+        details=list(map(detail_cards, in_suite_order)),
+    )
+    title = f"{title_of(findings)}: {overall_label(answers)}"
+    notes = "\n".join([findings.description, *findings.notes])
+    text = as_text(findings, answers)
+    write_html(path, title, archive, "audit_page", text, ("How it was measured", notes))
+
+
+def _cells(findings: AuditFindings, answers: list[RowAnswer]) -> list[list[str]]:
+    loss = "Loses" if findings.baseline is None else "Loses to the baseline"
+    rows = [["Transform", "Label", loss, "Shown to hold", "Shown to break at"]]
+    for each in answers:
+        safe, broken = "", ""
+        if each.check is not None and (found := each.row.findings):
+            axis = found.limits.axis
+            names = dict(zip(axis.values.tolist(), axis.value_labels, strict=True))
+            if len(names) > 1:
+                safe = " to ".join(names[end] for end in dict.fromkeys(each.check.safe_range or ()))
+                broken = ", ".join(names[at] for at in each.check.breaks_at or () if at is not None)
+        rows.append([each.row.name, each.status, " ".join(each.summary.split()), safe, broken])
+    return rows
+
+
+def _notes(findings: AuditFindings, answers: list[RowAnswer]) -> list[str]:
+    controls = [
+        f"{each.row.name}: {sentence}"
+        for each in answers
+        if each.row.findings
+        for sentence in control_sentences(each.row.findings)[0]
+    ]
+    return [*controls, *findings.notes]
+
+
+def _escaped(text: str) -> str:
+    """`text` on one line, where nothing is read as Markdown, HTML or a mention."""
+    escaped = re.sub(r"([\\`*_\[\]<>|~$#&!])", r"\\\1", " ".join(text.split()))
+    return escaped.replace("@", "@\u200b")

@@ -1,0 +1,106 @@
+"""The command `invwidgets audit`, which checks one model under a suite of transforms."""
+
+import argparse
+import json
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from invwidgets.cli.check import add_task_arguments, data_of, task_keywords
+from invwidgets.cli.options import STATUS, add_model_arguments, with_flags
+from invwidgets.cli.terminal import print_line
+from invwidgets.runtime import container
+from invwidgets.runtime.files import atomic_write, check_writable
+from invwidgets.transforms.builtin import SWEEPS
+from invwidgets.transforms.camera import camera
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `invwidgets audit` to `parser`."""
+    add_model_arguments(parser, fits=False, one_sweep=False)
+    names = list(dict.fromkeys([*(sweep.name for sweep in camera()), *SWEEPS]))
+    add = (
+        parser.add_argument_group("suite; by default camera()")
+        .add_mutually_exclusive_group()
+        .add_argument
+    )
+    add("--transforms", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
+    add("--sweeps", metavar="FILE.py:NAME", help="a list or a dict of your own sweeps")
+    add = parser.add_argument_group("baseline").add_argument
+    add("--baseline", metavar="MODEL", help="as MODEL, or an audit that --out has written")
+    add(
+        "--baseline-checkpoint", type=Path, metavar="FILE", help="weights for it, or else for MODEL"
+    )
+    add = add_task_arguments(parser)
+    add("--out", metavar="FILE", help="save the audit")
+    add("--html", metavar="FILE", help="write a page for a reviewer")
+    add("--markdown", nargs="?", const="-", metavar="FILE", help="write Markdown, or else print it")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Audit the model, print the answer, and return the exit status."""
+    _check_outputs(options)
+
+    from invwidgets.audits import reports
+    from invwidgets.audits.api import audit
+    from invwidgets.models.loading import load_model
+
+    with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
+        sweeps, data, baseline = _suite(options), data_of(options), _baseline(options)
+        model = load_model(options.model, options.checkpoint)
+        answer = audit(model, data, sweeps, baseline, **task_keywords(options))
+    findings, rows = answer._findings, answer._answers
+    text, markdown = with_flags(str(answer)), with_flags(reports.as_markdown(findings, rows))
+    if options.out:
+        answer.save(options.out)
+    if options.html:
+        answer.to_html(options.html)
+    if options.markdown == "-":
+        text = markdown
+    elif options.markdown:
+        with atomic_write(options.markdown) as file:
+            file.write(f"{markdown}\n".encode(errors="backslashreplace"))
+    if options.json:
+        text = json.dumps(reports.as_json(findings, rows), indent=2, allow_nan=False)
+    print_line(text, sys.stdout)
+    return STATUS[answer.label]
+
+
+def _check_outputs(options: argparse.Namespace) -> None:
+    """Refuse, before any work, files that cannot be written or that would replace another."""
+    if options.json and options.markdown == "-":
+        raise ValueError("--json and --markdown cannot both print. Give --markdown a file.")
+    inputs = [options.model, options.data, options.checkpoint, options.baseline]
+    inputs += [options.baseline_checkpoint, options.sweeps, options.score, options.preprocess]
+    taken = {Path(re.sub(r"(?<=\.py):\w+$", "", str(each))).resolve() for each in inputs if each}
+    for name in ("out", "html", "markdown"):
+        if (path := getattr(options, name)) not in (None, "-"):
+            if check_writable(path) in taken:
+                raise ValueError(f"--{name} would overwrite an input or another output. Rename it.")
+            taken.add(check_writable(path))
+
+
+def _suite(options: argparse.Namespace) -> Any:
+    """The sweeps. One that is named has the camera's range, or else its own default."""
+    from invwidgets.models.loading import imported
+
+    if options.sweeps:
+        return imported(options.sweeps)
+    usual = {name: make() for name, make in SWEEPS.items()} | {s.name: s for s in camera()}
+    return options.transforms and [usual[name] for name in options.transforms]
+
+
+def _baseline(options: argparse.Namespace) -> Any:
+    from invwidgets.api import load
+    from invwidgets.audits.storage import FORMAT
+    from invwidgets.models.loading import load_model
+
+    if options.baseline and container.format_of(options.baseline) == FORMAT:
+        if options.baseline_checkpoint:
+            raise ValueError("The baseline is a saved audit. Leave out --baseline-checkpoint.")
+        return load(options.baseline)
+    if options.baseline or options.baseline_checkpoint:
+        return load_model(options.baseline or options.model, options.baseline_checkpoint)
+    return None
