@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 import invwidgets as iw
 from invwidgets.models.loading import load_model
+from invwidgets.transforms.sweep import axis_of
+
+_IMAGES = 2000
 
 
 class WhitensGray(nn.Module):
@@ -28,12 +31,14 @@ def main() -> None:
     parser.add_argument("data", metavar="DATA")
     options = parser.parse_args()
     model = load_model(options.model, None)
-    audit = partial(iw.audit, data=options.data, samples=2000, progress=False)
+    audit = partial(iw.audit, data=options.data, samples=_IMAGES, progress=False)
     early, full = audit(model, cache=False), audit(model, stop_early=False)
-    table = early.table().join(full.table().set_index("transform"), "transform", rsuffix="_full")
-    changing = {sweep.name: (sweep.values != sweep.identity).sum() for sweep in iw.camera()}
-    table["share"] = table.passes / (2000 * table["transform"].map(changing))
-    print(table[["transform", "label", "label_full", "drop", "drop_full", "passes", "share"]])
+    changing = {sweep.name: axis_of(sweep).changing.sum() for sweep in iw.camera()}
+    print("| Transform | Label | In full | Loss in full | Share of the full passes |")
+    for name in full:
+        share = early[name].passes / (_IMAGES * changing[name])
+        labels = f"{early[name].label} | {full[name].label}"
+        print(f"| {name} | {labels} | {100 * full[name].drop.max():.1f} | {share:.1%} |")
     print(early, full, sep="\n", flush=True)
     print(audit(WhitensGray(model), baseline=full))
 

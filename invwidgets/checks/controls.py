@@ -15,12 +15,16 @@ from invwidgets.transforms.joint import warp_at
 from invwidgets.transforms.sweep import Sweep
 
 _RISK = 0.025
+# A control takes enough of its step's images to hold this many of that step's losses.
+_LOSSES, _FEWEST_IMAGES = 30, 256
 # A control explains much of a loss from this share on.
 _MUCH = 0.5
 
 
-def controls_of(reference: Reference, sweep: Sweep, step: int, images: int) -> Iterator[Control]:
-    """The controls of one `step` on the first `images`. It has none unless it resamples them.
+def controls_of(
+    reference: Reference, sweep: Sweep, step: int, drops: Estimate
+) -> Iterator[Control]:
+    """The controls of one `step`, whose drop is above zero. It has none unless it resamples.
 
     A sweep whose reference is resampled as much as its other values needs none either.
     """
@@ -28,6 +32,8 @@ def controls_of(reference: Reference, sweep: Sweep, step: int, images: int) -> I
     if warp is None or not (warp.resamples and warp.has_exact_identity):
         return
     assert isinstance(frame, Frame)
+    scored = int(drops.images[step])
+    images = min(scored, max(_FEWEST_IMAGES, int(_LOSSES / drops.mean[step])))
     is_padded = padded_share(warp, (frame.height, frame.width), frame.window()) > 0
     for cause in ("resampling", "border"):
         if cause == "border" and not (is_padded and reference.task.scores_padding):
@@ -37,7 +43,7 @@ def controls_of(reference: Reference, sweep: Sweep, step: int, images: int) -> I
         scores.fill([1], images)
         changes = (scores.reference - scores.swept[1])[:images]
         drop = Estimate.of(changes, scores.groups[:images], _RISK, _RISK)
-        yield Control(cause, step, images, float(drop.mean), bool(drop.low() > 0))
+        yield Control(cause, step, scored, float(drop.mean), bool(drop.low() > 0))
 
 
 def control_sentences(findings: CheckFindings) -> tuple[list[str], list[str]]:

@@ -28,11 +28,11 @@ class Example:
 
 @dataclass(frozen=True)
 class Control:
-    """What a side effect of one geometric step loses by itself, on the same images as that step."""
+    """What a side effect of one geometric step loses by itself."""
 
     cause: Literal["resampling", "border"]
     step: int
-    images: int
+    images: int  # on which that step had been scored
     drop: float
     is_shown: bool  # whether its interval lies above zero
 

@@ -13,6 +13,7 @@ from invwidgets.data.sampling import fewest_images, order_of
 from invwidgets.features.reader import FeatureReader
 from invwidgets.models.extractor import FeatureBatch
 from invwidgets.models.outputs import all_tensors
+from invwidgets.runtime.limits import release_memory
 from invwidgets.runtime.lru import LRUCache
 from invwidgets.runtime.progress import CancelCheck, never_cancelled
 from invwidgets.transforms.sweep import Sweep, axis_of
@@ -23,6 +24,7 @@ T = TypeVar("T")
 # Of decoded images, and of untransformed outputs and masks. What is dropped is computed again.
 DECODED_BYTES, _KEPT_BYTES = 48 * 2**20, 48 * 2**20
 _PICTURE_SIDE = 128
+_IMAGES_BETWEEN_RELEASES = 256
 
 
 class SweepStep(NamedTuple):
@@ -140,6 +142,8 @@ class CheckedImages:
         done = self._readable
         if count <= done:
             return
+        if count // _IMAGES_BETWEEN_RELEASES > done // _IMAGES_BETWEEN_RELEASES:
+            release_memory()  # Small arrays that are kept would pin the large gaps between them.
         rest = self._order[done:]
         try:
             positions, notes = self.reader.inputs.readable(rest, count - done)

@@ -48,7 +48,7 @@ class SweepCheck:
         if step is None or limits.against_baseline or drops.mean[step] <= limits.max_drop:
             return
         if step not in (each.step for each in self._current_controls()):
-            found = controls_of(self.reference, self._sweep, step, int(drops.images[step]))
+            found = controls_of(self.reference, self._sweep, step, drops)
             self._controls = tuple(found)
 
     def findings(self, model: str, passes: int, baseline_opening: str = "") -> CheckFindings:
