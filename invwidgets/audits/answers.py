@@ -9,8 +9,16 @@ import numpy as np
 
 from invwidgets.audits.findings import AuditFindings, Row
 from invwidgets.checks.cards import deciding_intervals
-from invwidgets.checks.result import ModelCheck
-from invwidgets.metrics.tolerance import floor_sentence, loss_in_words, points, points_in_words
+from invwidgets.checks.result import ModelCheck, obstacle_of
+from invwidgets.metrics.tolerance import (
+    floor_sentence,
+    loss_in_words,
+    new_groups,
+    percent,
+    points,
+    points_in_words,
+)
+from invwidgets.metrics.verdict import NO_OP_REASON
 
 # From worst to best. A row is "open" while more of the images at hand may settle it.
 Status: TypeAlias = Literal["outside", "failed", "inconclusive", "open", "within", "not applicable"]
@@ -105,9 +113,7 @@ def more_images(answers: list[RowAnswer]) -> int | None:
 def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     """The answer of the whole audit, in words."""
     sentences, limit = [findings.opening], f"{100 * findings.max_drop:g}"
-    for found in (each.row.findings for each in answers):
-        if found and found.shortfall and (floor := floor_sentence(found.limits, found.shortfall)):
-            sentences.append(floor)
+    sentences += _on_references(findings)
     sentences.append(_counts_sentence(findings, _transforms(answers)))
     worst = next((each for each in answers if each.step is not None), None)
     if worst and worst.row.findings and worst.step is not None:
@@ -122,6 +128,23 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     if overall_label(answers) == "inconclusive":
         sentences += _what_is_left(findings, answers)
     return " ".join(sentences)
+
+
+def _on_references(findings: AuditFindings) -> list[str]:
+    """Sentences on why the untransformed score, or a sweep's own reference, falls short."""
+    shared, own = list[str](), list[str]()
+    for name, found in ((row.name, row.findings) for row in findings.rows if row.findings):
+        floor = floor_sentence(found.limits, found.shortfall) if found.shortfall else ""
+        faults = list(filter(None, [floor, obstacle_of(found)]))
+        gap = np.nanmean(findings.reference[: len(found.reference)] - found.reference)
+        if gap > findings.max_drop or (gap and faults):
+            score = percent(float(np.nanmean(found.reference)))
+            own += [f"Under {name} even the reference is changed, and scores {score}.", *faults]
+        elif found.obstacle == NO_OP_REASON:
+            own.append(f"Under {name}: {NO_OP_REASON}")
+        else:
+            shared += faults
+    return [*dict.fromkeys(shared), *own]
 
 
 def _transforms(answers: list[RowAnswer]) -> list[RowAnswer]:
@@ -160,9 +183,8 @@ def _what_is_left(findings: AuditFindings, answers: list[RowAnswer]) -> list[str
     if any(each.status in ("open", "failed") for each in answers):
         return []
     found = [each.row.findings for each in answers if each.row.findings]
-    obstacles = [each.obstacle for each in found if each.obstacle]
-    if obstacles or not any(each.limits.tested.any() for each in found):
-        return obstacles[:1]
+    if any(map(obstacle_of, found)) or not any(each.limits.tested.any() for each in found):
+        return []
     highest = max(deciding_intervals(each)[:, 2].max() for each in found)
     bound = points_in_words(highest, found[0].limits)
     shown = (
@@ -170,7 +192,7 @@ def _what_is_left(findings: AuditFindings, answers: list[RowAnswer]) -> list[str
     )
     more = more_images(answers)
     ending = (
-        f"about {more:,} more images would settle it"
+        f"about {more:,} more images{new_groups(found[0].drops)} would settle it"
         if more
         else "more images will hardly settle it"
     )

@@ -30,9 +30,9 @@ def audit(
 
     Args:
         sweeps: A list, or a dict from names to sweeps. None is `camera()`.
-        baseline: A model, or its audit of the same images and sweeps with `stop_early=False`. The
-            question then is whether `model` scores more than `max_drop` below it at any value,
-            untransformed included.
+        baseline: A model; or its audit of the same images and sweeps with `stop_early=False`, or
+            that audit's file. The question then is whether `model` scores more than `max_drop`
+            below it at any value, untransformed included.
     """
     arguments = audit_arguments(model, data, sweeps, baseline, options)
     run = AuditRun(arguments)

@@ -7,6 +7,7 @@ from invwidgets.audits.findings import AuditFindings
 from invwidgets.checks.cards import check_cards
 from invwidgets.checks.controls import control_sentences
 from invwidgets.checks.findings import CheckFindings
+from invwidgets.checks.result import obstacle_of
 from invwidgets.metrics.tolerance import points
 from invwidgets.views.cards import (
     Badge,
@@ -20,6 +21,7 @@ from invwidgets.views.cards import (
 )
 
 _WHOLE_WIDTH = 100
+_LETTERS = 46  # that the boxes of one row can hold
 _TICKS = (0, 1, 4, 10, 25, 50, 100)
 _BADGES: dict[str, BadgeLabel] = {
     "outside": "outside",
@@ -64,8 +66,8 @@ def ranges_card(
     findings: AuditFindings, answers: list[RowAnswer], selected: str | None = None
 ) -> RangesCard:
     """A row for each transform, worst first."""
-    highest = 100 * np.nanmax([4 * findings.max_drop, 0.04, *(each.loss[0] for each in answers)])
-    end = next((tick for tick in _TICKS if tick >= 1.15 * highest), 100)
+    highest = 100 * np.nanmax([4 * findings.max_drop, 0.04, *(each.loss[2] for each in answers)])
+    end = next((tick for tick in _TICKS if tick >= highest), 100)
 
     def position(share: float) -> float:
         """Along an axis of square roots, on which both a limit of 1 and a loss of 50 show."""
@@ -77,6 +79,7 @@ def ranges_card(
             name=each.row.name,
             badge=Badge(_BADGES[each.status], each.status, "check"),
             values=_values(each.row.findings) if each.row.findings else [],
+            names_values=_has_room_for_names(each),
             loss=None if each.step is None else list(map(position, each.loss)),
             summary=each.summary,
             selected=each.row.name == selected,
@@ -116,9 +119,17 @@ def detail_cards(answer: RowAnswer) -> list[Card]:
     return [text, *(check_cards(found, True) if found and answer.step is not None else [])]
 
 
+def _has_room_for_names(answer: RowAnswer) -> bool:
+    found = answer.row.findings
+    return (
+        found is not None
+        and sum(len(name) + 1 for name in found.limits.axis.value_labels) <= _LETTERS
+    )
+
+
 def _values(findings: CheckFindings) -> list[RangeValue]:
     limits, drops, axis = findings.limits, findings.drops, findings.limits.axis
-    holds, breaks = limits.holds(drops) & (not findings.obstacle), limits.breaks(drops)
+    holds, breaks = limits.holds(drops) & (not obstacle_of(findings)), limits.breaks(drops)
     values = []
     for step, name in enumerate(axis.value_labels):
         if not limits.tested[step]:

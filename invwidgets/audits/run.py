@@ -1,5 +1,6 @@
 """An audit while it runs: which sweep gets the next passes."""
 
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import numpy as np
 from invwidgets.audits import baseline as pairing
 from invwidgets.audits.findings import AuditFindings, Row
 from invwidgets.audits.result import Audit
+from invwidgets.audits.storage import FORMAT, load_audit
 from invwidgets.audits.suite import checked_suite, has_own_reference, key_of, why_inapplicable
 from invwidgets.checks.inputs import CheckInputs, general_notes
 from invwidgets.checks.run import SweepCheck
@@ -21,6 +23,7 @@ from invwidgets.data.bands import MisfitError
 from invwidgets.data.dataset import BrokenImageError
 from invwidgets.metrics.tolerance import Limits, percent
 from invwidgets.models.names import model_name
+from invwidgets.runtime import container
 from invwidgets.runtime.progress import CancelCheck, never_cancelled
 from invwidgets.transforms.sweep import Sweep, Untransformed, axis_of
 from invwidgets.validation import Array, read_only
@@ -45,6 +48,7 @@ class _RunningRow:
     sweep: Sweep
     summary: Row  # its findings are as of the last snapshot
     check: SweepCheck | None = None
+    has_own_reference: bool = False
     scored: int = 0  # transformed images, whether from the model or the cache
     passes: int = 0
     has_changed: bool = True
@@ -62,6 +66,8 @@ class AuditRun:
         self.suite = checked_suite(arguments["sweeps"], arguments["layout"])
         baseline = arguments["baseline"]
         self._earlier = baseline._findings if isinstance(baseline, Audit) else None
+        if isinstance(baseline, str | os.PathLike) and container.format_of(baseline) == FORMAT:
+            self._earlier = load_audit(baseline)
         models, self._baseline_name = [arguments["model"]], None
         if self._earlier:
             pairing.check_earlier_audit(self._earlier, self.suite)
@@ -169,11 +175,15 @@ class AuditRun:
             row.summary = replace(
                 row.summary, inapplicable=why_inapplicable(row.sweep, reference.images)
             )
-        limits = {row: self._limits(row.sweep) for row in rows if not row.summary.inapplicable}
+        limits = {}
+        for row in (row for row in rows if not row.summary.inapplicable):
+            with self._working_on(row):
+                row.has_own_reference = has_own_reference(row.sweep, reference.images.reader)
+                limits[row] = self._limits(row)
         tests = sum(own.tests for own in limits.values())
         for row, own in limits.items():
             with self._working_on(row):
-                row.check = self._start(row.sweep, replace(own, other_tests=tests - own.tests))
+                row.check = self._start(row, replace(own, other_tests=tests - own.tests))
         self._rows = rows
 
     def _check_pairing(self) -> None:
@@ -187,20 +197,21 @@ class AuditRun:
         pairing.check_same_scoring(pairing.scoring_of(reference.task), old)
         pairing.check_same_images(reference.images, self._earlier or others[0].images)
 
-    def _limits(self, sweep: Sweep) -> Limits:
-        axis, is_compared = axis_of(sweep), self._baseline_name is not None
+    def _limits(self, row: _RunningRow) -> Limits:
+        axis, is_compared = axis_of(row.sweep), self._baseline_name is not None
+        has_floor = row.has_own_reference or isinstance(row.sweep, Untransformed)
         return Limits(
             axis=axis,
             tested=axis.changing | is_compared,
             max_drop=self._max_drop,
-            min_score=self.inputs.min_score if isinstance(sweep, Untransformed) else None,
+            min_score=self.inputs.min_score if has_floor else None,
             against_baseline=is_compared,
         )
 
-    def _start(self, sweep: Sweep, limits: Limits) -> SweepCheck:
-        inputs, references = self.inputs, self._references
+    def _start(self, row: _RunningRow, limits: Limits) -> SweepCheck:
+        inputs, references, sweep = self.inputs, self._references, row.sweep
         readers = [each.images.reader for each in references]
-        if has_own_reference(sweep, readers[0]):
+        if row.has_own_reference:
             references = [inputs.reference(each, sweep, self._check_cancelled) for each in readers]
             references[0].fill(FIRST_LOOK)
         baseline: SweepScores | Array | None = None

@@ -56,19 +56,9 @@ def key_of(sweep: Sweep) -> str:
 
 
 def why_inapplicable(sweep: Sweep, images: CheckedImages) -> str:
-    """A sentence on why a built-in transform of color cannot apply to the images; else empty."""
-    inputs = images.reader.inputs
-    for factor in factors_of(sweep) if not images.data.raw else ():
-        if not (isinstance(factor.fn, Operation) and factor.fn.kind.channels):
-            continue
-        bands, value = inputs.frame.shape[0], factor.values[axis_of(factor).changing][0].item()
-        if bands not in (1, *factor.fn.kind.channels):
-            return f"The images have {bands} bands, and no red, green and blue."
-        if bands not in factor.fn.kind.channels or not any(
-            inputs.changes_pixels(images.indices[span], factor, value) for span in images.spans()
-        ):
-            return "The images are gray."
-    return ""
+    """A sentence on why a sweep of nothing but color cannot apply to the images; else empty."""
+    reasons = [_why_no_color(factor, images) for factor in factors_of(sweep)]
+    return reasons[0] if all(reasons) else ""
 
 
 def has_own_reference(sweep: Sweep, reader: FeatureReader) -> bool:
@@ -78,6 +68,17 @@ def has_own_reference(sweep: Sweep, reader: FeatureReader) -> bool:
     return plain.shape != own.shape or not torch.allclose(
         plain.double(), own.double(), 0, 1e-6, equal_nan=True
     )
+
+
+def _why_no_color(sweep: Sweep, images: CheckedImages) -> str:
+    if images.data.raw or not (isinstance(sweep.fn, Operation) and sweep.fn.kind.channels):
+        return ""
+    inputs, value = images.reader.inputs, sweep.values[axis_of(sweep).changing][0].item()
+    bands, channels = inputs.frame.shape[0], sweep.fn.kind.channels
+    if bands not in (1, *channels):
+        return f"The images have {bands} bands, and no red, green and blue."
+    changes = (inputs.changes_pixels(images.indices[span], sweep, value) for span in images.spans())
+    return "" if bands in channels and any(changes) else "The images are gray."
 
 
 def _settings(operation: Any) -> list[object]:

@@ -114,8 +114,7 @@ def _grid_card(findings: CheckFindings) -> Card:
     cell = None if step is None else np.unravel_index(step, axis.shape)
     return MatrixCard(
         name="loss",
-        title=f"Points lost against {_against(findings)}",
-        subtitle=f"at the worst value of {rest}" if rest else "",
+        title=f"Points lost {f'at the worst {rest}' if rest else f'against {_against(findings)}'}",
         help="Each cell applies both transforms. The outlined one decides the label, and a blank "
         "one was not needed. A cell that was tried on few images is uncertain by many points.",
         values=losses,

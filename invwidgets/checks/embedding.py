@@ -145,9 +145,9 @@ class Verification(_EmbeddingTask):
             raise ValueError("No identity has two readable images. Raise samples=, or mend them.")
         images.take(images.indices[paired], int(paired.sum()))
         images.group_of, self._gallery = identity_of, self._gallery[torch.from_numpy(paired)]
-        self._partners = _next_of_same(identities[paired])
+        self._partners, count = _next_of_same(identities[paired]), len(set(identities[paired]))
         self.description = (
-            f"verification of {len(np.unique(identities[paired])):,} identities, above a cosine of "
+            f"verification of {count:,} identit{'y' if count == 1 else 'ies'}, above a cosine of "
             f"{self._threshold:.3f}, which accepts at most {100 * options.false_accept:g} % of "
             f"{pairs:,} false pairs among {set_aside:,} other identities"
         )

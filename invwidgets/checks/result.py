@@ -133,10 +133,7 @@ class ModelCheck(Check):
 def judge(findings: CheckFindings) -> ModelCheck:
     """The answer that the `findings` give against their limits."""
     limits, drops, axis = findings.limits, findings.drops, findings.limits.axis
-    reference_score, obstacle = float(np.nanmean(findings.reference)), findings.obstacle
-    if reference_score <= limits.max_drop:
-        obstacle = obstacle or _NOTHING_TO_LOSE
-    found = conclude(limits, drops, findings.opening, obstacle, findings.shortfall)
+    found = conclude(limits, drops, findings.opening, obstacle_of(findings), findings.shortfall)
     explanations, notes = control_sentences(findings)
     if np.isnan(findings.scores).any() and found.label == "outside":
         notes.append(_STOPPED_EARLY)
@@ -163,7 +160,7 @@ def judge(findings: CheckFindings) -> ModelCheck:
         values=read_only(values),
         indices=findings.indices,
         scores=findings.scores.reshape(*axis.shape, -1),
-        reference_score=reference_score,
+        reference_score=float(np.nanmean(findings.reference)),
         breaks_at=breaks_at,
         cosine=None if findings.cosine is None else findings.cosine.reshape(axis.shape),
         fragile=tuple(example.name for example in findings.examples),
@@ -171,6 +168,12 @@ def judge(findings: CheckFindings) -> ModelCheck:
         notes=(*findings.notes, *notes),
         _findings=findings,
     )
+
+
+def obstacle_of(findings: CheckFindings) -> str | None:
+    """A sentence on why "within" would mean nothing at the limit of the `findings`; or None."""
+    has_nothing_to_lose = np.nanmean(findings.reference) <= findings.limits.max_drop
+    return findings.obstacle or (_NOTHING_TO_LOSE if has_nothing_to_lose else None)
 
 
 def _worst_case(findings: CheckFindings) -> float | None:

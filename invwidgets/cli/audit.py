@@ -93,14 +93,13 @@ def _suite(options: argparse.Namespace) -> Any:
 
 
 def _baseline(options: argparse.Namespace) -> Any:
-    from invwidgets.api import load
     from invwidgets.audits.storage import FORMAT
     from invwidgets.models.loading import load_model
 
     if options.baseline and container.format_of(options.baseline) == FORMAT:
         if options.baseline_checkpoint:
             raise ValueError("The baseline is a saved audit. Leave out --baseline-checkpoint.")
-        return load(options.baseline)
+        return options.baseline
     if options.baseline or options.baseline_checkpoint:
         return load_model(options.baseline or options.model, options.baseline_checkpoint)
     return None

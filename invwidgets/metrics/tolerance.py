@@ -265,7 +265,7 @@ def conclude(
     more = _more_images(limits, drops, shortfall) if is_close_call else None
     if is_close_call:
         sentences.append(
-            f"At these rates, about {more:,} more images would decide."
+            f"At these rates, about {more:,} more images{new_groups(drops)} would decide."
             if more
             else "That is too close to the limit for more images to decide."
         )
@@ -284,6 +284,11 @@ def conclude(
             else f"The tested values from {value_labels[first]} to {value_labels[last]} are safe."
         )
     return Check(label, " ".join(sentences), ends, more, drop, interval)
+
+
+def new_groups(drops: Estimate) -> str:
+    """Words to follow "more images", if those at hand are tied in groups; else empty."""
+    return " of new subjects" if (drops.count < 0.75 * drops.images).any() else ""
 
 
 def percent(share: float) -> str:

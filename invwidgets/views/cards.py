@@ -242,6 +242,7 @@ class RangeRow:
     name: str
     badge: Badge
     values: Sequence[RangeValue]
+    names_values: bool  # whether each is named, or only the first and the last
     loss: Sequence[float] | None  # the positions of the loss, and of its interval's ends
     summary: str
     selected: bool

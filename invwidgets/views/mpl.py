@@ -21,8 +21,8 @@ from invwidgets.views.cards import (
     MatrixCard,
     PicturesCard,
     PointsCard,
+    RangeRow,
     RangesCard,
-    RangeValue,
     Steps,
     StripsCard,
     TableCard,
@@ -41,8 +41,6 @@ BLUE, ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
 # Up to this many columns, a matrix of layers writes the numbers in its cells.
 _NUMBERED_COLUMNS = 13
 _TABLE_ROWS = 14
-# Up to this many values of a transform are all named. Of more, only the ends are.
-_NAMED_VALUES = 9
 # The face, the edge and the ink of a value's box, and its words in the legend.
 _VALUE_LOOKS = {
     "holds": ("#d3e6f2", "#d3e6f2", "#00476f", "shown to hold"),
@@ -299,10 +297,11 @@ def _ranges(card: RangesCard, axes: Axes) -> None:
     axes.set_axis_off()
     for y, row in enumerate(card.rows):
         color = _BADGE_COLORS.get(row.badge.label, "#555555")
-        axes.text(0, y, literal(textwrap.shorten(row.name, 99)[:22]), va="center", size=10)
+        name = row.name if len(row.name) <= 30 else f"{row.name[:29]}…"
+        axes.text(0, y, literal(name), va="center", size=min(10, 200 / max(1, len(name))))
         axes.text(0.145, y, row.badge.text, va="center", size=9, color=color, weight="bold")
-        _range_values(row.values, axes, y, (0.24, left - 0.02))
-        start, letters = (left + width + 0.015, 46) if row.values else (0.24, 130)
+        _range_values(row, axes, y, (0.25, left - 0.02))
+        start, letters = (left + width + 0.015, 46) if row.values else (0.25, 130)
         summary = literal(textwrap.shorten(row.summary, letters, placeholder="…"))
         axes.text(start, y, summary, va="center", size=8.5, color="#333333", in_layout=False)
         if row.loss:
@@ -321,14 +320,13 @@ def _ranges(card: RangesCard, axes: Axes) -> None:
     )
 
 
-def _range_values(
-    values: Sequence[RangeValue], axes: Axes, y: int, ends: tuple[float, float]
-) -> None:
+def _range_values(row: RangeRow, axes: Axes, y: int, ends: tuple[float, float]) -> None:
     from matplotlib.patches import Rectangle
 
-    (left, right), are_named = ends, len(values) <= _NAMED_VALUES
-    if not are_named:
-        left, right = left + 0.06, right - 0.06
+    (left, right), values, are_named = ends, row.values, row.names_values
+    if values and not are_named:
+        room = 0.008 + 0.005 * max(len(values[0].name), len(values[-1].name))
+        left, right = left + room, right - room
         for x, side, value in (
             (left - 0.004, "right", values[0]),
             (right + 0.004, "left", values[-1]),

@@ -229,3 +229,45 @@ def test_a_segmenter_gets_its_masks_moved_by_each_sweep():
     found = iw.audit(lambda x: x - 0.4, (images, masks), suite, max_drop=0.02, progress=False)
     assert list(labels_of(found).values()) == ["failed", "within", "within", "within"]
     assert "moves pixels" in found.table().reason[0]
+
+
+def test_a_sweep_that_ruins_its_own_reference_is_named_and_meets_the_floor(fashion):
+    arguments = "no-augmentation", fashion, [iw.scaling(values=[0.6, 1], border="crop")]
+    plain, floored = (
+        iw.audit(*arguments, max_drop=0.05, min_score=floor, progress=False)
+        for floor in (None, 0.8)
+    )
+    sentence = (
+        f"even the reference is changed, and scores {100 * plain['scaling'].reference_score:.0f} %."
+    )
+    assert sentence in plain.reason
+    assert floored.label == floored["scaling"].label == "outside"
+    assert "is below your floor of 80 %" in floored.reason.partition("Under scaling")[2]
+
+
+def test_a_joint_sweep_runs_if_one_factor_applies(fashion):
+    suite = [
+        iw.rotation(-40, 40, 3) * iw.white_balance(steps=3),
+        iw.hue(steps=3) * iw.white_balance(steps=3),
+    ]
+    found = iw.audit("no-augmentation", fashion, suite, progress=False)
+    assert list(labels_of(found).values()) == ["outside", "not applicable"]
+
+
+@pytest.mark.parametrize(
+    ("model", "limit", "cause"), [("untrained", 0.05, "chance"), ("all-three", 0.95, "your limit")]
+)
+def test_nothing_to_lose_is_said_right_after_the_score(fashion, model, limit, cause):
+    found = iw.audit(
+        model, fashion, [iw.gamma(steps=3), iw.blur(steps=2)], max_drop=limit, progress=False
+    )
+    assert found.label == "inconclusive"
+    assert found.reason.split(". ")[1].endswith(f"than {cause}, so it has nothing to lose")
+    assert "settle" not in found.reason
+
+
+def test_grouped_images_ask_for_new_subjects():
+    assert (
+        "more images of new subjects would"
+        in audit(MIXED, sweeps=SUITE[:1], groups=np.arange(COUNT) // 20).reason
+    )

@@ -119,9 +119,7 @@ def test_a_saved_audit_is_a_baseline_for_the_same_photos_elsewhere(folder, tmp_p
     broken.write_bytes(b"")
     iw.audit(coarse_pixels, moved, stop_early=False, **options).save(tmp_path / "old")
     moved = moved.rename(tmp_path / "elsewhere")
-    found = iw.audit(
-        coarse_pixels, moved, baseline=iw.load(tmp_path / "old"), max_drop=0.1, **options
-    )
+    found = iw.audit(coarse_pixels, moved, baseline=tmp_path / "old", max_drop=0.1, **options)
     assert (found.label, found["blur"].drop.tolist()) == ("within", [0, 0, 0])
     with pytest.raises(ValueError, match="of other images"):
         iw.audit(coarse_pixels, folder, baseline=iw.load(tmp_path / "old"), **options)

@@ -60,6 +60,20 @@ def test_each_library_gives_its_own_result():
         lambda v: kornia.augmentation.RandomErasing((v, v), p=1),
     ):
         assert_repeatable(iw.Sweep.of(make, [0.1, 0.2]), 0.2)
-    for make in (albumentations.Blur, lambda v: kornia.augmentation.RandomGaussianNoise(std=v)):
+    in_bytes = iw.Sweep.of(
+        lambda v: v2.Compose([v2.ToDtype(torch.uint8, True), v2.JPEG(v)]), [50, 90]
+    )
+    assert abs(in_bytes.fn(IMAGES, 90).mean() - IMAGES.mean()) < 0.02
+    with pytest.raises(ValueError, match="If it needs uint8"):
+        iw.Sweep.of(v2.JPEG, [50, 90]).fn(IMAGES, 90)
+    iw.Sweep.of(lambda v: albumentations.OneOf([albumentations.Blur(v)], p=1), [3, 5])
+    for make in (
+        albumentations.Blur,
+        lambda v: albumentations.Compose([albumentations.Blur(v)]),
+        lambda v: v2.Compose([v2.RandomErasing(value=v)]),
+        lambda v: kornia.augmentation.AugmentationSequential(
+            kornia.augmentation.RandomGaussianNoise(std=v)
+        ),
+    ):
         with pytest.raises(ValueError, match=r"only 50% of the images.*p=1"):
             iw.Sweep.of(make, [3, 5])

@@ -4,8 +4,6 @@ import type { RangeRow, RangesCard, RangeValue } from "../core/protocol";
 import type { Context, Renderer } from "./renderer";
 import { badge } from "./text";
 
-// Up to this many values of a transform are all named. Of more, only the ends are.
-const NAMED_VALUES = 9;
 const STATES: Record<RangeValue["state"], string> = {
   holds: "shown to hold",
   breaks: "shown to break",
@@ -20,8 +18,7 @@ function placed(className: string, from: number, to = from, text = ""): HTMLElem
   return node;
 }
 
-function values(all: RangeValue[]): HTMLElement {
-  const areNamed = all.length <= NAMED_VALUES;
+function values({ values: all, names_values: areNamed }: RangeRow): HTMLElement {
   const boxes = all.map(({ name, state, tooltip }) =>
     Object.assign(el("span", `iw-box iw-${state}`, areNamed ? name : ""), { title: tooltip }),
   );
@@ -76,7 +73,7 @@ export const ranges: Renderer<RangesCard> = {
           node.setAttribute("aria-pressed", String(row.selected));
           const name = Object.assign(el("b", "", row.name), { title: row.name });
           const summary = el("span", "iw-range-summary", row.summary);
-          const chart = row.values.length ? [values(row.values), loss(row, card)] : [];
+          const chart = row.values.length ? [values(row), loss(row, card)] : [];
           fill(node, name, badge(row.badge), ...chart, summary);
         }
         sortDocument();

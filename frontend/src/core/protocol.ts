@@ -168,6 +168,7 @@ export interface RangeRow {
   name: string;
   badge: Badge;
   values: RangeValue[];
+  names_values: boolean;
   loss: number[] | null;
   summary: string;
   selected: boolean;
