@@ -11,10 +11,10 @@ import numpy as np
 
 from invwidgets.analysis.size import AnalysisSize, check_analysis_size, default_samples
 from invwidgets.data.labels import encode_labels
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import expected_for, load_images
 from invwidgets.data.sampling import arrange, order_of, take
 from invwidgets.models.names import model_name
-from invwidgets.options import ExtractionOptions, FitOptions, check_analysis_task, select
+from invwidgets.options import ExtractionOptions, FitOptions, select
 from invwidgets.runtime.progress import ProgressTracker, never_cancelled
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
@@ -68,8 +68,9 @@ def analyze(
             a folder, ZIP file or table. For files, `labels` may be a function of a file's path.
             None is the built-in sample.
         sweep: The transform and its values; None is `rotation()`.
-        task: "classification" says that the output is scores for classes, and "embedding" that
-            it is the features, with no head. "auto" tries the model, and names what it assumes.
+        task: What the model is for, and so what the measured answer is about: "classification",
+            "embedding", "verification" or "segmentation", as in `check`. "auto" tries the model,
+            and names what it assumes.
         layer: A name from `named_modules()`, whose output is taken. By default the features are
             what enters the final linear layer, or the model's output if it has none.
         pool: How maps and tokens become vectors: "auto" or "mean", "cls", or "none" to flatten.
@@ -105,8 +106,7 @@ def analyze(
     arguments = dict(locals())
     name, sweep = model_name(model), rotation() if sweep is None else check_sweep(sweep)
     extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
-    check_analysis_task(task)
-    images = load_images(data, layout, value_range)
+    images = load_images(data, layout, value_range, expects=expected_for(task))
     order = order_of(images, groups, holdout, seed)
     count = default_samples(model, images, extraction.size) if samples is None else samples
     count = len(take(order, images.labels, count, holdout))
@@ -116,18 +116,22 @@ def analyze(
         AnalysisSize(images=count, steps=len(sweep), lambdas=options.rows, classes=classes)
     )
 
+    from invwidgets.analysis.classification import task_name
     from invwidgets.analysis.sources import ModelSource, ModelSweep
     from invwidgets.analysis.thumbnails import with_thumbnails
-    from invwidgets.features.cache import FeatureCache
+    from invwidgets.checks.for_analysis import with_task_scores
+    from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
     from invwidgets.features.reader import FeatureReader
     from invwidgets.models.wrapper import prepare_model
     from invwidgets.result import Result
     from invwidgets.runtime.devices import resolve_device, within_cores
 
     prepared = prepare_model(model, resolve_device(device))
+    is_read_twice = task_name(prepared, images, extraction) == "embedding"
+    kept = FeatureCache(WIDGET_MEMORY_BYTES if is_read_twice else 0)
     with within_cores():
         reader = FeatureReader(
-            prepared, images, extraction, FeatureCache(), order=order.indices, trial_sweep=sweep
+            prepared, images, extraction, kept, order=order.indices, trial_sweep=sweep
         )
         swept = ModelSweep(name, reader, sweep, order, count, options)
         _decode(swept, progress)
@@ -138,6 +142,7 @@ def analyze(
             options,
             progress,
         )
+        findings = with_task_scores(findings, swept, never_cancelled)
         return Result(with_thumbnails(findings, reader.inputs, sweep))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self, TypeAlias, get_args
 
-# "steady", "unclear" and "changed" are what one signal of the verdict says by itself.
+# In a verdict of method 1, "steady", "unclear" and "changed" are what one signal says by itself.
 NoteKind: TypeAlias = Literal[
     "plain", "too_few_samples", "unvalidated", "steady", "unclear", "changed"
 ]

@@ -106,15 +106,6 @@ def select(kind: type[Options], given: Mapping[str, Any]) -> Options:
     return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
 
 
-def check_analysis_task(task: str) -> None:
-    """Refuse a task that only `check` can answer."""
-    if task == "segmentation":
-        raise ValueError(
-            "An analysis asks whether features stay put, and a segmenter's output should move with "
-            "the image. Test it with check(), or analyze one of its layers without task=."
-        )
-
-
 def check_l1_ratio(l1_ratio: object) -> float:
     """The elastic net's α, which must lie in (0, 1]."""
     ratio = real("l1_ratio", l1_ratio)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from invwidgets.analysis.diagnosis import Diagnosis
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import save_findings
 from invwidgets.metrics.behavior import Behavior
@@ -17,6 +18,8 @@ from invwidgets.metrics.tolerance import Check, check_max_drop
 from invwidgets.metrics.verdict import Verdict
 from invwidgets.validation import Array, confidence_level, known_keywords, one_of, read_only, whole
 from invwidgets.views import text
+from invwidgets.views.pictures import stored_view
+from invwidgets.views.scene import ViewOptions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,6 +82,11 @@ class Result:
     def verdict(self) -> Verdict:
         """Invariant, variant or inconclusive, and why."""
         return self._verdict
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """How much is lost, how much of it a new head wins back, and what the pictures show."""
+        return self._findings.diagnosis
 
     @property
     def converged(self) -> bool:
@@ -154,10 +162,10 @@ class Result:
 
     @known_keywords
     def plot(self, divergence: Divergence = "response") -> Figure:
-        """The matrix, sparse layers, CKA, behavior, transfer and verdict, as one figure."""
-        from invwidgets.views.mpl import findings_figure
+        """The answer, the matrix, sparse layers, CKA, behavior and diagnosis, as one figure."""
+        from invwidgets.views.figures import findings_figure
 
-        return findings_figure(self._findings, _checked(divergence))
+        return findings_figure([stored_view(self._findings)], ViewOptions(_checked(divergence)))
 
     @known_keywords
     def table(self, name: str = "behavior") -> DataFrame:
@@ -192,9 +200,11 @@ class Result:
         return text.as_text(self._findings)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        from invwidgets.views.mpl import findings_figure
+        from invwidgets.views.figures import findings_figure
 
-        picture = findings_figure(self._findings, brief=True, titled=False)._repr_png_()
+        picture = findings_figure(
+            [stored_view(self._findings)], brief=True, titled=False
+        )._repr_png_()
         return {"text/html": text.as_html(self._findings, picture)}
 
 

@@ -1,4 +1,4 @@
-"""The classes of an analysis: the labels, or pseudo-labels for images that have none."""
+"""A model's task, and the classes of its analysis: the labels, or else pseudo-labels."""
 
 from dataclasses import dataclass, replace
 
@@ -6,8 +6,11 @@ import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
 from invwidgets.analysis.class_mapping import ClassMapper, Head
+from invwidgets.data.dataset import ImageSet
 from invwidgets.data.labels import Labels
 from invwidgets.models.extractor import FeatureBatch
+from invwidgets.models.wrapper import PreparedModel
+from invwidgets.options import ExtractionOptions
 from invwidgets.validation import Array
 
 # Predictions serve as pseudo-labels if classes of at least this many images cover this share.
@@ -23,6 +26,16 @@ class Classes:
     names: tuple[str, ...]
     head: Head | None
     notes: tuple[str, ...] = ()
+
+
+def task_name(model: PreparedModel, images: ImageSet, options: ExtractionOptions) -> str:
+    """The task that was asked for, or that is plain. A classifier has yet to prove itself one."""
+    if options.task != "auto":
+        return options.task
+    if images.targets is not None or "ForSemanticSegmentation" in type(model.call).__name__:
+        return "segmentation"
+    is_headless = model.has_head is False and options.head_classes is None
+    return "embedding" if is_headless else "classification"
 
 
 def classes_of(

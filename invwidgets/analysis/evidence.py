@@ -1,15 +1,34 @@
-"""From complete findings to their verdict."""
+"""From complete findings to their verdict, and how they differ from what that was tested on."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from invwidgets.analysis.findings import Findings
-from invwidgets.metrics.calibration import OTHER
 from invwidgets.metrics.verdict import Evidence, Verdict, judge
 from invwidgets.transforms.builtin import TESTED_RANGES
 
-_FEWEST_IMAGES, _FEWEST_STEPS, _FEATURES = 2000, 11, (32, 128)
+if TYPE_CHECKING:
+    from invwidgets.analysis.findings import AnalysisInfo, Findings
+
+# The widest range of each transform over which the verdict was validated.
+VALIDATED_RANGES: dict[str, tuple[float, float]] = {
+    "rotation": (-15, 15),
+    "scaling": (0.7, 1.3),
+    "translation": (-12.5, 12.5),
+    "shear": (-15, 15),
+    "brightness": (0.25, 1.75),
+    "contrast": (0.4, 1.6),
+    "gamma": (0.5, 2),
+    "hue": (-45, 45),
+    "blur": (0, 0.8),
+    "noise": (0, 0.05),
+}
+_VALIDATED_WIDTHS, _REFERENCE_WIDTHS = (32, 1280), (32, 128)
+_GRAY_FRAME, _COLOR_FRAME = [1, 28, 28], [3, 32, 32]
+_FEWEST_IMAGES, _CLASSES = 2000, 10
 _USUAL = {"l1_ratio": 0.1, "lambdas": 20, "scale": "global", "gain": "auto", "holdout": 0.25}
 
 
@@ -26,7 +45,7 @@ def evidence_of(findings: Findings) -> Evidence:
     row = (info.reference, slice(steps))
     accuracies = np.vstack([findings.probes, findings.transfer[-1, info.reference]])
     return Evidence(
-        transform=info.operation.name if info.operation else OTHER,
+        transform=info.operation.name if info.operation else "",
         value_labels=info.value_labels,
         response=findings.divergences["response"][row],
         cka=findings.cka_debiased[row],
@@ -38,37 +57,62 @@ def evidence_of(findings: Findings) -> Evidence:
         layers_beat_chance=findings.layers_beat_chance,
         head_at_chance=predictions.head != "sparse" and predictions.at_chance,
         no_op=findings.no_op.sum() == steps - (info.reference < steps),
-        departures=tuple(_departures(findings)),
+        departures=tuple(_unvalidated(findings)),
     )
 
 
-def _departures(findings: Findings) -> Iterator[str]:
+def unlike_the_reference(findings: Findings) -> Iterator[str]:
+    """How this analysis differs from those of the 600 reference CNNs."""
+    info = findings.info
+    ranges = {name: (mid - reach, mid + reach) for name, (mid, reach) in TESTED_RANGES.items()}
+    if findings.settings.get("frame") != _GRAY_FRAME or len(info.class_names) != _CLASSES:
+        yield "other images than gray 28 × 28 ones of ten classes"
+    yield from _other_width(info, _REFERENCE_WIDTHS)
+    yield from _other_sweep(info, ranges, "rotation, brightness and scaling")
+    yield from _other_options(findings)
+
+
+def _unvalidated(findings: Findings) -> Iterator[str]:
     """How this analysis differs from those on which the verdict was validated."""
     info, settings = findings.info, findings.settings
-    operation = info.operation
-    if operation is None or operation.name not in TESTED_RANGES:
-        yield "another transform than the built-in rotation, brightness and scaling"
-    else:
-        middle, reach = TESTED_RANGES[operation.name]
-        if np.abs(info.values - middle).max() > reach * (1 + 1e-9):
-            yield f"a range beyond {middle - reach:g} to {middle + reach:g}".replace("-", "−")
-        elif not np.isclose(info.values.min() + info.values.max(), 2 * middle):
-            yield "a lopsided range"
+    yield from _other_sweep(info, VALIDATED_RANGES, "ten that it was tested under")
+    if (operation := info.operation) and operation.name in VALIDATED_RANGES:
+        low, identity = VALIDATED_RANGES[operation.name][0], info.identity or 0
+        if low < identity and not info.values.min() < identity < info.values.max():
+            yield "a range on one side only"
         if (operation.border, operation.fill, operation.interpolation) != ("fill", 0, "bilinear"):
             yield "another border or interpolation"
-    if findings.steps < _FEWEST_STEPS:
-        yield f"fewer than {_FEWEST_STEPS} steps"
     if len(findings.indices) < _FEWEST_IMAGES:
         yield f"fewer than {_FEWEST_IMAGES:,} images"
-    if settings.get("frame") != [1, 28, 28] or len(info.class_names) != 10:
-        yield "other images than gray 28 × 28 ones of ten classes"
+    if (
+        settings.get("frame") not in (_GRAY_FRAME, _COLOR_FRAME)
+        or len(info.class_names) != _CLASSES
+    ):
+        yield "other images than gray 28 × 28 or color 32 × 32 ones of ten classes"
     elif not settings.get("labelled", True):
         yield "no labels"
-    if not _FEATURES[0] <= info.width <= _FEATURES[1]:
-        widths = "{:,} features, not {} to {}".format(info.width, *_FEATURES)
-        if info.width > _FEATURES[1]:
-            widths += " (on pretrained backbones it missed losses of up to 13%)"
-        yield widths
+    yield from _other_width(info, _VALIDATED_WIDTHS)
+    yield from _other_options(findings)
+
+
+def _other_sweep(
+    info: AnalysisInfo, ranges: Mapping[str, tuple[float, float]], listed: str
+) -> Iterator[str]:
+    if info.operation is None or info.operation.name not in ranges:
+        yield f"another transform than the built-in {listed}"
+        return
+    low, high = ranges[info.operation.name]
+    if info.values.min() < low - 1e-9 or info.values.max() > high + 1e-9:
+        yield f"a range beyond {low:g} to {high:g}".replace("-", "−")
+
+
+def _other_width(info: AnalysisInfo, widths: tuple[int, int]) -> Iterator[str]:
+    if not widths[0] <= info.width <= widths[1]:
+        yield f"{info.width:,} features, not {widths[0]} to {widths[1]:,}"
+
+
+def _other_options(findings: Findings) -> Iterator[str]:
+    settings = findings.settings
     if settings.get("layer") is not None:
         yield "a layer of your choice"
     if changed := [name for name, usual in _USUAL.items() if settings.get(name) != usual]:

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from invwidgets.analysis.diagnosis import Diagnosis, diagnose
 from invwidgets.analysis.predictions import Predictions
 from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.behavior import Behavior
 from invwidgets.metrics.divergences import custom_matrix, custom_value
 from invwidgets.metrics.names import Divergence
+from invwidgets.metrics.reference import Criterion
 from invwidgets.metrics.tolerance import (
     ALL_THE_SAME,
     AT_CHANCE,
@@ -80,6 +82,19 @@ class Thumbnails:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class TaskScores:
+    """An embedding's or a segmenter's score, from 0 to 1, for each of m images."""
+
+    task: str  # as `check` names it
+    opening: str  # a sentence on the untransformed score
+    obstacle: str | None  # a sentence on why "within" would mean nothing
+    groups: Array  # (m,)
+    reference: Array  # (m,), untransformed
+    swept: Array  # (τ, m)
+    cosine: Array | None  # (τ,), an embedding's mean cosine to the untransformed image's
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Findings:
     """One snapshot of an analysis. Cells that are not yet computed, or are undefined, hold NaN."""
 
@@ -107,6 +122,10 @@ class Findings:
     other_similarity: tuple[str, Array] | None = None
     probes: Array | None = None  # (2, slots): their accuracies, once the analysis is complete
     layers_beat_chance: bool = True  # the reference's densest sparse layer, on held-out images
+    combined_accuracy: Array | None = None  # (slots,): of the densest combined layer, held out
+    new_head_hits: Array | None = None  # (τ, held-out images): where a new head is right
+    depth: tuple[tuple[str, ...], Array] | None = None  # a depth profile's layers, and its matrix
+    task_scores: TaskScores | None = None  # with them, the check is about that task
     # If these are only the first images: how many there will be, and how many the layers need.
     draft: tuple[int, int] | None = None
 
@@ -177,7 +196,7 @@ class Findings:
         return self.predictions.by_fragility(flips if identity is None else abs(values - identity))
 
     def check(self, max_drop: float, confidence: float) -> Check:
-        """Whether the head loses at most `max_drop` at every value, as `Result.check` says."""
+        """Whether the model loses at most `max_drop` at every value, as `Result.check` says."""
         if (max_drop, confidence) not in self._checks:
             self._checks[max_drop, confidence] = self._check(max_drop, confidence)
         return self._checks[max_drop, confidence]
@@ -187,38 +206,96 @@ class Findings:
         return {}
 
     def _check(self, max_drop: float, confidence: float) -> Check:
-        if len(self.predictions.images) == 0:
+        if not self.is_scored:
             nothing = np.full((self.steps, 2), np.nan)
             reason = "There is no head, and no image is held out. Raise holdout."
             return Check("inconclusive", reason, None, None, nothing[:, 0], nothing)
         limits, drops, obstacle = self.paired_drops(max_drop, confidence)
-        return conclude(limits, drops, self._opening(), obstacle)
+        return conclude(limits, drops, self.opening, obstacle)
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether any image has a score."""
+        return self.task_scores is not None or len(self.predictions.images) > 0
+
+    @cached_property
+    def changes(self) -> tuple[Array, Array]:
+        """The score that each scored image loses at each value (τ, m), and their groups (m,)."""
+        if scores := self.task_scores:
+            return scores.reference - scores.swept, scores.groups
+        predictions = self.predictions
+        if not predictions.comparable:
+            return predictions.flipped, predictions.groups
+        right = np.vstack([predictions.reference, predictions.predicted]) == predictions.truth
+        return right[:1].astype(np.int8) - right[1:], predictions.groups
 
     def paired_drops(
         self, max_drop: float, confidence: float
     ) -> tuple[Limits, Estimate, str | None]:
         """What `check` goes by. The last is a sentence on why "within" would mean nothing."""
-        predictions, info = self.predictions, self.info
-        changes = predictions.flipped
-        if predictions.comparable:
-            right = np.vstack([predictions.reference, predictions.predicted]) == predictions.truth
-            changes = right[:1].astype(np.int8) - right[1:]
-        tested, obstacle = np.arange(self.steps) != info.reference, None
-        if self.no_op[tested].all():
-            obstacle = NO_OP_REASON
-        elif len(np.unique(np.vstack([predictions.reference, predictions.predicted]))) == 1:
-            obstacle = ALL_THE_SAME
-        elif predictions.at_chance and len(predictions.images) >= MIN_HELD_OUT:
-            obstacle = AT_CHANCE
-        risk = (1 - confidence) / 2
-        drops = [Estimate.of(row, predictions.groups, risk, risk) for row in changes]
-        limits = Limits(axis=info.axis, tested=tested, max_drop=max_drop)
-        return limits, Estimate.stacked(drops), obstacle
+        if confidence not in self._drops:
+            (changes, groups), risk = self.changes, (1 - confidence) / 2
+            drops = [Estimate.of(row, groups, risk, risk) for row in changes]
+            self._drops[confidence] = Estimate.stacked(drops)
+        tested = np.arange(self.steps) != self.info.reference
+        limits = Limits(axis=self.info.axis, tested=tested, max_drop=max_drop)
+        obstacle = NO_OP_REASON if self.no_op[tested].all() else self._obstacle
+        return limits, self._drops[confidence], obstacle
 
-    def _opening(self) -> str:
-        """The sentence on the untransformed score, with which an answer begins."""
+    @cached_property
+    def _drops(self) -> dict[float, Estimate]:
+        return {}
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        predictions = self.predictions
+        if self.task_scores:
+            return self.task_scores.obstacle
+        if len(np.unique(np.vstack([predictions.reference, predictions.predicted]))) == 1:
+            return ALL_THE_SAME
+        at_chance = predictions.at_chance and len(predictions.images) >= MIN_HELD_OUT
+        return AT_CHANCE if at_chance else None
+
+    @property
+    def opening(self) -> str:
+        """The sentence on the untransformed score, with which a check's reason begins."""
+        if self.task_scores:
+            return self.task_scores.opening
         predictions = self.predictions
         whose = "" if predictions.head != "sparse" else ", by a sparse layer in place of a head"
         if not predictions.comparable:
             return f"{WITHOUT_LABELS.removesuffix('.')}{whose}."
         return f"Right on {percent(predictions.behavior.reference_accuracy)}{whose}."
+
+    @cached_property
+    def losses(self) -> Array:
+        """The mean score that is lost at each value, (τ,); NaN where it is unknown."""
+        if not self.is_scored:
+            return np.full(self.steps, np.nan)
+        return np.where(self.done, self.changes[0].mean(1), np.nan)
+
+    @cached_property
+    def criteria(self) -> dict[Criterion, float]:
+        """How much change each of the paper's criteria shows. They need the whole sweep."""
+        reference, row = self.info.reference, (self.info.reference, slice(self.steps))
+        transfer = self.transfer[-1]
+        return {
+            "response": float(self.divergences["response"][row].max()),
+            "cosine": float(self.divergences["cosine"][row].max()),
+            "transfer": float(1 - transfer[row].min() / (transfer[reference, reference] or np.nan)),
+            "associativity": self.associativity.score("cosine", "magnitude"),
+            "cka": float(1 - self.cka_debiased[row].min()),
+        }
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """What explains the loss, and what would cure it. It needs the whole sweep."""
+        return diagnose(self)
+
+    @cached_property
+    def worst_step(self) -> int:
+        """The computed value at which the model loses the most. Ties go to the farthest one."""
+        steps, reference = np.arange(self.steps), self.info.reference
+        lost = np.nan_to_num(self.losses)
+        apart = np.nan_to_num(self.divergences["response"][reference, : self.steps])
+        return int(np.lexsort((steps, apart, lost, self.done & (steps != reference)))[-1])

@@ -105,6 +105,7 @@ class Analysis:
             variability=paths.variability,
             associativity=paths.associativity,
             transfer=paths.transfer,
+            combined_accuracy=paths.combined_accuracy,
             converged=paths.converged,
             layers_beat_chance=paths.layers_beat_chance,
             cka_done=similarity.cka_done,
@@ -119,7 +120,8 @@ class Analysis:
         )
         if findings.probes is None:
             return findings
-        return replace(findings, verdict=verdict_of(findings))
+        hits = self.probes.new_head_hits(check_cancelled)
+        return replace(findings, verdict=verdict_of(findings), new_head_hits=hits)
 
     def _add(self, slot: int, read: SlotFeatures) -> None:
         fit = SlotFit(self._fitter, read.features) if self._fitter else None

@@ -42,6 +42,9 @@ class AnalysisSize:
         if probes:
             of_a_class = 130 * min(images, 3000) + 64 * width
             parts["Give fewer classes, or lower samples=."] = classes * of_a_class
+            # The new head of the diagnosis sees each training image four to eight times.
+            values = min(images, 3000) * width
+            parts["Lower samples=."] += 48 * values + 48 * min(values, 2_500_000)
         return parts
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from invwidgets.analysis.class_mapping import ClassMapper, Head, given_head
-from invwidgets.analysis.classification import classes_of
+from invwidgets.analysis.classification import classes_of, task_name
 from invwidgets.analysis.findings import AnalysisInfo
 from invwidgets.analysis.size import AnalysisSize, check_analysis_size
 from invwidgets.analysis.stages import ALL_STAGES, Stages
@@ -63,6 +63,7 @@ class ModelSweep:
         info: What is analyzed. It has no class names yet if the images have no labels.
         slot_values: The sweep's value at each slot; None stands for no transform at all.
         progress: Counts the passes of all sources made from it.
+        task: The model's, as `check` names it.
     """
 
     def __init__(
@@ -75,8 +76,9 @@ class ModelSweep:
         options: FitOptions,
         stages: Stages = ALL_STAGES,
     ) -> None:
-        self.reader, self.sweep, self.options, self._order = reader, sweep, options, order
+        self.reader, self.sweep, self.options, self.order = reader, sweep, options, order
         inputs, extractor, labels = reader.inputs, reader.extractor, reader.inputs.data.labels
+        self.task = task_name(reader.model, inputs.data, reader.options)
         self.count = len(take(order, labels, count, options.holdout))
         self.slot_values, self.class_mapper = slot_values(sweep), ClassMapper(reader)
         self.progress = ProgressTracker(len(self.slot_values) * count)
@@ -136,11 +138,11 @@ class ModelSweep:
             return self._decoded[count]
         inputs = self.reader.inputs
         try:
-            positions, notes = inputs.readable(self._order.indices, count, on_image)
+            positions, notes = inputs.readable(self.order.indices, count, on_image)
         finally:
             if self.progress.decoded is not None:
                 self.progress.record_decoded(None)
-        sample = self._order.part(positions)
+        sample = self.order.part(positions)
         if notes and count == self.count:
             take(sample, inputs.data.labels, len(sample), self.options.holdout)
             self.progress.total = len(self.slot_values) * len(sample)
@@ -156,11 +158,12 @@ class ModelSweep:
     def disk_key(self) -> str | None:
         """Stands in any kernel for the finished analysis; None if that cannot be told beforehand.
 
-        That is so for images in files too, since decoding them all would hold up the first draft.
+        That is so for images in files too, since decoding them all would hold up the first draft,
+        and for a segmenter, since the key does not cover masks.
         """
-        if self.reader.inputs.needs_decoding:
+        if self.reader.inputs.needs_decoding or self.task == "segmentation":
             return None
-        sample, data = self._order.part(slice(self.count)), self.reader.inputs.data
+        sample, data = self.order.part(slice(self.count)), self.reader.inputs.data
         features = self.reader.disk_key(sample.indices, self.sweep)
         if features is None:
             return None
@@ -185,7 +188,7 @@ class ModelSource:
         reference = model.read(sample, model.info.reference, check_cancelled)
         labels, seed = inputs.data.labels, model.options.seed
         classes = classes_of(labels, model.class_mapper, sample.indices, reference, seed)
-        task, assumed = _task_in_words(model.reader, classes.head)
+        task, assumed = _task_in_words(model, classes.head)
         description = model.reader.describe(task)
         self.info = replace(model.info, class_names=classes.names, description=description)
         self.sample, self.head = replace(sample, codes=classes.codes), classes.head
@@ -335,9 +338,11 @@ class ArraySource:
         return step
 
 
-def _task_in_words(reader: FeatureReader, head: Head | None) -> tuple[str, tuple[str, ...]]:
+def _task_in_words(model: ModelSweep, head: Head | None) -> tuple[str, tuple[str, ...]]:
     """What the analysis takes the model for, and a note if that is only an assumption."""
-    scores = reader.extractor.scores
+    reader, scores = model.reader, model.reader.extractor.scores
+    if model.task != "classification":
+        return f"{model.task}; in the views of classes, a sparse layer stands in for a head", ()
     if head and scores:
         if head.comparable or scores.evidence == "stated":
             return head.description, ()
@@ -346,11 +351,11 @@ def _task_in_words(reader: FeatureReader, head: Head | None) -> tuple[str, tuple
             'embedding\'s projection, the flips mean nothing: pass task="embedding".',
         )
     task = "none of its own, so a sparse layer stands in for a head"
-    note = 'To ask whether an embedding still finds its images, use check(task="embedding").'
+    note = 'To ask whether an embedding still finds its images, pass task="embedding".'
     if reader.extractor.gives_maps:
         note = (
             "The model's output is a map, and is assumed to be features. If it is a segmenter's, "
-            'which should move with the image, use check(task="segmentation").'
+            'which should move with the image, pass task="segmentation".'
         )
     return task, (note,) if reader.options.layer is None else ()
 

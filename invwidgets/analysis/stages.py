@@ -20,7 +20,7 @@ from invwidgets.metrics.associativity import Associativity, associativity
 from invwidgets.metrics.behavior import beats_chance
 from invwidgets.metrics.divergences import compare
 from invwidgets.metrics.names import DIVERGENCES
-from invwidgets.metrics.probes import probe_accuracies
+from invwidgets.metrics.probes import new_head_hits, probe_accuracies
 from invwidgets.metrics.transfer import TransferMatrix, predict
 from invwidgets.options import FitOptions
 from invwidgets.runtime.progress import CancelCheck
@@ -151,7 +151,7 @@ class PredictionStage:
 
 
 class ProbeStage:
-    """The accuracies of the two logistic probes that decide the verdict."""
+    """The two logistic probes that decide the verdict, and the new head of the diagnosis."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._features = source, dict[int, Matrix]()
@@ -166,7 +166,7 @@ class ProbeStage:
         if len(self._features) < info.slots:
             return None
         return probe_accuracies(
-            lambda slot, rows: self._features[slot].read(source.device, rows),
+            self._read,
             source.sample,
             reference=info.reference,
             steps=len(info.values),
@@ -174,6 +174,23 @@ class ProbeStage:
             classes=len(info.class_names),
             check_cancelled=check_cancelled,
         )
+
+    def new_head_hits(self, check_cancelled: CancelCheck) -> Array | None:
+        """What the function of that name gives; None without labels. Every slot must be in."""
+        source, info = self._source, self._source.info
+        if not source.labelled:
+            return None
+        return new_head_hits(
+            self._read,
+            source.sample,
+            reference=info.reference,
+            steps=len(info.values),
+            classes=len(info.class_names),
+            check_cancelled=check_cancelled,
+        )
+
+    def _read(self, slot: int, rows: Array) -> Tensor:
+        return self._features[slot].read(self._source.device, rows)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -186,6 +203,7 @@ class PathResults:
     variability: dict[str, float]
     associativity: Associativity
     transfer: Array
+    combined_accuracy: Array | None
     converged: bool
     layers_beat_chance: bool
 
@@ -241,6 +259,9 @@ class PathStage:
             variability=self._variability,
             associativity=associativity(swept, combined, covariance),
             transfer=self._transfer.accuracy.copy(),
+            combined_accuracy=self._transfer.accuracy_of(combined, info.slots)
+            if len(slots) == info.slots
+            else None,
             converged=all(path.converged.all() for path in fits),
             layers_beat_chance=beats_chance(predicted, self._sample.codes[self._sample.held_out]),
         )

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from invwidgets.analysis.findings import AnalysisInfo, Findings, Thumbnails
+from invwidgets.analysis.findings import AnalysisInfo, Findings, TaskScores, Thumbnails
 from invwidgets.analysis.predictions import Predictions
 from invwidgets.analysis.stored_notes import read_head_kind, read_notes
 from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.divergences import PathComparison
-from invwidgets.metrics.names import DIVERGENCES, MERGES
+from invwidgets.metrics.names import DIVERGENCES, MERGES, SCORE_NAMES
 from invwidgets.metrics.verdict import LABELS, Verdict
 from invwidgets.notes import Note, kind_of
 from invwidgets.runtime import container
@@ -26,7 +26,7 @@ from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import check_values
 from invwidgets.validation import Array, one_of
 
-FORMAT, VERSION = "invwidgets result", 1
+FORMAT, VERSION = "invwidgets result", 2
 
 
 def save_findings(
@@ -53,7 +53,12 @@ def save_findings(
             "reasons": findings.verdict.reasons,
             "reason_kinds": [kind_of(reason) for reason in findings.verdict.reasons],
             "probability": findings.verdict.probability,
+            "method": findings.verdict.method,
         },
+        "combined_accuracy": findings.combined_accuracy,
+        "new_head_hits": findings.new_head_hits,
+        "depth": findings.depth,
+        "task_scores": findings.task_scores and _pack_task_scores(findings.task_scores),
         "probes": findings.probes,
         "layers_beat_chance": findings.layers_beat_chance,
         "notes": findings.notes,
@@ -127,7 +132,8 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
                 _shaped(other_similarity[1], *square),
             )
         label = one_of("verdict", stored["verdict"]["label"], LABELS)
-        probability, probes = stored["verdict"].get("probability"), stored.get("probes")
+        probability = stored["verdict"].get("probability")
+        depth, task_scores = stored.get("depth"), stored.get("task_scores")
         # A file that is older than a divergence lacks it, and holds no features to compute it from.
         divergences = {name: np.full(square, np.nan) for name in DIVERGENCES}
         variability = dict.fromkeys(DIVERGENCES, np.nan)
@@ -164,8 +170,15 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
                 label,
                 read_notes(stored["verdict"]["reasons"], stored["verdict"].get("reason_kinds")),
                 None if probability is None else float(probability),
+                int(stored["verdict"].get("method", 1)),
             ),
-            probes=None if probes is None else _shaped(probes, 2, slots),
+            probes=_if_any(stored.get("probes"), 2, slots),
+            combined_accuracy=_if_any(stored.get("combined_accuracy"), slots),
+            new_head_hits=_if_any(
+                stored.get("new_head_hits"), steps, int(stored["held_out"].sum())
+            ),
+            depth=depth and (_texts(depth[0]), _shaped(depth[1], len(depth[0]), steps)),
+            task_scores=task_scores and _unpack_task_scores(task_scores, steps),
             layers_beat_chance=bool(stored.get("layers_beat_chance", True)),
             converged=bool(stored["converged"]),
             no_op=_shaped(stored["idle"], steps),
@@ -219,6 +232,31 @@ def _unpack_predictions(entry: dict[str, Any], info: AnalysisInfo) -> Prediction
     )
 
 
+def _pack_task_scores(scores: TaskScores) -> dict[str, Any]:
+    return {
+        "task": scores.task,
+        "opening": scores.opening,
+        "obstacle": scores.obstacle,
+        "groups": np.unique(scores.groups, return_inverse=True)[1],
+        "reference": scores.reference.astype(np.float64),
+        "swept": scores.swept.astype(np.float64),
+        "cosine": scores.cosine,
+    }
+
+
+def _unpack_task_scores(entry: dict[str, Any], steps: int) -> TaskScores:
+    count = len(entry["reference"])
+    return TaskScores(
+        task=one_of("task", entry["task"], SCORE_NAMES),
+        opening=str(entry["opening"]),
+        obstacle=entry["obstacle"] and str(entry["obstacle"]),
+        groups=_indices(entry["groups"], count, count),
+        reference=_shaped(entry["reference"], count),
+        swept=_shaped(entry["swept"], steps, count),
+        cosine=_if_any(entry["cosine"], steps),
+    )
+
+
 def _unpack_gallery(entry: dict[str, Array], predictions: Predictions) -> Thumbnails:
     steps, count = predictions.predicted.shape
     positions = _indices(entry["positions"], count, None)
@@ -233,6 +271,10 @@ def _shaped(array: Array, *shape: int | None) -> Array:
     if any(want not in (None, have) for want, have in zip(shape, array.shape, strict=True)):
         raise ValueError(f"an array has shape {array.shape}")
     return array
+
+
+def _if_any(array: Array | None, *shape: int) -> Array | None:
+    return None if array is None else _shaped(array, *shape)
 
 
 def _indices(array: Array, bound: int, *shape: int | None) -> Array:

@@ -77,7 +77,7 @@ def ranges_card(
         RangeRow(
             number=each.number,
             name=each.row.name,
-            badge=Badge(_BADGES[each.status], each.status, "check"),
+            badge=Badge(_BADGES[each.status], each.status, outlined=True),
             values=_values(each.row.findings) if each.row.findings else [],
             names_values=_has_room_for_names(each),
             loss=None if each.step is None else list(map(position, each.loss)),

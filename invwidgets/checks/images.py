@@ -66,7 +66,10 @@ class CheckedImages:
         group_of: The group of each image of the data.
         notes: Name the images that were skipped.
         before_read: Called before the model may run, and may raise to cancel.
+        stops_at_looks: If False, the spans are the chunks in which an analysis caches features.
     """
+
+    stops_at_looks = True
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class CheckedImages:
     def spans(self, stop: int | None = None, start: int = 0) -> Iterator[slice]:
         """The spans from `start` to `stop`, each decoded as it comes. No span crosses a look."""
         sizes = look_sizes()
-        boundary = 0
+        boundary = 0 if self.stops_at_looks else len(self)
         while start < min(len(self), len(self) if stop is None else stop):
             while boundary <= start:
                 boundary = next(sizes)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from invwidgets.analysis.classification import task_name
 from invwidgets.analysis.size import default_samples
 from invwidgets.checks.classification import Classification
 from invwidgets.checks.embedding import LEAST_FALSE_ACCEPT, MAX_GALLERY, Embedding, Verification
@@ -121,7 +122,15 @@ class CheckInputs:
     def _task_of(self, model: PreparedModel) -> type[Task]:
         if self.options.score:
             return OwnScore
-        return _TASKS[_task_name(model, self.images, self.extraction)]
+        if "ForObjectDetection" in type(model.call).__name__:
+            raise ValueError(DETECTOR_REFUSAL)
+        return _TASKS[task_name(model, self.images, self.extraction)]
+
+
+def task_for(name: str, images: ImageSet, count: int, options: TaskOptions) -> type[Task]:
+    """The task called `name`, once it is known to go with `count` of the `images`."""
+    _refuse_misfits(_TASKS[name], images, count, options, None, None)
+    return _TASKS[name]
 
 
 def general_notes(reference: Reference) -> tuple[str, ...]:
@@ -179,18 +188,6 @@ def _count(
     what = f"The scores of {count:,} images at {steps:,} steps"
     check_fits(what, _BYTES_OF_A_SCORE * count * steps, "Lower samples=, or the sweep's steps=.")
     return int(count)
-
-
-def _task_name(model: PreparedModel, images: ImageSet, options: ExtractionOptions) -> str:
-    """The task that was asked for, or that is plain. A classifier has yet to prove itself one."""
-    if "ForObjectDetection" in type(model.call).__name__:
-        raise ValueError(DETECTOR_REFUSAL)
-    if options.task != "auto":
-        return options.task
-    if images.targets is not None or "ForSemanticSegmentation" in type(model.call).__name__:
-        return "segmentation"
-    is_headless = model.has_head is False and options.head_classes is None
-    return "embedding" if is_headless else "classification"
 
 
 def _refuse_misfits(

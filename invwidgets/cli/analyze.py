@@ -47,6 +47,8 @@ def run(options: argparse.Namespace) -> int:
     from invwidgets.api import analyze
     from invwidgets.metrics.tolerance import check_max_drop
     from invwidgets.models.loading import load_model
+    from invwidgets.result import findings_of
+    from invwidgets.views.text import as_text
 
     max_drop, confidence = check_max_drop(options.max_drop), confidence_level(options.confidence)
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
@@ -64,13 +66,16 @@ def run(options: argparse.Namespace) -> int:
     check = result.check(max_drop, confidence=confidence)
     answer = _answer(result, check, max_drop, confidence)
     files = ", ".join(image["file"] for image in answer["fragile"]) or "none"
-    text = with_flags(f"{result}\n  The most fragile images: {files}.\n\n{check}")
+    text = as_text(findings_of(result), max_drop, confidence)
+    text = with_flags(f"{text}\n  The most fragile images: {files}.\n\n{check}")
     print_line(json.dumps(answer, indent=2, allow_nan=False) if options.json else text, sys.stdout)
     return STATUS[check.label]
 
 
 def _answer(result: Result, check: Check, max_drop: float, confidence: float) -> dict[str, Any]:
     """What --json prints. docs/formats.md describes it."""
+    from invwidgets.views.packing import to_json
+
     images = result.table("images").head(_FRAGILE_IMAGES_LISTED)
 
     def records(frame: Any) -> list[dict[str, Any]]:
@@ -94,7 +99,9 @@ def _answer(result: Result, check: Check, max_drop: float, confidence: float) ->
             "label": result.verdict.label,
             "reasons": result.verdict.reasons,
             "probability": result.verdict.probability,
+            "method": result.verdict.method,
         },
+        "diagnosis": to_json(result.diagnosis),
         "behavior": records(behavior),
         "fragile": records(images[images["fragile"]].drop(columns="fragile")),
         "notes": result.notes,

@@ -10,6 +10,11 @@ from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.camera import camera
 
+_SHOWN = (
+    *("name", "verdict", "verdict_method", "probability"),
+    *("accuracy", "worst_accuracy", "score", "check"),
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets survey` to `parser`."""
@@ -76,8 +81,12 @@ def run(options: argparse.Namespace) -> int:
     if options.plot and len(result.failures) < len(result):
         with atomic_write(options.plot) as file:
             result.plot().savefig(file, format=Path(options.plot).suffix[1:] or "png")
-    shown = ["name", "verdict", "probability", "accuracy", "worst_accuracy", "score", "check"]
-    table = result.table().filter(shown)
+    table = result.table().filter(_SHOWN)
+    if "verdict" in table:
+        shown = pd.Series([record.shown_verdict for record in result._records.values()])
+        table["verdict"] = shown.mask(
+            (shown == "invariant") & (table["check"] == "outside"), "disputed"
+        )
     lines = [f"{name} failed. {error}" for name, error in result.failures.items()]
     text = table.to_string(index=False, na_rep="", float_format="%.3f")
     print_line("\n".join([text, *lines]), sys.stdout)

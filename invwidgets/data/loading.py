@@ -31,6 +31,11 @@ _FORMS = (
 )
 
 
+def expected_for(task: str) -> Expected:
+    """What may come with the images of an analysis whose model has that `task`."""
+    return "labels or masks" if task == "segmentation" else "labels"
+
+
 def load_images(
     data: Any,
     layout: str | None = None,

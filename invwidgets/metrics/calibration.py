@@ -1,4 +1,4 @@
-"""The verdict's logistic model, as plain numbers. `python -m scripts.repository` fits it."""
+"""The verdict's logistic model, as plain numbers. `python -m scripts.cases calibrate` fits it."""
 
 import json
 from dataclasses import dataclass
@@ -7,33 +7,35 @@ from pathlib import Path
 
 import numpy as np
 
-from invwidgets.notes import NoteKind
 from invwidgets.validation import Array
 
 FILE = Path(__file__).parent / "calibration.json"
-SIGNALS = ("combined probe", "probe", "transfer", "layers", "associativity", "cka")
-OTHER = "other"  # stands for every transform that has no numbers of its own
 
 
 def on_log_scale(values: Array | float) -> Array:
-    """Signals as they enter the calibration. Differences far below 0.02 count for little."""
+    """Losses as they enter the calibration. Differences far below 0.02 count for little."""
     return np.log(np.maximum(values, 0) + 0.02)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The log odds of variant are the transform's intercept, plus the weighted signals."""
+    """The log odds of variant rise with the logarithm of a weighted mean of two probes' losses."""
 
-    weights: dict[str, float]
-    intercepts: dict[str, float]
+    method: int  # raise it with any change that moves a verdict
+    combined_share: float  # the weight of the probe fitted across the sweep; the other has the rest
+    slope: float
+    intercept: float
+    scaling_offset: float  # added under scaling, where probes lose more than heads do
     band: list[float]  # the probabilities between which the verdict is inconclusive
-    # For each transform and signal: where that signal alone gives the ends of the band.
-    thresholds: dict[str, dict[str, list[float]]]
 
-    def probability(self, signals: dict[str, float], transform: str) -> float:
-        """The probability that the model is variant; NaN if a signal that has weight is NaN."""
-        terms = [w * on_log_scale(signals[name]) for name, w in self.weights.items() if w]
-        odds = self.intercepts.get(transform, self.intercepts[OTHER]) + sum(terms)
+    def probability(self, combined: float, plain: float, transform: str) -> float:
+        """The probability of variant, from the shares of their accuracy that the two probes lose.
+
+        It is NaN if either is. `transform` is the name of a built-in one, or else empty.
+        """
+        mean_loss = self.combined_share * combined + (1 - self.combined_share) * plain
+        odds = self.intercept + self.slope * on_log_scale(mean_loss)
+        odds += self.scaling_offset * (transform == "scaling")
         return float(1 + np.tanh(odds / 2)) / 2
 
     def label(self, probability: float) -> str:
@@ -43,13 +45,8 @@ class Calibration:
             return "invariant"
         return "variant" if probability > high else "inconclusive"
 
-    def state(self, name: str, value: float, transform: str) -> NoteKind:
-        """What the signal `name` says by itself at `value`: "steady", "unclear" or "changed"."""
-        steady, changed = self.thresholds.get(transform, self.thresholds[OTHER])[name]
-        return "steady" if value <= steady else "changed" if value > changed else "unclear"
-
 
 @cache
 def shipped() -> Calibration:
-    """The calibration that comes with the package, which was fitted on the zoo."""
+    """The calibration that comes with the package."""
     return Calibration(**json.loads(FILE.read_text("utf-8")))

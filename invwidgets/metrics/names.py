@@ -1,4 +1,4 @@
-"""The names of the divergences and merges, and what each one means."""
+"""The names of the divergences, merges and scores, and what each one means."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -17,6 +17,14 @@ DIVERGENCES = {
 }
 
 MERGES = ("max", "magnitude")
+
+# What each task's score is called.
+SCORE_NAMES = {
+    "classification": "accuracy",
+    "embedding": "recall",
+    "verification": "match rate",
+    "segmentation": "mean IoU",
+}
 
 # The tolerances that the views offer.
 MAX_DROPS = (0.005, 0.01, 0.02, 0.05, 0.1)

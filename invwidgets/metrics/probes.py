@@ -1,4 +1,4 @@
-"""Logistic heads on fixed features, and the two probes whose accuracies decide the verdict."""
+"""Logistic heads on fixed features: the verdict's two probes, and the dense head of a repair."""
 
 from collections.abc import Callable
 
@@ -15,6 +15,12 @@ from invwidgets.validation import Array
 # bias scale makes the penalty keep the bias small, as it is in a trained head. Then a probe hardly
 # cares when all features grow alike.
 MOST_IMAGES, PENALTY, BIAS_SCALE = 3000, 1e-3, 0.05
+
+# A dense head sees each image at this many values of the sweep, and untransformed as well.
+_VIEWS, _UNTRANSFORMED_VIEWS = 6, 2
+_DENSE_PENALTY, _DENSE_BIAS_SCALE = 1e-4, 1.0
+# Past this many feature values, the diagnosis takes half of the views, to save time and memory.
+_MOST_VALUES_FOR_ALL_VIEWS = 2_000_000
 
 _TOLERANCE, _MOST_ITERATIONS = 1e-7, 500
 # Large arrays are converted to float64 in pieces of this many rows or columns.
@@ -104,6 +110,61 @@ def fit_logistic_head(
     design[:, -1] = bias_scale
     solution = _minimize_cross_entropy(design, labels, classes, penalty).T
     return solution[:, :-1] / feature_scale, solution[:, -1] * bias_scale
+
+
+def dense_head_views(
+    rows: Array, steps: int, reference: int, few: bool = False
+) -> tuple[Array, Array]:
+    """The images of `rows` to fit a dense head on, and each one's slot. `few` takes half."""
+    images, slots = spread_over(rows, steps, _VIEWS // (1 + few))
+    images = np.concatenate([images, np.tile(rows, _UNTRANSFORMED_VIEWS // (1 + few))])
+    return images, np.pad(slots, (0, len(images) - len(slots)), constant_values=reference)
+
+
+def fit_dense_head(centered: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """A lightly penalized head on `centered` features (n, d): weights (classes, d) and bias."""
+    size = float(torch.linalg.vector_norm(centered, dtype=torch.float64)) / len(centered) ** 0.5
+    return fit_logistic_head(
+        centered, labels, classes, _DENSE_PENALTY, _DENSE_BIAS_SCALE, size or 1.0
+    )
+
+
+def new_head_hits(
+    read: Callable[[int, Array], Tensor],
+    sample: Sample,
+    *,
+    reference: int,
+    steps: int,
+    classes: int,
+    check_cancelled: CancelCheck,
+) -> Array | None:
+    """Whether a dense head, fitted as a repair would fit it, is right on each held-out image.
+
+    The arguments are those of `probe_accuracies`.
+
+    Returns:
+        (steps, held-out images); None if no image is held out, or the features are constant.
+    """
+    training, held_out = np.flatnonzero(~sample.held_out), np.flatnonzero(sample.held_out)
+    untransformed = read(reference, training[:MOST_IMAGES])
+    spread, width = _total_deviation(untransformed), untransformed.shape[1]
+    if len(held_out) == 0 or not spread > 0:
+        return None
+    mean = untransformed.mean(0, dtype=torch.float64)
+    few = len(untransformed) * width > _MOST_VALUES_FOR_ALL_VIEWS
+    images, slots = dense_head_views(training[:MOST_IMAGES], steps, reference, few)
+    by_slot = {slot: np.sort(images[slots == slot]) for slot in np.unique(slots).tolist()}
+    centered = torch.cat([((read(*part) - mean) / spread).float() for part in by_slot.items()])
+    labels = torch.from_numpy(sample.codes[np.concatenate(list(by_slot.values()))])
+    check_cancelled()
+    weights, bias = fit_dense_head(centered, labels.to(centered.device), classes)
+    predicted = []
+    for step in range(steps):
+        check_cancelled()
+        pieces = read(step, held_out).split(_READ_AT_ONCE)
+        scores = torch.cat([(piece - mean) / spread @ weights.T for piece in pieces]) + bias
+        predicted.append(scores.argmax(1).cpu().numpy())
+    return np.stack(predicted) == sample.codes[held_out]
 
 
 def spread_over(rows: Array, steps: int, views: int) -> tuple[Array, Array]:

@@ -102,6 +102,13 @@ class TransferMatrix:
         bias = path.bias if with_bias else np.zeros_like(path.bias)
         return predict(path, self._columns(tested), bias)[-1]
 
+    def accuracy_of(self, path: SparsePath, slots: int) -> Array:
+        """The held-out accuracy (slots,) of the densest sparse layer of any `path`."""
+        if len(self._labels) == 0:
+            return np.full(slots, np.nan)
+        hits = [predict(path, self._columns(slot))[-1] == self._labels for slot in range(slots)]
+        return np.mean(hits, 1)
+
     def _columns(self, slot: int) -> Array:
         """The scaled features of the held-out images, (d, images)."""
         columns = self._cached_columns.get(slot)

@@ -1,4 +1,4 @@
-"""The verdict: six signals, weighed by a calibrated model. docs/verdict.md has the evidence."""
+"""The verdict: two probes' losses, as a probability. docs/verdict.md has the evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 
 from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
 from invwidgets.metrics.calibration import shipped
+from invwidgets.metrics.reference import Criterion, rank_in_words
 from invwidgets.notes import Note, kind_of
 from invwidgets.validation import Array
 
@@ -21,6 +22,13 @@ _CLASSIFIERS = {
     "probe": "a probe fitted on untransformed images",
     "transfer": "the densest sparse layer of those",
 }
+# The signals that are the paper's criteria. They explain a verdict, and the probes decide it.
+_CRITERIA: dict[str, Criterion] = {
+    "transfer": "transfer",
+    "layers": "response",
+    "associativity": "associativity",
+    "cka": "cka",
+}
 
 
 @dataclass(frozen=True)
@@ -32,11 +40,13 @@ class Verdict:
         reasons: Sentences that say why; the first one sums up.
         probability: That a head trained on these features loses over 5 % of its accuracy
             somewhere in the range. None if there was nothing to judge.
+        method: The version of the method that judged. A saved verdict keeps its own.
     """
 
     label: str
     reasons: tuple[str, ...]
     probability: float | None = None
+    method: int = 1
 
     @property
     def validated(self) -> bool:
@@ -49,7 +59,7 @@ class Verdict:
 class Evidence:
     """What the verdict looks at. Each array over τ compares a transform with the reference."""
 
-    transform: str  # the name of a built-in one, or "other"
+    transform: str  # the name of a built-in one, or else empty
     value_labels: Sequence[str]  # the transform values, as text
     response: Array  # (τ,), the divergence of that name
     cka: Array  # (τ,), debiased
@@ -66,9 +76,9 @@ class Evidence:
 
 def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
     """Weigh the evidence. `head` is the model's own, if it has one; it has no vote."""
-    calibration, by_name, transform = shipped(), signals(evidence), evidence.transform
-    values = {name: value for name, (value, _) in by_name.items()}
-    estimate = calibration.probability(values, transform)
+    calibration, by_name = shipped(), signals(evidence)
+    losses = by_name["combined probe"][0], by_name["probe"][0]
+    estimate = calibration.probability(*losses, evidence.transform)
     label = calibration.label(estimate)
     probability = round(estimate, 4) if np.isfinite(estimate) else None
     summary = _summary(label, estimate)
@@ -80,9 +90,8 @@ def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
     details = []
     for name, (value, text) in by_name.items():
         if np.isfinite(value):
-            state = calibration.state(name, value, transform)
-            ending = "" if calibration.weights[name] else " Not counted."
-            details.append(Note(f"{state.capitalize()}: {text}{ending}", state))
+            rank = f": {rank_in_words(_CRITERIA[name], value)}" if name in _CRITERIA else ""
+            details.append(f"{text[0].upper()}{text[1:]}{rank}.")
     outside = ""
     if evidence.departures and probability is not None:
         departures = "; ".join(evidence.departures)
@@ -92,11 +101,11 @@ def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
         )
     dissent = _dissent(label, head, evidence.value_labels) if head else ""
     reasons = [summary, dissent, outside, undefined, *obstacles, *details]
-    return Verdict(label, tuple(filter(None, reasons)), probability)
+    return Verdict(label, tuple(filter(None, reasons)), probability, calibration.method)
 
 
 def signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
-    """For each signal's name, its value where it is worst, and a sentence that reports it."""
+    """For each signal's name, its value where it is worst, and a clause that reports it."""
 
     def worst(values: Array) -> tuple[float, int, str]:
         index = int(np.argmax(np.nan_to_num(values, nan=-np.inf)))
@@ -109,23 +118,23 @@ def signals(evidence: Evidence) -> dict[str, tuple[float, str]]:
         scores = (
             f"scores {before:.1%} untransformed, and {along[index]:.1%} at worst, at {worst_at}"
         )
-        by_name[name] = loss, f"{description} {scores}."
+        by_name[name] = loss, f"{description} {scores}"
     apart, _, apart_at = worst(evidence.response)
     unlike, _, unlike_at = worst(1 - evidence.cka)
     return by_name | {
         "layers": (
             apart,
             f"the sparse layers answer up to {apart:.2f} differently from the untransformed "
-            f"ones, at {apart_at}.",
+            f"ones, at {apart_at}",
         ),
         "associativity": (
             evidence.associativity,
             f"merged by magnitude, the layers lie {evidence.associativity:.2f} from the combined "
-            "ones, by cosine.",
+            "ones, by cosine",
         ),
         "cka": (
             unlike,
-            f"CKA with the untransformed images is {1 - unlike:.2f} at worst, at {unlike_at}.",
+            f"CKA with the untransformed images is {1 - unlike:.2f} at worst, at {unlike_at}",
         ),
     }
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from invwidgets.metrics.associativity import merged
-from invwidgets.metrics.probes import fit_logistic_head, spread_over
+from invwidgets.metrics.probes import dense_head_views, fit_dense_head
 from invwidgets.models.heads import as_scores
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.sparse.fit import fit_path
@@ -19,9 +19,6 @@ from invwidgets.validation import Array
 
 # The result's path goes on for this many rows, to this share of its last λ.
 _MORE_ROWS, _DENSEST = 6, 0.05
-# A dense head sees each image at this many values of the sweep, and untransformed as well.
-_VIEWS, _UNTRANSFORMED_VIEWS = 6, 2
-_PENALTY, _BIAS_SCALE = 1e-4, 1.0
 # The final linear layer counts as the head if it gives this share of the model's predictions.
 _LEAST_AGREEMENT = 0.98
 
@@ -113,14 +110,11 @@ class HeadFitter:
     def _dense_head(self, off: tuple[int, ...]) -> LinearHead:
         """A logistic head without the features `off`, fitted across the sweep."""
         data = self._data
-        images, slots = spread_over(data.train, data.steps, _VIEWS)
-        images = np.concatenate([images, np.tile(data.train, _UNTRANSFORMED_VIEWS)])
-        slots = np.pad(slots, (0, len(images) - len(slots)), constant_values=data.info.reference)
+        images, slots = dense_head_views(data.train, data.steps, data.info.reference)
         scaled = torch.from_numpy(self._scaler.columns(data.features[slots, images]).T).double()
         scaled[:, list(off)] = 0
-        size = float(scaled.square().sum(1).mean().sqrt()) or 1.0
         labels = torch.from_numpy(data.sample.codes[images])
-        weights, bias = fit_logistic_head(scaled, labels, data.classes, _PENALTY, _BIAS_SCALE, size)
+        weights, bias = fit_dense_head(scaled, labels, data.classes)
         return self._unscaled(weights * scaled.any(0), bias)
 
     def _unscaled(self, weights: Tensor, bias: Tensor) -> LinearHead:

@@ -26,6 +26,11 @@ def memory_limit() -> int:
     return int(_SHARE * min(psutil.virtual_memory().total, *limits, _from_hub("MEM_LIMIT")))
 
 
+def has_spare_memory() -> bool:
+    """Whether this process uses under half of its limit, so that work may be done unasked."""
+    return psutil.Process().memory_info().rss < memory_limit() / 2
+
+
 def core_limit() -> float:
     """How many cores' worth of time the container grants; infinite if it sets no limit."""
     quotas = [*_stated("cpu", "cpu.max"), *_stated("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]

@@ -16,9 +16,9 @@ from invwidgets.audits.api import audit_arguments
 from invwidgets.checks.api import check
 from invwidgets.checks.inputs import CheckInputs
 from invwidgets.data.dataset import ImageSet
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import expected_for, load_images
 from invwidgets.data.sampling import default_count, order_of, take
-from invwidgets.options import ExtractionOptions, FitOptions, check_analysis_task, select
+from invwidgets.options import ExtractionOptions, FitOptions, select
 from invwidgets.surveys import keys, keys_v1
 from invwidgets.surveys.candidates import Candidate
 from invwidgets.surveys.worker import SharedInputs
@@ -71,8 +71,8 @@ class SurveyInputs:
     ) -> _Checked:
         _refuse_unknown(options, analyze, "an analysis. To audit each model, pass a list of sweeps")
         fitting = select(FitOptions, options)
-        check_analysis_task(extraction.task)
-        images = load_images(data, options.get("layout"), options.get("value_range"))
+        layout, value_range = options.get("layout"), options.get("value_range")
+        images = load_images(data, layout, value_range, expects=expected_for(extraction.task))
         order = order_of(images, options.get("groups"), fitting.holdout, fitting.seed)
         samples = options.get("samples")
         take(order, images.labels, len(order) if samples is None else samples, fitting.holdout)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from invwidgets.analysis.stored_notes import read_notes
+from invwidgets.metrics.behavior import HEAD_TOLERANCE
 from invwidgets.metrics.verdict import LABELS, Verdict
 from invwidgets.notes import kind_of
 from invwidgets.runtime import container
@@ -22,7 +23,7 @@ FIGURES = (
     *("accuracy", "worst_accuracy", "flip_rate", "response", "cosine", "cka"),
     *("transfer_loss", "associativity"),
 )
-COLUMNS = ("name", "transform", "verdict", "probability", *FIGURES, "error")
+COLUMNS = ("name", "transform", "verdict", "verdict_method", "probability", *FIGURES, "error")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,13 @@ class ResultSummary:
     source: str  # whose head that is
     examples: Array  # (m,) the positions of a few images in the data
     predictions: Array  # (τ, m): the head's predictions for them
+
+    @property
+    def shown_label(self) -> str:
+        """The verdict's label, or "disputed" if it says invariant and the head loses over 5 %."""
+        least = (1 - HEAD_TOLERANCE) * self.figures["accuracy"]
+        is_disputed = self.verdict.label == "invariant" and self.figures["worst_accuracy"] < least
+        return "disputed" if is_disputed else self.verdict.label
 
 
 @dataclass(frozen=True)
@@ -117,6 +125,11 @@ class Record:
             return {"check": label}
         drops = {f"drop_{name}": each.drop for name, each in self.drops.items()}
         return {"check": label or "inconclusive", "score": self.audit_score} | drops
+
+    @property
+    def shown_verdict(self) -> str | None:
+        """The verdict as a screen shows it: "failed" after an error, and None for an audit."""
+        return self.summary.shown_label if self.summary else "failed" if self.error else None
 
     @property
     def row(self) -> dict[str, Any]:
@@ -189,6 +202,7 @@ def _pack_summary(summary: ResultSummary) -> dict[str, Any]:
         "reasons": verdict.reasons,
         "reason_kinds": [kind_of(reason) for reason in verdict.reasons],
         "probability": verdict.probability,
+        "method": verdict.method,
         "figures": {name: value for name, value in summary.figures.items() if value == value},
         "matrices": np.stack([each.steps for each in matrices]),
         "ranges": [[each.low, each.high] for each in matrices],
@@ -215,6 +229,7 @@ def _unpack_summary(entry: dict[str, Any]) -> ResultSummary:
             one_of("verdict", entry["verdict"], LABELS),
             read_notes(entry["reasons"], entry.get("reason_kinds")),
             None if probability is None else float(probability),
+            int(entry.get("method", 1)),
         ),
         figures={name: float(entry["figures"].get(name, np.nan)) for name in FIGURES},
         matrices={

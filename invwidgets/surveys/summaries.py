@@ -9,7 +9,7 @@ from invwidgets.audits.findings import AuditFindings
 from invwidgets.metrics.tolerance import Estimate, Limits
 from invwidgets.surveys.records import QuantizedArray, ResultSummary, WorstDrop
 from invwidgets.validation import Array
-from invwidgets.views.sparse_layers import default_cell, layer_picture
+from invwidgets.views.sparse_layers import layer_picture
 
 _EXAMPLES, _COLUMNS = 40, 128
 
@@ -26,7 +26,7 @@ def summarize(findings: Findings) -> ResultSummary:
     }
     reference = findings.info.reference
     transfer = findings.transfer[-1, reference]
-    first = default_cell(findings)[0]
+    first = reference if reference < findings.steps else 0
     cell = first, int(np.nan_to_num(matrices["response"][first]).argmax())
     weights = layer_picture(findings, cell, columns=_COLUMNS).weights
     roots = np.sign(weights) * np.sqrt(np.abs(weights))
@@ -56,7 +56,7 @@ def summarize(findings: Findings) -> ResultSummary:
 
 def drops_of_analysis(findings: Findings) -> dict[str, WorstDrop]:
     """The worst drop of a finished analysis, by its transform's name; none without any images."""
-    if len(findings.predictions.images) == 0:
+    if not findings.is_scored:
         return {}
     limits, drops, obstacle = findings.paired_drops(0, 0.95)
     return {limits.axis.name: _worst_drop(limits, drops, obstacle is None)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -38,6 +39,14 @@ class Survey:
     ) -> None:
         self._max_drop = max_drop
         self._records, self._folder = {record.name: record for record in records}, folder
+        summaries = (record.summary for record in self._records.values())
+        self._methods = sorted({each.verdict.method for each in summaries if each})
+        if len(self._methods) > 1:
+            warnings.warn(
+                f"This survey's verdicts come from {self._mixed_methods}, which are not alike. The "
+                "column verdict_method tells them apart. To renew all, survey into a new folder.",
+                stacklevel=3,
+            )
 
     @property
     def names(self) -> list[str]:
@@ -63,7 +72,7 @@ class Survey:
         import pandas as pd
 
         records, limit = self._records.values(), self._limit(max_drop)
-        rows = [record.row for record in records]
+        rows = self._rows()
         table = pd.DataFrame(rows, columns=columns_of(rows))
         checks = pd.DataFrame([record.check_columns(limit) for record in records])
         checks.columns = [f"invwidgets_{name}" if name in table else name for name in checks]
@@ -112,11 +121,27 @@ class Survey:
 
     def __repr__(self) -> str:
         counts = Counter(
-            record.row.get("verdict") or record.check_columns(self._max_drop)["check"]
+            record.shown_verdict or record.check_columns(self._max_drop)["check"]
             for record in self._records.values()
         )
         verdicts = ", ".join(f"{count} {label}" for label, count in counts.most_common())
-        return f"<Survey of {len(self)} models: {verdicts}>"
+        mixed = f"; by {self._mixed_methods}" if len(self._methods) > 1 else ""
+        return f"<Survey of {len(self)} models: {verdicts}{mixed}>"
+
+    @property
+    def _mixed_methods(self) -> str:
+        return f"the methods {' and '.join(map(str, self._methods))}"
+
+    def _rows(self, shown: bool = False) -> list[dict[str, Any]]:
+        """The table's rows. If `shown`, the verdicts are those for a screen."""
+        rows = []
+        for record in self._records.values():
+            rows.append(row := record.row)
+            if record.summary and len(self._methods) > 1:
+                row["verdict_method"] = record.summary.verdict.method
+            if record.summary and shown:
+                row["verdict"] = record.shown_verdict
+        return rows
 
     def _summary(self, name: str) -> ResultSummary:
         record = self._record(name)

@@ -6,24 +6,22 @@ the explorer, in `Explorer.view` and on the offline page. This module imports wi
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
-from invwidgets.metrics.names import Divergence, divergence_name
+from invwidgets.metrics.names import divergence_name
+from invwidgets.metrics.reference import Criterion, rank_in_words
 from invwidgets.notes import kind_of
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.path import features_used
 from invwidgets.validation import Array
-from invwidgets.views import explanations, scales, text
+from invwidgets.views import answer, explanations, scales, text
 from invwidgets.views.cards import (
     HEADLINE,
-    Badge,
-    BadgeLabel,
+    SMALL_CURVE,
     Card,
     CurvesCard,
     MatrixCard,
@@ -33,106 +31,19 @@ from invwidgets.views.cards import (
     Steps,
     StripsCard,
     TableCard,
-    TextCard,
     Zoom,
 )
-from invwidgets.views.sparse_layers import MAX_COLUMNS, LayerPicture, default_cell, layer_picture
+from invwidgets.views.scene import Common, ModelView, Scene, ViewOptions, unless_waiting, waiting
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
-    from invwidgets.views.pictures import Pictures
 
 EXAMPLES, CLASS_ROWS, _FRAGILE_ROWS = 9, 12, 6
-# Longer paths get fewer columns, so that a message stays under a megabyte.
-_STRIP_CELLS = 20 * MAX_COLUMNS
 _FEWEST_FEATURES_SHOWN = 12
-_CONFIDENCE = 0.95
 _NOT_COMPUTED = "not computed yet"
 
 
-@dataclass(frozen=True)
-class ViewOptions:
-    """The choices that change what the views show, and take no new work."""
-
-    divergence: Divergence = "response"
-    row: int = -1  # the λ
-    class_name: str | None = None
-    cell: tuple[int, int] | None = None
-    window: tuple[float, float] = (0, 1)  # the part of the features that the layers show
-    fixed_scale: bool = True
-    max_drop: float = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class ModelView:
-    """One model in the views."""
-
-    findings: Findings
-    summary: str
-    pinned: bool
-    pictures: Pictures
-
-
-@dataclass(frozen=True)
-class Scene:
-    """All that the views show: one or two models that share a sweep, and the user's choices."""
-
-    models: list[ModelView]
-    options: ViewOptions
-
-    @cached_property
-    def cell(self) -> tuple[int, int]:
-        """The selected (row, column) of the matrices."""
-        return self.options.cell or default_cell(self.models[0].findings)
-
-    @property
-    def cell_labels(self) -> list[str]:
-        """The selected cell's two values, as text."""
-        return [self.models[0].findings.info.value_labels[step] for step in self.cell]
-
-    @property
-    def row(self) -> int:
-        """The selected λ, from 0 for the sparsest."""
-        return self.options.row % len(self.models[0].findings.lambdas)
-
-    @cached_property
-    def matrices(self) -> dict[ModelView, Array]:
-        """Each model's invariance matrix, (τ, τ)."""
-        divergence = self.options.divergence
-        return {
-            model: _unless_waiting(model, model.findings.matrix(divergence))
-            for model in self.models
-        }
-
-    @cached_property
-    def layers(self) -> dict[ModelView, LayerPicture]:
-        """Each model's combined path, and its paths at the selected cell."""
-        columns = min(MAX_COLUMNS, max(1, _STRIP_CELLS // len(self.models[0].findings.lambdas)))
-        return {
-            model: layer_picture(
-                model.findings, self.cell, self.class_index(model), self.options.window, columns
-            )
-            for model in self.models
-        }
-
-    def class_index(self, model: ModelView) -> int | None:
-        """The selected class, if `model` has it. With pseudo-labels, each has its own classes."""
-        names, name = model.findings.info.class_names, self.options.class_name
-        return names.index(name) if name in names else None
-
-
-class _Common(TypedDict):
-    """The fields of a card that follow from its `_view` and its model."""
-
-    name: str
-    title: str
-    model: str
-    pinned: bool
-    waiting: str
-    linked: bool
-
-
-_Builder: TypeAlias = Callable[[Scene, ModelView, _Common], Card]
+_Builder: TypeAlias = Callable[[Scene, ModelView, Common], Card]
 Control: TypeAlias = Literal["divergence", "row", "class_name", "max_drop"]
 
 
@@ -175,18 +86,18 @@ def analysis_cards(
             entry.build(
                 scene,
                 model,
-                _Common(
+                Common(
                     name=name,
                     title=entry.title,
                     model=model.findings.info.model,
                     pinned=model.pinned,
-                    waiting=_waiting(model) if entry.needs_layers else "",
+                    waiting=waiting(model) if entry.needs_layers else "",
                     linked=True,
                 ),
             )
             for model in models
         ]
-        cards += built if view.fixed_scale else _with_fitted_scale(built)
+        cards += built if view.fixed_scale is True else _rescaled(built, view.fixed_scale)
     return cards
 
 
@@ -195,27 +106,13 @@ def views_following(control: Control) -> list[str]:
     return [name for name, view in _VIEWS.items() if view.follows == control]
 
 
-def _with_fitted_scale(cards: list[Card]) -> list[Card]:
+def _rescaled(cards: list[Card], kind: scales.ColorScale) -> list[Card]:
     colored = [card for card in cards if isinstance(card, MatrixCard | StripsCard)]
     if not colored:
         return cards
     arrays = [card.values if isinstance(card, MatrixCard) else card.weights for card in colored]
-    scale = colored[0].scale.fitted(arrays)
+    scale = colored[0].scale.fine() if kind == "fine" else colored[0].scale.fitted(arrays)
     return [replace(card, scale=scale) for card in colored]
-
-
-def _waiting(model: ModelView) -> str:
-    """Why a draft's sparse layers are not shown; empty if they are."""
-    findings = model.findings
-    if findings.draft is None or len(findings.indices) >= findings.draft[1]:
-        return ""
-    so_far, needed = len(findings.indices), min(findings.draft)
-    return f"Sparse layers mean little on {so_far:,} images. They come at {needed:,}."
-
-
-def _unless_waiting(model: ModelView, values: Array) -> Array:
-    # Or a scale that is fitted to the values would follow hidden ones.
-    return np.full_like(values, np.nan) if _waiting(model) else values
 
 
 def _pending(done: Array) -> list[int]:
@@ -227,42 +124,34 @@ def _short(value: float, digits: int = 3) -> str:
     return f"{float(f'{value:.{digits}g}'):g}"
 
 
-def _verdict_badge(findings: Findings) -> Badge:
-    label = cast(BadgeLabel, findings.verdict.label) if findings.verdict else "provisional"
-    if findings.draft is None:
-        return Badge(label, label)
-    return Badge(label, f"{label}: {len(findings.indices):,} of {findings.draft[0]:,} images")
+def _placement(scene: Scene, criterion: Criterion) -> str:
+    """Where the models stand among the reference models, once all are finished."""
+    if not all(model.findings.verdict for model in scene.models):
+        return "Measuring…"
+    words = rank_in_words(criterion, *(each.findings.criteria[criterion] for each in scene.models))
+    return words[0].upper() + words[1:]
 
 
-def _check_badge(findings: Findings, max_drop: float) -> Badge:
-    label = cast(BadgeLabel, findings.check(max_drop, _CONFIDENCE).label)
-    words = "inconclusive at" if label == "inconclusive" else label
-    return Badge(label, f"{words} {_short(100 * max_drop)} pt", "check")
-
-
-@_view(HEADLINE, "Model", follows="max_drop")
-def _headline(scene: Scene, model: ModelView, common: _Common) -> Card:
-    badges = [_verdict_badge(model.findings)]
-    if model.findings.verdict:
-        badges.append(_check_badge(model.findings, scene.options.max_drop))
-    return TextCard(**common, subtitle=model.summary, help="", badges=badges)
+_view(HEADLINE, "Model", follows="max_drop")(answer.headline)
+_view(SMALL_CURVE, "Points lost", follows="max_drop")(answer.loss)
 
 
 @_view("matrix", "Invariance matrix", needs_layers=True, follows="divergence")
-def _matrix(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _matrix(scene: Scene, model: ModelView, common: Common) -> Card:
     divergence, steps = scene.options.divergence, Steps.of(model.findings.info.axis)
 
     def variability(each: ModelView) -> str:
         value = each.findings.sampling_variability(divergence)
-        return "…" if _waiting(each) else text.fixed(value, 2)
+        return "…" if waiting(each) else text.fixed(value, 2)
 
     return MatrixCard(
         **common,
-        subtitle=f"Sampling variability {' and '.join(map(variability, scene.models))}",
+        subtitle=_placement(scene, "cosine" if divergence == "cosine" else "response"),
+        notes=[f"Sampling variability {' and '.join(map(variability, scene.models))}"],
         help=f"{explanations.invariance_matrix(divergence)} Click a cell to open that pair. Faded "
         "cells are not computed yet, and hatched ones are undefined. The sampling variability "
         "compares two halves of the images: it tells whether there are enough, and is no "
-        "threshold.",
+        f"threshold. {explanations.REFERENCE}",
         values=scene.matrices[model],
         rows=steps,
         columns=steps,
@@ -275,7 +164,7 @@ def _matrix(scene: Scene, model: ModelView, common: _Common) -> Card:
 
 
 @_view("layers", "Sparse layers", needs_layers=True)
-def _layers(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _layers(scene: Scene, model: ModelView, common: Common) -> Card:
     findings, picture = model.findings, scene.layers[model]
     done, lambdas = int(findings.done.sum()), findings.lambdas.tolist()
     per_class = features_used(findings.associativity.combined).tolist()
@@ -287,7 +176,7 @@ def _layers(scene: Scene, model: ModelView, common: _Common) -> Card:
         help=f"{explanations.LAYERS} Where features are pooled, a column shows the strongest "
         "weight among neighbors; zoom in to separate them. In a live explorer, a click chooses "
         "that λ and opens that feature.",
-        weights=_unless_waiting(model, picture.weights),
+        weights=unless_waiting(model, picture.weights),
         titles=[
             "combined" if done == findings.steps else f"combined, {done} so far",
             *(f"at {label}" for label in scene.cell_labels),
@@ -327,7 +216,7 @@ def narrowest_window(used: int) -> float:
 
 
 @_view("cka", "CKA")
-def _similarity(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _similarity(scene: Scene, model: ModelView, common: Common) -> Card:
     findings, measure = model.findings, MEASURES[model.findings.measure]
     steps, everyones = Steps.of(findings.info.axis), [each.findings for each in scene.models]
     error = max(0 if each.other_similarity else each.cka_error for each in everyones)
@@ -335,8 +224,10 @@ def _similarity(scene: Scene, model: ModelView, common: _Common) -> Card:
         subtitle = "Too few images for it: see the notes below"
     elif error:
         subtitle = f"Estimated, with a standard error up to {_short(error, 2)}"
-    else:
+    elif findings.other_similarity:
         subtitle = "Similarity of the features themselves"
+    else:
+        subtitle = _placement(scene, "cka")
     done = findings.done if findings.other_similarity else findings.cka_done[: findings.steps]
     common["title"] = measure.title
     return MatrixCard(
@@ -354,10 +245,14 @@ def _similarity(scene: Scene, model: ModelView, common: _Common) -> Card:
     )
 
 
+_view("split", "Loss and cure")(answer.split)
+_view("diagnosis", "Diagnosis")(answer.diagnosis)
+
+
 # The offline page cannot keep a card for every cell, so frontend/src/offline/rebuild.ts repeats
 # `_classes`, `_images` and the pooling of `_layers`. A browser test holds the two together.
 @_view("classes", "Classes")
-def _classes(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _classes(scene: Scene, model: ModelView, common: Common) -> Card:
     predictions, names = model.findings.predictions, model.findings.info.class_names
     card = TableCard(
         **common,
@@ -397,7 +292,7 @@ def _classes(scene: Scene, model: ModelView, common: _Common) -> Card:
 
 
 @_view("images", "Images")
-def _images(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _images(scene: Scene, model: ModelView, common: Common) -> Card:
     predictions, labels = model.findings.predictions, scene.cell_labels
     card = PicturesCard(
         **common,
@@ -439,19 +334,29 @@ def _images(scene: Scene, model: ModelView, common: _Common) -> Card:
 
     flips_first = available[np.argsort(~flipped[available], kind="stable")].tolist()
     flips, total = int(flipped[pool].sum()), len(pool)
+    groups = [pair(image) for image in flips_first[: EXAMPLES // len(scene.models)]]
     return replace(
         card,
-        groups=[pair(image) for image in flips_first[: EXAMPLES // len(scene.models)]],
+        groups=groups,
+        notes=_unsaved(int(flipped[available].sum()), flips),
         summary=(f"{flips:,}", f" of {total:,} predictions differ ({flips / total:.1%})"),
     )
 
 
+def _unsaved(kept: int, flipping: int) -> list[str]:
+    """A note if a saved result has the pictures of only some of the images that flip."""
+    if kept == flipping:
+        return []
+    return [f"A saved result keeps few pictures: {kept:,} of these {flipping:,}."]
+
+
 @_view("fragile", "Fragile images", follows="class_name")
-def _fragile(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _fragile(scene: Scene, model: ModelView, common: Common) -> Card:
     findings, predictions = model.findings, model.findings.predictions
     (order, mildest), selected = findings.by_fragility, scene.class_index(model)
     pool = order if selected is None else order[predictions.truth[order] == selected]
     flipping = pool[predictions.fragile[pool]]
+    kept = flipping[model.pictures.has(flipping)]
 
     def entry(image: int) -> PictureGroup:
         file, step = predictions.files[image], int(mildest[image])
@@ -475,14 +380,15 @@ def _fragile(scene: Scene, model: ModelView, common: _Common) -> Card:
         "of the sweep. Without labels, every flip counts. Each is shown at the mildest value that "
         "flips it, with the prediction before and after. "
         'result.table("images") lists them all.',
-        groups=[entry(image) for image in flipping[:_FRAGILE_ROWS].tolist()],
+        groups=[entry(image) for image in kept[:_FRAGILE_ROWS].tolist()],
+        notes=_unsaved(len(kept), len(flipping)),
         layout="list",
         summary=(f"{len(flipping):,}", f" of {len(pool):,} flip {extent}"),
     )
 
 
 @_view("behavior", "Behavior")
-def _behavior(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _behavior(scene: Scene, model: ModelView, common: Common) -> Card:
     findings, behavior = model.findings, model.findings.behavior
     sources = dict.fromkeys(each.findings.behavior.source for each in scene.models)
     reference = findings.info.reference
@@ -506,13 +412,13 @@ def _behavior(scene: Scene, model: ModelView, common: _Common) -> Card:
 
 
 @_view("associativity", "Associativity", needs_layers=True)
-def _associativity(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _associativity(scene: Scene, model: ModelView, common: Common) -> Card:
     associativity, merges = model.findings.associativity, ("magnitude", "max")
     lambdas = [_short(value, 2) for value in model.findings.lambdas.tolist()]
     ticks = sorted({int(quarter * (len(lambdas) - 1) / 4 + 0.5) for quarter in range(5)})
     return CurvesCard(
         **common,
-        subtitle="Merged against combined layers",
+        subtitle=_placement(scene, "associativity"),
         help=f"{explanations.ASSOCIATIVITY} The curves show how far apart the two are at each λ, "
         "and 0 is perfect.",
         curves=[associativity.by_row("cosine", merge)[:, None] for merge in merges],
@@ -531,13 +437,14 @@ def _associativity(scene: Scene, model: ModelView, common: _Common) -> Card:
 
 
 @_view("transfer", "Transfer", needs_layers=True, follows="row")
-def _transfer(scene: Scene, model: ModelView, common: _Common) -> Card:
+def _transfer(scene: Scene, model: ModelView, common: Common) -> Card:
     findings = model.findings
     return MatrixCard(
         **common,
         subtitle=f"The layers at λ {scene.row + 1} of {len(findings.lambdas)}",
+        notes=[f"At the last λ: {_placement(scene, 'transfer').lower()}"],
         help=f"{explanations.TRANSFER} The sparsity slider chooses the layer.",
-        values=_unless_waiting(model, findings.over_sweep(findings.transfer[scene.row])),
+        values=unless_waiting(model, findings.over_sweep(findings.transfer[scene.row])),
         rows=Steps.of(findings.info.axis, "fitted at "),
         columns=Steps.of(findings.info.axis, "tested at "),
         quantity="held-out accuracy",
@@ -550,36 +457,8 @@ def _transfer(scene: Scene, model: ModelView, common: _Common) -> Card:
     )
 
 
-@_view("check", "Check", follows="max_drop")
-def _check(scene: Scene, model: ModelView, common: _Common) -> Card:
-    findings, max_drop = model.findings, scene.options.max_drop
-    card = TextCard(
-        **common,
-        subtitle="Does the head keep its accuracy?",
-        help="Each value's accuracy is compared with that of the same images untransformed. "
-        "Within means that every value's 95 % interval stays under the allowed drop, in points. "
-        "Outside means that one lies above it, even allowing for the number of values. Anything "
-        "else needs more images. Where accuracy is unknown, every flip counts as a loss.",
-        paragraphs=["The check needs the whole sweep."],
-    )
-    if findings.verdict is None:
-        return card
-    sentences = re.split(r"(?<=\.) (?=[A-Z])", findings.check(max_drop, _CONFIDENCE).reason)
-    return replace(card, badges=[_check_badge(findings, max_drop)], paragraphs=sentences)
+_view("check", "Check", follows="max_drop")(answer.check)
+_view("verdict", "Verdict", follows="max_drop")(answer.verdict)
 
-
-@_view("verdict", "Verdict")
-def _verdict(scene: Scene, model: ModelView, common: _Common) -> Card:
-    verdict = model.findings.verdict
-    return TextCard(
-        **common,
-        subtitle="From the features alone, calibrated on a repository of small CNNs",
-        help=explanations.VERDICT,
-        badges=[_verdict_badge(model.findings)],
-        lines=verdict.reasons if verdict else ["The verdict needs the whole sweep."],
-        paragraphs=text.facts(model.findings) if verdict else (),
-    )
-
-
-TITLES = {name: view.title for name, view in _VIEWS.items() if name != HEADLINE}
+TITLES = {name: view.title for name, view in _VIEWS.items() if name not in (HEADLINE, SMALL_CURVE)}
 VIEWS = tuple(TITLES)

@@ -12,8 +12,6 @@ from invwidgets.views.analysis import (
     CLASS_ROWS,
     EXAMPLES,
     Control,
-    ModelView,
-    ViewOptions,
     analysis_cards,
     layers_label,
     layers_subtitle,
@@ -23,7 +21,9 @@ from invwidgets.views.analysis import (
 from invwidgets.views.assets import palettes
 from invwidgets.views.cards import Card, Picture
 from invwidgets.views.packing import Floats, Integers, OptionalIndices, data_url
-from invwidgets.views.pictures import StoredPictures, stored_preview
+from invwidgets.views.pictures import stored_preview, stored_view
+from invwidgets.views.scales import COLOR_SCALES, FINE_SHARE
+from invwidgets.views.scene import ViewOptions
 from invwidgets.views.sparse_layers import MAX_COLUMNS, default_cell, feature_order, strongest
 
 # Single classes' layers are included until they have this many weights together.
@@ -79,6 +79,8 @@ class Archive:
     max_drop: StoredControl
     layers: list[StoredLayers]  # all classes, and then as many single ones as there is room for
     predictions: StoredPredictions
+    color_scales: Sequence[str] = tuple(COLOR_SCALES.values())  # fixed, fine and fitted
+    fine_share: float = FINE_SHARE
     examples: int = EXAMPLES
     class_rows: int = CLASS_ROWS
     columns: int = MAX_COLUMNS
@@ -88,7 +90,7 @@ def build_archive(findings: Findings, max_drop: float) -> Archive:
     """The archive of complete `findings`, whose check starts at `max_drop`."""
     rows, predictions = len(findings.lambdas), findings.predictions
     start = ViewOptions(row=rows - 1, max_drop=max_drop)
-    model = ModelView(findings, findings.info.summary, False, StoredPictures(findings))
+    model = stored_view(findings)
 
     def control(option: Control, captions: dict[Any, str]) -> StoredControl:
         names = views_following(option)

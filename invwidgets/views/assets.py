@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.colors import Colormap, LinearSegmentedColormap
 
 from invwidgets.views.scales import COLOR_MAPS, WEIGHTS_ON_DARK
 
@@ -17,9 +18,10 @@ def bundle(name: str) -> str:
 @cache
 def palettes() -> dict[str, str]:
     """Each color map as 256 RGB triples, in hexadecimal."""
-    tables = {
-        name: matplotlib.colormaps[name](np.linspace(0, 1, 256), bytes=True)[:, :3].tobytes().hex()
-        for name in COLOR_MAPS
-    }
-    tables["dark diverging"] = tables.pop(WEIGHTS_ON_DARK)
-    return tables
+    tables = {name: _as_hex(matplotlib.colormaps[name]) for name in COLOR_MAPS}
+    on_dark = LinearSegmentedColormap.from_list("", WEIGHTS_ON_DARK)
+    return tables | {"dark diverging": _as_hex(on_dark)}
+
+
+def _as_hex(colors: Colormap) -> str:
+    return colors(np.linspace(0, 1, 256), bytes=True)[:, :3].tobytes().hex()

@@ -13,8 +13,9 @@ from invwidgets.validation import Array
 from invwidgets.views.packing import Curves, Floats, Notes, OptionalIndices, data_url
 from invwidgets.views.scales import Scale, tick_indices
 
-# A text card of this name is drawn above the others, as a model's name and badges.
-HEADLINE = "headline"
+# A text card of this name is drawn above the others, as a model's name and answer, and a
+# card of curves of the second name small beside it.
+HEADLINE, SMALL_CURVE = "headline", "loss"
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class StripsCard(Card):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CurvesCard(Card):
-    """A solid curve, and maybe a dashed one."""
+    """A solid curve, and maybe a dashed one; or three that are the upper edges of bands."""
 
     kind: Literal["curves"] = "curves"
     curves: Curves  # each (steps, 1), or (steps, 3) with the ends of an interval
@@ -120,6 +121,8 @@ class CurvesCard(Card):
     label: str  # of the vertical axis
     range: tuple[float, float] = (0, 1)
     percent: bool = True
+    digits: int = 3  # after the point, of the numbers that are not in percent
+    stacked: bool = False  # whether each curve is filled down to the next, and the last to 0
     dotted: bool = False  # whether each step is a dot, with its interval as a bar
     pending: Sequence[int] = ()  # the steps that are not computed yet
     step: int | None = None  # the one whose numbers show; None is the last
@@ -186,7 +189,14 @@ def picture_rows(
 
 
 BadgeLabel: TypeAlias = Literal[
-    "invariant", "variant", "within", "outside", "inconclusive", "provisional", "inapplicable"
+    "invariant",
+    "variant",
+    "disputed",
+    "within",
+    "outside",
+    "inconclusive",
+    "provisional",
+    "inapplicable",
 ]
 
 
@@ -196,7 +206,7 @@ class Badge:
 
     label: BadgeLabel
     text: str
-    of: Literal["verdict", "check"] = "verdict"
+    outlined: bool = False  # the quieter look, for a list of many
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -207,6 +217,7 @@ class TextCard(Card):
     badges: Sequence[Badge] = ()
     lines: Notes = ()  # the summary, and then the reasons
     paragraphs: Sequence[str] = ()
+    button: str = ""  # the caption of a button, whose click picks the card
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

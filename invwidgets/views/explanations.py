@@ -22,9 +22,26 @@ ASSOCIATIVITY = (
     "value. For an invariant model, that equals the layers fitted on all transforms at once."
 )
 VERDICT = (
-    "Six signals are weighed into one probability, by a logistic model that was fitted to "
-    "computed labels. Steady, unclear and changed say what each signal would mean by itself. "
-    "The model's head has no vote; when its behavior disagrees, a reason says so."
+    "Two probes, which are plain linear classifiers on the features, are scored along the sweep. "
+    "Their losses give a probability, by a logistic model that was fitted to computed labels. The "
+    "other reasons place the paper's criteria among 600 reference CNNs. The model's head has no "
+    "vote; when its behavior disagrees, a reason says so."
+)
+REFERENCE = (
+    "The line below the title places the worst cell against the untransformed images among those "
+    "of 600 small reference CNNs: by cosine if that is shown, and otherwise by response."
+)
+DIAGNOSIS = (
+    "A new head is fitted on the features across the sweep, as a repair would fit it, and is held "
+    "against the model's own on images that it has not seen. If it wins back at least half of the "
+    "loss, the features are good enough. The other sentences read this analysis's pictures, on the "
+    "scale of 600 small reference CNNs."
+)
+SPLIT = (
+    "The upper edge is what the model's head loses. A head that is fitted across the sweep wins "
+    "back the top band. The middle band takes a head that is fitted for that one value. Even that "
+    "value's own sparse layer loses the bottom band, so only retraining helps there. The bands "
+    "come from the held-out images, and are uncertain by a few points."
 )
 
 

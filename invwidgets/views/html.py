@@ -20,10 +20,11 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 def write_page(findings: Findings, path: str | os.PathLike[str], max_drop: float) -> None:
     """Write the page of `findings` to `path`, atomically. Its check starts at `max_drop`."""
     check_writable(path)
-    plain_text = f"{text.as_text(findings)}\n\n{findings.check(max_drop, 0.95)}"
+    plain_text = f"{text.as_text(findings, max_drop)}\n\n{findings.check(max_drop, 0.95)}"
     settings = "Settings and versions", json.dumps(findings.settings, indent=2, ensure_ascii=False)
     archive = build_archive(findings, max_drop)
-    write_html(path, text.headline(findings), archive, "page", plain_text, settings)
+    title = text.answer(findings, max_drop)
+    write_html(path, title, archive, "page", plain_text, settings)
 
 
 def write_html(

@@ -12,7 +12,6 @@ from matplotlib import colormaps
 from matplotlib.colors import FuncNorm
 from matplotlib.ticker import PercentFormatter
 
-from invwidgets.metrics.names import Divergence
 from invwidgets.views import text
 from invwidgets.views.cards import (
     BarsCard,
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
-    from invwidgets.analysis.findings import Findings
     from invwidgets.views.inline import InlineFigure
 
 BLUE, ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
@@ -48,11 +46,10 @@ _VALUE_LOOKS = {
     "open": ("white", _UNDEFINED, "#555555", "open"),
     "reference": ("#ededed", "#ededed", "#555555", "untransformed"),
 }
+_BAND_COLORS = (BLUE, _UNDEFINED, ORANGE)
 _BADGE_COLORS = {"within": BLUE, "outside": "#b84a00"}
-_CHARACTERS_PER_INCH, _INCHES_PER_LINE = 14.5, 0.205
-_PADDING: dict[str, Any] = {"w_pad": 0.14, "h_pad": 0.06}
-_FIGURE_INCHES = 14
-_FIGURE_VIEWS = ("matrix", "layers", "cka", "behavior", "associativity", "transfer")
+_CHARACTERS_PER_INCH = 14.5
+PADDING: dict[str, Any] = {"w_pad": 0.14, "h_pad": 0.06}
 
 
 def draw(cards: Sequence[Card]) -> InlineFigure:
@@ -63,42 +60,7 @@ def draw(cards: Sequence[Card]) -> InlineFigure:
     figure = new_figure((min(15, 4.4 * sum(spans)), 3.9))
     panels = figure.subplots(1, len(cards), squeeze=False, width_ratios=spans)[0]
     for card, axes in zip(cards, panels, strict=True):
-        _draw_card(card, axes)
-    return figure
-
-
-def findings_figure(
-    findings: Findings,
-    divergence: Divergence = "response",
-    *,
-    cell: tuple[int, int] | None = None,
-    brief: bool = False,
-    titled: bool = True,
-) -> InlineFigure:
-    """The explorer's charts and verdict; with `brief`, only the matrix, the layers and CKA."""
-    from invwidgets.views.analysis import ModelView, ViewOptions, analysis_cards
-    from invwidgets.views.pictures import StoredPictures
-
-    models = [ModelView(findings, "", False, StoredPictures(findings))]
-    options, rows = ViewOptions(divergence, cell=cell), 1 if brief else 2
-    charts_height, text_height = 3.8 * rows + (0.4 if titled else 0), 0.0
-    (verdict,) = analysis_cards(models, options, ["verdict"])
-    assert isinstance(verdict, TextCard)
-    if not brief:
-        columns = _text_columns(verdict, _FIGURE_INCHES * 0.96)
-        text_height = _INCHES_PER_LINE * max(column.count("\n") + 2 for _, column in columns)
-    figure = new_figure((_FIGURE_INCHES, charts_height + text_height))
-    if titled:
-        figure.suptitle(literal(text.headline(findings)), fontsize=14, fontweight="bold")
-    cards = analysis_cards(models, options, _FIGURE_VIEWS[: 3 * rows])
-    for card, axes in zip(cards, figure.subplots(rows, 3, squeeze=False).flat, strict=True):
-        _draw_card(card, axes)
-        if card.name == "behavior":  # A figure has no help to say what the bands are.
-            axes.title.set_text("Behavior, with 95 % intervals")
-    if not brief:
-        share = text_height / figure.get_figheight()
-        figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), **_PADDING)
-        _text(verdict, figure.add_axes((0.02, 0, 0.96, 0.95 * share)))
+        draw_card(card, axes)
     return figure
 
 
@@ -118,7 +80,7 @@ def new_figure(size: tuple[float, float]) -> InlineFigure:
     from invwidgets.views.inline import InlineFigure
 
     figure = InlineFigure(figsize=size)
-    figure.set_layout_engine("constrained", **_PADDING)
+    figure.set_layout_engine("constrained", **PADDING)
     return figure
 
 
@@ -139,7 +101,8 @@ def _layers_figure(card: MatrixCard) -> InlineFigure:
     return figure
 
 
-def _draw_card(card: Card, axes: Axes) -> None:
+def draw_card(card: Card, axes: Axes) -> None:
+    """Draw one `card`, with its title."""
     axes.set_title(literal(card.title), fontsize=11, fontweight="bold")
     RENDERERS[type(card)](card, axes)
 
@@ -216,8 +179,10 @@ def _strips(card: StripsCard, axes: Axes) -> None:
 
 
 def _curves(card: CurvesCard, axes: Axes) -> None:
+    if card.stacked:
+        _bands(card, axes)
     looks = zip(card.curves, card.names, ("-", "--"), (BLUE, ORANGE), strict=False)
-    for index, (curve, name, style, color) in enumerate(looks):
+    for index, (curve, name, style, color) in enumerate(() if card.stacked else looks):
         label = f"{name}: {text.fixed(card.scores[index], 2)}" if card.scores else name
         axes.plot(curve[:, 0], style, color=color, label=literal(label), zorder=3 - index)
         if curve.shape[1] == 3 and not card.dotted:
@@ -240,6 +205,14 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
+
+
+def _bands(card: CurvesCard, axes: Axes) -> None:
+    tops = [curve[:, 0] for curve in card.curves]
+    bottoms, steps = [*tops[1:], np.zeros_like(tops[0])], range(len(tops[0]))
+    for top, bottom, name, color in zip(tops, bottoms, card.names, _BAND_COLORS, strict=True):
+        axes.fill_between(steps, bottom, top, color=color, alpha=0.75, lw=0, label=literal(name))
+    axes.plot(tops[0], color="black", lw=1.2)
 
 
 def _pictures(card: PicturesCard, axes: Axes) -> None:

@@ -12,6 +12,7 @@ from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 from invwidgets.views.cards import Picture
 from invwidgets.views.packing import data_url
+from invwidgets.views.scene import ModelView
 
 _PREVIEW = 224
 
@@ -58,6 +59,11 @@ class StoredPictures:
         if self._thumbnails is None or position not in self._kept:
             return None
         return data_url(self._thumbnails.pictures[step, self._kept.index(position)])
+
+
+def stored_view(findings: Findings) -> ModelView:
+    """A finished result as the views take it, with the thumbnails that it keeps."""
+    return ModelView(findings, findings.info.summary, False, StoredPictures(findings))
 
 
 def live_preview(

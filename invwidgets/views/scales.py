@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from invwidgets.validation import Array
+
+# The fixed scales, ones that are fitted to the values, or fixed ones for small changes.
+ColorScale: TypeAlias = bool | Literal["fine"]
+COLOR_SCALES: dict[ColorScale, str] = {True: "fixed", "fine": "fine", False: "fit to the values"}
+# A fine scale spans this share of the fixed one.
+FINE_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,15 @@ class Scale:
             low = -high
         return replace(self, low=low, high=high) if high - low > 1e-9 * abs(high) else self
 
+    def fine(self) -> "Scale":
+        """The same colors over the part that is nearest to invariance. Weights keep their scale."""
+        if self.low < 0:
+            return self
+        span = FINE_SHARE * (self.high - self.low)
+        if self.low == 0:
+            return replace(self, high=round(span, 9))
+        return replace(self, low=round(self.high - span, 9))
+
 
 CKA = Scale("viridis_r", 0.75, 1)
 DEPTH = Scale("viridis_r", 0.5, 1)
@@ -34,7 +50,8 @@ BETWEEN_MODELS = Scale("viridis_r", 0, 1)
 TRANSFER = Scale("cividis_r", 0.4, 1)
 # Drawn by signed square root, so that the small weights of wide layers stay visible.
 WEIGHTS = Scale("RdBu_r", -0.16, 0.16)
-WEIGHTS_ON_DARK = "berlin"
+# Blue through the dark theme's gray to orange, and bright early, so that small weights show.
+WEIGHTS_ON_DARK = ("#c9e6ff", "#56a4e8", "#2a63a0", "#1c1c1c", "#a8492a", "#f08a4b", "#ffdcb8")
 POINTS = "plasma"
 
 _DIVERGENCE = Scale("magma", 0, 1)
@@ -45,7 +62,6 @@ COLOR_MAPS = (
     CKA.colors,
     TRANSFER.colors,
     WEIGHTS.colors,
-    WEIGHTS_ON_DARK,
     POINTS,
 )
 

@@ -31,11 +31,12 @@ class LayerPicture:
 
 
 def default_cell(findings: Findings) -> tuple[int, int]:
-    """The reference against the end of the sweep that is farther from it; or else the two ends."""
-    reference, last = findings.info.reference, findings.steps - 1
-    if reference > last:
-        return 0, last
-    return reference, last if 2 * reference <= last else 0
+    """The reference against the worst value. If it is not swept, the mildest takes its place."""
+    reference, worst = findings.info.reference, findings.worst_step
+    if reference < findings.steps:
+        return reference, worst
+    apart = np.nan_to_num(findings.divergences["response"][reference, :-1], nan=np.inf)
+    return int(np.lexsort((apart, np.arange(findings.steps) == worst))[0]), worst
 
 
 def layer_picture(

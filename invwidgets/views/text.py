@@ -8,8 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from invwidgets.metrics.names import SCORE_NAMES
+from invwidgets.metrics.tolerance import loss_in_words, percent
+
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
+
+DEFAULT_MAX_DROP, CONFIDENCE = 0.01, 0.95
 
 
 def fixed(value: float | None, digits: int) -> str:
@@ -20,20 +25,67 @@ def fixed(value: float | None, digits: int) -> str:
     return (f"{value:.3g}" if extreme else f"{value:z.{digits}f}").replace("-", "−")
 
 
-def headline(findings: Findings) -> str:
-    """What was tested, and the verdict."""
-    info, verdict = findings.info, findings.verdict
-    labels = info.value_labels
-    return (
-        f"{info.model} under {info.transform} from {labels[0]} to {labels[-1]}: "
-        f"{verdict.label if verdict else 'not finished'}"
-    )
+def subject(findings: Findings) -> str:
+    """What was tested, as "resnet under rotation from −15° to 15°"."""
+    info, labels = findings.info, findings.info.value_labels
+    return f"{info.model} under {info.transform} from {labels[0]} to {labels[-1]}"
+
+
+def answer(
+    findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
+) -> str:
+    """The measured answer, with which every form of a result begins."""
+    if findings.verdict is None:
+        return f"{subject(findings)} is still being measured."
+    check = findings.check(max_drop, confidence)
+    if not findings.is_scored:
+        return f"{subject(findings)} was not measured. {check.reason}"
+    limits, drops, obstacle = findings.paired_drops(max_drop, confidence)
+    step = limits.deciding_step(drops)
+    if step is None or (obstacle and check.label != "outside"):
+        return f"{subject(findings)} cannot be judged. {check.reason}"
+    limit = f"the limit of {100 * max_drop:g} {'point' if max_drop == 0.01 else 'points'}"
+    conclusion = {
+        "within": f"within {limit}",
+        "outside": f"outside {limit}",
+        "inconclusive": f"too close to {limit} to tell on {int(drops.images[step]):,} images",
+    }[check.label]
+    loss = loss_in_words(limits, drops, step)
+    return f"{subject(findings)} loses {loss} from {_score(findings)}, which is {conclusion}."
+
+
+def _score(findings: Findings) -> str:
+    """The untransformed score, as "91 % accuracy"."""
+    predictions = findings.predictions
+    if scores := findings.task_scores:
+        return f"{percent(float(scores.reference.mean()))} {SCORE_NAMES[scores.task]}"
+    whose = "a stand-in sparse layer's " if predictions.head == "sparse" else ""
+    if not predictions.comparable:
+        return f"{whose}100 % agreement with its untransformed predictions"
+    return f"{whose}{percent(predictions.behavior.reference_accuracy)} accuracy"
+
+
+def verdict_lines(
+    findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
+) -> list[str]:
+    """The verdict's reasons, after its label. It says "invariant" only if the check is within."""
+    assert findings.verdict is not None
+    label, (summary, *reasons) = findings.verdict.label, findings.verdict.reasons
+    if label == "invariant" and not findings.check(max_drop, confidence):
+        label = "not confirmed by the measurement"
+    return [f"Verdict: {label}. {summary}", *reasons]
 
 
 def facts(findings: Findings) -> list[str]:
     """What stands beside the verdict: the behavior, the features and the notes."""
-    behavior, info = findings.behavior, findings.info
+    behavior, info, scores = findings.behavior, findings.info, findings.task_scores
     lines = []
+    if scores and scores.cosine is not None:
+        step = int(scores.cosine.argmin())
+        lines.append(
+            f"An embedding's mean cosine to the untransformed image's is {scores.cosine[step]:.3f} "
+            f"at worst, at {info.value_labels[step]}."
+        )
     if behavior.count:
         figures = f"Up to {np.fmax.reduce(behavior.flip_rate):.1%} of its predictions flip."
         if np.isfinite(behavior.reference_accuracy):
@@ -45,21 +97,32 @@ def facts(findings: Findings) -> list[str]:
     return [*lines, f"The {info.width:,} features are {info.layer}.", *findings.notes]
 
 
-def as_text(findings: Findings) -> str:
-    """The headline, the reasons and the facts, for a terminal."""
-    reasons = findings.verdict.reasons if findings.verdict else ()
-    lines = filter(None, (findings.info.description, *reasons, *facts(findings)))
-    return "\n".join([headline(findings), *(f"  {line}" for line in lines)])
+def as_text(
+    findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
+) -> str:
+    """The answer, the diagnosis, the verdict and the facts, for a terminal."""
+    diagnosis = findings.diagnosis
+    parts = [
+        [answer(findings, max_drop, confidence), findings.info.description],
+        [diagnosis.summary, *diagnosis.readings],
+        [*verdict_lines(findings, max_drop, confidence), *facts(findings)],
+    ]
+    return "\n".join("\n  ".join(filter(None, lines)) for lines in parts)
 
 
 def as_html(findings: Findings, picture: bytes) -> str:
-    """The headline, the reasons and the facts around a PNG `picture`, for a notebook."""
-    reasons = findings.verdict.reasons if findings.verdict else ()
-    items = "".join(f"<li>{escape(reason)}</li>" for reason in reasons)
+    """The same around a PNG `picture`, for a notebook."""
+
+    def listed(lines: tuple[str, ...] | list[str]) -> str:
+        return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
+
+    diagnosis, (verdict, *reasons) = findings.diagnosis, verdict_lines(findings)
     return (
-        f"<div><p><strong>{escape(headline(findings))}</strong><br>"
+        f"<div><p><strong>{escape(answer(findings))}</strong><br>"
         f"{escape(findings.info.description)}</p>"
         f'<img src="data:image/png;base64,{base64.b64encode(picture).decode()}" width="1000" '
         'style="max-width:100%;height:auto" alt="The invariance matrix, sparse layers and CKA">'
-        f"<ul>{items}</ul><p>{escape(' '.join(facts(findings)))}</p></div>"
+        f"<p><strong>{escape(diagnosis.summary)}</strong></p>{listed(diagnosis.readings)}"
+        f"<p>{escape(verdict)}</p>{listed(reasons)}"
+        f"<p>{escape(' '.join(facts(findings)))}</p></div>"
     )

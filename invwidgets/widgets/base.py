@@ -45,9 +45,18 @@ class StaticFallback:
         self._start()
 
     def follow(self, draw: Callable[[], Figure], text: str, key: Hashable = None) -> None:
-        """Have the picture drawn once the controls rest, unless one with that `key` is on show."""
+        """Have the picture drawn once the controls rest, unless one with that `key` is on show.
+
+        Until then its `text` stands there, so that a notebook is never saved with an older picture.
+        """
         self._wanted = _Picture(draw, text, object() if key is None else key)
         self._start()
+
+    def withdraw(self, text: str) -> None:
+        """Put `text` in place of a picture that no longer says what the widget does."""
+        self._wanted = None
+        self.task.cancel()
+        self._put({"text/plain": text})
 
     def close(self) -> None:
         """Draw no more. The last picture stays."""
@@ -61,6 +70,7 @@ class StaticFallback:
         if picture.key == self._drawn:
             self.task.cancel()
             return
+        self._put({"text/plain": picture.text})
 
         def work(_: Run) -> Iterator[dict[str, str]]:
             figure: Any = picture.draw()  # Ours can render themselves.
@@ -74,9 +84,14 @@ class StaticFallback:
         status, bundle = self.task.status, self.task.status.outcome
         if status.error:
             bundle = {"text/plain": f"This widget's picture could not be drawn. {status.message}"}
-        if bundle and bundle is not self._bundle:
+        if bundle and status.state != "cancelled":
+            self._put(bundle)
+
+    def _put(self, bundle: dict[str, str]) -> None:
+        if bundle != self._bundle:
             self._bundle, self._drawn = bundle, None
-            self._handle.update(bundle, raw=True)
+            if self.displayed:
+                self._handle.update(bundle, raw=True)
 
 
 class BaseWidget(ipw.VBox):
@@ -88,7 +103,7 @@ class BaseWidget(ipw.VBox):
     children: Sequence[ipw.Widget]
     _closed = False
     # Drawing the static picture would slow the next move of a slider, so it waits this long.
-    _PICTURE_DELAY_SECONDS = 1.5
+    _PICTURE_DELAY_SECONDS = 1.0
 
     def __init__(self, background: bool | None) -> None:
         self._worker = Worker(host.shows_background_work() if background is None else background)

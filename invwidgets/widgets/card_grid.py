@@ -8,7 +8,7 @@ import anywidget
 import traitlets
 
 from invwidgets.views.assets import bundle, palettes
-from invwidgets.views.cards import HEADLINE, Card, Picture
+from invwidgets.views.cards import HEADLINE, SMALL_CURVE, Card, Picture
 from invwidgets.views.packing import to_json
 from invwidgets.widgets.tasks import State
 
@@ -38,7 +38,7 @@ class CardGridTraits(TypedDict):
 
 
 class PickMessage(TypedDict):
-    """A click on a card that is not linked."""
+    """A click on a card that is not linked, or on any card's button."""
 
     card: str
     row: int
@@ -121,7 +121,7 @@ class CardGrid(anywidget.AnyWidget):
             status=to_json(Status("working", False, "")),
         )
         self._on_pick, self._on_choice = on_pick, on_choice
-        self._names = None if names is None else {HEADLINE, *names}
+        self._names = None if names is None else {HEADLINE, SMALL_CURVE, *names}
         self._given: Sequence[Card] | None = None
         self.on_msg(self._receive)
 
@@ -135,6 +135,12 @@ class CardGrid(anywidget.AnyWidget):
                 wanted = [card for card in cards if self._names is None or card.name in self._names]
                 self.cards, self._given = to_json(wanted), cards
             self.status = to_json(Status(state, cards is None, message))
+
+    def show_shipped(self, traits: dict[str, Any]) -> None:
+        """Draw the `cards` and the `preview` that another grid once held, while work goes on."""
+        with self.hold_sync():
+            self.cards, self.preview, self._given = traits["cards"], traits["preview"], None
+            self.status = to_json(Status("working", False, ""))
 
     def show_preview(self, pictures: Sequence[Picture]) -> None:
         """Show what the model sees, beside the headline. A grid without a headline ignores it."""

@@ -57,7 +57,7 @@ class Gallery(CardWidget):
         self._records, self._names = list(survey._records.values()), survey.names
         if any(record.is_audit for record in self._records):
             raise ValueError("The gallery shows analyses, and these are audits. Use survey.plot().")
-        self._table = table = SurveyTable([record.row for record in self._records])
+        self._table = table = SurveyTable(survey._rows(shown=True))
         super().__init__(None)
         defaults = {"x": "accuracy", "y": "worst_accuracy", "sort": "accuracy"}
         try:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -31,3 +32,21 @@ def after_cell(callback: Callable[[], None]) -> None:
         callback()
 
     events.register("post_execute", once)
+
+
+class Cells:
+    """Knows whether the user's code is running. It must be made while a cell is."""
+
+    def __init__(self) -> None:
+        self.running = True
+        for event, running in (("pre_run_cell", True), ("post_run_cell", False)):
+            kernel().shell.events.register(event, partial(self._note, running))
+
+    def _note(self, running: bool, _: object) -> None:
+        self.running = running
+
+
+@cache
+def cells() -> Cells:
+    """The kernel's one `Cells`."""
+    return Cells()

@@ -14,6 +14,7 @@ import ipywidgets as ipw
 
 from invwidgets.metrics.names import MAX_DROPS
 from invwidgets.similarity.names import MEASURES
+from invwidgets.views.scales import COLOR_SCALES
 
 _TITLES = {
     "class_name": "class",
@@ -54,9 +55,8 @@ class Inputs:
         self.add("sparsity", ipw.SelectionSlider(options=sparsities))
         self.add("class_name", ipw.Dropdown())
         self.add("max_drop", ipw.SelectionSlider(options=[MAX_DROPS[0]]))
-        self.add(
-            "fixed_scale", ipw.Dropdown(options=[("fixed", True), ("fit to the values", False)])
-        )
+        scales = [(caption, kind) for kind, caption in COLOR_SCALES.items()]
+        self.add("fixed_scale", ipw.Dropdown(options=scales))
 
     def add_measure(self) -> None:
         """The menu of similarity measures."""

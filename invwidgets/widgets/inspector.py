@@ -29,7 +29,7 @@ class Inspector:
         button = ipw.Button(description="Close this feature", icon="times")
         button.on_click(lambda _: on_close())
         toolbar = styled(ipw.Box([button]), "iw-toolbar")
-        self.box = styled(ipw.VBox([self.grid, toolbar]), "iw-inspector")
+        self.box = styled(ipw.VBox([self.grid, toolbar]), "iw-inspector", "iw-revealed")
         self.task: LatestTask[list[Card]] = new_task(self._draw)
         self.report: FeatureReport | None = None
         self._request: Hashable = None

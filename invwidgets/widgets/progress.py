@@ -13,15 +13,22 @@ _LEAST_SECONDS = 4
 
 
 class ProgressBar:
-    """A task's progress in words, a bar, and a button that cancels or resumes it."""
+    """A task's progress in words, a bar, and buttons that cancel and resume it.
+
+    The two buttons have places of their own, so that a double click on one cannot press the other.
+    """
 
     def __init__(self, cancel: Callable[[], None], resume: Callable[[], None]) -> None:
         self._label = styled(ipw.Label("Starting…"), "iw-status")
         self._bar = styled(ipw.IntProgress(), "iw-progress")
-        self._button = styled(ipw.Button(description="Cancel", icon="times"), "iw-cancel")
-        self._stopped = False
-        self._button.on_click(lambda _: resume() if self._stopped else cancel())
-        self.box = styled(ipw.Box([self._label, self._bar, self._button]), "iw-going")
+        self._cancel = styled(ipw.Button(description="Cancel", icon="times"), "iw-cancel")
+        self._resume = styled(ipw.Button(description="Resume", icon="play"), "iw-resume")
+        self._resume.disabled = True
+        self._cancel.on_click(lambda _: cancel())
+        # A second click can arrive before the browser hears that the work goes on.
+        self._resume.on_click(lambda button: None if button.disabled else resume())
+        parts = [self._label, self._resume, self._bar, self._cancel]
+        self.box = styled(ipw.Box(parts), "iw-going")
 
     def show(self, status: TaskStatus[Any]) -> None:
         """Agree with `status`."""
@@ -30,11 +37,8 @@ class ProgressBar:
             share = progress.done / progress.total if progress.share is None else progress.share
         self._label.value = describe_progress(status.state, progress)
         self._bar.value = 100 if status.state == "done" else round(100 * share)
-        self._stopped = status.state in ("cancelled", "error")
-        with self._button.hold_sync():
-            self._button.description = "Resume" if self._stopped else "Cancel"
-            self._button.icon = "play" if self._stopped else "times"
-            self._button.disabled = status.state == "done"
+        self._cancel.disabled = status.state != "working"
+        self._resume.disabled = status.state not in ("cancelled", "error")
 
 
 def describe_progress(state: State, progress: Progress | None) -> str:

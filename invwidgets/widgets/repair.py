@@ -125,9 +125,14 @@ class Repairer(CardWidget):
     """Make one with `explore_repair`, or an explorer's `repair`. Its methods are its buttons."""
 
     def __init__(
-        self, inputs: RepairInputs, explorer: Explorer | None, background: bool | None
+        self,
+        inputs: RepairInputs,
+        explorer: Explorer | None,
+        background: bool | None,
+        first_action: str = "switch_off",
     ) -> None:
         super().__init__(background)
+        self._first_action = first_action
         self._name, self._explorer = inputs.findings.info.model, explorer
         self._search: RepairSearch | None = None
         self._request, self._complaint = _Request(), ""
@@ -256,7 +261,8 @@ class Repairer(CardWidget):
         with self._worker.updating():
             run.check_cancelled()
             self._search = search
-            self._update(plans=(Plan(row=search.heads.last_row),))
+            actions = dict.fromkeys(["switch_off", self._first_action])
+            self._update(plans=tuple(Plan(each, row=search.heads.last_row) for each in actions))
         yield search
 
     def _take(self, plan: Plan, budget: float | None = None) -> None:

@@ -2,7 +2,7 @@
 
 A widget has one `Worker`, with one thread, and a `LatestTask` for each thing that it computes. Work
 is a generator of immutable outcomes. Tasks take turns at each `yield`, so that two of them advance
-together without ever running at the same time.
+together without ever running at the same time. An `IdleTask` advances only while no other works.
 """
 
 import threading
@@ -12,12 +12,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
-from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 T = TypeVar("T")
 State: TypeAlias = Literal["working", "done", "cancelled", "error"]
 
 _PROGRESS_SECONDS = 0.2  # between two reports that are shown
+_IDLE_POLL_SECONDS = 0.25
 
 # Python waits for executors' threads before it runs `atexit`, so this takes the hook that they use.
 _exiting = threading.Event()
@@ -128,6 +129,8 @@ class LatestTask(Generic[T]):
         outcome_seconds: An outcome that comes sooner after the last is shown only with the next.
     """
 
+    _working: ClassVar[set["LatestTask[Any]"]] = set()  # those of all widgets
+
     def __init__(
         self,
         worker: Worker,
@@ -163,13 +166,7 @@ class LatestTask(Generic[T]):
             if foreground or not self._worker.background:
                 self._worker.defer(partial(self._step, run, steps), self.cancel)
                 return
-            submit = partial(self._worker.submit, partial(self._take_turn, run, steps))
-            if delay:
-                self._timer = threading.Timer(delay, submit)
-                self._timer.daemon = True
-                self._timer.start()
-            else:
-                submit()
+            self._submit(run, steps, delay)
 
     def finish(self, outcome: T, progress: Progress | None = None) -> None:
         """Cancel any work, and be done with an `outcome` that took none."""
@@ -216,6 +213,15 @@ class LatestTask(Generic[T]):
             self._closed, self._on_change = True, lambda: None
             self._restart(TaskStatus("cancelled"))
 
+    def _submit(self, run: Run, steps: Iterator[T | None], delay: float) -> None:
+        submit = partial(self._worker.submit, partial(self._take_turn, run, steps))
+        if delay:
+            self._timer = threading.Timer(delay, submit)
+            self._timer.daemon = True
+            self._timer.start()
+        else:
+            submit()
+
     def _restart(self, status: TaskStatus[T]) -> Run:
         self._run.cancelled = True
         if self._timer:
@@ -234,6 +240,10 @@ class LatestTask(Generic[T]):
             self.status = replace(status, state="error", error=error)
             with suppress(Exception):  # If this fails too, `result` still raises the first.
                 self._on_change()
+        if self.status.state == "working":
+            self._working.add(self)
+        else:
+            self._working.discard(self)
 
     def _take_turn(self, run: Run, steps: Iterator[T | None]) -> None:
         try:
@@ -277,6 +287,42 @@ class LatestTask(Generic[T]):
             new_unit = earlier is None or earlier.unit != progress.unit
             if new_unit or monotonic() - self._shown_at >= _PROGRESS_SECONDS:
                 self._show(self.status)
+
+
+class IdleTask(LatestTask[None]):
+    """Work that nobody has asked for yet. Of all widgets' idle tasks, only the latest goes on.
+
+    It waits while any other task works, and while `is_busy()`, which stands for the user's code.
+    """
+
+    _latest: ClassVar[Run | None] = None
+
+    def __init__(
+        self,
+        worker: Worker,
+        step_context: Callable[[], AbstractContextManager[object]],
+        is_busy: Callable[[], bool],
+    ) -> None:
+        super().__init__(worker, lambda: None, step_context)
+        self._is_busy = is_busy
+
+    def _restart(self, status: TaskStatus[None]) -> Run:
+        run = super()._restart(status)
+        if status.state == "working":
+            IdleTask._latest = run
+        return run
+
+    def _take_turn(self, run: Run, steps: Iterator[None]) -> None:
+        with self._worker.updating():
+            if run is not IdleTask._latest and not run.cancelled:
+                self.cancel()
+            if run.cancelled:
+                return
+            others = (task for task in self._working.copy() if not isinstance(task, IdleTask))
+            if any(others) or self._is_busy():
+                self._submit(run, steps, _IDLE_POLL_SECONDS)
+                return
+        super()._take_turn(run, steps)
 
 
 def describe_error(error: BaseException | None) -> str:

@@ -134,9 +134,11 @@ def examples_card(summary: ResultSummary, positions: Array) -> Card:
 
 def all_cards(record: Record, kind: str) -> list[Card]:
     """All that is known of a model, with the matrix of that `kind` first."""
+    row = record.row
+    row["verdict"] = record.shown_verdict
     facts = [
         [name, number_text(value) if type(value) in (int, float) else str(value)]
-        for name, value in record.row.items()
+        for name, value in row.items()
         if name not in ("name", "error")
     ]
     metadata = TableCard(
@@ -150,7 +152,7 @@ def all_cards(record: Record, kind: str) -> list[Card]:
         rows=facts,
     )
     summary = record.summary
-    label = cast(BadgeLabel, summary.verdict.label) if summary else None
+    label = cast(BadgeLabel, summary.shown_label) if summary else None
     verdict = TextCard(
         name="verdict",
         title="Verdict",

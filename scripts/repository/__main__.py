@@ -11,8 +11,6 @@ from collections.abc import Callable
 from invwidgets.surveys.cluster import connected
 from invwidgets.zoo.catalog import RECIPES_FILE, write_entries
 from scripts.repository import figures
-from scripts.repository.backbones import backbones
-from scripts.repository.calibrating import calibrate
 from scripts.repository.ordinary_probes import ordinary_probes
 from scripts.repository.packing import pack
 from scripts.repository.plan import draw
@@ -32,13 +30,10 @@ STAGES: dict[str, Callable[[], None]] = {
     "plan": lambda: write_entries(RECIPES_FILE, draw(1, 200)),
     "train": train_all,
     "survey": survey,
-    "calibrate": calibrate,
     "pack": pack,
-    "development": lambda: figures.figures("development"),
-    "final": figures.figures,
+    "judges": figures.judges,
     "defaults": figures.defaults,
     "probes": ordinary_probes,
-    "backbones": backbones,
     "builtin-repairs": builtin_repairs,
     "repairs": repairs,
 }

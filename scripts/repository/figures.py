@@ -1,24 +1,19 @@
-"""The tables of docs/verdict.md."""
+"""The tables of docs/verdict.md that come from the zoo alone."""
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import pandas as pd
 
 from invwidgets.metrics.agreement import cohen
-from invwidgets.metrics.calibration import SIGNALS
 from invwidgets.metrics.names import DIVERGENCES
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.validation import Array
 from invwidgets.zoo.catalog import zoo_entries
-from scripts.repository.calibrating import BAND, CALIBRATED_ON, left_out, rows
+from scripts.repository.judges import SIGNALS, left_out, rows
 from scripts.repository.training import label
 
-SCORES = ("Models", "Inconclusive", "κ", "κ, forced")
-
 _JUDGES: dict[str, Sequence[str]] = {
-    "The verdict": SIGNALS,
-    "The same without the probes": SIGNALS[2:],
+    "Both probes, and the four signals of the next row": SIGNALS,
+    "Transfer, `response`, associativity and CKA": SIGNALS[2:],
     "The paper's evidence: matrices, layers, associativity": [
         *(f"worst {name}" for name in DIVERGENCES),
         *("associativity", "associativity by max"),
@@ -39,48 +34,13 @@ def show(header: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
         print(f"| {' | '.join(map(str, line))} |")
 
 
-def scores(variant: Array, probabilities: Array) -> list[object]:
-    """Models, the share inconclusive, κ on the others, and κ with all forced to a side."""
-    decided, forced = (probabilities < BAND[0]) | (probabilities > BAND[1]), ~(probabilities <= 0.5)
-    kappas = cohen(variant[decided], forced[decided]), cohen(variant, forced)
-    return [len(variant), f"{100 * np.mean(~decided):.0f} %", *kappas]
-
-
-def figures(split: str = "final") -> None:
-    """Print the verdict's tables. Nothing may be changed on the strength of the final split."""
+def judges() -> None:
+    """Print the counts of the labels, and how well a judge of each set of signals finds them."""
     _show_label_counts()
     whole = rows("whole range")
-    lines = []
-    for name in dict.fromkeys(("development", split)):
-        for transform in (None, *TESTED_RANGES):
-            table = whole[
-                (whole.split == name) & (whole["transform"] == (transform or whole["transform"]))
-            ]
-            lines.append([name.capitalize(), transform or "all", *_scored(table)])
-    show(["Split", "Transform", *SCORES], lines)
-
-    in_split = whole[whole.split == split]
-    lines = [
-        [judge, *(_scored(whole[whole.split == each], names)[3] for each in ("development", split))]
-        for judge, names in _JUDGES.items()
-    ]
-    show(["Judge", "κ, forced: development", split], lines)
-
-    others = list(CALIBRATED_ON[1:])
-    if split == "final":
-        others += ["11 steps", "300 images", "3,000 images"]
-    lines = [[run.capitalize(), *_scored(rows(run)[rows(run).split == split])] for run in others]
-    if split == "final":
-        lines.append(["MNIST", *_scored(rows("MNIST"))])
-    show(["Analysis", *SCORES], lines)
-
-    probabilities = left_out(in_split, SIGNALS)
-    bins = pd.cut(probabilities, [0, 0.1, *BAND, 0.9, 1], include_lowest=True)
-    groups = in_split.assign(chance=probabilities).groupby(bins, observed=True)
-    show(
-        ["Mean probability", "Models", "Variant"],
-        ([f"{g.chance.mean():.2f}", len(g), f"{g.variant.mean():.2f}"] for _, g in groups),
-    )
+    splits = [whole[whole.split == each] for each in ("development", "final")]
+    lines = [[judge, *(_kappa(each, names) for each in splits)] for judge, names in _JUDGES.items()]
+    show(["Judge", "κ, forced: development", "final"], lines)
 
 
 def defaults() -> None:
@@ -101,8 +61,8 @@ def defaults() -> None:
     show(["Transform", "Setting", *(name.removeprefix("mean ") for name in measures)], lines)
 
 
-def _scored(table: pd.DataFrame, names: Sequence[str] = SIGNALS) -> list[object]:
-    return scores(table.variant.to_numpy(), left_out(table, names))
+def _kappa(table: pd.DataFrame, names: Sequence[str]) -> object:
+    return cohen(table.variant.to_numpy(), ~(left_out(table, names) <= 0.5))
 
 
 def _show_label_counts() -> None:

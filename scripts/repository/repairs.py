@@ -32,7 +32,7 @@ def builtin_repairs() -> None:
         models[action] = model, f"{time.monotonic() - started:.0f} s"
     lines = []
     for name, (model, seconds) in models.items():
-        curve = accuracies(model, *images_for("label", False), sweep)
+        curve = accuracies(model, *images_for("label"), sweep)
         lines.append([name, f"{100 * curve[6]:.1f} %", f"{100 * curve.min():.1f} %", seconds])
     show(["Model", "At 0°", "At the worst angle", "Took"], lines)
 

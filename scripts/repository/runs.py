@@ -1,4 +1,4 @@
-"""The surveys behind the calibration and its figures. Each resumes from its folder."""
+"""The surveys behind the shipped one and the figures. Each resumes from its folder."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from invwidgets.analysis.storage import load_findings
 from invwidgets.surveys.survey import RESULT_SUFFIX, file_of
 from invwidgets.transforms.builtin import TESTED_RANGES
 from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
-from scripts.repository.training import WORK, digit_entries, images_for, trained
+from scripts.repository.training import WORK, trained
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ class Run:
 
     def survey(self, client: Any) -> None:
         """Analyze those of the run's models that have no result yet."""
-        data = images_for("analyze", digits=True) if self.name == "MNIST" else None
         for transform in TESTED_RANGES:
             models = {m.name: trained(m) for m in self.models if m.transform == transform}
             if models:
@@ -33,7 +32,7 @@ class Run:
                     tested_sweep(transform, self.thirds, self.steps),
                     self._folder(transform),
                 )
-                iw.survey(models, data, sweep, folder=folder, client=client, **self.options)
+                iw.survey(models, None, sweep, folder=folder, client=client, **self.options)
 
     def findings(self) -> Iterator[tuple[ZooEntry, Findings]]:
         """Each of the run's models with its saved findings."""
@@ -48,9 +47,8 @@ class Run:
 
 
 def runs() -> dict[str, Run]:
-    """All runs by name. The first three are calibrated on; the last five compare defaults."""
+    """All runs by name. Judges are fitted on the first three; the last five compare defaults."""
     entries = list(zoo_entries().values())
-    final = [each for each in entries if each.split == "final"]
     development = [each for each in entries if each.split == "development"]
     # Whole rounds of the six families, so that each range gets every family and both splits.
     even, odd = ([m for i, m in enumerate(entries) if (i // 18 + i // 72) % 2 == r] for r in (0, 1))
@@ -60,10 +58,6 @@ def runs() -> dict[str, Run]:
         Run("whole range", entries),
         Run("two thirds of the range", even, 2, 11),
         Run("a third of the range", odd, 1, 11),
-        Run("11 steps", final, steps=11),
-        Run("300 images", final, options={"samples": 300}),
-        Run("3,000 images", final, options={"samples": 3000}),
-        Run("MNIST", digit_entries()),
         Run("defaults", compared, steps=7),
         Run("near the lasso", compared, steps=7, options={"l1_ratio": 0.99, "scale": "feature"}),
         Run("scale by feature", compared, steps=7, options={"scale": "feature"}),

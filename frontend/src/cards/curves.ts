@@ -1,4 +1,4 @@
-// A solid curve, and maybe a dashed one. Each row of a curve is a value, and maybe its interval.
+// A solid curve and maybe a dashed one, or three bands. Each row of a curve is a value, and maybe its interval.
 import { clamp, el, fill, place, range, svg } from "../core/dom";
 import { fixed, percent, rounded, short } from "../core/format";
 import { Frame, type Tick } from "../core/frame";
@@ -7,6 +7,7 @@ import type { CurvesCard, PackedArray } from "../core/protocol";
 import { type Cell, type Chart, type Context, type Renderer, ticksOf } from "./renderer";
 
 const STYLES = ["iw-solid", "iw-dashed"];
+const BANDS = ["iw-top-band", "iw-middle-band", "iw-bottom-band"];
 
 const restingStep = (card: CurvesCard) => card.step ?? card.steps.names.length - 1;
 
@@ -17,8 +18,15 @@ function trace(card: CurvesCard, curve: PackedArray, index: number): SVGElement 
   const points = (column: number) =>
     known.map((step) => {
       const y = height(values(step, column));
-      return `${(step + 0.5) / steps},${card.dotted ? clamp(y, 0, 1) : y}`;
+      return `${(step + 0.5) / steps},${clamp(y, 0, 1)}`;
     });
+  if (card.stacked) {
+    const floor = [known.at(-1), known[0]].map((step = 0) => `${(step + 0.5) / steps},1`);
+    return svg("polygon", {
+      class: BANDS[index] ?? "",
+      points: [...points(0), ...floor].join(" "),
+    });
+  }
   const group = svg("g", { class: STYLES[index] ?? "" });
   if (card.dotted && index === 0) {
     const ends = columns === 3 ? points(2) : [];
@@ -43,13 +51,25 @@ function describe(card: CurvesCard, curve: PackedArray, index: number, step: num
   if (Number.isNaN(value)) return el("div", "iw-unknown", `${name} is unknown`);
   const placed = card.dotted ? 0 : card.curves.length - 1;
   const ending = ` ${card.short_names[index] ?? name}${index === placed ? at : ""}`;
-  if (!card.percent && card.dotted) {
+  if (!card.percent && (card.dotted || card.digits === 1)) {
     const interval = curve.shape[1] === 3 ? ` (${rounded(low, 1)} to ${rounded(high, 1)})` : "";
     return line(rounded(value, 1), interval + ending);
   }
   if (!card.percent) return line(fixed(value), ending);
   const interval = curve.shape[1] === 3 ? ` (${percent(low).slice(0, -1)}–${percent(high)})` : "";
   return line(percent(value), interval + ending);
+}
+
+/** The whole loss at `step`, and how high each band is there. */
+function describeBands(card: CurvesCard, step: number): HTMLElement[] {
+  const tops = card.curves.map((curve) => unpack(curve)(step, 0));
+  const number = (value: number) => el("b", "iw-value", rounded(value, card.digits));
+  const bands = tops.flatMap((top, index) => [
+    el("span", `iw-swatch ${BANDS[index]}`),
+    rounded(top - (tops[index + 1] ?? 0), card.digits),
+  ]);
+  const whole = ` ${card.label} at ${card.steps.names[step]}`;
+  return [el("div", "", number(tops[0] ?? 0), whole), el("div", "iw-bands", ...bands)];
 }
 
 function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
@@ -80,7 +100,7 @@ function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
     draw(card) {
       const rules = svg("path", { class: "iw-rule", d: "M0 .25H1M0 .5H1M0 .75H1" });
       const traces = card.curves.map((each, index) => trace(card, each, index));
-      fill(canvas, rules, ...traces.reverse());
+      fill(canvas, rules, ...(card.stacked ? traces : traces.reverse()));
       const [[low, high], unit] = [card.range, card.percent ? 100 : 1];
       const ticks = range(5).map(
         (i): Tick => [1 - i / 4, short(Number((unit * (low + (i / 4) * (high - low))).toFixed(9)))],
@@ -97,6 +117,7 @@ function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
       place(faintLine, other === null ? null : [(other + 0.5) / steps, 0, 0, 1]);
       if (card.pending.includes(step))
         frame.showReadout(`not computed yet at ${card.steps.names[step]}`);
+      else if (card.stacked) frame.showReadout(...describeBands(card, step));
       else
         frame.showReadout(...card.curves.map((curve, index) => describe(card, curve, index, step)));
     },
@@ -106,8 +127,9 @@ function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
 export const curves: Renderer<CurvesCard> = {
   chart,
   legend(_, context) {
-    const { names } = context.card();
-    const entries = names.map((name, index) => el("span", STYLES[index], name));
+    const { names, stacked, waiting } = context.card();
+    if (stacked && waiting) return "";
+    const entries = names.map((name, index) => el("span", (stacked ? BANDS : STYLES)[index], name));
     return names.length > 1 ? el("div", "iw-key", ...entries) : "";
   },
 };

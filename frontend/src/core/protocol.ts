@@ -85,7 +85,7 @@ export interface StripsCard extends CardBase {
   zoom: Zoom | null;
 }
 
-/** A solid curve, and maybe a dashed one. */
+/** A solid curve, and maybe a dashed one; or three that are the upper edges of bands. */
 export interface CurvesCard extends CardBase {
   kind: "curves";
   curves: PackedArray[];
@@ -97,6 +97,8 @@ export interface CurvesCard extends CardBase {
   label: string;
   range: [number, number];
   percent: boolean;
+  digits: number;
+  stacked: boolean;
   dotted: boolean;
   pending: number[];
   step: number | null;
@@ -131,9 +133,9 @@ export interface PicturesCard extends CardBase {
 
 /** A judgement. Its `label` gives it a sign and a color. */
 export interface Badge {
-  label: "invariant" | "variant" | "within" | "outside" | "inconclusive" | "provisional" | "inapplicable";
+  label: "invariant" | "variant" | "disputed" | "within" | "outside" | "inconclusive" | "provisional" | "inapplicable";
   text: string;
-  of: "verdict" | "check";
+  outlined: boolean;
 }
 
 /** Badges and a summary, a list of reasons, and paragraphs. */
@@ -142,6 +144,7 @@ export interface TextCard extends CardBase {
   badges: Badge[];
   lines: PackedNote[];
   paragraphs: string[];
+  button: string;
 }
 
 /** Rows of text. In a linked one, each row is a class that a click selects. */
@@ -260,7 +263,7 @@ export interface CardGridTraits {
   status: Status;
 }
 
-/** A click on a card that is not linked. */
+/** A click on a card that is not linked, or on any card's button. */
 export interface PickMessage {
   card: string;
   row: number;
@@ -360,6 +363,8 @@ export interface Archive {
   max_drop: StoredControl;
   layers: StoredLayers[];
   predictions: StoredPredictions;
+  color_scales: string[];
+  fine_share: number;
   examples: number;
   class_rows: number;
   columns: number;

@@ -9,6 +9,7 @@ const SIGNS: Record<string, string> = {
   invariant: "✓",
   variant: "✕",
   inconclusive: "?",
+  disputed: "?",
   failed: "!",
 };
 

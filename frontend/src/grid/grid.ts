@@ -28,10 +28,12 @@ export function withRow(card: Card, row: number): Card {
   return card;
 }
 
-function headline({ model, subtitle, badges }: TextCard): HTMLElement {
+function headline({ model, pinned, subtitle, badges, lines, paragraphs }: TextCard): HTMLElement {
   const summary = Object.assign(el("span", "iw-model-summary", subtitle), { title: subtitle });
-  const name = el("div", "", el("b", "iw-name", model), summary);
-  return el("div", "", name, el("div", "", ...badges.map(badge)));
+  const role = pinned ? el("span", "iw-role", "pinned") : "";
+  const name = el("div", "iw-who", el("b", "iw-name", model), role, ...badges.map(badge), summary);
+  const answer = el("p", "iw-answer", lines[0]?.text ?? "");
+  return el("div", "", name, answer, ...paragraphs.map((each) => el("p", "iw-remark", each)));
 }
 
 /** Lays out cards, and draws them. It knows nothing of Jupyter. */
@@ -39,6 +41,7 @@ export class CardGrid {
   readonly root = el("div", "iw-views");
   private readonly alert = el("div", "iw-alert");
   private readonly headlines = el("div", "iw-headline");
+  private readonly smallCurve = el("div", "iw-small-curve");
   private readonly preview = el("div", "iw-preview");
   private readonly boxes = el("div", "iw-grid");
   private readonly views = new Map<string, View>();
@@ -72,7 +75,8 @@ export class CardGrid {
     }
     this.alert.setAttribute("role", "alert");
     this.root.classList.add(`iw-${settings.arrangement}`);
-    this.root.append(this.alert, el("div", "iw-top", this.headlines, this.preview), this.boxes);
+    const top = el("div", "iw-top", this.headlines, this.smallCurve, this.preview);
+    this.root.append(this.alert, top, this.boxes);
   }
 
   /** Draws `cards`; by default the same ones again, for another theme. */
@@ -90,6 +94,12 @@ export class CardGrid {
       const view = this.views.get(key) ?? new View(card, this.settings.palettes, this.listener);
       this.views.set(key, view);
       groups.set(view, [...(groups.get(view) ?? []), card]);
+    }
+    const small = headlines.length ? this.views.get("curves loss") : undefined;
+    if (small) {
+      if (!small.root.parentElement) this.smallCurve.append(small.root);
+      small.draw(groups.get(small) ?? []);
+      groups.delete(small);
     }
     const wanted: Element[] = [...groups.keys()].map((view) => view.root);
     for (const box of [...this.boxes.children]) if (!wanted.includes(box)) box.remove();

@@ -12,6 +12,8 @@ import { CardGrid } from "./grid";
 
 type Model = WidgetModel<CardGridTraits, PickMessage | ChoiceMessage>;
 
+const scrollTo = (box: Element) => box.scrollIntoView({ block: "nearest", behavior: "smooth" });
+
 function render({ model, el: parent }: { model: Model; el: HTMLElement }): () => void {
   // Each widget has its own copy of this module, so hover travels through the window.
   const channel = `invwidgets-hover:${model.get("link") || Math.random()}`;
@@ -23,21 +25,34 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): () =>
     },
     {
       hover: (detail) => window.dispatchEvent(new CustomEvent(channel, { detail })),
-      pick: (message) => model.send(message),
-      choose: (message) => model.send(message),
+      pick(message) {
+        model.send(message);
+        if (message.card === "diagnosis") revealAgain(".iw-below");
+      },
+      choose(message) {
+        model.send(message);
+        if (message.trait === "feature") revealAgain(".iw-inspector");
+      },
     },
   );
+  /** A second click changes nothing in the kernel, but should bring the same panel into view. */
+  function revealAgain(selector: string): void {
+    const box = parent.closest(".iw-explorer")?.querySelector(`.iw-revealed${selector}`);
+    if (box) scrollTo(box);
+  }
   const onHover = (event: Event) => grid.point((event as CustomEvent<Hover>).detail);
   window.addEventListener(channel, onHover);
 
-  // In an explorer, a feature opens below the other views, which may be off the screen.
-  let revealedTitle = "";
+  // In an explorer, a feature or a repair opens below the other views, and so off the screen.
+  let revealed = "";
   function reveal(): void {
-    const title = model.get("cards")[0]?.title ?? "";
-    if (title === revealedTitle || !parent.closest(".iw-inspector") || !parent.offsetHeight) return;
-    revealedTitle = title;
-    const clicked = parent.closest(".iw-explorer")?.contains(document.activeElement);
-    if (clicked) grid.root.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    const [box, cards] = [parent.closest(".iw-revealed"), model.get("cards")];
+    const isFirstGrid = box?.querySelector(".iw-views") === grid.root;
+    // A card that only waits has the same title as the whole close-up, which is taller.
+    const shown = `${cards[0]?.title} ${cards.length}`;
+    if (!box || !isFirstGrid || shown === revealed || !parent.offsetHeight) return;
+    revealed = shown;
+    if (box.parentElement?.closest(".iw-explorer")?.contains(document.activeElement)) scrollTo(box);
   }
   const resizing = new ResizeObserver(reveal);
   resizing.observe(grid.root);

@@ -4,7 +4,7 @@ import { el } from "../core/dom";
 import type { Archive, Card, ChoiceMessage, StoredControl } from "../core/protocol";
 import { CardGrid, withCell, withRow } from "../grid/grid";
 import { openPage, type Page } from "./page";
-import { at, rebuild, withFittedScale } from "./rebuild";
+import { at, rebuild, withFineScale, withFittedScale } from "./rebuild";
 
 /** A labelled slider or menu. */
 class Control {
@@ -50,7 +50,7 @@ class Control {
 }
 
 function build(archive: Archive): Page {
-  const scales = { captions: ["fixed", "fit to the values"], start: 0, cards: [] };
+  const scales = { captions: archive.color_scales, start: 0, cards: [] };
   const sparsity = new Control("sparsity", "slider", archive.sparsity, draw);
   const className = new Control("class", "menu", archive.class_name, draw);
   const scale = new Control("color scale", "menu", scales, draw);
@@ -72,7 +72,8 @@ function build(archive: Archive): Page {
       .map((card) => changed.find(({ name }) => name === card.name) ?? card)
       .map((card) => withRow(withCell(card, cell), sparsity.index))
       .map((card) => rebuild(card, archive, { cell, labels, classIndex, window }));
-    grid.draw(scale.index ? cards.map(withFittedScale) : cards);
+    const fine = (card: Card) => withFineScale(card, archive.fine_share);
+    grid.draw(cards.map(at([(card: Card) => card, fine, withFittedScale], scale.index)));
   }
 
   function choose({ trait, value }: ChoiceMessage): void {

@@ -43,6 +43,16 @@ export function withFittedScale(card: Card): Card {
   return card.kind === "strips" ? { ...card, scale: fitted(card.scale, card.weights) } : card;
 }
 
+/** `card`, with its colors over the `share` of its scale that is nearest to invariance. */
+export function withFineScale(card: Card, share: number): Card {
+  if (card.kind !== "matrix") return card;
+  const { low, high } = card.scale;
+  const span = share * (high - low);
+  const ends =
+    low === 0 ? { high: Number(span.toFixed(9)) } : { low: Number((high - span).toFixed(9)) };
+  return { ...card, scale: { ...card.scale, ...ends } };
+}
+
 function fitted(scale: Scale, packed: PackedArray): Scale {
   const values = Array.from(flat(packed)).filter(Number.isFinite);
   let low = values.reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY);
@@ -141,8 +151,11 @@ function images(card: PicturesCard, archive: Archive, selection: Selection): Pic
       return { title: flipped(image) ? `⇄ ${trueName}` : trueName, pictures, tooltip, details: [] };
     });
   const [flips, total] = [pool.filter(flipped).length, pool.length];
+  const kept = pool.filter((image) => flipped(image) && thumbnails[image]).length;
+  const text = `A saved result keeps few pictures: ${count(kept)} of these ${count(flips)}.`;
   return {
     ...card,
+    notes: kept < flips ? [{ text, kind: "plain" }] : [],
     subtitle: `At ${labels[0]} and at ${labels[1]}, flipped predictions first`,
     groups,
     summary: total

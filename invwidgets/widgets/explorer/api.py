@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import expected_for, load_images
 from invwidgets.metrics.names import Divergence
-from invwidgets.options import ExtractionOptions, FitOptions, check_analysis_task, select
+from invwidgets.options import ExtractionOptions, FitOptions, select
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import known_keywords
 from invwidgets.widgets.explorer.codegen import changed_arguments
@@ -87,9 +87,9 @@ def explore(
         return Viewer(cast("Result", model), divergence=divergence, state=state, hide=hide)
 
     extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
-    check_analysis_task(task)
     workspace = Workspace(model, sweep, extraction, options, device)
-    workspace.add_data(load_images(data, layout, value_range, private=True), groups, skip_broken)
+    images = load_images(data, layout, value_range, private=True, expects=expected_for(task))
+    workspace.add_data(images, groups, skip_broken)
     return Explorer(
         workspace,
         divergence=divergence,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as ipw
 
 from invwidgets.data.sampling import fewest_images
-from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, Operation, geometry_of
+from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, geometry_of
 from invwidgets.validation import one_of
 from invwidgets.widgets.explorer.workspace import MAX_EXPLORER_STEPS, Workspace
-from invwidgets.widgets.inputs import Inputs, captioned, even_stops, styled
+from invwidgets.widgets.inputs import Inputs, captioned, styled
 from invwidgets.widgets.progress import ProgressBar
 
 if TYPE_CHECKING:
@@ -141,12 +141,10 @@ class Controls:
 
     def _show_range(self, transform: str, span: tuple[float, float]) -> None:
         sweep = self._workspace.sweeps[transform]
-        values = sweep.values.astype(float).tolist()
-        usual = even_stops(*sweep.fn.kind.track) if isinstance(sweep.fn, Operation) else values
         # The readout joins the two captions with a hyphen, so each has a thin space to either side.
         stops = [
             (f"\u2009{caption}\u2009", stop)
-            for caption, stop in captioned({*usual, values[0], values[-1], *span})
+            for caption, stop in captioned(self._workspace.stops(transform, span))
         ]
         self.inputs.show("range", span, stops)
         title = f"range ({sweep.unit.strip()})" if sweep.unit else "range"

@@ -13,16 +13,20 @@ from invwidgets.widgets.tasks import LatestTask
 
 
 class DepthPanel:
-    """Keeps grids of the profile up to date. A click on one calls `open_layer(name, step)`."""
+    """Keeps grids of the profile up to date. A click on one calls `open_layer(name, step)`.
+
+    `on_done` is called whenever a finished profile is drawn.
+    """
 
     def __init__(
         self,
         new_task: Callable[[Callable[[], None], float], LatestTask[Any]],
         open_layer: Callable[[str | None, int], None],
+        on_done: Callable[[], None],
     ) -> None:
         self.task: LatestTask[DepthProfile] = new_task(self._draw, 0.15)
         self.grids: list[CardGrid] = []
-        self._open_layer = open_layer
+        self._open_layer, self._on_done = open_layer, on_done
         self._request: Request | None = None
         self._layer: str | None = None
         self._step, self._fixed_scale = 0, True
@@ -38,7 +42,7 @@ class DepthPanel:
     ) -> None:
         """Show the profile for the explorer's `request`, with its layer marked at `step`."""
         self._layer, self._step, self._fixed_scale = request.layer, step, fixed_scale
-        request = replace(request, layer=None, l1_ratio=0)  # The profile depends on neither.
+        request = _essentials(request)
         if request == self._request and not again:
             self._draw()
             return
@@ -47,6 +51,11 @@ class DepthPanel:
             service.profile(request, self.task)
         except Exception as error:  # It belongs in the widget, like those of the work itself.
             self.task.fail(error)
+
+    def finished(self, request: Request) -> DepthProfile | None:
+        """The profile for the explorer's `request`, if that is done."""
+        is_done = self.task.status.state == "done" and _essentials(request) == self._request
+        return self.task.status.outcome if is_done else None
 
     def stop(self) -> None:
         """Do no more work until the next `follow`."""
@@ -67,3 +76,10 @@ class DepthPanel:
             cards = [depth_card(profile, selected, self._fixed_scale)]
         for grid in self.grids:
             grid.show(cards, status.state, status.message)
+        if status.state == "done":
+            self._on_done()
+
+
+def _essentials(request: Request) -> Request:
+    """`request` without the choices that a profile does not depend on."""
+    return replace(request, layer=None, l1_ratio=0)

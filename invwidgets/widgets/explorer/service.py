@@ -4,7 +4,7 @@ Planning happens on the thread of the request: it looks at the user's models as 
 copies them. The work happens on the worker's thread, and touches only those copies.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from invwidgets.analysis.progressive import ProgressiveAnalysis
 from invwidgets.analysis.sources import ModelSweep
 from invwidgets.analysis.storage import load_findings, save_findings
 from invwidgets.analysis.thumbnails import with_thumbnails
+from invwidgets.checks.for_analysis import with_task_scores
 from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
 from invwidgets.features.inputs import InputPipeline
 from invwidgets.features.reader import FeatureReader
@@ -24,7 +25,7 @@ from invwidgets.models.wrapper import PreparedModel, prepare_model
 from invwidgets.result import Result
 from invwidgets.runtime.devices import resolve_device
 from invwidgets.runtime.hashing import content_key
-from invwidgets.runtime.limits import release_memory
+from invwidgets.runtime.limits import has_spare_memory, release_memory
 from invwidgets.runtime.lru import LRUCache
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
@@ -32,9 +33,12 @@ from invwidgets.views.cards import Picture
 from invwidgets.views.feature import FeatureReport
 from invwidgets.views.pictures import LivePictures, live_preview
 from invwidgets.widgets.explorer.workspace import Request, Workspace
-from invwidgets.widgets.tasks import LatestTask, Progress, Run
+from invwidgets.widgets.tasks import IdleTask, LatestTask, Progress, Run
 
 RESULT_BYTES = 48 * 2**20
+# Work ahead stops here, so that it pushes out no result that the user has asked for.
+_AHEAD_BYTES = 0.7 * RESULT_BYTES
+_IDLE_SECONDS = 0.5  # without a change, before it begins
 _PICTURE_BYTES = 2**20  # about the most that an outcome keeps of thumbnails
 # Wider features free so much on the way that it is worth handing back before the end.
 _WIDE_FEATURES = 512
@@ -55,6 +59,14 @@ class Outcome:
     def complete(self) -> bool:
         """Whether `findings` is final."""
         return self.findings is not None and self.findings.verdict is not None
+
+    def with_depth(self, profile: DepthProfile | None) -> "Outcome":
+        """This outcome, with the finished depth `profile` in its findings if both are there."""
+        if profile is None or self.findings is None or not self.complete:
+            return self
+        return replace(
+            self, findings=replace(self.findings, depth=(profile.layers, profile.matrix))
+        )
 
     @cached_property
     def result(self) -> Result:
@@ -83,12 +95,14 @@ class AnalysisService:
         self._finished: LRUCache[Outcome | DepthProfile] = LRUCache(RESULT_BYTES)
         self._models: dict[tuple[str, str], PreparedModel] = {}  # by name and content
         self._jobs: list[_Job] = []
+        self._idle_job: _Job | None = None  # the one that was last worked on ahead
 
     def analyze(
         self, requests: list[Request], task: LatestTask[tuple[Outcome, ...]], keep_model: bool
     ) -> None:
         """Have `task` answer `requests`. With `keep_model`, the first one's features can open."""
-        earlier = {job.key: job for job in self._jobs if job.key is not None}
+        known = filter(None, [self._idle_job, *self._jobs])
+        earlier = {job.key: job for job in known if job.key is not None}
         contents = {request.model: self._content(request.model) for request in requests}
         self._models = {key: m for key, m in self._models.items() if key in contents.items()}
         jobs: list[_Job] = []
@@ -110,6 +124,25 @@ class AnalysisService:
             shared = any(job.model and job.model.shared for job in jobs)
             work = partial(self._work, jobs)
             task.start(work, outcome=outcomes, progress=progress, foreground=shared)
+
+    def work_ahead(self, requests: Iterable[Request], task: IdleTask) -> None:
+        """Have `task` answer `requests` for built-in models, while there is room to keep them."""
+
+        def work(run: Run) -> Iterator[None]:
+            for request in requests:
+                job = self._job_ahead(request)
+                if job is None:
+                    continue
+                if self._finished.size > _AHEAD_BYTES or not has_spare_memory():
+                    return
+                self._idle_job = job
+                # A cache of its own, or the features of the model on show would be dropped.
+                self._swept(job, FeatureCache())
+                for _ in self._work([job], run):
+                    yield None
+                self._idle_job = None
+
+        task.start(work, delay=_IDLE_SECONDS)
 
     def profile(self, request: Request, task: LatestTask[DepthProfile]) -> None:
         """Have `task` compute the depth profile for `request`."""
@@ -152,9 +185,20 @@ class AnalysisService:
         """Have everything computed anew, from the image files on."""
         self.cache.refresh()
         self._finished.clear()
-        self._models, self._jobs = {}, []
+        self._models, self._jobs, self._idle_job = {}, [], None
         for dataset in self._workspace.datasets.values():
             dataset.images.forget_decoded()
+
+    def _job_ahead(self, request: Request) -> _Job | None:
+        """The job for a built-in model's `request`; None if it is done or could not be kept."""
+        sweep = self._workspace.sweep_of(request)
+        key = self._key(request, sweep, self._content(request.model))
+        if key is None or key in self._finished:
+            return None
+        if self._idle_job and self._idle_job.key == key:
+            return self._idle_job
+        model = prepare_model(self._workspace.models[request.model], self._device)
+        return _Job(key=key, outcome=Outcome(request=request, sweep=sweep), model=model)
 
     def _content(self, name: str) -> str | None:
         """Stands for the named model as it is now; None if that cannot be known."""
@@ -205,8 +249,11 @@ class AnalysisService:
         stored = self.cache.disk.read(key, ".iw", load_findings) if key else None
         if stored:
             stored = replace(stored, info=replace(stored.info, layers=swept.info.layers))
-        for findings in [stored] if stored else analysis.snapshots(run.check_cancelled):
+        for snapshot in [stored] if stored else analysis.snapshots(run.check_cancelled):
+            findings = snapshot
             if findings:
+                if findings.verdict and not stored:
+                    findings = with_task_scores(findings, swept, run.check_cancelled)
                 pictures, before = job.outcome.pictures, job.outcome.findings
                 if before is None or len(before.indices) != len(findings.indices):
                     pictures = LivePictures(inputs, sweep, findings.predictions.images)
@@ -226,7 +273,7 @@ class AnalysisService:
                 save = partial(save_findings, findings, packed=False)
                 self.cache.disk.write(key, ".iw", findings.nbytes, save)
 
-    def _swept(self, job: _Job) -> ModelSweep:
+    def _swept(self, job: _Job, cache: FeatureCache | None = None) -> ModelSweep:
         if job.swept is None:
             assert job.model is not None
             workspace, request, sweep = self._workspace, job.outcome.request, job.outcome.sweep
@@ -235,7 +282,7 @@ class AnalysisService:
                 job.model,
                 data.images,
                 workspace.extraction_of(request),
-                self.cache,
+                cache or self.cache,
                 order=data.order.indices,
                 trial_sweep=sweep,
             )

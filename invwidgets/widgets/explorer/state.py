@@ -19,7 +19,17 @@ from invwidgets.widgets.traits import Trait, flag, integer, interval, optional, 
 
 # In an order in which they can be set: none undoes an earlier one.
 TRAITS = (
-    *("model", "layer", "pinned", "data", "samples", "l1_ratio", "measure", "depth"),
+    *(
+        "model",
+        "layer",
+        "pinned",
+        "pinned_layer",
+        "data",
+        "samples",
+        "l1_ratio",
+        "measure",
+        "depth",
+    ),
     *("transform", "range", "steps", "border", "interpolation", "feature", *VIEW_TRAITS),
 )
 
@@ -30,6 +40,7 @@ class ExplorerState(ResultWidget):
     model = Trait(text, help="The name of the model.")
     pinned = Trait(optional(text), help="The name of a model to compare it with, or None.")
     layer = Trait(optional(text), help="The name of a layer, or None for the default.")
+    pinned_layer = Trait(optional(text), help="The pinned model's layer. Pinning sets it.")
     data = Trait(text, help="The name of the images: those given, or an upload.")
     samples = Trait(integer, help="How many images to analyze.")
     l1_ratio = Trait(real, help="The elastic net's α.")
@@ -57,7 +68,6 @@ class ExplorerState(ResultWidget):
         self._ranges = {name: _range_of(sweep) for name, sweep in workspace.sweeps.items()}
         self._unvisited_sweeps = dict(workspace.given_sweeps)
         self._sample_counts = dict.fromkeys(workspace.datasets, samples)
-        self._pinned_layer: str | None = None
         # Only a run can tell these two: the number of features, and the names of pseudo-labels.
         self._width: int | None = None
         self._pseudo_classes: Sequence[str] = ()
@@ -83,8 +93,8 @@ class ExplorerState(ResultWidget):
         """The chosen model's request, then the pinned one's if that is another."""
         geometric = geometry_of(self._workspace.sweeps[self.transform]) is not None
         shown = [(self.model, self.layer)]
-        if self.pinned is not None and (self.pinned, self._pinned_layer) not in shown:
-            shown.append((self.pinned, self._pinned_layer))
+        if self.pinned is not None and (self.pinned, self.pinned_layer) not in shown:
+            shown.append((self.pinned, self.pinned_layer))
         return [
             Request(
                 model=model,
@@ -110,6 +120,8 @@ class ExplorerState(ResultWidget):
                 changed |= {"border", "interpolation"}
         if "model" in changed and self._initial["layer"] is not None:
             changed.add("layer")
+        if self.pinned is not None and self.layer is not None:
+            changed.add("pinned_layer")
         return {name: getattr(self, name) for name in TRAITS if name in changed}
 
     def _class_names(self) -> Sequence[str]:
@@ -140,8 +152,9 @@ class ExplorerState(ResultWidget):
             self.feature = self._width = None
         if changed == "model" and not self._has_layer(self.model):
             self.layer = None
-        elif changed == "pinned" and self.pinned is not None:
-            self._pinned_layer = self.layer if self._has_layer(self.pinned) else None
+        elif changed == "pinned":
+            has_layer = self.pinned is not None and self._has_layer(self.pinned)
+            self.pinned_layer = self.layer if has_layer else None
         elif changed == "data":
             count, self.class_name = self._sample_counts.get(self.data), None
             count = self._workspace.default_samples(self.data) if count is None else count
@@ -181,6 +194,14 @@ class ExplorerState(ResultWidget):
     @traitlets.validate("layer")
     def _valid_layer(self, proposal: Any) -> str | None:
         self._workspace.check_layer(self.model, proposal.value)
+        return proposal.value
+
+    @traitlets.validate("pinned_layer")
+    def _valid_pinned_layer(self, proposal: Any) -> str | None:
+        if self.pinned is not None:
+            self._workspace.check_layer(self.pinned, proposal.value)
+        elif proposal.value is not None:
+            raise ValueError("pinned_layer is the layer of the pinned model. Set pinned first.")
         return proposal.value
 
     @traitlets.validate("data", "border", "interpolation", "measure")

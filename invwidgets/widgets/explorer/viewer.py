@@ -13,8 +13,10 @@ import traitlets
 from invwidgets.metrics.names import DIVERGENCES, Divergence, divergence_name
 from invwidgets.metrics.tolerance import check_max_drop
 from invwidgets.validation import one_of, real, whole
-from invwidgets.views.analysis import VIEWS, ModelView, ViewOptions, analysis_cards
+from invwidgets.views.analysis import VIEWS, analysis_cards
 from invwidgets.views.cards import Card
+from invwidgets.views.scales import ColorScale
+from invwidgets.views.scene import ModelView, ViewOptions
 from invwidgets.widgets.base import BaseWidget
 from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.controls import hidden_controls
@@ -26,10 +28,20 @@ if TYPE_CHECKING:
     from invwidgets.result import Result
 
 VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "max_drop")
+_UNFINISHED = "The analysis was not finished. Run this cell to see it."
 
 
 def _name_or_function(name: str, value: Any) -> Any:
     return value if callable(value) else text(name, value)
+
+
+def _color_scale(name: str, value: Any) -> ColorScale:
+    if isinstance(value, str) and value == "fine":
+        return "fine"
+    try:
+        return flag(name, value)
+    except TypeError:
+        raise TypeError(f'{name} must be "fine", True or False, not {value!r}.') from None
 
 
 class ResultWidget(BaseWidget):
@@ -46,13 +58,15 @@ class ResultWidget(BaseWidget):
     )
     cell = Trait(
         optional(index_pair),
-        help="The selected (row, column) of the matrices; None for the default.",
+        help="The selected (row, column) of the matrices; None for the worst.",
     )
-    fixed_scale = Trait(flag, True, help="False stretches the colors over the values shown.")
+    fixed_scale = Trait(
+        _color_scale,
+        True,
+        help='"fine" takes fixed colors for small changes. False stretches them over the values.',
+    )
     max_drop = Trait(real, 0.01, help="The loss of accuracy that the check allows.")
     _window = Trait(interval, (0.0, 1.0), help="The part of the features that the layers show.")
-
-    _PICTURE_DELAY_SECONDS = 3
 
     def __init__(self, path_length: int, background: bool | None) -> None:
         super().__init__(background)
@@ -67,8 +81,8 @@ class ResultWidget(BaseWidget):
     def view(self, name: str) -> ipw.DOMWidget:
         """One view as a widget of its own, which follows this one.
 
-        `name` is "matrix", "layers", "cka", "classes", "images", "fragile", "behavior",
-        "associativity", "transfer", "check" or "verdict".
+        `name` is "matrix", "layers", "cka", "split", "diagnosis", "classes", "images", "fragile",
+        "behavior", "associativity", "transfer", "check" or "verdict".
         """
         self._check_open()
         self._detached.append(self._new_grid([one_of("view", name, VIEWS)]))
@@ -85,6 +99,9 @@ class ResultWidget(BaseWidget):
     def _choose(self, name: str, value: Any) -> None:
         """Set a trait from the browser, where an exception would go unseen."""
         raise NotImplementedError
+
+    def _picked(self, card: str, row: int, column: int) -> None:
+        """Take a click on a card's button."""
 
     def _set_state(self, state: object, traits: Sequence[str]) -> None:
         """Take the user's dict of traits, in the order of `traits`."""
@@ -108,7 +125,7 @@ class ResultWidget(BaseWidget):
 
     def _new_grid(self, views: Sequence[str]) -> CardGrid:
         with self._worker.updating():
-            self._grids.append(CardGrid(on_choice=self._choose, names=views, link=self._link))
+            self._grids.append(CardGrid(self._picked, self._choose, views, self._link))
             self._grids[-1].show(*self._shown)
             return self._grids[-1]
 
@@ -121,7 +138,7 @@ class ResultWidget(BaseWidget):
         message: str = "",
     ) -> None:
         """Draw `models`, the chosen one last. With none, or an `error`, the old cards fade."""
-        source = (*(model.findings for model in models), view)
+        source = (*((model.findings, model.remark) for model in models), view)
         if models and source != self._drawn_from:
             self._drawn_from, self._drawing_error = source, None
             try:
@@ -131,21 +148,21 @@ class ResultWidget(BaseWidget):
         if models:
             error = error or self._drawing_error
         cards = self._cards if models and not error else None
-        self._shown = cards, state, describe_error(error) or message
+        self._shown = cards, state, "\n".join(filter(None, [message, describe_error(error)]))
         for grid in self._grids:
             grid.show(*self._shown)
         if cards and state == "done":
-            self._keep_picture(models[-1], view)
+            self._keep_picture(models, view)
+        else:
+            self._fallback.withdraw(self._shown[2] or _UNFINISHED)
 
-    def _keep_picture(self, model: ModelView, view: ViewOptions) -> None:
-        from invwidgets.views.mpl import findings_figure
-        from invwidgets.views.text import headline
+    def _keep_picture(self, models: list[ModelView], view: ViewOptions) -> None:
+        from invwidgets.views.figures import findings_figure
+        from invwidgets.views.text import answer
 
-        findings = model.findings
-        draw = partial(findings_figure, findings, view.divergence, cell=view.cell, brief=True)
-        # Without a thread the picture is drawn at once, so only new findings are worth the wait.
-        key = (findings, view.divergence, view.cell) if self._worker.background else findings
-        self._fallback.follow(draw, headline(findings), key)
+        words = "\n".join(answer(model.findings, view.max_drop) for model in models)
+        draw = partial(findings_figure, models, view, brief=True)
+        self._fallback.follow(draw, words, (*(model.findings for model in models), view))
 
     def _release(self) -> None:
         self._grids, self._drawn_from, self._cards, self._drawing_error = [], (), None, None
@@ -189,12 +206,11 @@ class Viewer(ResultWidget):
     def __init__(
         self, result: Result, *, divergence: Divergence, state: object, hide: Iterable[str]
     ) -> None:
-        from invwidgets.views.pictures import StoredPictures, stored_preview
+        from invwidgets.views.pictures import stored_preview, stored_view
 
         super().__init__(len(result.lambdas), background=False)
         self._result, findings = result, result._findings
-        summary = findings.info.summary
-        self._model = ModelView(findings, summary, False, StoredPictures(findings))
+        self._model = stored_view(findings)
         try:
             self.divergence, self.sparsity = divergence, -1
             self._set_state(state, VIEW_TRAITS)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
@@ -19,30 +20,36 @@ from invwidgets.models.recipes import summary as builtin_summary
 from invwidgets.runtime.limits import release_memory
 from invwidgets.transforms.sweep import axis_of
 from invwidgets.validation import one_of
-from invwidgets.views.analysis import VIEWS, ModelView
+from invwidgets.views.analysis import VIEWS
+from invwidgets.views.scene import ModelView
 from invwidgets.widgets import host
 from invwidgets.widgets.explorer import codegen
 from invwidgets.widgets.explorer.controls import Controls, hidden_controls
+from invwidgets.widgets.explorer.first_picture import first_picture
+from invwidgets.widgets.explorer.neighbors import neighbors
 from invwidgets.widgets.explorer.state import ExplorerState
 from invwidgets.widgets.explorer.workspace import Request, Workspace
+from invwidgets.widgets.tasks import IdleTask, LatestTask
 from invwidgets.widgets.uploader import Uploader
 
 if TYPE_CHECKING:
-    from invwidgets.analysis.findings import AnalysisInfo
+    from invwidgets.analysis.findings import AnalysisInfo, Findings
+    from invwidgets.layerwise.comparisons import DepthProfile
     from invwidgets.result import Result
     from invwidgets.widgets.explorer.depth import DepthPanel
     from invwidgets.widgets.explorer.service import AnalysisService, Outcome
     from invwidgets.widgets.inspector import Inspector
     from invwidgets.widgets.repair import Repairer
-    from invwidgets.widgets.tasks import LatestTask
+
+_NO_PART_IN_THE_PICTURE = {"background", "cache", "depth", "device", "hide"}
 
 
 class Explorer(ExplorerState):
     """Controls and linked views. Make one with `explore`.
 
-    Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `data`, `samples`,
-    `l1_ratio`, `transform`, `range`, `steps`, `border`, `interpolation`, `divergence`, `sparsity`,
-    `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure`, `depth` and `feature`.
+    Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `pinned_layer`, `data`,
+    `samples`, `l1_ratio`, `transform`, `range`, `steps`, `border`, `interpolation`, `divergence`,
+    `sparsity`, `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure`, `depth` and `feature`.
     """
 
     # These need torch, so `_start` makes them once the controls are on show.
@@ -61,7 +68,7 @@ class Explorer(ExplorerState):
         background: bool | None = None,
         state: object = None,
         hide: Iterable[str] = (),
-        arguments: dict[str, str] | None = None,
+        arguments: dict[str, codegen.Code] | None = None,
     ) -> None:
         hidden = hidden_controls(hide) | ({"code"} if arguments is None else set())
         super().__init__(
@@ -77,13 +84,24 @@ class Explorer(ExplorerState):
         self._asked: list[Request] = []
         self._view, self._feature, self._complaint = self._view_options(), self.feature, ""
         self._offered: AnalysisInfo | None = None  # whose layers and classes the controls list
+        self._with_depth: tuple[Outcome, DepthProfile | None, Outcome] | None = None
+        self._repairer: tuple[Outcome, Repairer] | None = None  # the one that the button opened
+        self._idle: IdleTask | None = None
+        # Only in a kernel is it known when the user's own code rests.
+        self._cells = host.cells() if self._worker.background and host.kernel() else None
         uploader = Uploader(self._uploaded, self._complain)
         self._controls = Controls(
             workspace, self._choose, self.cancel, self.refresh, uploader, hidden
         )
         self._show_controls()
         self.children = [self._controls.box, self._new_grid(VIEWS)]
-        if self._worker.background and host.kernel() and "invwidgets.result" not in sys.modules:
+        is_default = arguments is not None and set(arguments) <= _NO_PART_IN_THE_PICTURE
+        shipped = first_picture(self._requests(), self._view) if is_default else None
+        # What the shipped cards answer, for as long as they are on show.
+        self._shipped_for = (self._requests(), self._view) if shipped else None
+        if shipped:
+            self._grids[0].show_shipped(shipped)
+        if self._cells and "invwidgets.result" not in sys.modules:
             # The first import takes seconds. On a thread, it could collide with the user's own.
             host.after_cell(self._update)
         else:
@@ -97,12 +115,15 @@ class Explorer(ExplorerState):
         if changes.pop("data", None):
             missing.append("the uploaded images")
             changes = {key: v for key, v in changes.items() if key not in ("samples", "class_name")}
-        for trait in ("model", "pinned"):
+        for trait, dependents in (("model", ("layer", "feature")), ("pinned", ("pinned_layer",))):
             if changes.get(trait) not in (None, *self._given_models):
                 missing.append(f"the added model {changes.pop(trait)!r}")
+                changes = {key: v for key, v in changes.items() if key not in dependents}
+        if self._window != (0, 1):
+            missing.append("the zoom of the sparse layers")
         if "divergence" in changes:
             changes["divergence"] = self._divergences[self.divergence]
-        state = {key: codegen.as_code(value) or key for key, value in changes.items()}
+        state = {key: codegen.Code.of(value) for key, value in changes.items()}
         return codegen.explore_call(self._arguments, state, missing)
 
     def wait(self, timeout: float | None = None) -> Result:
@@ -129,25 +150,13 @@ class Explorer(ExplorerState):
         except KeyboardInterrupt:
             self.cancel()
             raise
-        return status.outcome[0].result
+        with self._worker.updating():
+            outcome = self._joined_with_depth(status.outcome[0])
+        return outcome.result
 
     def repair(self) -> Repairer:
         """The repair widget for the chosen model, once its result is finished."""
-        from invwidgets.repairs.inputs import RepairInputs
-        from invwidgets.widgets.repair import Repairer
-
-        findings, workspace, request = self.wait()._findings, self._workspace, self._requests()[0]
-        inputs = RepairInputs.checked(
-            findings,
-            workspace.models[request.model],
-            images=workspace.datasets[request.data].images,
-            order=workspace.datasets[request.data].order,
-            extraction=workspace.extraction_of(request),
-            sweep=workspace.sweep_of(request),
-            device=workspace.device,
-            cache=self._service.cache,
-        )
-        return Repairer(inputs, self, self._worker.background)
+        return self._new_repairer(self.wait()._findings, self._requests()[0])
 
     def add_model(self, model: Any, name: str | None = None, *, beside: str | None = None) -> str:
         """Show one more model, with the one called `beside` pinned. Returns its name."""
@@ -161,8 +170,8 @@ class Explorer(ExplorerState):
     def view(self, name: str) -> ipw.DOMWidget:
         """One view as a widget of its own, which follows this one.
 
-        `name` is "depth", "matrix", "layers", "cka", "classes", "images", "fragile", "behavior",
-        "associativity", "transfer", "check" or "verdict".
+        `name` is "depth", "matrix", "layers", "cka", "split", "diagnosis", "classes", "images",
+        "fragile", "behavior", "associativity", "transfer", "check" or "verdict".
         """
         if one_of("view", name, ("depth", *VIEWS)) != "depth":
             return super().view(name)
@@ -181,6 +190,7 @@ class Explorer(ExplorerState):
             if not self._closed:
                 self._analysis.cancel()
                 self._depth.task.cancel()
+                self._stop_idle_work()
 
     def refresh(self) -> None:
         """Resume after `cancel` or an error; after a finished run, compute everything anew."""
@@ -190,12 +200,16 @@ class Explorer(ExplorerState):
         return f"<invwidgets explorer: {self.model} under {self.transform}>"
 
     def _start(self) -> None:
+        from invwidgets.runtime.devices import within_cores
         from invwidgets.widgets.explorer.depth import DepthPanel
         from invwidgets.widgets.explorer.service import AnalysisService
         from invwidgets.widgets.inspector import Inspector
 
         self._service, self._analysis = AnalysisService(self._workspace), self._new_task(self._draw)
-        self._depth = DepthPanel(self._new_task, self._open_layer)
+        self._depth = DepthPanel(self._new_task, self._open_layer, self._draw)
+        if cells := self._cells:
+            self._idle = IdleTask(self._worker, within_cores, lambda: cells.running)
+            self._tasks.append(self._idle)
         self._inspector = Inspector(self._new_task, lambda: self._choose("feature", None))
         self._detached.append(self._inspector.box)
         self._started = True
@@ -209,6 +223,7 @@ class Explorer(ExplorerState):
                 self._start()
             requests, self._view = self._requests(), self._view_options()
             self._feature, self._complaint = self.feature, ""
+            self._stop_idle_work()
             self._show_controls()
             if again and self._is_finished():
                 self._service.forget()
@@ -242,7 +257,7 @@ class Explorer(ExplorerState):
                 # Added once and then only hidden, so that the other views are never built anew.
                 self.children = [*self.children, self._depth.new_grid().add_class("iw-depth")]
             step = self.cell[1] if self.cell else self._step_count() - 1
-            self._depth.follow(self._service, request, step, self.fixed_scale, again)
+            self._depth.follow(self._service, request, step, bool(self.fixed_scale), again)
         if self._depth.grids:
             self._depth.grids[0].layout.display = None if self.depth else "none"
 
@@ -250,16 +265,75 @@ class Explorer(ExplorerState):
         """Show the analysis's status, as the last `_update` asked. It may run on the worker."""
         status = self._analysis.status
         outcomes, models = status.outcome or (), []
+        if outcomes:
+            outcomes = (self._joined_with_depth(outcomes[0]), *outcomes[1:])
         if outcomes and outcomes[0].findings:
             known = [outcome for outcome in reversed(outcomes) if outcome.findings]
             models = [self._model_view(each, each is not outcomes[0]) for each in known]
             self._offer(outcomes[0].findings.info, outcomes[0].request.layer)
-        with self._grids[0].hold_sync():
-            self._show_views(models, self._view, status.state, status.error, self._complaint)
-            if outcomes and outcomes[0].preview:
-                self._grids[0].show_preview(outcomes[0].preview)
+        is_unfinished = status.state == "working" and not (outcomes and outcomes[0].complete)
+        if not is_unfinished or self._complaint or self._shipped_for != (self._asked, self._view):
+            self._shipped_for = None
+        if self._shipped_for is None or len(self._grids) > 1:
+            with self._grids[0].hold_sync():
+                self._show_views(models, self._view, status.state, status.error, self._complaint)
+                if outcomes and outcomes[0].preview:
+                    self._grids[0].show_preview(outcomes[0].preview)
         self._controls.progress.show(status)
         self._show_feature(outcomes[0] if outcomes else None)
+        if self._idle and status.state == "done" and self._asked:
+            self._service.work_ahead(neighbors(self._workspace, self._asked[0]), self._idle)
+
+    def _stop_idle_work(self) -> None:
+        if self._idle:
+            self._idle.cancel()
+
+    def _joined_with_depth(self, outcome: Outcome) -> Outcome:
+        """`outcome` with its depth profile, if that is finished. Asked twice, it is the same."""
+        profile = self._depth.finished(outcome.request)
+        if self._with_depth is None or self._with_depth[:2] != (outcome, profile):
+            self._with_depth = outcome, profile, outcome.with_depth(profile)
+        return self._with_depth[2]
+
+    def _new_repairer(
+        self, findings: Findings, request: Request, action: str = "switch_off"
+    ) -> Repairer:
+        from invwidgets.repairs.inputs import RepairInputs
+        from invwidgets.widgets.repair import Repairer
+
+        workspace = self._workspace
+        inputs = RepairInputs.checked(
+            findings,
+            workspace.models[request.model],
+            images=workspace.datasets[request.data].images,
+            order=workspace.datasets[request.data].order,
+            extraction=workspace.extraction_of(request),
+            sweep=workspace.sweep_of(request),
+            device=workspace.device,
+            cache=self._service.cache,
+        )
+        return Repairer(inputs, self, self._worker.background, action)
+
+    def _picked(self, card: str, row: int, column: int) -> None:
+        """Open the repair below the views, with the head that the diagnosis advises."""
+        outcomes = self._analysis.status.outcome if self._started else None
+        if not (outcomes and outcomes[0].findings and outcomes[0].complete):
+            self._complain("The analysis is still running. Press the button again when it is done.")
+            return
+        outcome, findings = outcomes[0], outcomes[0].findings
+        if self._repairer and self._repairer[0] is outcome:
+            return
+        action = "refit" if findings.diagnosis.advice == "new head" else "switch_off"
+        try:
+            repairer = self._new_repairer(findings, outcome.request, action)
+        except (TypeError, ValueError) as error:
+            self._complain(str(error))
+            return
+        earlier = self._repairer and self._repairer[1]
+        self._repairer = outcome, repairer.add_class("iw-below").add_class("iw-revealed")
+        self.children = [*(child for child in self.children if child is not earlier), repairer]
+        if earlier:
+            earlier.close()
 
     def _model_view(self, outcome: Outcome, pinned: bool) -> ModelView:
         assert outcome.findings is not None and outcome.pictures is not None
@@ -269,7 +343,7 @@ class Explorer(ExplorerState):
             summary = outcome.findings.info.description
         elif outcome.request.layer is not None:
             summary = f"{summary}; {layer}"
-        return ModelView(outcome.findings, summary, pinned, outcome.pictures)
+        return ModelView(outcome.findings, summary, pinned, outcome.pictures, can_repair=True)
 
     def _offer(self, info: AnalysisInfo, layer: str | None) -> None:
         """List what only a run can tell: the model's layers, and the names of any pseudo-labels."""
@@ -311,7 +385,9 @@ class Explorer(ExplorerState):
                 self._draw()
 
     def _uploaded(self, images: ImageSet) -> None:
+        given = next(iter(self._workspace.datasets.values())).images
         # An upload has no arguments, so broken images are left out, and the notes name them.
+        images = replace(images, value_range=given.value_range)
         self.data = self._workspace.add_data(images, None, skip_broken=True)
 
     def _open_layer(self, layer: str | None, step: int) -> None:
@@ -322,5 +398,6 @@ class Explorer(ExplorerState):
 
     def _release(self) -> None:
         super()._release()
+        self._with_depth = self._repairer = None
         self._drop("_workspace", "_controls", "_service", "_depth", "_inspector")
         release_memory()

@@ -13,9 +13,10 @@ from invwidgets.data.sampling import Sample, order_of, take
 from invwidgets.models.names import is_hub_name, model_name
 from invwidgets.models.recipes import builtin_models
 from invwidgets.options import ExtractionOptions, FitOptions
-from invwidgets.transforms.builtin import SWEEPS, geometry_of, resample
+from invwidgets.transforms.builtin import SWEEPS, Operation, geometry_of, resample
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import one_of
+from invwidgets.widgets.inputs import even_stops
 
 if TYPE_CHECKING:
     from invwidgets.models.wrapper import Model
@@ -115,6 +116,13 @@ class Workspace:
                 "or use analyze()."
             )
         return resample(self.sweeps[one_of("transform", transform, self.sweeps)], *span, steps)
+
+    def stops(self, transform: str, span: tuple[float, float]) -> list[float]:
+        """The rising values that the slider of the named transform's range offers, with `span`."""
+        sweep = self.sweeps[transform]
+        values = sweep.values.astype(float).tolist()
+        usual = even_stops(*sweep.fn.kind.track) if isinstance(sweep.fn, Operation) else values
+        return sorted({*usual, values[0], values[-1], *span})
 
     def sweep_of(self, request: Request) -> Sweep:
         """The sweep that `request` asks for, with its border and interpolation."""

@@ -1,17 +1,15 @@
-"""Fits the verdict's model with scikit-learn, and scores judges on families that they never saw."""
+"""Fits a logistic judge to any signals of the zoo, and scores it on families that it never saw."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from invwidgets.analysis.evidence import evidence_of, verdict_of
-from invwidgets.metrics import calibration
-from invwidgets.metrics.calibration import OTHER, SIGNALS, Calibration, on_log_scale
+from invwidgets.metrics.calibration import on_log_scale
 from invwidgets.metrics.verdict import signals
 from invwidgets.surveys.summaries import summarize
 from invwidgets.transforms.builtin import TESTED_RANGES
@@ -20,8 +18,8 @@ from invwidgets.zoo.study import SHOWN_EXAMPLES
 from scripts.repository.runs import runs
 from scripts.repository.training import label
 
-CALIBRATED_ON = ("whole range", "two thirds of the range", "a third of the range")
-BAND = [0.3, 0.7]
+SIGNALS = ("combined probe", "probe", "transfer", "layers", "associativity", "cka")
+_FITTED_ON = ("whole range", "two thirds of the range", "a third of the range")
 _PENALTY = 0.1  # scikit-learn's 1 / C
 
 
@@ -63,8 +61,8 @@ def rows(run: str) -> pd.DataFrame:
 
 
 def development() -> pd.DataFrame:
-    """The rows of the development split, which are all that the calibration is fitted on."""
-    table = pd.concat(map(rows, CALIBRATED_ON))
+    """The rows of the development split, which are all that a judge is fitted on."""
+    table = pd.concat(map(rows, _FITTED_ON))
     return table[(table.split == "development") & ~table.refused]
 
 
@@ -82,32 +80,15 @@ def fitted(table: pd.DataFrame, names: Sequence[str]) -> tuple[dict[str, float],
         kept.pop(int(slopes.argmin()))
     weights = dict.fromkeys(names, 0.0) | dict(zip(kept, slopes.round(2).tolist(), strict=True))
     own = model.intercept_ + 10 * shifts
-    return weights, dict(
-        zip([*TESTED_RANGES, OTHER], np.append(own, own.mean()).round(2).tolist(), strict=True)
-    )
+    return weights, dict(zip(TESTED_RANGES, own.round(2).tolist(), strict=True))
 
 
 def left_out(table: pd.DataFrame, names: Sequence[str]) -> Array:
     """Each row's probability, by a model fitted on the development split's other families."""
     probabilities, known = np.full(len(table), np.nan), development()
     for family in table.family.unique():
-        model = Calibration(*fitted(known[known.family != family], names), BAND, {})
-        among = (table.family == family).to_numpy()
-        probabilities[among] = [
-            model.probability(r, r["transform"]) for r in table[among].to_dict("records")
-        ]
+        weights, intercepts = fitted(known[known.family != family], names)
+        part = table[among := (table.family == family).to_numpy()]
+        terms = [weight * on_log_scale(part[name]) for name, weight in weights.items() if weight]
+        probabilities[among] = expit(part["transform"].map(intercepts) + sum(terms))
     return np.where(table.refused, np.nan, probabilities)
-
-
-def calibrate() -> None:
-    """Write the package's calibration."""
-    table, ends = development(), np.log(np.array(BAND) / (1 - np.array(BAND)))
-    thresholds: dict[str, dict[str, list[float]]] = {kind: {} for kind in (*TESTED_RANGES, OTHER)}
-    for name in SIGNALS:
-        weights, intercepts = fitted(table, [name])
-        for kind, intercept in intercepts.items():
-            values = np.exp((ends - intercept) / weights[name]) - np.exp(on_log_scale(0))
-            thresholds[kind][name] = np.maximum(values, 0).round(3).tolist()
-    content = asdict(Calibration(*fitted(table, SIGNALS), BAND, thresholds))
-    calibration.FILE.write_text(json.dumps(content, indent=1) + "\n")
-    calibration.shipped.cache_clear()

@@ -1,0 +1,142 @@
+"""Splits a model's loss into what a new head wins back and what the features have lost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from invwidgets.analysis.readings import readings_of
+from invwidgets.metrics.tolerance import Estimate, points
+from invwidgets.validation import Array
+
+if TYPE_CHECKING:
+    from invwidgets.analysis.findings import Findings
+
+Advice: TypeAlias = Literal["nothing", "new head", "retrain"]
+
+# A loss or a harm below this is within the noise of a repair on a few hundred held-out images.
+NEGLIGIBLE = 0.02
+_TAIL = 0.025
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Diagnosis:
+    """Why a model loses accuracy under a sweep, and what would cure it. 0.01 is one point.
+
+    Attributes:
+        lost: The accuracy that the head loses at its worst value. For an embedding or a segmenter
+            it is the task's score, and without labels every flip counts.
+        new_head: How much of that a head fitted across the sweep wins back. It is negative if such
+            a head does clearly worse than the model's own, and NaN if none could be tried.
+        interval: The ends of a 95 % interval for `new_head`.
+        advice: "nothing" if the loss is under 2 points, "new head" if that wins back at least half
+            of it, and otherwise "retrain".
+        summary: The advice in words, with its figures.
+        readings: Sentences on what the matrix, the sparse layers and CKA show.
+    """
+
+    lost: float
+    new_head: float
+    interval: tuple[float, float]
+    advice: Advice
+    summary: str
+    readings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.summary, *(f"  {reading}" for reading in self.readings)])
+
+
+def diagnose(findings: Findings) -> Diagnosis:
+    """The diagnosis of complete `findings`."""
+    lost = float(max(0, findings.losses.max())) if findings.is_scored else np.nan
+    gain = low = high = np.nan
+    if (hits := _held_out_hits(findings)) is not None:
+        own, new = (each[each[: findings.steps].mean(1).argmin()] for each in hits)
+        groups = findings.predictions.groups[_is_held_out(findings)]
+        estimate = Estimate.of(new.astype(np.int8) - own, groups, _TAIL, _TAIL)
+        ends = (estimate.mean, estimate.low(), estimate.high)
+        gain, low, high = (min(float(each), lost) for each in ends)
+        if -NEGLIGIBLE < gain < 0:
+            gain, high = 0.0, max(high, 0.0)
+    advice: Advice = "retrain"
+    if not lost >= NEGLIGIBLE:
+        advice = "nothing"
+    elif gain >= lost / 2:
+        advice = "new head"
+    return Diagnosis(
+        lost=lost,
+        new_head=gain,
+        interval=(low, high),
+        advice=advice,
+        summary=_summary(findings, advice, lost, (gain, low, high)),
+        readings=readings_of(findings),
+    )
+
+
+def split_of_loss(findings: Findings) -> Array | None:
+    """What is lost at each value (3, τ) by the head, a new head, and each value's own sparse layer.
+
+    The second is the head's loss less the new head's gain on the held-out images. No curve is let
+    above the one before it. None if no new head could be tried.
+    """
+    if (hits := _held_out_hits(findings)) is None:
+        return None
+    steps, layers = findings.steps, findings.transfer[-1].diagonal()
+    gain = (hits[1].mean(1) - hits[0].mean(1))[:steps]
+    curves = [findings.losses, findings.losses - gain, layers[findings.info.reference] - layers]
+    return np.minimum.accumulate([curve[:steps] for curve in curves]).clip(0)
+
+
+def _is_held_out(findings: Findings) -> Array:
+    """Which of the scored images (m,) no head of ours was fitted on."""
+    return np.isin(findings.predictions.images, findings.indices[findings.held_out])
+
+
+def _held_out_hits(findings: Findings) -> tuple[Array, Array] | None:
+    """Whether the head, and a new one, are right on each held-out image at each value (τ, h)."""
+    predictions, new = findings.predictions, findings.new_head_hits
+    if new is None or _why_no_new_head(findings):
+        return None
+    own = (predictions.predicted == predictions.truth)[:, _is_held_out(findings)]
+    return own, new[:, np.isin(findings.indices[findings.held_out], predictions.images)]
+
+
+def _why_no_new_head(findings: Findings) -> str:
+    """A sentence on why no new head can be held against the model's; empty if one can."""
+    if findings.task_scores:
+        return f"A new head does not apply to the task {findings.task_scores.task!r}."
+    if not findings.settings.get("labelled", True):
+        return "Without labels, no new head can be tried."
+    if not findings.predictions.comparable:
+        return "To try a new head, match the model's outputs to the labels with head_classes=."
+    if not _is_held_out(findings).any():
+        return "To try a new head, hold some images out."
+    if findings.new_head_hits is None:
+        return "No new head was tried for this result. Analyze again for that."
+    return ""
+
+
+def _summary(
+    findings: Findings, advice: Advice, lost: float, gain: tuple[float, float, float]
+) -> str:
+    if np.isnan(lost):
+        return "No image is scored, so there is no loss to explain. Raise holdout."
+    if obstacle := findings.paired_drops(0, 0.95)[2]:
+        return f"The loss says nothing here. {findings.opening} {obstacle}"
+    if advice == "nothing":
+        return "There is little to repair: under 2 points are lost at every value."
+    retrain = "Train the network with this transform as augmentation."
+    if np.isnan(gain[0]):
+        return f"{retrain} It loses {points(lost)} points. {_why_no_new_head(findings)}"
+    won, low, high = map(points, gain)
+    figures = (
+        f"One fitted across the sweep wins back {won} of the {points(lost)} points "
+        f"({low} to {high}, on {_is_held_out(findings).sum():,} held-out images)."
+    )
+    if advice == "new head":
+        return f"Fit a new head. {figures}"
+    if gain[2] >= lost / 2:
+        return f"A new head may not be enough. {figures} For the rest, fine-tune the network."
+    return f"A new head is not enough. {figures} {retrain}"

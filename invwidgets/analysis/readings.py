@@ -1,0 +1,167 @@
+"""Says in a sentence each what one analysis's matrix, sparse layers and CKA show."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from invwidgets.analysis.evidence import unlike_the_reference
+from invwidgets.metrics.behavior import Z_95
+from invwidgets.metrics.reference import rank_in_words
+from invwidgets.metrics.tolerance import Estimate, points
+from invwidgets.notes import Note
+from invwidgets.sparse.path import rows_of
+
+if TYPE_CHECKING:
+    from invwidgets.analysis.findings import Findings
+
+_NAMED = 3  # classes and features
+_LEAST_LOSS = 0.02  # below it, no side and no class is singled out
+_FEWEST_IN_A_CLASS = 10
+_STEADY_DEPTH = 0.95  # a layer that is at least this similar to itself has hardly changed
+_ROUNDING = 0.005  # a divergence below it reads 0.00
+
+
+def readings_of(findings: Findings) -> tuple[str, ...]:
+    """The sentences for complete `findings`. One that has nothing to go by is left out."""
+    readers = (_steady_range, _sides, _layers, _classes, _features, _cka, _depth, _scale)
+    return tuple(filter(None, (read(findings) for read in readers)))
+
+
+def _steady_range(findings: Findings) -> str:
+    info = findings.info
+    row = findings.divergences["response"][info.reference, : findings.steps]
+    if not np.isfinite(row).all():
+        return "The matrix is undefined in places, where the sparse layers are empty."
+    peak, labels = int(row.argmax()), info.value_labels
+    if row[peak] < _ROUNDING:
+        return "The matrix is dark throughout: the sparse layers are the same at every value."
+    steady = row <= row[peak] / 2
+    first = last = info.reference if info.reference < findings.steps else int(row.argmin())
+    while first > 0 and steady[first - 1]:
+        first -= 1
+    while last + 1 < len(row) and steady[last + 1]:
+        last += 1
+    where = f"from {labels[first]} to {labels[last]}" if first < last else "at no other value"
+    return (
+        f"The matrix peaks at {row[peak]:.2f} at {labels[peak]}, which is "
+        f"{rank_in_words('response', row[peak])}, and is steady (under half of that) {where}."
+    )
+
+
+def _sides(findings: Findings) -> str:
+    info, losses = findings.info, findings.losses
+    if info.identity is None or not losses.max() >= _LEAST_LOSS:
+        return ""
+    sides = [
+        np.flatnonzero(info.values < info.identity),
+        np.flatnonzero(info.values > info.identity),
+    ]
+    if not all(map(len, sides)):
+        return ""
+    milder, worse = sorted((side[losses[side].argmax()] for side in sides), key=losses.__getitem__)
+    changes, groups = findings.changes
+    difference = changes[worse].astype(float) - changes[milder]
+    error = difference.std() / np.sqrt(Estimate.of(difference, groups, 0, 0).count)
+    is_one_sided = losses[worse] > 2 * losses[milder] and difference.mean() > Z_95 * error
+    first, second = (
+        f"{points(max(0, losses[step]))} at {info.value_labels[step]}" for step in (worse, milder)
+    )
+    lead = "The loss is one-sided" if is_one_sided else "Neither side is clearly safer"
+    if not is_one_sided and difference.mean() > Z_95 * error:
+        lead = "Both sides lose"
+    return f"{lead}: in points, it is {first} and {second}."
+
+
+def _layers(findings: Findings) -> str:
+    step, reference, transfer = findings.worst_step, findings.info.reference, findings.transfer[-1]
+    if findings.combined_accuracy is None or np.isnan(transfer[reference, reference]):
+        return ""
+    accuracies = transfer[reference, step], findings.combined_accuracy[step], transfer[step, step]
+    first, combined, own = (points(transfer[reference, reference] - each) for each in accuracies)
+    return (
+        f"At {findings.info.value_labels[step]}, the untransformed images' sparse layer loses "
+        f"{first} points, the combined one {combined}, and one fitted at that value {own}."
+    )
+
+
+def _classes(findings: Findings) -> str:
+    step, predictions, names = findings.worst_step, findings.predictions, findings.info.class_names
+    if findings.task_scores or not findings.losses[step] >= _LEAST_LOSS:
+        return ""
+    losses = predictions.by_class(findings.changes[0][step], len(names))
+    sizes = np.bincount(predictions.truth, minlength=len(names))
+    losing = np.flatnonzero((sizes >= _FEWEST_IN_A_CLASS) & (losses > 0))
+    worst = losing[np.argsort(-losses[losing], kind="stable")][:_NAMED].tolist()
+    if not worst:
+        return ""
+    listed = _listed([f"{names[index]} ({points(losses[index])})" for index in worst])
+    return f"At {findings.info.value_labels[step]}, the most points are lost by {listed}."
+
+
+def _features(findings: Findings) -> str:
+    step, k = findings.worst_step, len(findings.lambdas)
+    before, after = findings.paths[findings.info.reference], findings.paths[step]
+    assert before is not None and after is not None
+    moved = (rows_of(after) - rows_of(before))[k - 1 :: k].power(2).sum(0)
+    if (
+        not findings.divergences["l2"][findings.info.reference, step] >= _ROUNDING
+        or not moved.any()
+    ):
+        return ""
+    order = np.argsort(-moved, kind="stable")
+    half = int(np.searchsorted(moved[order].cumsum(), moved.sum() / 2)) + 1
+    named = [str(feature) for feature in order[:_NAMED] if moved[feature]]
+    return (
+        f"At {findings.info.value_labels[step]}, the densest layer's weights move the most on "
+        f"{'features' if len(named) > 1 else 'feature'} {_listed(named)}; half of the change lies "
+        f"on {half:,} of the {findings.info.width:,}."
+    )
+
+
+def _cka(findings: Findings) -> str:
+    row = findings.cka_debiased[findings.info.reference, : findings.steps]
+    if not np.isfinite(row).all():
+        return "CKA is undefined in places, where the features are constant."
+    step = int(row.argmin())
+    if row[step] > 1 - _ROUNDING:
+        return "CKA stays at 1.00, so the features keep their overall shape at every value."
+    return (
+        f"CKA falls to {row[step]:.2f} at {findings.info.value_labels[step]}, which is "
+        f"{rank_in_words('cka', 1 - row[step])}."
+    )
+
+
+def _depth(findings: Findings) -> str:
+    if findings.depth is None:
+        return ""
+    (layers, matrix), step = findings.depth, findings.worst_step
+    column, label = matrix[:, step], findings.info.value_labels[step]
+    changed = np.flatnonzero(column < _STEADY_DEPTH)
+    if len(changed) == 0:
+        return f"At {label}, no layer's similarity to itself falls below {_STEADY_DEPTH}."
+    first, lowest = int(changed[0]), int(np.nanargmin(column))
+    peak = (
+        "" if first == lowest else f", and is greatest at {layers[lowest]} ({column[lowest]:.2f})"
+    )
+    return (
+        f"At {label}, the change begins at the layer {layers[first]}, whose similarity to itself "
+        f"is {column[first]:.2f}{peak}."
+    )
+
+
+def _scale(findings: Findings) -> str:
+    differences = "; ".join(unlike_the_reference(findings))
+    if not differences:
+        return ""
+    return Note(
+        f"This analysis is unlike those of the 600 reference models, so their scale is only a "
+        f"rough guide: {differences}.",
+        "unvalidated",
+    )
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -1,0 +1,146 @@
+"""The explorer's cards that answer: the headline, the diagnosis, the check and the verdict."""
+
+import re
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from invwidgets.analysis.diagnosis import split_of_loss
+from invwidgets.views import explanations, text
+from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, Steps, TextCard
+from invwidgets.views.scales import round_range
+from invwidgets.views.scene import Common, ModelView, Scene
+
+_BUTTONS = {"new head": "Fit a new head", "retrain": "Open the repair"}
+_CODE_FOR_REPAIR = "iw.repair(result, model, data) carries out a repair, and reports its gain."
+
+
+def headline(scene: Scene, model: ModelView, common: Common) -> Card:
+    """A model's name, its one badge, and the measured answer."""
+    findings, max_drop = model.findings, scene.options.max_drop
+    if findings.verdict:
+        label = cast(BadgeLabel, findings.check(max_drop, text.CONFIDENCE).label)
+        words = "inconclusive at" if label == "inconclusive" else label
+        badge = Badge(label, f"{words} {100 * max_drop:.3g} pt")
+    elif findings.draft:
+        images = f"{len(findings.indices):,} of {findings.draft[0]:,} images"
+        badge = Badge("provisional", f"provisional: {images}")
+    else:
+        badge = Badge("provisional", "provisional")
+    return TextCard(
+        **common,
+        subtitle=model.summary,
+        help="",
+        badges=[badge],
+        lines=[text.answer(findings, max_drop)],
+        paragraphs=[model.remark] if model.remark else (),
+    )
+
+
+def loss(scene: Scene, model: ModelView, common: Common) -> Card:
+    """The points lost along the sweep, with their intervals and the limit."""
+    findings, max_drop = model.findings, scene.options.max_drop
+    curve = 100 * findings.losses[:, None]
+    if findings.verdict and findings.is_scored:
+        limits, drops, _ = findings.paired_drops(max_drop, text.CONFIDENCE)
+        ends = np.column_stack([drops.low(limits.tests), drops.high]).clip(-1, 1)
+        curve = np.column_stack([curve, 100 * ends * limits.tested[:, None]])
+    highest = max(np.nanmax(each.findings.losses, initial=max_drop) for each in scene.models)
+    reference = findings.info.reference
+    return CurvesCard(
+        **common,
+        help="The score that is lost against the untransformed images, with a 95 % interval.",
+        curves=[curve, np.full((findings.steps, 1), 100 * max_drop)],
+        names=["points lost", "the limit"],
+        steps=Steps.of(findings.info.axis),
+        label="points lost",
+        range=round_range(0, 100 * highest + 2),
+        percent=False,
+        digits=1,
+        pending=np.flatnonzero(~findings.done).tolist(),
+        step=scene.cell[1],
+        other_step=scene.cell[0],
+        reference=reference if reference < findings.steps else None,
+    )
+
+
+def diagnosis(scene: Scene, model: ModelView, common: Common) -> Card:
+    """The advice, what the pictures show, and the way to the repair."""
+    card = TextCard(
+        **common,
+        subtitle="What would cure it, and what the pictures show",
+        help=explanations.DIAGNOSIS,
+        paragraphs=["The diagnosis needs the whole sweep."],
+    )
+    if model.findings.verdict is None:
+        return card
+    found = model.findings.diagnosis
+    card = replace(card, lines=[found.summary, *found.readings], paragraphs=())
+    if found.advice == "nothing" or np.isnan(found.new_head) or model.pinned:
+        return card
+    if model.can_repair:
+        return replace(card, button=_BUTTONS[found.advice])
+    return replace(card, paragraphs=[_CODE_FOR_REPAIR])
+
+
+def split(scene: Scene, model: ModelView, common: Common) -> Card:
+    """The loss along the sweep, in three bands."""
+    findings = model.findings
+    curves = split_of_loss(findings) if findings.verdict else None
+    if curves is None:
+        curves = np.full((3, findings.steps), np.nan)
+        common["waiting"] = (
+            "No new head could be tried." if findings.verdict else "This needs the whole sweep."
+        )
+    highest = max(np.nanmax(each.findings.losses, initial=0.04) for each in scene.models)
+    reference = findings.info.reference
+    return CurvesCard(
+        **common,
+        subtitle="The points lost, by what wins them back",
+        help=explanations.SPLIT,
+        curves=[100 * curve[:, None] for curve in curves],
+        names=["a new head wins back", "only a head for that value", "lost in the features"],
+        steps=Steps.of(findings.info.axis),
+        label="points lost",
+        range=round_range(0, 100 * highest),
+        percent=False,
+        digits=1,
+        stacked=True,
+        step=scene.cell[1],
+        other_step=scene.cell[0],
+        reference=reference if reference < findings.steps else None,
+    )
+
+
+def check(scene: Scene, model: ModelView, common: Common) -> Card:
+    """The check's whole reason, with the safe range."""
+    findings = model.findings
+    sentences = ["The check needs the whole sweep."]
+    if findings.verdict:
+        reason = findings.check(scene.options.max_drop, text.CONFIDENCE).reason
+        sentences = re.split(r"(?<=\.) (?=[A-Z])", reason)
+    return TextCard(
+        **common,
+        subtitle="Does the model keep its score?",
+        help="Each value's score is compared with that of the same images untransformed. "
+        "Within means that every value's 95 % interval stays under the allowed drop, in points. "
+        "Outside means that one lies above it, even allowing for the number of values. Anything "
+        "else needs more images. Where accuracy is unknown, every flip counts as a loss.",
+        paragraphs=sentences,
+    )
+
+
+def verdict(scene: Scene, model: ModelView, common: Common) -> Card:
+    """The judgement of the features, its reasons, and the notes."""
+    findings = model.findings
+    lines = ["The verdict needs the whole sweep."]
+    if findings.verdict:
+        lines = text.verdict_lines(findings, scene.options.max_drop)
+    return TextCard(
+        **common,
+        subtitle="From the features alone, without the model's head",
+        help=explanations.VERDICT,
+        lines=lines,
+        paragraphs=text.facts(findings) if findings.verdict else (),
+    )

@@ -1,0 +1,89 @@
+"""The explorer's views as one matplotlib figure, for a paper or a notebook without its kernel."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from invwidgets.views import text
+from invwidgets.views.analysis import analysis_cards
+from invwidgets.views.mpl import PADDING, draw_card, literal, new_figure
+from invwidgets.views.scene import ModelView, ViewOptions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from invwidgets.views.inline import InlineFigure
+
+_FIRST_ROW = ("matrix", "layers", "cka")
+# All in inches.
+_WIDTH, _ROW_HEIGHT, _MARGIN = 14, 3.9, 0.25
+_TITLE_POINTS, _TEXT_POINTS, _LINE_SPACING = 13, 9.5, 1.45
+_DEFAULT_OPTIONS = ViewOptions()
+
+
+def findings_figure(
+    models: list[ModelView],
+    options: ViewOptions = _DEFAULT_OPTIONS,
+    *,
+    brief: bool = False,
+    titled: bool = True,
+) -> InlineFigure:
+    """The answer above the charts. With `brief`, each model has only its matrix, layers and CKA.
+
+    Otherwise the last model gets more charts, and its diagnosis and verdict below them.
+    """
+    cards = analysis_cards(models, options, _FIRST_ROW)
+    rows = [cards[index :: len(models)] for index in range(len(models))]
+    findings, columns = models[-1].findings, []
+    if not brief:
+        (split,) = analysis_cards(models[-1:], options, ["split"])
+        first, *rest = ["loss" if split.waiting else "split", "behavior", "transfer"]
+        rows.append(analysis_cards(models[-1:], options, [first, *rest]))
+        diagnosis = findings.diagnosis
+        columns = [
+            _wrapped([diagnosis.summary, *diagnosis.readings], _TEXT_POINTS, 0.47),
+            _wrapped([*text.verdict_lines(findings), *findings.notes], _TEXT_POINTS, 0.47),
+        ]
+    answers = [text.answer(model.findings, options.max_drop) for model in models]
+    title = _wrapped(answers, _TITLE_POINTS, 0.84, bullet="") if titled else ""
+    above = _height(title, _TITLE_POINTS)
+    below = max((_height(column, _TEXT_POINTS) for column in columns), default=0)
+    height = above + _ROW_HEIGHT * len(rows) + below
+    figure = new_figure((_WIDTH, height))
+    charts = (0, below / height, 1, _ROW_HEIGHT * len(rows) / height)
+    figure.set_layout_engine("constrained", rect=charts, **PADDING)
+    for row, panels in zip(rows, figure.subplots(len(rows), 3, squeeze=False), strict=True):
+        for card, axes in zip(row, panels, strict=True):
+            draw_card(card, axes)
+            if len(models) > 1:
+                axes.title.set_text(literal(f"{card.title}: {card.model}"))
+            elif card.name in ("behavior", "loss"):  # A figure has no help to explain the bands.
+                axes.title.set_text(f"{card.title}, with 95 % intervals")
+    if titled:
+        _write_title(figure, title)
+    for index, column in enumerate(columns):
+        left, top = index / 2 + _MARGIN / _WIDTH, (below - _MARGIN / 2) / height
+        figure.text(
+            left, top, literal(column), va="top", size=_TEXT_POINTS, linespacing=_LINE_SPACING
+        )
+    return figure
+
+
+def _write_title(figure: Figure, title: str) -> None:
+    top = 1 - _MARGIN / 2 / figure.get_figheight()
+    style = {"size": _TITLE_POINTS, "weight": "bold", "linespacing": _LINE_SPACING}
+    figure.suptitle(literal(title), x=_MARGIN / _WIDTH, y=top, ha="left", in_layout=False, **style)
+
+
+def _wrapped(sentences: list[str], points: float, share: float, bullet: str = "• ") -> str:
+    """`sentences` in lines that fit a `share` of the figure's width."""
+    letters = round(share * _WIDTH * 72 / (0.54 * points))
+    indent = "   " if bullet else ""
+    return "\n".join(
+        textwrap.fill(bullet + each, letters, subsequent_indent=indent) for each in sentences
+    )
+
+
+def _height(words: str, points: float) -> float:
+    return (words.count("\n") + 1) * points * _LINE_SPACING / 72 + _MARGIN if words else 0

@@ -1,0 +1,1 @@
+"""Cases on real models, which develop and judge the verdict and the diagnosis."""
