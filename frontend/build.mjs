@@ -6,6 +6,7 @@ const { outputFiles } = await build({
   entryPoints: {
     card_grid: "src/grid/index.ts",
     model_grid: "src/gallery/index.ts",
+    mirror: "src/mirror/index.ts",
     download: "src/download.ts",
     upload: "src/upload.ts",
     page: "src/offline/index.ts",

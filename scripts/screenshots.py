@@ -19,7 +19,7 @@ from scripts.photos import write_photos
 README_PICTURE = Path(__file__).parents[1] / "docs" / "explorer.png"
 
 _THEMES: tuple[Literal["dark", "light"], ...] = ("dark", "light")
-_WIDTHS = (700, 1100, 1800)
+_WIDTHS = (400, 800, 1100, 1800)
 _RESULT = "iw.analyze('no-augmentation', progress=False)"
 # How each is made, and its last view.
 _OTHERS = {

@@ -18,6 +18,8 @@ Advice: TypeAlias = Literal["nothing", "new head", "retrain"]
 
 # A loss or a harm below this is within the noise of a repair on a few hundred held-out images.
 NEGLIGIBLE = 0.02
+# A new head is advised if it wins back at least this share of the loss.
+_WORTHWHILE = 1 / 3
 _TAIL = 0.025
 
 
@@ -31,8 +33,8 @@ class Diagnosis:
         new_head: How much of that a head fitted across the sweep wins back. It is negative if such
             a head does clearly worse than the model's own, and NaN if none could be tried.
         interval: The ends of a 95 % interval for `new_head`.
-        advice: "nothing" if the loss is under 2 points, "new head" if that wins back at least half
-            of it, and otherwise "retrain".
+        advice: "nothing" if the loss is under 2 points, "new head" if that wins back at least a
+            third of it, and otherwise "retrain".
         summary: The advice in words, with its figures.
         readings: Sentences on what the matrix, the sparse layers and CKA show.
     """
@@ -56,14 +58,15 @@ def diagnose(findings: Findings) -> Diagnosis:
         own, new = (each[each[: findings.steps].mean(1).argmin()] for each in hits)
         groups = findings.predictions.groups[_is_held_out(findings)]
         estimate = Estimate.of(new.astype(np.int8) - own, groups, _TAIL, _TAIL)
-        ends = (estimate.mean, estimate.low(), estimate.high)
-        gain, low, high = (min(float(each), lost) for each in ends)
+        # The loss is itself an estimate, so it does not bound the interval from above.
+        gain, low = (min(float(each), lost) for each in (estimate.mean, estimate.low()))
+        high = float(estimate.high)
         if -NEGLIGIBLE < gain < 0:
             gain, high = 0.0, max(high, 0.0)
     advice: Advice = "retrain"
     if not lost >= NEGLIGIBLE:
         advice = "nothing"
-    elif gain >= lost / 2:
+    elif gain >= _WORTHWHILE * lost:
         advice = "new head"
     return Diagnosis(
         lost=lost,
@@ -136,7 +139,9 @@ def _summary(
         f"({low} to {high}, on {_is_held_out(findings).sum():,} held-out images)."
     )
     if advice == "new head":
-        return f"Fit a new head. {figures}"
-    if gain[2] >= lost / 2:
-        return f"A new head may not be enough. {figures} For the rest, fine-tune the network."
+        rest = " For the rest, fine-tune the network." if lost - gain[0] >= NEGLIGIBLE else ""
+        lead = "Fit a new head." if gain[1] > 0 else "A new head may help; more images would tell."
+        return f"{lead} {figures}{rest}"
+    if gain[2] >= _WORTHWHILE * lost:
+        return f"A new head may not be enough. {figures} {retrain}"
     return f"A new head is not enough. {figures} {retrain}"

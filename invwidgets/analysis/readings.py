@@ -10,7 +10,7 @@ import numpy as np
 from invwidgets.analysis.evidence import unlike_the_reference
 from invwidgets.metrics.behavior import Z_95
 from invwidgets.metrics.reference import rank_in_words
-from invwidgets.metrics.tolerance import Estimate, points
+from invwidgets.metrics.tolerance import Estimate, percent, points
 from invwidgets.notes import Note
 from invwidgets.sparse.path import rows_of
 
@@ -66,13 +66,13 @@ def _sides(findings: Findings) -> str:
     difference = changes[worse].astype(float) - changes[milder]
     error = difference.std() / np.sqrt(Estimate.of(difference, groups, 0, 0).count)
     is_one_sided = losses[worse] > 2 * losses[milder] and difference.mean() > Z_95 * error
-    first, second = (
-        f"{points(max(0, losses[step]))} at {info.value_labels[step]}" for step in (worse, milder)
+    first = f"{points(losses[worse])} points at {info.value_labels[worse]}"
+    second = points(max(0, losses[milder]))
+    if is_one_sided:
+        return f"The loss is one-sided: {first}, and at most {second} on the other side."
+    return (
+        f"The loss is not clearly one-sided: {first}, and {second} at {info.value_labels[milder]}."
     )
-    lead = "The loss is one-sided" if is_one_sided else "Neither side is clearly safer"
-    if not is_one_sided and difference.mean() > Z_95 * error:
-        lead = "Both sides lose"
-    return f"{lead}: in points, it is {first} and {second}."
 
 
 def _layers(findings: Findings) -> str:
@@ -80,10 +80,11 @@ def _layers(findings: Findings) -> str:
     if findings.combined_accuracy is None or np.isnan(transfer[reference, reference]):
         return ""
     accuracies = transfer[reference, step], findings.combined_accuracy[step], transfer[step, step]
-    first, combined, own = (points(transfer[reference, reference] - each) for each in accuracies)
+    first, combined, own = map(percent, accuracies)
     return (
-        f"At {findings.info.value_labels[step]}, the untransformed images' sparse layer loses "
-        f"{first} points, the combined one {combined}, and one fitted at that value {own}."
+        f"The untransformed images' sparse layer goes from {percent(transfer[reference, reference])} "
+        f"to {first} at {findings.info.value_labels[step]}, where the combined layer scores "
+        f"{combined}, and that value's own {own}."
     )
 
 

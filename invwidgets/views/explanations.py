@@ -33,8 +33,8 @@ REFERENCE = (
 )
 DIAGNOSIS = (
     "A new head is fitted on the features across the sweep, as a repair would fit it, and is held "
-    "against the model's own on images that it has not seen. If it wins back at least half of the "
-    "loss, the features are good enough. The other sentences read this analysis's pictures, on the "
+    "against the model's own on images that it has not seen. If it wins back a third of the "
+    "loss or more, it is the cure to try first. The other sentences read this analysis's pictures, on the "
     "scale of 600 small reference CNNs."
 )
 SPLIT = (

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 _FIRST_ROW = ("matrix", "layers", "cka")
 # All in inches.
-_WIDTH, _ROW_HEIGHT, _MARGIN = 14, 3.9, 0.25
+_WIDTH, _MARGIN = 14, 0.25
+_INCHES_OF_A_ROW = 12.4  # the heights of its charts together
 _TITLE_POINTS, _TEXT_POINTS, _LINE_SPACING = 13, 9.5, 1.45
 _DEFAULT_OPTIONS = ViewOptions()
 
@@ -38,28 +39,32 @@ def findings_figure(
     findings, columns = models[-1].findings, []
     if not brief:
         (split,) = analysis_cards(models[-1:], options, ["split"])
-        first, *rest = ["loss" if split.waiting else "split", "behavior", "transfer"]
-        rows.append(analysis_cards(models[-1:], options, [first, *rest]))
+        names = ["loss" if split.waiting else "split", "behavior", "associativity", "transfer"]
+        rows.append(analysis_cards(models[-1:], options, names))
         diagnosis = findings.diagnosis
         columns = [
             _wrapped([diagnosis.summary, *diagnosis.readings], _TEXT_POINTS, 0.47),
             _wrapped([*text.verdict_lines(findings), *findings.notes], _TEXT_POINTS, 0.47),
         ]
     answers = [text.answer(model.findings, options.max_drop) for model in models]
-    title = _wrapped(answers, _TITLE_POINTS, 0.84, bullet="") if titled else ""
+    title = _wrapped(answers, _TITLE_POINTS, 0.88, bullet="") if titled else ""
     above = _height(title, _TITLE_POINTS)
     below = max((_height(column, _TEXT_POINTS) for column in columns), default=0)
-    height = above + _ROW_HEIGHT * len(rows) + below
+    heights = [_INCHES_OF_A_ROW / len(row) for row in rows]
+    height = above + sum(heights) + below
     figure = new_figure((_WIDTH, height))
-    charts = (0, below / height, 1, _ROW_HEIGHT * len(rows) / height)
+    charts = (0, below / height, 1, sum(heights) / height)
     figure.set_layout_engine("constrained", rect=charts, **PADDING)
-    for row, panels in zip(rows, figure.subplots(len(rows), 3, squeeze=False), strict=True):
-        for card, axes in zip(row, panels, strict=True):
+    parts = figure.subfigures(len(rows), squeeze=False, height_ratios=heights).flat
+    for row, part in zip(rows, parts, strict=True):
+        for card, axes in zip(row, part.subplots(1, len(row)), strict=True):
             draw_card(card, axes)
+            if card.name != "layers":
+                axes.set_box_aspect(1)
             if len(models) > 1:
                 axes.title.set_text(literal(f"{card.title}: {card.model}"))
             elif card.name in ("behavior", "loss"):  # A figure has no help to explain the bands.
-                axes.title.set_text(f"{card.title}, with 95 % intervals")
+                axes.title.set_text(f"{card.title} (95 % intervals)")
     if titled:
         _write_title(figure, title)
     for index, column in enumerate(columns):
@@ -78,7 +83,7 @@ def _write_title(figure: Figure, title: str) -> None:
 
 def _wrapped(sentences: list[str], points: float, share: float, bullet: str = "• ") -> str:
     """`sentences` in lines that fit a `share` of the figure's width."""
-    letters = round(share * _WIDTH * 72 / (0.54 * points))
+    letters = round(share * _WIDTH * 72 / (0.58 * points))
     indent = "   " if bullet else ""
     return "\n".join(
         textwrap.fill(bullet + each, letters, subsequent_indent=indent) for each in sentences

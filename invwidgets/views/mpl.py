@@ -204,7 +204,7 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
     axes.set_xlim(-margin, max(1, len(card.steps.names) - 1) + margin)
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, fontsize=9)
 
 
 def _bands(card: CurvesCard, axes: Axes) -> None:

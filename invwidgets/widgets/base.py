@@ -163,6 +163,14 @@ class BaseWidget(ipw.VBox):
             self._before_picture()
             self._fallback.display()
 
+    def _display_(self) -> ipw.Widget:
+        """What marimo shows in place of this widget."""
+        from invwidgets.widgets.mirror import Mirror
+
+        self._check_open()
+        self._detached.append(Mirror(self))
+        return self._detached[-1]
+
     def _before_picture(self) -> None:
         """Called on the main thread once the widget is on show, before its picture is drawn."""
 

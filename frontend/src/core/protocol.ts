@@ -310,6 +310,32 @@ export interface ModelMessage {
   model: number;
 }
 
+/** One box, control or grid. Each comes after the box that holds it. */
+export interface Part {
+  id: string;
+  parent: string;
+  kind: "column" | "row" | "slider" | "menu" | "button" | "label" | "grid";
+  classes: string[];
+  title: string;
+  captions: string[];
+  indices: number[];
+  disabled: boolean;
+  hidden: boolean;
+}
+
+/** What the browser is sent. */
+export interface MirrorTraits {
+  parts: Part[];
+  grids: Record<string, CardGridTraits>;
+}
+
+/** A change to a control, a click on a button, or a grid's own message. */
+export interface MirrorMessage {
+  id: string;
+  indices: number[];
+  of_grid: PickMessage | CellChoice | IndexChoice | ClassChoice | WindowChoice | null;
+}
+
 /** What the browser is sent: a file's name, and its content. */
 export interface DownloadTraits {
   file: string;

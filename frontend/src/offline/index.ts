@@ -3,6 +3,7 @@ import type { Cell } from "../cards/renderer";
 import { el } from "../core/dom";
 import type { Archive, Card, ChoiceMessage, StoredControl } from "../core/protocol";
 import { CardGrid, withCell, withRow } from "../grid/grid";
+import "../styles/inputs.css";
 import { openPage, type Page } from "./page";
 import { at, rebuild, withFineScale, withFittedScale } from "./rebuild";
 
