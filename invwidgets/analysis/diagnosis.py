@@ -129,7 +129,8 @@ def _summary(
     if obstacle := findings.paired_drops(0, 0.95)[2]:
         return f"The loss says nothing here. {findings.opening} {obstacle}"
     if advice == "nothing":
-        return "There is little to repair: under 2 points are lost at every value."
+        images = f"{len(findings.changes[1]):,} images"
+        return f"There is little to repair: on these {images}, no value loses 2 points."
     retrain = "Train the network with this transform as augmentation."
     if np.isnan(gain[0]):
         return f"{retrain} It loses {points(lost)} points. {_why_no_new_head(findings)}"

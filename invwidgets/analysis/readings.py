@@ -81,8 +81,9 @@ def _layers(findings: Findings) -> str:
         return ""
     accuracies = transfer[reference, step], findings.combined_accuracy[step], transfer[step, step]
     first, combined, own = map(percent, accuracies)
+    before = percent(transfer[reference, reference])
     return (
-        f"The untransformed images' sparse layer goes from {percent(transfer[reference, reference])} "
+        f"The untransformed images' sparse layer goes from {before} "
         f"to {first} at {findings.info.value_labels[step]}, where the combined layer scores "
         f"{combined}, and that value's own {own}."
     )

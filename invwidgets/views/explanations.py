@@ -33,9 +33,9 @@ REFERENCE = (
 )
 DIAGNOSIS = (
     "A new head is fitted on the features across the sweep, as a repair would fit it, and is held "
-    "against the model's own on images that it has not seen. If it wins back a third of the "
-    "loss or more, it is the cure to try first. The other sentences read this analysis's pictures, on the "
-    "scale of 600 small reference CNNs."
+    "against the model's own on images that it has not seen. If it wins back a third of the loss "
+    "or more, it is the cure to try first. The other sentences read this analysis's pictures, on "
+    "the scale of 600 small reference CNNs."
 )
 SPLIT = (
     "The upper edge is what the model's head loses. A head that is fitted across the sweep wins "

@@ -66,10 +66,10 @@ def test_drafts_grow_in_images_and_transforms_and_end_in_the_direct_result(watch
     assert (sizes[0], sizes[-1]) == ((16, 3), (400, 11))
     assert all(a <= c and b <= d for (a, b), (c, d) in pairwise(sizes))
     for cards, (images, _) in zip(seen, sizes, strict=True):
-        verdict, last = cards["verdict"]["badges"][0], cards is seen[-1]
+        (badge,), last = cards["headline"]["badges"], cards is seen[-1]
         draft = "" if images == 400 else f": {images} of 400 images"
-        assert verdict["text"] == verdict["label"] + draft
-        assert (verdict["label"] != "provisional") == bool(cards["check"]["badges"]) == last
+        assert last or badge["text"] == f"provisional{draft}"
+        assert (badge["label"] != "provisional") == bool(cards["diagnosis"]["lines"]) == last
         assert np.isfinite(unpack(cards["cka"]["values"])[0, 10])
         assert np.isfinite(unpack(cards["behavior"]["curves"][1])[0, 0])
         assert np.isfinite(unpack(cards["matrix"]["values"])[0, 10]) == (images >= 128)

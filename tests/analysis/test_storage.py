@@ -110,7 +110,7 @@ def test_a_cut_or_altered_file_is_refused(saved):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "format version 2.*Upgrade invwidgets"),
+        ({"version": 3}, "format version 3.*Upgrade invwidgets"),
         ({"format": "other"}, "not an invwidgets result"),
         ({"classes": ["one"]}, "damaged"),
         ({"width": 3}, "damaged"),

@@ -57,14 +57,15 @@ def test_cells_fill_in_while_others_run_and_cancel_keeps_them(notebook):
     expect(page.locator(".iw-headline")).to_contain_text("provisional", timeout=PATIENCE)
     expect(page.locator(".jp-OutputArea-output pre").last).to_contain_text("42")
     expect(page.locator(".iw-status")).to_contain_text("of 9 transforms")
-    expect_number(notebook, "matrix", f"{result.matrix()[4, 8]:.3f}")
+    worst = 8 * int(result.check().drop[8] > result.check().drop[0])
+    expect_number(notebook, "matrix", f"{result.matrix()[4, worst]:.3f}")
     opacity = pixels(notebook, "matrix")[..., 3]
     assert (opacity[np.ix_([0, 4, 8], [0, 4, 8])] == 255).all()
     assert (opacity[6] < 255).all()
     page.mouse.move(*spot(notebook, "matrix", 6, 0, steps=9))
     expect_number(notebook, "matrix", "not computed yet")
 
-    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Cancel").dblclick(delay=150)
     expect(page.locator(".iw-status")).to_have_text(re.compile(r"Cancelled at [34] of 9"))
     notebook.run("gate.set(); passed.wait()")
     expect(page.locator(".iw-dashboard")).to_have_attribute("data-state", "cancelled")

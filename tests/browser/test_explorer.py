@@ -56,7 +56,10 @@ def test_dragging_the_model_slider(notebook):
     drag(notebook, "model", 3 / 7)
     notebook.finished("full-rotation")
     assert_painted(notebook, "matrix", analyzed("full-rotation").matrix())
-    expect(notebook.page.locator(".iw-headline .iw-badge .iw-label")).to_have_text("invariant")
+    expect(notebook.page.locator(".iw-badge .iw-label")).to_have_text("inconclusive at 1 pt")
+    expect(notebook.page.locator(".iw-answer")).to_have_text(
+        str(analyzed("full-rotation")).split("\n")[0]
+    )
 
 
 def test_dragging_the_range_divergence_and_sparsity(notebook):
@@ -183,12 +186,14 @@ def test_a_pinned_model_stands_beside_the_other(notebook):
 def test_nothing_overflows_at_any_width(notebook, pinned):
     notebook.run(f"ex.pinned = {pinned!r}; ex.wait()")
     expect(notebook.page.locator(".iw-name")).to_have_count(2 if pinned else 1)
-    for width in (700, 980, 1100, 1800, 1400):
+    for width in (700, 800, 980, 1100, 1800, 1400):
         notebook.resize(width, 1800)
         spilled = notebook.page.locator(".iw-explorer, .iw-card, .iw-controls").evaluate_all(
             "all => all.filter(node => node.scrollWidth > node.clientWidth + 1).length"
         )
         assert spilled == 0
+        expect(notebook.page.locator(".iw-badge:visible")).to_have_count(2 if pinned else 1)
+        expect(notebook.page.locator(".iw-model-summary:visible")).to_have_count(2 if pinned else 1)
         assert 140 < notebook.view("matrix").locator("canvas").first.bounding_box()["width"] < 420
 
 
@@ -202,3 +207,55 @@ def test_the_dark_theme_has_its_own_colors(notebook):
     expect(notebook.view("matrix")).to_have_css("background-color", "rgb(17, 17, 17)")
     assert brightness() < 100
     notebook.set_theme(dark=False)
+
+
+def is_in_view(notebook, locator):
+    """Whether all of an element lies in the part of the notebook that shows."""
+    box, window = locator.bounding_box(), notebook.page.locator(".jp-Notebook").bounding_box()
+    return (
+        window["y"] - 1 <= box["y"]
+        and box["y"] + box["height"] <= window["y"] + window["height"] + 1
+    )
+
+
+def test_the_first_screen_of_a_laptop_holds_the_answer_and_the_three_pictures(notebook):
+    notebook.resize(1366, 768)
+    notebook.page.locator(".jp-Cell").first.evaluate("cell => cell.scrollIntoView()")
+    parts = [notebook.page.locator(name) for name in (".iw-controls", ".iw-answer", ".iw-badge")]
+    parts += [
+        notebook.view(name).locator(".iw-plots") for name in ("loss", "matrix", "layers", "cka")
+    ]
+    assert all(is_in_view(notebook, part) for part in parts)
+    assert (
+        len({notebook.view(name).bounding_box()["y"] for name in ("matrix", "layers", "cka")}) == 1
+    )
+    sizes = "all => all.map(tick => parseFloat(getComputedStyle(tick).fontSize))"
+    assert min(notebook.page.locator("[class*=-ticks] span").evaluate_all(sizes)) >= 11
+
+    notebook.view("layers").locator(".iw-area").first.click(position={"x": 3, "y": 45})
+    expect(notebook.view("exciting")).to_be_in_viewport(ratio=0.9)
+    notebook.run("ex.feature = None")
+    notebook.page.get_by_role("button", name="Fit a new head").dblclick()
+    expect(notebook.view("outcome")).to_be_in_viewport(ratio=0.9)
+    expect(notebook.view("outcome")).to_have_count(1)
+    notebook.run("ex._repairer[1].close()")
+    notebook.resize(1400, 1800)
+    notebook.page.locator(".jp-Cell").first.evaluate("cell => cell.scrollIntoView()")
+
+
+def test_another_transform_shows_its_real_range_and_a_selected_cell_stays(notebook):
+    page = notebook.page
+    for transform, ends in (
+        ("brightness", "0.7 - 1.3"),
+        ("blur", "0 - 3"),
+        ("rotation", "−15 - 15"),
+    ):
+        page.locator(".iw-transform select").select_option(label=transform)
+        expect(page.locator(".iw-answer")).to_contain_text(f"under {transform}")
+        notebook.finished()
+        shown = page.locator(".iw-range .widget-readout").inner_text().replace("\u2009", " ")
+        assert " ".join(shown.split()) == ends
+        page.mouse.click(*spot(notebook, "matrix", 1, 4))
+        page.locator(".iw-range [role=slider]").first.click()
+        page.wait_for_timeout(300)
+        assert notebook.value("ex.cell") == [1, 4]

@@ -71,7 +71,11 @@ def test_classes_and_files_are_two_clicks_from_the_matrix_and_stay_text(page, re
         shown, table[["reference_accuracy", "accuracy", "flip_rate"]].tolist(), atol=0.0051
     )
     row.click()
-    files = result.table("images").query("label == @MARKUP")["file"][:6].tolist()
+    findings = result._findings
+    kept = [findings.predictions.files[position] for position in findings.thumbnails.positions]
+    fragile = result.table("images").query("label == @MARKUP and fragile")["file"]
+    files = fragile[fragile.isin(kept)][:6].tolist()
+    assert files
     expect(page.view("fragile").locator(".iw-group-title")).to_have_text(files)
     expect(page.page.locator("img[src=x]")).to_have_count(0)
 
@@ -116,6 +120,18 @@ def test_a_loaded_result_and_its_page_show_the_same(lab, notebook, page, result)
     page.page.get_by_label("color scale").select_option(label="fit to the values")
     notebook.run("ex.divergence, ex.max_drop, ex.fixed_scale = 'jaccard', 0.1, False")
     assert_alike()
+    page.page.get_by_label("color scale").select_option(label="fine")
+    notebook.run("ex.fixed_scale = 'fine'")
+    assert_alike()
+
+
+def test_on_a_phone_the_page_loses_nothing(page):
+    page.page.set_viewport_size({"width": 360, "height": 740})
+    spills = "all => all.filter(node => node.scrollWidth > node.clientWidth + 1).length"
+    assert page.page.locator("html, .iw-card, .iw-top, .iw-who").evaluate_all(spills) == 0
+    for view in ("loss", *VIEWS):
+        expect(page.view(view)).to_be_visible()
+    assert page.view("matrix").locator("canvas").bounding_box()["width"] > 200
 
 
 def test_uploads(notebook, folder, tmp_path):

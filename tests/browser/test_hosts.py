@@ -74,15 +74,14 @@ def test_the_explorer_works_in_firefox(lab, tmp_path):
         firefox.until(f"{kernel}.status == 'idle' && !document.querySelector('#jupyterlab-splash')")
         firefox.value(f"{app}.commands.execute('notebook:run-all-cells')")
         finished("no-augmentation")
-        first_row = "['matrix', 'layers', 'cka'].map(name => document.querySelector(`[data-view=${name}]`).offsetTop)"
-        assert len(set(firefox.value(first_row))) == 1
+        views = "['matrix', 'layers', 'cka'].map(v => document.querySelector(`[data-view=${v}]`))"
+        assert len(set(firefox.value(f"{views}.map(view => view.offsetTop)"))) == 1
         firefox.value("document.querySelector('.jp-Cell').scrollIntoView()")
         firefox.click(".iw-model .noUi-base", 3 / 7, 0.5)
         finished("full-rotation")
         firefox.click(matrix, 0.95, 0.95)
-        firefox.until(
-            "document.querySelector('[data-view=images]').textContent.includes('At −15° and at 15°')"
-        )
+        images = "document.querySelector('[data-view=images]').textContent"
+        firefox.until(f"{images}.includes('At −15° and at 15°')")
 
 
 MARIMO_NOTEBOOK = """

@@ -43,6 +43,8 @@ def test_a_run_prints_json_shows_progress_and_writes_its_files(folder, tmp_path)
         "reasons": list(expected.verdict.reasons),
         "probability": pytest.approx(expected.verdict.probability),
     }
+    assert answer["verdict_method"] == expected.verdict.method
+    assert answer["diagnosis"]["new_head"] == pytest.approx(expected.diagnosis.new_head)
     assert answer["check"]["reason"] == expected.check().reason
     np.testing.assert_allclose(
         [row["accuracy"] for row in answer["behavior"]], expected.behavior.accuracy
@@ -69,7 +71,8 @@ def test_a_sweep_gets_every_setting_that_its_function_takes(transform):
     add_shared_arguments(parser := argparse.ArgumentParser())
     flags = [f"--{name}={value}" for name, value in settings.items()]
     sweep = sweep_from(parser.parse_args(["--transform", transform, *flags]))
-    assert (sweep.fn, len(sweep)) == (SWEEPS[transform](**settings).fn, 3)
+    expected = SWEEPS[transform](**settings)
+    assert (sweep.fn, len(sweep)) == (expected.fn, len(expected))
 
 
 def test_a_model_from_a_python_file_and_a_training_checkpoint(tmp_path, capsys):

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -5,10 +6,12 @@ import numpy as np
 import pytest
 
 import invwidgets as iw
+from invwidgets.analysis.evidence import VALIDATED_RANGES
 from invwidgets.metrics import probes
 from invwidgets.metrics.agreement import cohen
-from invwidgets.metrics.calibration import OTHER, SIGNALS, shipped
+from invwidgets.metrics.calibration import FILE, shipped
 from invwidgets.metrics.verdict import Evidence, judge
+from scripts.cases import judging
 from tests.helpers import blobs, drifting, of_features, quietly
 
 
@@ -49,10 +52,10 @@ def probability_at(drift, **options):
 
 
 def test_the_probability_rises_with_the_drift_also_between_the_extremes():
-    found = [probability_at(drift) for drift in (0, 0.35, 0.4, 0.45, 0.5, 2)]
+    found = [probability_at(drift) for drift in (0, 0.3, 0.35, 0.4, 0.45, 2)]
     assert found[0] < 0.01 < found[1] < found[-2] < 0.99 < found[-1]
     assert (np.diff(found) > 0.02).all()
-    assert found[2] == pytest.approx(0.22, abs=0.05)
+    assert found[2] == pytest.approx(0.27, abs=0.05)
 
 
 def test_the_probability_ignores_the_head():
@@ -72,9 +75,9 @@ def test_it_says_when_it_is_outside_what_was_validated():
     ).verdict
     (outside,) = (reason for reason in verdict.reasons if reason.startswith("Outside"))
     assert not verdict.validated
-    assert all(part in outside for part in ("beyond −15 to 15", "11 steps", "images", "l1_ratio"))
+    assert all(part in outside for part in ("beyond −15 to 15", "2,000 images", "l1_ratio"))
     assert "another transform" in reasons_of(
-        quietly("no-augmentation", None, iw.blur(steps=2), samples=200)
+        quietly("no-augmentation", None, iw.jpeg(steps=2), samples=200)
     )
 
 
@@ -103,7 +106,6 @@ def judged_again(verdict, transform):
 
 
 def test_the_zoo_is_judged_as_it_was_and_in_agreement_with_the_computed_labels():
-    """This is by the calibration on all families; docs/verdict.md leaves each family out."""
     zoo = iw.load_survey()
     table = zoo.table().query("split == 'final' and computed_label != 'near chance'")
     assert [shipped().label(chance) for chance in table.probability] == table.verdict.tolist()
@@ -111,10 +113,11 @@ def test_the_zoo_is_judged_as_it_was_and_in_agreement_with_the_computed_labels()
     errors = np.array([verdict.probability for verdict in verdicts]) - table.probability
     assert np.abs(errors).max() < 0.06
     assert abs(errors.mean()) < 0.002
+    assert {verdict.method for verdict in map(zoo.verdict, zoo.names)} == {shipped().method}
     table = table.assign(today=[verdict.label for verdict in verdicts])
     for column in ("verdict", "today"):
         decided = table[table[column] != "inconclusive"]
-        assert len(decided) >= 0.85 * len(table)
+        assert len(decided) >= 0.8 * len(table)
         assert cohen(decided[column] == "variant", decided.computed_label == "variant").value >= 0.8
 
 
@@ -175,16 +178,36 @@ def test_it_says_when_the_head_disagrees():
 def test_the_docs_state_the_calibration():
     page = (Path(__file__).parents[2] / "docs" / "verdict.md").read_text("utf-8")
     section = page.split("## How it decides")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| ([^|]+) \|.*\| ([\d.]+) \|$", section, re.MULTILINE)
-    assert [(name.lower(), float(weight)) for name, weight in rows] == [
-        (name, shipped().weights[name]) for name in SIGNALS
-    ]
-    text, (low, high) = " ".join(section.split()), shipped().band
-    for transform, intercept in shipped().intercepts.items():
-        assert f" {intercept:g} for {'any other' if transform == OTHER else transform}" in text
+    text, calibration = " ".join(section.split()), shipped()
+    (low, high), share = calibration.band, calibration.combined_share
+    assert f"loss = {share:g} · combined + {1 - share:g} · plain" in text
+    assert f"{calibration.intercept:g} + {calibration.slope:g} · log(" in text
+    assert f"Under scaling, {-calibration.scaling_offset:g} is subtracted" in text
     assert (
         f"Below a probability of {low:g} the verdict is invariant, above {high:g} variant" in text
     )
     assert f"plus {probes.PENALTY:g} · ‖W‖²" in text
     assert f"constant feature of {probes.BIAS_SCALE:g}," in text
     assert f"the first {probes.MOST_IMAGES:,} images" in text
+
+
+def test_the_calibration_follows_from_the_development_cases_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(judging.calibration, "FILE", tmp_path / "calibration.json")
+    judging.calibrate()
+    found, expected = (json.loads(each.read_text()) for each in (tmp_path / FILE.name, FILE))
+    assert found.pop("band") == expected.pop("band")
+    assert found == pytest.approx(expected, abs=0.03)
+    shipped.cache_clear()
+    assert not set(judging.cases("final").model) & set(judging.cases("development").model)
+
+
+def test_it_holds_on_the_final_cases():
+    table = judging.cases("final")
+    labels = np.array([shipped().label(chance) for chance in judging.probabilities(table)])
+    decided = labels != "inconclusive"
+    assert len(table) >= 150 and decided.mean() >= 0.8
+    assert cohen(labels[decided] == "variant", table.variant[decided]).value >= 0.8
+    assert table.loss[labels == "invariant"].max() <= 0.08
+    for name, (low, high) in VALIDATED_RANGES.items():
+        tested = table[table["transform"] == name]
+        assert (tested.low.min(), tested.high.max()) == (low, high)

@@ -1,4 +1,7 @@
-"""The verdict's probability in release 0.1.0, where it is sensitive: far from both 0 and 1."""
+"""The verdict's probability by method 2, where it is sensitive: far from both 0 and 1.
+
+A change that moves these needs a new method number.
+"""
 
 import pytest
 
@@ -8,7 +11,7 @@ from tests.release.cases import QUIET, drifting_features
 
 @pytest.mark.parametrize(
     ("drift", "label", "probability"),
-    [(0.25, "invariant", 0.0913), (0.3, "inconclusive", 0.3667), (0.4, "variant", 0.8267)],
+    [(0.25, "invariant", 0.1488), (0.3, "inconclusive", 0.3623), (0.4, "variant", 0.7414)],
 )
 def test_the_probability_of_given_features(drift, label, probability):
     verdict = iw.analyze_features(*drifting_features(drift, 900), lambdas=6, **QUIET).verdict
@@ -19,8 +22,8 @@ def test_the_probability_of_given_features(drift, label, probability):
 @pytest.mark.parametrize(
     ("model", "sweep", "probability"),
     [
-        ("slight-rotation", iw.rotation(-9, 9, 3), 0.5248),
-        ("no-augmentation", iw.scaling(0.92, 1.08, 3), 0.1145),
+        ("slight-rotation", iw.rotation(-9, 9, 3), 0.439),
+        ("no-augmentation", iw.scaling(0.92, 1.08, 3), 0.1783),
     ],
 )
 def test_the_probability_of_a_built_in_model(model, sweep, probability):

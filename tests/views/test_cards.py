@@ -5,10 +5,11 @@ import json
 import invwidgets as iw
 from invwidgets.result import findings_of
 from invwidgets.views import mpl
-from invwidgets.views.analysis import VIEWS, ModelView, ViewOptions, analysis_cards
+from invwidgets.views.analysis import VIEWS, analysis_cards
 from invwidgets.views.cards import Card
 from invwidgets.views.packing import to_json
-from invwidgets.views.pictures import StoredPictures
+from invwidgets.views.pictures import stored_view
+from invwidgets.views.scene import ViewOptions
 from scripts import protocol
 from tests.helpers import quietly
 
@@ -23,7 +24,7 @@ def test_every_kind_of_card_has_a_matplotlib_renderer():
 
 def test_every_view_has_help_and_can_be_sent_and_drawn():
     findings = findings_of(quietly("no-augmentation", None, iw.rotation(steps=3), samples=100))
-    model = ModelView(findings, "", False, StoredPictures(findings))
+    model = stored_view(findings)
     cards = analysis_cards([model], ViewOptions(), VIEWS)
     assert [card.name for card in cards] == list(VIEWS)
     assert all(card.help.endswith(".") for card in cards)

@@ -27,7 +27,7 @@ def test_the_figure_shows_the_results_numbers():
     }.items():
         np.testing.assert_array_equal(panels[title].images[0].get_array(), expected)
         assert panels[title].images[0].origin == "lower"
-    curve = panels["Behavior, with 95 % intervals"].lines[0]
+    curve = panels["Behavior (95 % intervals)"].lines[0]
     np.testing.assert_array_equal(curve.get_ydata(), result.behavior.accuracy)
     assert figure._repr_png_().startswith(b"\x89PNG")
 

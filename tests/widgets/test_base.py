@@ -83,6 +83,32 @@ def test_a_closed_repair_widget_frees_its_model_and_says_that_it_is_closed(fashi
             method()
 
 
+def test_the_saved_output_is_never_older_than_the_screen(explore, passes):
+    explorer, outputs = explore(sweep=SWEEP, samples=100, lambdas=3), []
+    fallback = explorer._fallback
+    fallback._delay, fallback.displayed = 0, True
+    fallback._handle = SimpleNamespace(update=lambda bundle, raw: outputs.append(bundle))
+
+    def saved():
+        explorer.wait()
+        fallback.task.wait(60)
+        return outputs[-1]
+
+    first = saved()
+    explorer.fixed_scale = "fine"
+    assert saved()["image/png"] != first["image/png"]
+    passes.hold_after = passes.images
+    explorer.pinned = "full-rotation"
+    assert "image/png" not in outputs[-1]
+    passes.go.set()
+    assert [line.split()[0] for line in saved()["text/plain"].splitlines()] == [
+        "full-rotation",
+        "no-augmentation",
+    ]
+    titles = [axes.get_title() for axes in fallback._wanted.draw().axes]
+    assert {"CKA: full-rotation", "CKA: no-augmentation"} < set(titles)
+
+
 @pytest.mark.slow
 def test_a_picture_that_cannot_be_drawn_says_so_and_stops_nothing(explore, monkeypatch):
     explorer, outputs = explore("raw-pixels", sweep=SWEEP, samples=100, lambdas=3), []

@@ -17,6 +17,9 @@ def state_of(explorer):
     [
         {},
         {"model": "full-rotation", "layer": "block3", "pinned": "untrained", "feature": 3},
+        {"layer": "block2", "pinned": "no-augmentation", "model": "full-rotation"},
+        {"layer": "block2", "pinned": "no-augmentation", "pinned_layer": None},
+        {"pinned": "full-rotation", "pinned_layer": "block1", "fixed_scale": "fine"},
         {"transform": "scaling", "steps": 5, "cell": (1, 4), "border": "reflect"},
         {
             "range": (-4, 9.5),
@@ -40,12 +43,28 @@ def test_the_code_recreates_the_state(explore, changes):
 
 
 def test_the_code_uses_the_notebooks_names(explore, fashion, monkeypatch):
-    names = {"net": coarse_pixels, "x": fashion[0], "y": fashion[1], "_": coarse_pixels}
+    names = {"net": coarse_pixels, "x": fashion[0], "y": fashion[1], "_": coarse_pixels, "iw": iw}
     monkeypatch.setattr(codegen, "get_ipython", lambda: type("Shell", (), {"user_ns": names}))
     explorer = explore({"it's": coarse_pixels}, (fashion[0], fashion[1]), hide=["more"])
     assert explorer.code == (
         'iw.explore(model={"it\'s": net}, data=(x, y), sweep=iw.rotation(-15, 15, 7), '
         "hide=['more'], samples=250)"
+    )
+
+
+def test_the_code_never_names_a_variable_that_is_not_there(explore, fashion, monkeypatch):
+    names = {"net": coarse_pixels}
+    monkeypatch.setattr(codegen, "get_ipython", lambda: type("Shell", (), {"user_ns": names}))
+    explorer = explore(coarse_pixels, (fashion[0], fashion[1]), sweep=None)
+    assert explorer.code == (
+        "import invwidgets as iw; iw.explore(model=net, data=..., samples=250)"
+        "  # put your data in place of ..."
+    )
+    names.update(net="another", widgets=iw)
+    explorer._window = (0, 0.5)
+    assert explorer.code == (
+        "widgets.explore(model=..., data=..., samples=250)  # without the zoom of the sparse "
+        "layers; put your model and data in place of ..."
     )
 
 

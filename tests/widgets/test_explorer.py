@@ -4,10 +4,12 @@ import base64
 import gc
 import io
 import json
+import shutil
 import signal
 import threading
 import weakref
 from concurrent.futures import CancelledError
+from pathlib import Path
 
 import ipywidgets
 import numpy as np
@@ -349,3 +351,39 @@ def test_close_frees_everything():
     assert set(ipywidgets.widgets.widget._instances) <= before
     with pytest.raises(ValueError, match="closed"):
         explorer.wait()
+
+
+def upload(explorer, name, content):
+    (uploader,) = (w for w in explorer._controls.box.children[-2].children if hasattr(w, "_kept"))
+    begin = {"kind": "begin", "upload": "1", "names": [name], "size": len(content)}
+    uploader._answer(None, begin, [])
+    uploader._answer(None, {"kind": "piece", "upload": "1", "file": 0}, [memoryview(content)])
+    uploader._answer(None, {"kind": "end", "upload": "1"}, [])
+
+
+def test_an_upload_gets_the_explorers_options(explore, folder, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "more", "zip", folder))
+    names = sorted(each.name for each in folder.iterdir())
+    options = {"size": 20, "head_classes": names[::-1], "value_range": (0, 510)}
+    explorer = explore(small_net_of_any_size(), folder, samples=100, **options)
+    given = explorer.wait()
+    upload(explorer, "more.zip", archive.read_bytes())
+    explorer.samples = 100
+    uploaded = explorer.wait()
+    assert (explorer.data, uploaded.settings["frame"]) == ("more.zip", [1, 20, 20])
+    assert_same(uploaded, given)
+    np.testing.assert_array_equal(uploaded.behavior.accuracy, given.behavior.accuracy)
+
+
+def small_net_of_any_size():
+    layers = torch.nn.AdaptiveAvgPool2d(5), torch.nn.Flatten()
+    return seeded(lambda: torch.nn.Sequential(*layers, torch.nn.Linear(25, 10)))
+
+
+def test_a_bad_upload_is_reported_while_an_error_shows(explore):
+    explorer = explore(lambda images: 1 / 0)
+    with pytest.raises(Exception, match="division by zero"):
+        explorer.wait()
+    upload(explorer, "cut.zip", b"PK")
+    first, *rest = grid_of(explorer).status["message"].splitlines()
+    assert "cut.zip is not a ZIP file" in first and "division by zero" in " ".join(rest)
