@@ -7,6 +7,7 @@ first frame after the page has the answer. The browser shares the cores with the
 import platform
 import random
 import statistics
+import time
 
 import psutil
 
@@ -42,7 +43,7 @@ def press(notebook: Notebook, slider: str, key: str, selector: str, text: str) -
 
 
 def waits(notebook: Notebook) -> None:
-    """Step through the models, back again, and through the divergences."""
+    """Step through the models without a pause, back again, and through the divergences."""
     models = iw.builtin_models()
     for name in models[1:]:
         first, final = press(notebook, "model", "ArrowRight", ".iw-name", name)
@@ -59,6 +60,18 @@ def waits(notebook: Notebook) -> None:
             press(notebook, "divergence", key, title, f"{name} divergence")[1] for name in names
         ]
     report("divergence", laps)
+
+
+def after_idling(notebook: Notebook) -> None:
+    """Let the explorer work ahead under another sweep, and then step through the models."""
+    notebook.run("ex.model, ex.transform = 'no-augmentation', 'scaling'; ex.wait(); None")
+    started = time.monotonic()
+    while notebook.value("ex._idle.status.state") != "done":
+        notebook.page.wait_for_timeout(1000)
+    print(f"work ahead: {time.monotonic() - started:.0f} s")
+    names = iw.builtin_models()[1:]
+    laps = [press(notebook, "model", "ArrowRight", ".iw-name", name)[1] for name in names]
+    report("new model after idling", laps)
 
 
 def report(what: str, laps: list[float]) -> None:
@@ -95,11 +108,12 @@ def memory(notebook: Notebook, changes: int) -> None:
 
 
 def changes() -> None:
-    """The waits, and then the memory over 200 changes."""
+    """The waits, and then the memory over 40 changes."""
     with (
         fresh_lab() as lab,
         lab.notebook("import invwidgets as iw\nex = iw.explore()\nex", height=900) as notebook,
     ):
         notebook.finished()
         waits(notebook)
-        memory(notebook, 200)
+        after_idling(notebook)
+        memory(notebook, 40)

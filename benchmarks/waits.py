@@ -28,7 +28,12 @@ def start() -> None:
     with fresh_lab() as lab, lab.notebook(_ONE_CORE + _EXPLORE.format(""), height=900) as notebook:
         started = time.monotonic()
         expect(notebook.page.locator(".iw-name")).to_be_visible(timeout=PATIENCE)
-        print(f"The first picture, on one core: {time.monotonic() - started:.1f} s")
+        first = time.monotonic() - started
+        notebook.finished()
+        print(f"On one core: the first picture {first:.1f} s, all {time.monotonic() - started:.1f} s")
+    timed = _IMPORT.replace("invwidgets", "torch")
+    laps = [float(subprocess.check_output([sys.executable, "-c", timed])) for _ in range(3)]
+    print(f"import torch: {min(laps):.2f} s at best")
 
 
 def drafts() -> None:
@@ -42,7 +47,7 @@ def drafts() -> None:
                     expect(notebook.view(view).locator("canvas")).to_be_visible(timeout=PATIENCE)
                     times.append(time.monotonic() - started)
                 status = notebook.page.locator(".iw-status").text_content()
-                stop = "ex.cancel()\nwith ex._session._engine._busy: print(time.time() - t)"
+                stop = "ex.cancel()\nwith ex._worker.stepping: print(time.time() - t)"
                 cancel = float(notebook.run(f"import time; t = time.time()\n{stop}"))
             print(
                 f"{kernel}: flips and CKA after {times[0]:.1f} s, the matrix after "

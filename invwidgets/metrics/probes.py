@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from invwidgets.data.sampling import Sample
+from invwidgets.runtime.limits import release_memory
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.validation import Array
 
@@ -106,8 +107,9 @@ def fit_logistic_head(
     Returns:
         Weights (classes, d) and bias (classes,) in float64, for `features` as they were given.
     """
-    design = functional.pad(features, (0, 1)).double().div_(feature_scale)
-    design[:, -1] = bias_scale
+    design = features.new_empty(len(features), features.shape[1] + 1, dtype=torch.float64)
+    design[:, :-1] = features
+    design.div_(feature_scale)[:, -1] = bias_scale
     solution = _minimize_cross_entropy(design, labels, classes, penalty).T
     return solution[:, :-1] / feature_scale, solution[:, -1] * bias_scale
 
@@ -123,7 +125,8 @@ def dense_head_views(
 
 def fit_dense_head(centered: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """A lightly penalized head on `centered` features (n, d): weights (classes, d) and bias."""
-    size = float(torch.linalg.vector_norm(centered, dtype=torch.float64)) / len(centered) ** 0.5
+    squares = sum(float(piece.double().square().sum()) for piece in centered.split(_READ_AT_ONCE))
+    size = (squares / len(centered)) ** 0.5
     return fit_logistic_head(
         centered, labels, classes, _DENSE_PENALTY, _DENSE_BIAS_SCALE, size or 1.0
     )
@@ -157,6 +160,7 @@ def new_head_hits(
     centered = torch.cat([((read(*part) - mean) / spread).float() for part in by_slot.items()])
     labels = torch.from_numpy(sample.codes[np.concatenate(list(by_slot.values()))])
     check_cancelled()
+    release_memory()
     weights, bias = fit_dense_head(centered, labels.to(centered.device), classes)
     predicted = []
     for step in range(steps):
@@ -194,7 +198,10 @@ def _minimize_cross_entropy(design: Tensor, labels: Tensor, classes: int, penalt
     bound.diagonal().add_(penalty + 1e-13 * float(bound.trace()))
     whiten = torch.linalg.inv(torch.linalg.cholesky(bound))
     del bound
-    white = torch.cat([(whiten @ piece.T).float() for piece in design.split(_WHITENED_AT_ONCE)], 1)
+    white = design.new_empty(width, count, dtype=torch.float32)
+    pieces = design.split(_WHITENED_AT_ONCE), white.split(_WHITENED_AT_ONCE, 1)
+    for rows, columns in zip(*pieces, strict=True):
+        columns.copy_(whiten @ rows.T)
     shrink = (whiten @ whiten.T).float().mul_(penalty)
     targets = functional.one_hot(labels, classes).T.float()
     weights = ahead = white.new_zeros(classes, width)

@@ -20,10 +20,6 @@ class LRUCache(Generic[T]):
         """A copy, such as one for another process, starts empty."""
         return type(self), (self.capacity,)
 
-    def __contains__(self, key: Hashable) -> bool:
-        """Whether there is an entry under `key`. Asking does not count as using it."""
-        return key in self._entries
-
     def get(self, key: Hashable) -> T | None:
         """The entry under `key`, which now counts as used; None if there is none."""
         with self._lock:

@@ -49,6 +49,8 @@ _VALUE_LOOKS = {
 _BAND_COLORS = (BLUE, _UNDEFINED, ORANGE)
 _BADGE_COLORS = {"within": BLUE, "outside": "#b84a00"}
 _CHARACTERS_PER_INCH = 14.5
+# Of an axes before the layout, which takes some of its width for labels and a color bar.
+_TICK_LETTERS_PER_INCH = 10
 PADDING: dict[str, Any] = {"w_pad": 0.14, "h_pad": 0.06}
 
 
@@ -107,8 +109,18 @@ def draw_card(card: Card, axes: Axes) -> None:
     RENDERERS[type(card)](card, axes)
 
 
-def _label(axis: Axis, steps: Steps) -> None:
-    axis.set_ticks([step for step, _ in steps.ticks], [literal(name) for _, name in steps.ticks])
+def _thinned(ticks: Sequence[tuple[int, str]], letters: float) -> Sequence[tuple[int, str]]:
+    """As many evenly spaced `ticks` as fit in the width of that many `letters`, and both ends."""
+    gaps, longest = len(ticks) - 1, max((len(name) for _, name in ticks), default=0)
+    strides = (stride for stride in range(1, gaps + 1) if gaps % stride == 0)
+    return ticks[:: next((n for n in strides if gaps // n * (longest + 1) <= letters), max(1, gaps))]
+
+
+def _label(axis: Axis, steps: Steps, may_thin: bool = True) -> None:
+    ticks = steps.ticks
+    if axis is axis.axes.xaxis and may_thin:
+        ticks = _thinned(ticks, _TICK_LETTERS_PER_INCH * axis.axes.bbox.width / axis.figure.dpi)
+    axis.set_ticks([step for step, _ in ticks], [literal(name) for _, name in ticks])
     axis.set_label_text(literal(steps.label))
 
 
@@ -118,7 +130,7 @@ def _matrix(card: MatrixCard, axes: Axes) -> None:
     values, scale = card.values, card.scale
     image = axes.imshow(values, scale.colors, origin="lower", vmin=scale.low, vmax=scale.high)
     axes.set(facecolor=_UNDEFINED, aspect="equal" if card.layout == "square" else "auto")
-    _label(axes.xaxis, card.columns)
+    _label(axes.xaxis, card.columns, may_thin=card.layout != "layers")
     _label(axes.yaxis, card.rows)
     if card.layout == "layers":
         axes.tick_params("x", labelrotation=90)

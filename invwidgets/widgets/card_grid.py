@@ -121,7 +121,9 @@ class CardGrid(anywidget.AnyWidget):
             status=to_json(Status("working", False, "")),
         )
         self._on_pick, self._on_choice = on_pick, on_choice
-        self._names = None if names is None else {HEADLINE, SMALL_CURVE, *names}
+        self._names = None if names is None else {HEADLINE, *names}
+        if self._names and arrangement == "dashboard":
+            self._names.add(SMALL_CURVE)
         self._given: Sequence[Card] | None = None
         self.on_msg(self._receive)
 

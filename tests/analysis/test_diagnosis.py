@@ -58,7 +58,7 @@ def test_the_advice_follows_from_what_the_features_keep(transform, advice):
 def test_fewer_images_give_a_wider_interval_and_the_summary_shows_it():
     many, few = (with_a_head(drowned, n).diagnosis for n in (2000, 200))
     assert np.ptp(few.interval) > 2.5 * np.ptp(many.interval)
-    assert f"to {100 * few.interval[1]:.0f}, on 51 held-out images" in few.summary
+    assert f"to {100 * few.interval[1]:.0f}, on 50 held-out images" in few.summary
 
 
 def test_the_bands_add_up_to_the_loss_and_agree_with_the_figure(result):

@@ -129,10 +129,11 @@ def test_a_survey_folder_resumes(tmp_path):
     folder = shutil.copytree(SAMPLES / "survey", tmp_path / "survey")
     results = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.glob("*.iw")}
     assert len(results) == 2
-    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as dask:
-        with pytest.warns(UserWarning, match="the methods 1 and 2"):
-            models = [*SURVEYED, "untrained"]
-            survey = iw.survey(models, folder=folder, client=dask, **SURVEY_OPTIONS)
+    with (
+        Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as dask,
+        pytest.warns(UserWarning, match="the methods 1 and 2"),
+    ):
+        survey = iw.survey([*SURVEYED, "untrained"], folder=folder, client=dask, **SURVEY_OPTIONS)
     assert survey.table()["verdict_method"].tolist() == [1, 1, 2]
     assert "by the methods 1 and 2" in repr(survey)
     assert (survey.names, survey.failures) == ([*SURVEYED, "untrained"], {})

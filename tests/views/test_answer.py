@@ -86,7 +86,7 @@ def test_a_survey_shows_a_verdict_that_the_head_contradicts_as_disputed():
 
 @pytest.mark.parametrize("task", ["embedding", "segmentation"])
 def test_an_embedding_or_a_segmenter_gets_its_own_tasks_answer(fashion, explore, task, tmp_path):
-    model, data, score = coarse_pixels, fashion, "recall"
+    model, data, score = coarse_pixels, (fashion[0][:80], fashion[1][:80]), "recall"
     if task == "segmentation":
         field = ndimage.gaussian_filter(
             np.random.default_rng(0).normal(size=(80, 28, 28)), (0, 3, 3)

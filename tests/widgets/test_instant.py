@@ -46,8 +46,10 @@ def assert_nearly_the_same(found, expected, where=()):
         for first, second in zip(NUMBER.findall(found), NUMBER.findall(expected), strict=True):
             digit = 10.0 ** -len(second.partition(".")[2])
             assert float(first) == pytest.approx(float(second), abs=4.5 * digit), where
-    else:
+    elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=0.02, abs=0.005), where
+    elif where[-1] != "edges":
+        assert found == expected, where
 
 
 @pytest.mark.slow

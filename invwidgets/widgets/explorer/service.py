@@ -35,8 +35,8 @@ from invwidgets.views.pictures import LivePictures, live_preview
 from invwidgets.widgets.explorer.workspace import Request, Workspace
 from invwidgets.widgets.tasks import IdleTask, LatestTask, Progress, Run
 
-RESULT_BYTES = 48 * 2**20
-# Work ahead stops here, so that it pushes out no result that the user has asked for.
+RESULT_BYTES = 80 * 2**20
+# Work ahead stops once its results take this much, so that it never pushes out its own.
 _AHEAD_BYTES = 0.7 * RESULT_BYTES
 _IDLE_SECONDS = 0.5  # without a change, before it begins
 _PICTURE_BYTES = 2**20  # about the most that an outcome keeps of thumbnails
@@ -129,18 +129,19 @@ class AnalysisService:
         """Have `task` answer `requests` for built-in models, while there is room to keep them."""
 
         def work(run: Run) -> Iterator[None]:
-            for request in requests:
-                job = self._job_ahead(request)
-                if job is None:
-                    continue
-                if self._finished.size > _AHEAD_BYTES or not has_spare_memory():
+            size = 0
+            for job in filter(None, map(self._job_ahead, requests)):
+                if size > _AHEAD_BYTES or not has_spare_memory():
                     return
-                self._idle_job = job
-                # A cache of its own, or the features of the model on show would be dropped.
-                self._swept(job, FeatureCache())
-                for _ in self._work([job], run):
-                    yield None
-                self._idle_job = None
+                if not job.outcome.complete:
+                    self._idle_job = job
+                    # A cache of its own, or the features of the model on show would be dropped.
+                    self._swept(job, FeatureCache())
+                    for _ in self._work([job], run):
+                        yield None
+                    self._idle_job = None
+                assert job.outcome.findings is not None
+                size += job.outcome.findings.nbytes + _PICTURE_BYTES
 
         task.start(work, delay=_IDLE_SECONDS)
 
@@ -190,11 +191,13 @@ class AnalysisService:
             dataset.images.forget_decoded()
 
     def _job_ahead(self, request: Request) -> _Job | None:
-        """The job for a built-in model's `request`; None if it is done or could not be kept."""
+        """The job for a built-in model's `request`; None if its outcome could not be kept."""
         sweep = self._workspace.sweep_of(request)
         key = self._key(request, sweep, self._content(request.model))
-        if key is None or key in self._finished:
+        if key is None:
             return None
+        if isinstance(outcome := self._finished.get(key), Outcome):
+            return _Job(key=key, outcome=outcome)
         if self._idle_job and self._idle_job.key == key:
             return self._idle_job
         model = prepare_model(self._workspace.models[request.model], self._device)
