@@ -30,7 +30,9 @@ def start() -> None:
         expect(notebook.page.locator(".iw-name")).to_be_visible(timeout=PATIENCE)
         first = time.monotonic() - started
         notebook.finished()
-        print(f"On one core: the first picture {first:.1f} s, all {time.monotonic() - started:.1f} s")
+        print(
+            f"On one core: the first picture {first:.1f} s, all {time.monotonic() - started:.1f} s"
+        )
     timed = _IMPORT.replace("invwidgets", "torch")
     laps = [float(subprocess.check_output([sys.executable, "-c", timed])) for _ in range(3)]
     print(f"import torch: {min(laps):.2f} s at best")

@@ -1,10 +1,13 @@
 """Sentences that carry what kind of remark they are, so that no code has to read their words."""
 
+import warnings
+from collections.abc import Iterable
 from typing import Literal, Self, TypeAlias, get_args
 
+# "seen" is a note that a model was repaired on the images that it is scored on.
 # In a verdict of method 1, "steady", "unclear" and "changed" are what one signal says by itself.
 NoteKind: TypeAlias = Literal[
-    "plain", "too_few_samples", "unvalidated", "steady", "unclear", "changed"
+    "plain", "too_few_samples", "unvalidated", "seen", "steady", "unclear", "changed"
 ]
 NOTE_KINDS: tuple[NoteKind, ...] = get_args(NoteKind)
 
@@ -23,3 +26,10 @@ class Note(str):
 def kind_of(text: str) -> NoteKind:
     """The kind of a note. An ordinary string is "plain"."""
     return text.kind if isinstance(text, Note) else "plain"
+
+
+def warn_of_seen_images(notes: Iterable[str]) -> None:
+    """Repeat a note of the kind "seen" as a warning, at the user's call of a public function."""
+    for note in notes:
+        if kind_of(note) == "seen":
+            warnings.warn(note, stacklevel=4)

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from invwidgets.views.archive import Archive, AuditArchive
 from invwidgets.views.cards import Card
 from invwidgets.widgets.card_grid import CardGridTraits, ChoiceMessage, PickMessage
-from invwidgets.widgets.download import DownloadTraits
+from invwidgets.widgets.download import DownloadMessage, DownloadTraits
 from invwidgets.widgets.mirror import MirrorMessage, MirrorTraits
 from invwidgets.widgets.model_grid import ModelGridTraits, ModelMessage
 from invwidgets.widgets.uploader import UploadMessage, UploadReply
@@ -23,7 +23,15 @@ PATH = Path(__file__).parents[1] / "frontend" / "src" / "core" / "protocol.ts"
 _HEADER = "// Written by `python -m scripts.protocol` from the Python types. Change those instead."
 _ROOTS = (
     *(CardGridTraits, PickMessage, ModelGridTraits, ModelMessage),
-    *(MirrorTraits, MirrorMessage, DownloadTraits, UploadReply, Archive, AuditArchive),
+    *(
+        MirrorTraits,
+        MirrorMessage,
+        DownloadTraits,
+        DownloadMessage,
+        UploadReply,
+        Archive,
+        AuditArchive,
+    ),
 )
 _UNIONS = {
     "Card": Card.__subclasses__(),

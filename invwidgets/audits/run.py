@@ -23,6 +23,7 @@ from invwidgets.data.bands import MisfitError
 from invwidgets.data.dataset import BrokenImageError
 from invwidgets.metrics.tolerance import Limits, percent
 from invwidgets.models.names import model_name
+from invwidgets.notes import Note, kind_of
 from invwidgets.runtime import container
 from invwidgets.runtime.progress import CancelCheck, never_cancelled
 from invwidgets.transforms.sweep import Sweep, Untransformed, axis_of
@@ -135,7 +136,11 @@ class AuditRun:
                 each.summary, each.has_changed = replace(each.summary, findings=found), False
         notes = general_notes(reference)
         for other in others:
-            notes += tuple(f"The baseline: {n}" for n in general_notes(other) if n not in notes)
+            notes += tuple(
+                Note(f"The baseline: {n}", kind_of(n))
+                for n in general_notes(other)
+                if n not in notes
+            )
         images = reference.images
         return AuditFindings(
             model=inputs.name,

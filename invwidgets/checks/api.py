@@ -14,6 +14,7 @@ from invwidgets.checks.run import SweepCheck
 from invwidgets.checks.sequential import plan_looks
 from invwidgets.metrics.tolerance import Limits
 from invwidgets.models.wrapper import Model
+from invwidgets.notes import warn_of_seen_images
 from invwidgets.runtime.devices import within_cores
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, axis_of, check_sweep
@@ -98,4 +99,6 @@ def check(
         f"The check had {len(reference.images):,} of {len(inputs.images):,} images to choose from, "
         f"and made {findings.passes:,} passes."
     )
-    return judge(replace(findings, notes=(size_note, *general_notes(reference), *findings.notes)))
+    notes = (size_note, *general_notes(reference), *findings.notes)
+    warn_of_seen_images(notes)
+    return judge(replace(findings, notes=notes))

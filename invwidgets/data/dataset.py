@@ -122,6 +122,24 @@ class ImageSet:
             found.append(reading)
         return found
 
+    def part(self, indices: Array, origin: str) -> "ImageSet":
+        """The labelled images at `indices`, under the names that they have here."""
+        assert self.labels is not None
+        taken, images = indices.tolist(), self.images
+        return replace(
+            self,
+            images=images[indices]
+            if isinstance(images, np.ndarray)
+            else [images[i] for i in taken],
+            labels=replace(self.labels, codes=self.labels.codes[indices]),
+            names=list(map(self.name, taken)),
+            groups=self.groups and [self.groups[index] for index in taken],
+            origin=origin,
+            mapped=self.mapped and not isinstance(images, np.ndarray),
+            _decoded=LRUCache(sys.maxsize),
+            _readings={},
+        )
+
     def keeping_at_most(self, decoded_bytes: int) -> "ImageSet":
         """The same images, of which only the last few that were decoded are kept."""
         return replace(self, _decoded=LRUCache(decoded_bytes))
@@ -213,7 +231,7 @@ class ImageSet:
         except Exception as error:  # Each decoder has its own ways to fail.
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             raise BrokenImageError(f"{self.name(index)} ({cause})") from error
-        self._readings[frame, index] = reading._replace(digest=_digest(pixels))
+        self._readings[frame, index] = reading._replace(digest=pixel_digest(pixels))
         return pixels
 
     def _fit(self, image: Image.Image | Bands, frame: Frame, name: str) -> tuple[Array, Reading]:
@@ -261,13 +279,16 @@ class ImageSet:
         if self.mapped or (reading := self._readings.get((frame, index))) is None:
             row = np.asarray(self.images[index])
             if not self.raw:
-                reading = self._measured(Bands(row), self.name(index))._replace(digest=_digest(row))
+                reading = self._measured(Bands(row), self.name(index))._replace(
+                    digest=pixel_digest(row)
+                )
             else:
                 is_long = row.size >= _FEWEST_NUMBERS_OF_A_COPY
-                reading = Reading(_digest(row if is_long else np.array(index)))
+                reading = Reading(pixel_digest(row if is_long else np.array(index)))
             self._readings[frame, index] = reading
         return reading
 
 
-def _digest(pixels: Array) -> bytes:
+def pixel_digest(pixels: Array) -> bytes:
+    """A hash that is equal for copies."""
     return hashlib.sha256(np.ascontiguousarray(pixels).data, usedforsecurity=False).digest()[:16]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from invwidgets.data.dataset import BrokenImageError, ImageSet
+from invwidgets.data.dataset import BrokenImageError, ImageSet, pixel_digest
 from invwidgets.data.decoding import from_array
 from invwidgets.data.frame import Frame, RawFrame
 from invwidgets.data.readings import notes_on
@@ -19,7 +19,9 @@ from invwidgets.models.layers import submodules
 from invwidgets.models.libraries import preprocessing_of_processor
 from invwidgets.models.names import library_of
 from invwidgets.models.wrapper import PreparedModel, modules_used_by
+from invwidgets.notes import Note
 from invwidgets.options import ExtractionOptions
+from invwidgets.runtime.hashing import digest
 from invwidgets.runtime.locks import lock_for
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.geometric import padded_share
@@ -51,6 +53,7 @@ class InputPipeline:
 
     def __init__(self, data: ImageSet, model: PreparedModel, options: ExtractionOptions) -> None:
         self.data, self.device, self._skip_broken = data, model.device, options.skip_broken
+        self._seen = model.seen
         given, size, known = options.preprocess, options.size, None
         if not data.raw:
             known = model.preprocessing if given is None else preprocessing_of_processor(given)
@@ -111,12 +114,39 @@ class InputPipeline:
         """A hash of each of the images at `indices`, which is equal for copies."""
         return [each.digest for each in self.data.readings(indices, self.frame)]
 
+    def fingerprints(self, indices: Array) -> Array:
+        """Two hashes (n, 2) of each image: of what is stored, and of its pixels in the frame.
+
+        The first is the same at any size, and the second from a file, bytes or floats alike.
+        """
+        stored = [bytes.fromhex(digest(self.data.content_key(each))) for each in indices.tolist()]
+        shown = stored if self.data.raw else self.digests(indices)
+        if not (self.data.raw or self.needs_decoding):
+            for row, image in enumerate(self.pixels(indices).numpy()):
+                levels = 255 * image if image.dtype.kind == "f" else None
+                if levels is not None and np.allclose(levels, levels.round(), atol=1e-3):
+                    shown[row] = pixel_digest(levels.round().astype(np.uint8))
+        joined = b"".join(a[:8] + b[:8] for a, b in zip(stored, shown, strict=True))
+        return np.frombuffer(joined, "<i8").reshape(-1, 2)
+
+    def among(self, indices: Array, fingerprints: Array) -> Array:
+        """Whether each of the images at `indices` has one of those `fingerprints`."""
+        if len(fingerprints) == 0 or len(indices) == 0:
+            return np.zeros(len(indices), bool)
+        return np.isin(self.fingerprints(indices), fingerprints).sum(1) > 0
+
     def notes_on(self, indices: Array) -> tuple[str, ...]:
         """What the user should know about how the images at `indices` were read."""
         readings = self.data.readings(indices, self.frame)
         notes = tuple(notes_on(readings, self.data.value_range is not None))
         if self._takes_pictures and self.data.is_deep:
             notes += ("preprocess takes PIL pictures of 8 bits. One of tensors keeps more.",)
+        if seen := int(self.among(indices, self._seen).sum()):
+            warning = (
+                f"The model was repaired on {seen:,} of these {len(indices):,} images, which "
+                "flatters it. Test it on others."
+            )
+            notes += (Note(warning, "seen"),)
         return notes
 
     def padding_notes(self, sweep: Sweep) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -119,7 +119,7 @@ def depth_profile(
 @passes_options_to(layerwise_inputs)
 def compare_models(
     first: Any,
-    second: Any,
+    second: Any = None,
     data: Any = None,
     sweep: Sweep | None = None,
     *,
@@ -132,13 +132,13 @@ def compare_models(
 
     Args:
         first: A model; or responses with a row for each image of `data`, as a matrix or a dict
-            of named matrices.
+            of named matrices. A dict of two names and models gives both sides; of one, this side.
         second: Another model, or other responses.
         layers: The names for each side. None takes a model's blocks.
         options: As in `depth_profile`. `preprocess`, `size` and `cache_key` may be a list of two,
             one for each side.
     """
-    given, names = (first, second), [side_name(first), side_name(second)]
+    names, given = named_sides(first, second)
     inputs, extractions = layerwise_inputs(given, data, sweep, measure, **options)
     layer_names, cache = check_layer_pair(layers), FeatureCache()
 
@@ -154,9 +154,28 @@ def compare_models(
         return _last(comparisons(side(0), side(1), inputs, never_cancelled), inputs.sweep, progress)
 
 
-def side_name(side: Any) -> str:
-    """What to call a model or responses."""
-    return "responses" if are_responses(side) else model_name(side)
+def named_sides(first: Any, second: Any) -> tuple[list[str], list[Any]]:
+    """Two different names, and the two sides. Either may come as a dict from names to models."""
+    entries: list[tuple[str, Any]] = []
+    for side in (first, second):
+        if is_dict_of_models(side):
+            entries += [(str(name), model) for name, model in side.items() if model_name(model)]
+        elif side is not None:
+            entries.append(("responses" if are_responses(side) else model_name(side), side))
+    if len(entries) != 2:
+        raise ValueError(
+            f"A comparison takes two sides, not {len(entries)}. Give two models, or one dict of "
+            "two names and models; with a dict, pass data= by name."
+        )
+    names, sides = map(list, zip(*entries, strict=True))
+    if names[0] == names[1]:
+        names = [f"{names[0]} (first)", f"{names[1]} (second)"]
+    return names, sides
+
+
+def is_dict_of_models(side: Any) -> bool:
+    """Whether `side` names models, and not matrices of responses."""
+    return isinstance(side, Mapping) and bool(side) and not any(map(are_responses, side.values()))
 
 
 def check_layer_pair(layers: Any) -> tuple[Any, Any]:

@@ -9,11 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from safetensors import safe_open
 from torch import Tensor, nn
 
 # A model that we have loaded holds a sentence on its weights in an attribute of this name.
 NOTE_ATTRIBUTE = "invwidgets_checkpoint"
+# A repaired model keeps the fingerprints of the images that it has seen in an attribute of this
+# name. Its files have them in a buffer, or in their metadata.
+SEEN_ATTRIBUTE = "repaired_on"
 
 # Of several sets of weights that fit, the earliest of these is taken, as timm does it.
 _USUAL_NAMES = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model", "module")
@@ -68,6 +73,10 @@ class Checkpoint:
             _EMA.search(str(key)) and isinstance(value, dict | list) and len(value) > 0
             for key, value in content.items()
         )
+        self._seen = ""
+        if path.suffix.lower() == ".safetensors":
+            with safe_open(path, "pt") as file:
+                self._seen = (file.metadata() or {}).get(SEEN_ATTRIBUTE, "")
         self._image_settings = _image_settings(content.get("args"))
 
     def input_channels(self, model: nn.Module) -> int | None:
@@ -123,6 +132,8 @@ class Checkpoint:
             )
         target.load_state_dict(taken.tensors, strict=False)
         vars(model)[NOTE_ATTRIBUTE] = self._note(fitting, found)
+        if self._seen:
+            vars(model)[SEEN_ATTRIBUTE] = np.frombuffer(bytes.fromhex(self._seen), "<i8")
 
     def _under_prefixes(self, place: str, wanted: Mapping[str, Any]) -> Iterator[_Weights]:
         """One dict whole, and each part of it that a shared prefix makes look like `wanted`."""

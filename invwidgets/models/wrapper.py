@@ -10,19 +10,21 @@ from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.utils import _pytree as pytree
 
 from invwidgets.models import builtin
-from invwidgets.models.checkpoints import NOTE_ATTRIBUTE
+from invwidgets.models.checkpoints import NOTE_ATTRIBUTE, SEEN_ATTRIBUTE
 from invwidgets.models.estimators import Estimator
 from invwidgets.models.libraries import library, load_named, preprocessing_of_module
 from invwidgets.models.names import is_estimator, library_of
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
 from invwidgets.runtime.introspection import closure_of, usage_of
 from invwidgets.runtime.locks import lock_for
+from invwidgets.validation import Array
 
 # A name, a torch module, a function or a scikit-learn estimator.
 Model: TypeAlias = Any
@@ -67,6 +69,14 @@ class PreparedModel:
         if isinstance(self.module, builtin.GrayCNN):
             return self.module.preprocessing
         return preprocessing_of_module(self.module) if self.module is not None else None
+
+    @cached_property
+    def seen(self) -> Array:
+        """The fingerprints of the images that a repair of this model, or of a part, has seen."""
+        modules = modules_used_by(self.call) if self.module is None else [self.module]
+        found = [getattr(part, SEEN_ATTRIBUTE, ()) for each in modules for part in each.modules()]
+        arrays = [each.cpu() if isinstance(each, Tensor) else each for each in found if len(each)]
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *arrays]))
 
     @property
     def stated_classes(self) -> tuple[str, ...]:

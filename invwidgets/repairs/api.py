@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
@@ -13,7 +15,7 @@ from invwidgets.metrics.tolerance import check_max_drop
 from invwidgets.models.wrapper import Model
 from invwidgets.repairs.finetune import FineTuneOptions
 from invwidgets.repairs.heads import classes_served
-from invwidgets.repairs.inputs import RepairData, RepairInputs, repair_inputs
+from invwidgets.repairs.inputs import RepairInputs, repair_inputs
 from invwidgets.repairs.result import Repair, carry_out
 from invwidgets.repairs.search import ACTIONS, PATH_ACTIONS, Plan, RepairSearch
 from invwidgets.result import Result
@@ -42,7 +44,7 @@ def repair(
     result: Result,
     model: Model,
     data: Any = None,
-    sweep: Sweep | None = None,
+    sweep: Sweep | Sequence[Sweep] | None = None,
     *,
     action: str = "auto",
     max_features: int | None = None,
@@ -58,7 +60,9 @@ def repair(
     """Make a more invariant copy of the model that `result` tested. The original is untouched.
 
     Args:
-        model, data: Those of the analysis. `sweep` is needed only for a transform of your own.
+        model, data: Those of the analysis.
+        sweep: The result's, which is needed only for a transform of your own; or a list of any
+            sweeps to repair for at once.
         action: "auto" tries all but the last, and takes what helps most, or nothing.
             "select" takes a layer of the untransformed images' path, "merge" one of the merged
             paths, and "combine" one of the combined path. "refit" fits a dense head across the
@@ -71,8 +75,9 @@ def repair(
         off: Features to hold at their means: a list, or a count of the costliest.
         refit: Whether to fit the head anew without them.
         epochs, learning_rate: Of fine-tuning. None suits them to the model's size.
-        options: As in the analysis: preprocess, head_classes, layout, groups, cache, cache_key
-            and device.
+        options: `test` takes labelled images of your own to report on. `suite` lists the other
+            transforms whose cost is reported, by default those of `camera()`. The rest are as in
+            the analysis: preprocess, head_classes, layout, groups, cache, cache_key and device.
     """
     if one_of("action", action, ("auto", *ACTIONS)) == "auto" and off is not None:
         action = "switch_off"
@@ -105,9 +110,13 @@ def repair(
         if action in PATH_ACTIONS:
             plan = search.best_row(plan, max_features, max_drop)
         elif action == "fine_tune":
-            with tqdm(desc="fine-tuning", unit=" steps", leave=False, disable=not progress) as bar:
-                for _, bar.total in search.fine_tune(training, never_cancelled):
-                    bar.update()
+            steps = search.fine_tune(training, never_cancelled)
+            _, total = next(steps)  # So that the bar starts with its length.
+            hidden = not progress
+            deque(
+                tqdm(steps, "fine-tuning", total, False, initial=1, unit=" steps", disable=hidden),
+                0,
+            )
         return carry_out(search, plan)
 
 
@@ -124,12 +133,14 @@ def rank_features(
     """The features, by how much their instability costs the head. Arguments are as in `repair`.
 
     `cost` is a feature's part in the accuracy that is lost, on average over the sweep; all add up
-    to that loss. `serves` is the class for which it has the largest weight.
+    to that loss. `serves` is the class for which it has the largest weight. At an inner layer, or
+    without a head, both are those of the untransformed images' densest sparse layer.
     """
     import pandas as pd
 
+    inputs = replace(repair_inputs(result, model, data, sweep, **options), suite=())
     with within_cores():
-        search = open_search(repair_inputs(result, model, data, sweep, **options), progress)
+        search = open_search(inputs, progress)
         serves = classes_served(search.heads.original, result.classes)
         table = pd.DataFrame({"cost": search.costs, "serves": serves})
         return table.rename_axis("feature").iloc[search.ranked]
@@ -146,4 +157,4 @@ def open_search(inputs: RepairInputs, progress: bool) -> RepairSearch:
     """Read the features of a repair, behind a progress bar if `progress`."""
     sweep = inputs.sweep
     with tqdm(desc=sweep.name, total=len(sweep), leave=False, disable=not progress) as bar:
-        return RepairSearch(RepairData(inputs, never_cancelled, lambda n: bar.update(n - bar.n)))
+        return RepairSearch(inputs, never_cancelled, lambda done, _: bar.update(done - bar.n))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from invwidgets.metrics.behavior import Behavior
+from invwidgets.repairs.gains import Gain, label_of
 from invwidgets.repairs.heads import classes_served
 from invwidgets.repairs.search import PATH_ACTIONS, Plan, RepairSearch
-from invwidgets.transforms.sweep import Axis
 from invwidgets.views import scales
 from invwidgets.views.cards import Card, CurvesCard, Steps, StripsCard, TableCard
 from invwidgets.views.sparse_layers import MAX_COLUMNS
@@ -17,10 +17,15 @@ _LISTED = 40
 
 
 def before_and_after(
-    axis: Axis, before: Behavior, after: Behavior, features: tuple[int, int], summary: str
+    steps: Steps,
+    before: Behavior,
+    after: Behavior,
+    features: tuple[int, int],
+    gains: tuple[Gain, ...],
+    summary: str = "",
 ) -> list[Card]:
-    """The accuracy and flips before and after a repair, and a table with its `summary`."""
-    sides, steps = (after, before), Steps.of(axis)
+    """The accuracy and flips before and after a repair, and a table of its `gains`."""
+    sides = (after, before)
     accuracy = [np.column_stack([each.accuracy, each.accuracy_interval]) for each in sides]
     flips = [np.column_stack([each.flip_rate, each.flip_interval]) for each in sides]
     # Set by the original, so that the axes hold still while one tries things.
@@ -29,11 +34,12 @@ def before_and_after(
     shared: dict[str, Any] = {"names": ["after", "before"], "steps": steps, "label": "images (%)"}
     shared["step"] = int(before.accuracy.argmin())
     bands = f"The bands are 95 % intervals from {before.count:,} images, on which no repair is"
-    rates = {
-        "accuracy, untransformed": [before.reference_accuracy, after.reference_accuracy],
-        "accuracy at worst": [before.accuracy.min(), after.accuracy.min()],
-        "flips at worst": [before.flip_rate.max(), after.flip_rate.max()],
-    }
+    others = [gain for gain in gains if gain.kind == "elsewhere"]
+    listed = [gain for gain in gains if gain.kind != "elsewhere"]
+    if sum(gain.kind in ("repaired", "other border") for gain in gains) == 1:
+        listed = [gain for gain in listed if gain.kind != "repaired"]  # It is the worst again.
+    if worst := min(others, key=lambda gain: gain.after - gain.before, default=None):
+        listed.append(replace(worst, name=f"worst elsewhere, {worst.name}"))
     return [
         CurvesCard(
             name="accuracy",
@@ -58,11 +64,17 @@ def before_and_after(
             title="Before and after",
             help="Choosing among many repairs by these very figures makes the winner look a little "
             "better than it is. The recommendation chooses on other images.",
-            notes=[summary],
-            header=["", "before", "after"],
+            notes=[summary] if summary else (),
+            span=1.7,
+            header=["", "before", "after", "points (95 %)"],
             rows=[
-                *([name, *(f"{rate:.1%}" for rate in pair)] for name, pair in rates.items()),
-                ["features used", *(f"{count:,}" for count in features)],
+                *([label_of(g), f"{g.before:.1%}", f"{g.after:.1%}", g.in_words] for g in listed),
+                [
+                    "flips at worst",
+                    *(f"{each.flip_rate.max():.1%}" for each in (before, after)),
+                    "",
+                ],
+                ["features used", *(f"{count:,}" for count in features), ""],
             ],
         ),
     ]
@@ -81,8 +93,8 @@ def ranking_card(search: RepairSearch, plan: Plan, feature: int | None) -> Card:
     return TableCard(
         name="ranking",
         title="Costliest features",
-        subtitle="Untick to switch off, click to open",
-        help="A feature's cost is its part in the accuracy that the original head loses, on "
+        subtitle=f"Of {search.heads.original_name}. Untick to switch off, click to open",
+        help="A feature's cost is its part in the accuracy that the named head loses, on "
         "average over the sweep. A costly feature may still be a useful one: watch the curves. "
         "One that is off is held at its mean.",
         header=["feature", "cost (points)", "serves"],

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from invwidgets.analysis.sources import slot_values
+from invwidgets.features.reader import FeatureReader
 from invwidgets.models.heads import as_scores
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.runtime.progress import CancelCheck
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, real, whole
 
 
@@ -53,7 +54,7 @@ def fine_tune(
     """Train `model` in place on the training images, yielding the steps done and their number.
 
     `codes` holds the class of each output. The model stays in evaluation mode, so batch norms keep
-    their statistics and nothing is dropped out.
+    their statistics and nothing is dropped out. Half of each batch has the other border.
     """
     defaults = _FOR_A_BACKBONE if data.reader.extractor.is_large else _FOR_A_SMALL_NETWORK
     epochs, rate = (
@@ -67,15 +68,17 @@ def fine_tune(
     batches = math.ceil(len(rows) / defaults.batch_size)
     steps, done = epochs * batches, 0
     random = np.random.default_rng(data.inputs.options.seed)
-    first_scores = _scores(model, data, rows, data.inputs.sweep.identity, check_cancelled)
+    reader, indices, sweep = data.reader, data.sample.indices[rows], data.inputs.sweep
+    sweeps = [sweep, data.inputs.sweep_with_other_borders or sweep]
+    first_scores = scores_of(model, reader, indices, sweep, sweep.identity, check_cancelled)
     for _ in range(epochs):
         for batch in np.array_split(random.permutation(len(rows)), batches):
             check_cancelled()
             parts = np.array_split(batch, min(len(batch), _VALUES_IN_A_BATCH))
             drawn = random.integers(len(values), size=len(parts))
             inputs = [
-                _inputs(model, data, rows[part], values[step])
-                for part, step in zip(parts, drawn, strict=True)
+                _inputs(model, reader, indices[part], sweeps[turn % 2], values[step])
+                for turn, (part, step) in enumerate(zip(parts, drawn, strict=True))
             ]
             if len({each.shape[1:] for each in inputs}) == 1:
                 inputs = [torch.cat(inputs)]
@@ -86,7 +89,7 @@ def fine_tune(
                 optimizer.zero_grad()
                 loss.backward()
             if not loss.isfinite():
-                raise ValueError("Fine-tuning diverged. Lower learning_rate.")
+                raise ValueError("Fine-tuning diverged. Call it with a lower learning_rate.")
             done += 1
             # Up over the first tenth of the steps, and then down to zero.
             warm_up, decay = min(10 * done / steps, 1), 1 - (done - 1) / steps
@@ -98,15 +101,6 @@ def fine_tune(
         parameter.requires_grad_(not was_frozen)
 
 
-def predict_test_images(
-    model: nn.Module, codes: Array, data: RepairData, check_cancelled: CancelCheck
-) -> Array:
-    """The classes (slots, images) that `model`, whose outputs stand for `codes`, gives them."""
-    values = slot_values(data.inputs.sweep)
-    scores = (_scores(model, data, data.test, value, check_cancelled) for value in values)
-    return np.stack([codes[each.argmax(1).cpu().numpy()] for each in scores])
-
-
 def _loss(scores: Tensor, first_scores: Tensor, right: Tensor) -> Tensor:
     """Cross-entropy over the outputs that are `right`, and distillation from `first_scores`."""
     classification = scores.logsumexp(1) - scores.masked_fill(~right, -torch.inf).logsumexp(1)
@@ -116,23 +110,25 @@ def _loss(scores: Tensor, first_scores: Tensor, right: Tensor) -> Tensor:
     return (1 - share) * classification.mean() + share * _TEMPERATURE**2 * distillation
 
 
-def _inputs(model: nn.Module, data: RepairData, rows: Array, value: float | None) -> Tensor:
-    pipeline = data.reader.inputs
-    pixels = pipeline.pixels(data.sample.indices[rows])
-    inputs = pipeline.model_inputs(pixels, data.inputs.sweep, value)
+def _inputs(
+    model: nn.Module, reader: FeatureReader, indices: Array, sweep: Sweep, value: float | None
+) -> Tensor:
+    inputs = reader.inputs.model_inputs(reader.inputs.pixels(indices), sweep, value)
     return inputs.to(next(model.parameters()).dtype) if inputs.is_floating_point() else inputs
 
 
 @torch.no_grad()
-def _scores(
+def scores_of(
     model: nn.Module,
-    data: RepairData,
-    rows: Array,
+    reader: FeatureReader,
+    indices: Array,
+    sweep: Sweep,
     value: float | None,
     check_cancelled: CancelCheck,
 ) -> Tensor:
+    """The scores (n, outputs) of `model` for the images at `indices` of a `reader`'s data."""
     parts = []
-    for chunk in data.reader.split(rows):
+    for chunk in reader.split(indices):
         check_cancelled()
-        parts.append(as_scores(model(_inputs(model, data, chunk, value))).float())
+        parts.append(as_scores(model(_inputs(model, reader, chunk, sweep, value))).float())
     return torch.cat(parts)

@@ -31,9 +31,13 @@ class LinearHead:
     bias: Tensor  # (outputs,)
     codes: Array  # (outputs,): the class that each stands for
 
+    def scores(self, features: Tensor) -> Tensor:
+        """The scores (…, outputs) of `features` (…, d)."""
+        return functional.linear(features, self.weight, self.bias)
+
     def outputs(self, features: Tensor) -> Tensor:
         """The output with the highest score, for `features` (…, d)."""
-        return functional.linear(features, self.weight, self.bias).argmax(-1)
+        return self.scores(features).argmax(-1)
 
     def predict(self, features: Tensor) -> Array:
         """The classes of `features` (…, d)."""
@@ -95,6 +99,11 @@ class HeadFitter:
         """The model's own head, or else the sparse layer that takes its place in the result."""
         return self.own or self.sparse_head(self.path("select", ()), self.last_row)
 
+    @property
+    def original_name(self) -> str:
+        """`original` in words."""
+        return "the model's own head" if self.own else "the untransformed images' sparse layer"
+
     def sparse_head(self, path: SparsePath, row: int) -> LinearHead:
         """The sparse layer at one `row` of `path`, as a head."""
         return self._unscaled(torch.from_numpy(path.weights[row]), torch.from_numpy(path.bias[row]))
@@ -111,7 +120,9 @@ class HeadFitter:
         """A logistic head without the features `off`, fitted across the sweep."""
         data = self._data
         images, slots = dense_head_views(data.train, data.steps, data.info.reference)
-        scaled = torch.from_numpy(self._scaler.columns(data.features[slots, images]).T).double()
+        scaled = torch.from_numpy(
+            self._scaler.columns(data.training_features[slots, images]).T
+        ).double()
         scaled[:, list(off)] = 0
         labels = torch.from_numpy(data.sample.codes[images])
         weights, bias = fit_dense_head(scaled, labels, data.classes)
@@ -131,7 +142,7 @@ class HeadFitter:
     def _moments(self, slot: int) -> Moments:
         data = self._data
         labels = data.sample.codes[data.train]
-        return self._scaler.moments(data.features[slot], data.train, labels, data.classes)
+        return self._scaler.moments(data.training_features[slot], data.train, labels, data.classes)
 
     @cached_property
     def _reference(self) -> Moments:
@@ -166,9 +177,14 @@ def feature_costs(head: LinearHead, data: RepairData) -> Array:
     return total.numpy() / (data.steps * len(data.train))
 
 
+def weights_by_class(head: LinearHead, classes: int) -> Array:
+    """Each feature's weight for each class (classes, d); for several outputs, their greatest."""
+    weights, known = np.full((classes, head.weight.shape[1]), -np.inf), head.codes < classes
+    np.maximum.at(weights, head.codes[known], head.weight.numpy()[known])
+    return np.nan_to_num(weights, neginf=0)
+
+
 def classes_served(head: LinearHead, names: tuple[str, ...]) -> list[str]:
     """For each feature, the class for which it has the largest weight; empty if it has none."""
-    known = np.flatnonzero(head.codes < len(names))
-    best = head.codes[known[head.weight[known].argmax(0).numpy()]]
-    used = head.weight.any(0)
-    return [names[code] if is_used else "" for code, is_used in zip(best, used, strict=True)]
+    weights = weights_by_class(head, len(names))
+    return [names[int(column.argmax())] if column.any() else "" for column in weights.T]

@@ -1,33 +1,34 @@
 """What a repair works on: its checked arguments, and their features in a three-way split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.analysis.sources import ModelSource, ModelSweep
+from invwidgets.analysis.sources import ModelSource, ModelSweep, slot_values
 from invwidgets.analysis.stages import Stages
 from invwidgets.data.dataset import ImageSet
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import Sample, arrange, order_of
 from invwidgets.features.cache import FeatureCache
 from invwidgets.features.reader import FeatureReader
-from invwidgets.metrics.behavior import Behavior, behavior
 from invwidgets.models.names import is_estimator, model_name
 from invwidgets.models.wrapper import Model, PreparedModel, prepare_model
 from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.repairs.sweeps import checked_sweeps, in_turn, with_other_border
 from invwidgets.result import Result
 from invwidgets.runtime.devices import resolve_device
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep, check_sweep
-from invwidgets.validation import Array
+from invwidgets.validation import Array, suggest
 
 _PASS_THE_SAME = "Pass the model, data and options that the result was made with."
-_TEST_SHARE, _FEWEST_HELD_OUT = 2 / 3, 30
+_TEST_SHARE, FEWEST_HELD_OUT = 2 / 3, 30
 _MOST_DIFFERING = 0.05  # of the predictions; another device or precision may change a few
 
 
@@ -41,8 +42,10 @@ class RepairInputs:
     images: ImageSet
     order: Sample
     extraction: ExtractionOptions  # those of the analysis
-    sweep: Sweep
+    sweeps: tuple[Sweep, ...]  # those to repair for
     cache: FeatureCache
+    test: ImageSet | None = None  # the user's images to report on
+    suite: tuple[Sweep, ...] | None = None  # those to report the costs under; None is `camera()`
 
     @classmethod
     def checked(
@@ -53,7 +56,7 @@ class RepairInputs:
         images: ImageSet,
         order: Sample,
         extraction: ExtractionOptions,
-        sweep: Sweep,
+        sweeps: tuple[Sweep, ...],
         device: object,
         cache: FeatureCache,
     ) -> "RepairInputs":
@@ -82,9 +85,22 @@ class RepairInputs:
             images=images,
             order=order,
             extraction=extraction,
-            sweep=sweep,
+            sweeps=sweeps,
             cache=cache,
         )
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        """All values of all `sweeps`, one after the other."""
+        return in_turn(self.sweeps)
+
+    @cached_property
+    def sweep_with_other_borders(self) -> Sweep | None:
+        """The same with filled and mirrored borders swapped; None if there are none."""
+        others = list(map(with_other_border, self.sweeps))
+        if not any(others):
+            return None
+        return in_turn([other or own for other, own in zip(others, self.sweeps, strict=True)])
 
     @property
     def options(self) -> FitOptions:
@@ -96,9 +112,11 @@ def repair_inputs(
     result: Result,
     model: Model,
     data: Any,
-    sweep: Sweep | None,
+    sweep: Sweep | Sequence[Sweep] | None,
     /,
     *,
+    test: Any = None,
+    suite: Sequence[Sweep] | None = None,
     preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
     head_classes: Any = None,
     layout: str | None = None,
@@ -108,7 +126,7 @@ def repair_inputs(
     cache_key: str | None = None,
     device: str | torch.device = "auto",
 ) -> RepairInputs:
-    """Check a repair's arguments. Its options are those of `analyze` that a result cannot hold."""
+    """Check a repair's arguments. Most are those of `analyze` that a result cannot hold."""
     arguments = dict(locals())
     if not isinstance(result, Result):
         raise TypeError(f"result must be what analyze returned, not a {type(result).__name__}.")
@@ -116,17 +134,35 @@ def repair_inputs(
     findings, settings = result._findings, result.settings
     if settings.get("preprocess") and preprocess is None:
         raise ValueError("The result was made with preprocess=. Pass the same here.")
-    images = load_images(data, layout, value_range or settings.get("value_range"), private=True)
-    return RepairInputs.checked(
+    value_range = value_range or settings.get("value_range")
+    images = load_images(data, layout, value_range, private=True)
+    if test is not None:
+        test = _checked_test(load_images(test, layout, value_range, private=True), findings)
+    inputs = RepairInputs.checked(
         findings,
         model,
         images=images,
         order=order_of(images, groups, settings["holdout"], settings["seed"]),
         extraction=select(ExtractionOptions, settings | arguments),
-        sweep=_sweep_of_result(findings, sweep),
+        sweeps=_sweeps_to_repair(findings, sweep),
         device=device,
         cache=FeatureCache(),
     )
+    return replace(
+        inputs, test=test, suite=None if suite is None else checked_sweeps("suite", suite)
+    )
+
+
+def _checked_test(test: ImageSet, findings: Findings) -> ImageSet:
+    if test.labels is None:
+        raise ValueError("test= needs labels, to tell better from worse. Give labelled images.")
+    known = findings.info.class_names
+    if unknown := [name for name in test.labels.names if name not in known]:
+        raise ValueError(
+            f"test= has the class {unknown[0]!r}, which the result lacks. "
+            f"{suggest(unknown[0], known)}"
+        )
+    return test
 
 
 class RepairData:
@@ -137,15 +173,27 @@ class RepairData:
 
     Attributes:
         features: (slots, n, d), on the CPU.
+        training_features: The same, but half of the training images have the other border.
         train, validation, test: The rows of `sample` to fit on, to choose on, and to report on.
         head: The model's own head, if its outputs are known to be the classes; otherwise None.
         own_predictions: (slots, n), the classes that this head predicts; None without it.
     """
 
     def __init__(
-        self, inputs: RepairInputs, check_cancelled: CancelCheck, on_step: Callable[[int], None]
+        self,
+        inputs: RepairInputs,
+        check_cancelled: CancelCheck,
+        on_value: Callable[[int, int], None],
     ) -> None:
-        self.inputs, self.info = inputs, inputs.findings.info
+        self.inputs, sweep = inputs, inputs.sweep
+        self.info = replace(
+            inputs.findings.info,
+            transform=sweep.name,
+            unit=sweep.unit,
+            values=sweep.values,
+            identity=sweep.identity,
+            reference=slot_values(sweep).index(sweep.identity),
+        )
         self.classes, self.steps = len(self.info.class_names), len(self.info.values)
         order = _images_to_read(inputs)
         # Broken images are skipped, since a repair reads some that the analysis never did.
@@ -164,7 +212,7 @@ class RepairData:
                 f"{self.info.width:,}. {_PASS_THE_SAME}"
             )
         size = 4 * self.info.slots * len(order) * self.info.width
-        check_fits("The features of a repair", 2 * size, "Analyze fewer images or steps.")
+        check_fits("The features of a repair", 3 * size, "Analyze fewer images or steps.")
         swept = ModelSweep(
             self.info.model, reader, inputs.sweep, order, len(order), inputs.options, Stages()
         )
@@ -181,6 +229,8 @@ class RepairData:
         self.features = torch.empty(self.info.slots, len(self.sample), self.info.width)
         predicted = np.zeros(self.features.shape[:2], np.int64)
         self.own_predictions = predicted if self.head else None
+        other = inputs.sweep_with_other_borders
+        self.training_features = torch.empty_like(self.features) if other else self.features
         slots = dict.fromkeys([self.info.reference, *range(self.info.slots)])
         for done, slot in enumerate(slots, 1):
             read = source.read(slot, check_cancelled)
@@ -189,13 +239,25 @@ class RepairData:
                 predicted[slot] = own.codes[read.predicted_outputs]
             if slot == self.info.reference:
                 self._check_against_result(predicted[slot] if own else None, source.notes)
-            on_step(min(done, self.steps))
+            if other:
+                self._mix_borders(slot, other, check_cancelled)
+            on_value(min(done, self.steps), self.steps)
 
-    def behavior(self, source: str, predicted: Array) -> Behavior:
-        """The accuracy and flips of the classes `predicted` (slots, images) for the test images."""
-        truth, groups = self.sample.codes[self.test], self.sample.groups[self.test]
-        reference = predicted[self.info.reference]
-        return behavior(source, predicted[: self.steps], reference, truth, groups)
+    @cached_property
+    def seen(self) -> Array:
+        """The fingerprints of the images that this or an earlier repair fits or chooses on."""
+        indices = self.sample.indices[np.concatenate([self.train, self.validation])]
+        return np.union1d(self.reader.inputs.fingerprints(indices), self.inputs.model.seen)
+
+    def _mix_borders(self, slot: int, other: Sweep, check_cancelled: CancelCheck) -> None:
+        """So that a head cannot learn the transform from black corners, or from their absence."""
+        self.training_features[slot] = self.features[slot]
+        if slot != self.info.reference:
+            # At random, since the order of the images follows their classes.
+            drawn = np.random.default_rng([self.inputs.options.seed, slot]).random(len(self.train))
+            rows, value = self.train[drawn < 0.5], other.values[slot].item()
+            read = self.reader.read(self.sample.indices[rows], other, value, check_cancelled)
+            self.training_features[slot, rows] = read.features.cpu().float()
 
     def _check_split(self, order: Sample) -> None:
         """Refuse a split that is not the result's, whether or not that joined copies."""
@@ -212,9 +274,9 @@ class RepairData:
         assert labels is not None
         fitted = np.isin(sample.indices, findings.indices[~findings.held_out])
         rest = np.flatnonzero(~np.isin(sample.groups, sample.groups[fitted]))
-        if len(rest) < _FEWEST_HELD_OUT:
+        if len(rest) < FEWEST_HELD_OUT:
             raise ValueError(
-                f"Only {len(rest)} images are left to judge a repair on, and {_FEWEST_HELD_OUT} "
+                f"Only {len(rest)} images are left to judge a repair on, and {FEWEST_HELD_OUT} "
                 "are needed. Give more, or analyze with a larger holdout."
             )
         labels = replace(labels, codes=sample.codes[rest])
@@ -251,15 +313,23 @@ def _images_to_read(inputs: RepairInputs) -> Sample:
     return order.part(np.concatenate([taken, unseen[: len(taken) // 2]]))
 
 
-def _sweep_of_result(findings: Findings, given: Sweep | None) -> Sweep:
+def _sweeps_to_repair(findings: Findings, given: object) -> tuple[Sweep, ...]:
     info = findings.info
+    if isinstance(given, list | tuple):
+        if not given:
+            raise ValueError("The list of sweeps is empty. Give one, or None for the result's.")
+        return checked_sweeps("sweep", given)
     if given is not None:
-        if not np.array_equal(check_sweep(given).values, info.values):
-            raise ValueError("The sweep has other values than the result. Pass the result's sweep.")
-        return given
+        sweep = check_sweep(given)
+        if not np.array_equal(sweep.values, info.values):
+            raise ValueError(
+                "The sweep has other values than the result. Pass the result's sweep, or a list to "
+                "repair for others."
+            )
+        return (sweep,)
     if info.operation is None:
         raise ValueError(
             f"The transform {info.transform!r} is your own, and a result holds no functions. "
             "Pass its sweep too."
         )
-    return Sweep(info.operation, info.values, info.transform, info.unit, info.identity)
+    return (Sweep(info.operation, info.values, info.transform, info.unit, info.identity),)

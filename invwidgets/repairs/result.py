@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
 
-from invwidgets.metrics.behavior import Behavior
+from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
+from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.repairs.cards import before_and_after
+from invwidgets.repairs.gains import Gain, gain_sentences, label_of
+from invwidgets.repairs.inputs import RepairData
+from invwidgets.repairs.saving import Shipment, file_content
 from invwidgets.repairs.search import Plan, PlanScore, RepairSearch
-from invwidgets.transforms.sweep import Axis
+from invwidgets.repairs.sweeps import steps_of
+from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.validation import Array
+from invwidgets.views.cards import Steps
 from invwidgets.views.mpl import draw
 
 if TYPE_CHECKING:
@@ -22,6 +30,7 @@ if TYPE_CHECKING:
 _NOTHING_HELPS = (
     "No new head clearly helps at the worst value within the budgets, so the model is unchanged."
 )
+_COMPARED_IMAGES = 5  # on which a saved file must give the model's outputs
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,11 +41,13 @@ class Repair:
         model: A new module in evaluation mode, which takes what the original takes.
         classes: The class that each of its outputs stands for.
         action: What was done; "none" if nothing was.
-        summary: What was done in a few sentences, with the figures.
-        before, after: The accuracy and flip rate along the sweep, with 95 % intervals.
+        summary: What was done, what it gains and what it costs, in a few sentences.
+        before, after: The accuracy and flip rate along the sweep, with 95 % intervals. Several
+            sweeps follow one another.
         features: How many features the head reads, before and after.
         off: The features that are switched off.
-        indices: The positions in the data of the images behind `before` and `after`.
+        indices: The positions of the images behind `before` and `after`: in `test` if that was
+            given, and otherwise in the data.
     """
 
     model: nn.Module
@@ -48,8 +59,24 @@ class Repair:
     features: tuple[int, int]
     off: tuple[int, ...]
     indices: Array
-    _axis: Axis
+    _steps: Steps
+    _gains: tuple[Gain, ...]
     _tried: tuple[PlanScore, ...]
+    _shipment: Shipment
+
+    def table(self) -> DataFrame:
+        """Each gain and cost, with a paired 95 % interval from `low` to `high`; 0.01 is one point.
+
+        A transform's figures are the accuracies at each model's own worst value.
+        """
+        import pandas as pd
+
+        rows = [
+            (label_of(g), g.kind, g.before, g.after, g.after - g.before, g.low, g.high, g.images)
+            for g in self._gains
+        ]
+        columns = ["figure", "kind", "before", "after", "change", "low", "high", "images"]
+        return pd.DataFrame(rows, columns=columns)
 
     def tried(self) -> DataFrame:
         """What the automatic mode tried: the best of each kind, on the images that it chose on."""
@@ -61,11 +88,25 @@ class Repair:
         ]
         return pd.DataFrame(rows, columns=["option", "accuracy", "worst_accuracy", "features"])
 
+    def save(self, path: str | os.PathLike[str]) -> str:
+        """Write the model to a file, once that is shown to give the same outputs.
+
+        A ".pt2" file loads by `torch.export.load(path).module()`, without invwidgets and for any
+        batch size. A ".safetensors" file holds weights for the original architecture.
+
+        Returns:
+            A sentence on the inputs that the file expects.
+        """
+        check_writable(path)
+        content = file_content(self.model, self._shipment, Path(path).suffix.lower())
+        with atomic_write(path) as file:
+            file.write(content)
+        return self._shipment.preprocessing
+
     def plot(self) -> Figure:
         """Before and after, side by side."""
-        return draw(
-            before_and_after(self._axis, self.before, self.after, self.features, self.summary)
-        )
+        cards = before_and_after(self._steps, self.before, self.after, self.features, self._gains)
+        return draw(cards)
 
     def __repr__(self) -> str:
         return self.summary
@@ -73,44 +114,93 @@ class Repair:
 
 def carry_out(search: RepairSearch, plan: Plan, tried: list[PlanScore] | None = None) -> Repair:
     """The repair that `plan` gives. `tried` holds the scores behind it, if it was recommended."""
-    data, after = search.data, search.behavior(plan)
-    model, codes = search.model(plan)
+    data, (model, codes) = search.data, search.model(plan)
     vars(model)["__name__"] = f"{data.info.model} (repaired)"  # What an analysis will call it.
+    seen = data.inputs.model.seen if plan.changes_nothing and data.head else data.seen
+    vars(model)[SEEN_ATTRIBUTE] = seen
     # torch.export cannot save weights that lie channels last without a warning.
     model.to(data.inputs.original_device, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     names = data.head.names if data.head else data.info.class_names
+    classes = tuple(names[code] for code in codes)
     return Repair(
         model=model,
-        classes=tuple(names[code] for code in codes),
+        classes=classes,
         action="none" if plan.changes_nothing else plan.action,
-        summary=summarize(plan, search.before, after, recommended=tried is not None),
+        summary=summarize(search, plan, recommended=tried is not None),
         before=search.before,
-        after=after,
+        after=search.behavior(plan),
         features=(search.features_used(Plan()), search.features_used(plan)),
-        off=() if plan.action == "fine_tune" else plan.off,
-        indices=data.sample.indices[data.test],
-        _axis=data.info.axis,
+        off=plan.off,
+        indices=search.test.indices,
+        _steps=steps_of(data.inputs.sweeps),
+        _gains=search.gains(plan),
         _tried=tuple(tried or ()),
+        _shipment=_shipment(data, classes, seen),
     )
 
 
-def summarize(plan: Plan, before: Behavior, after: Behavior, recommended: bool) -> str:
-    """What `plan` does to the accuracy, in a few sentences."""
+def summarize(search: RepairSearch, plan: Plan, recommended: bool) -> str:
+    """What `plan` gains and costs, in a few sentences."""
+    before, after = search.before, search.behavior(plan)
     worst, untransformed = before.accuracy.min(), before.reference_accuracy
-    images = f"{before.count:,} held-out images"
+    images = f"{before.count:,} {'held-out' if search.data.inputs.test is None else 'test'} images"
     if plan.changes_nothing:
-        scores = (
+        sentences = [
             f"On {images}, {before.source} scores {untransformed:.1%} untransformed and "
             f"{worst:.1%} at worst."
-        )
-        if not recommended:
-            return scores
-        advice = " Fine-tuning may help." if worst < 0.95 * untransformed else ""
-        return f"{_NOTHING_HELPS} {scores}{advice}"
+        ]
+        if recommended:
+            sentences.insert(0, _NOTHING_HELPS)
+        if recommended and worst < (1 - HEAD_TOLERANCE) * untransformed:
+            sentences.append("Fine-tuning may help.")
+        return " ".join([*sentences, *search.test.notes])
     opening = f"Recommended: {plan}. On" if recommended else f"With {plan}, on"
-    no_gain = " It does not help." if after.accuracy.min() <= worst else ""
-    return (
+    sentences = [
         f"{opening} {images}, accuracy goes from {worst:.1%} to {after.accuracy.min():.1%} at "
         f"worst, and from {untransformed:.1%} to {after.reference_accuracy:.1%} untransformed."
-        f"{no_gain}"
+    ]
+    if after.accuracy.min() <= worst:
+        sentences.append("It does not help.")
+    return " ".join([*sentences, *gain_sentences(search.gains(plan)), *search.test.notes])
+
+
+def _shipment(data: RepairData, classes: tuple[str, ...], seen: Array) -> Shipment:
+    pipeline, original = data.reader.inputs, data.inputs.model.call
+    pixels = pipeline.pixels(data.sample.indices[:_COMPARED_IMAGES])
+    inputs = pipeline.model_inputs(pixels, data.inputs.sweep, None).cpu()
+    shapes = None
+    if isinstance(original, nn.Module):
+        shapes = {name: value.shape for name, value in original.state_dict().items()}
+        dtypes = (each.dtype for each in original.parameters() if inputs.is_floating_point())
+        inputs = inputs.to(next(dtypes, inputs.dtype))
+    return Shipment(
+        inputs=inputs,
+        preprocessing=_preprocessing_in_words(data, inputs),
+        classes=classes,
+        seen=seen,
+        weight_shapes=shapes,
     )
+
+
+def _preprocessing_in_words(data: RepairData, inputs: torch.Tensor) -> str:
+    pipeline, known = data.reader.inputs, data.reader.inputs.preprocessing
+    shape = ", ".join(["n", *map(str, inputs.shape[1:])])
+    expects = (
+        f"The model takes {str(inputs.dtype).removeprefix('torch.')} batches of shape ({shape})"
+    )
+    if pipeline.data.raw and pipeline.user_preprocess is None:
+        return f"{expects}, with the inputs as they were given."
+    frame, steps = pipeline.frame, []
+    if not pipeline.data.raw:
+        bands = {1: "gray", 3: "RGB"}.get(frame.shape[0], f"{frame.shape[0]} bands")
+        black, white = pipeline.data.value_range or ("black", "white")
+        steps.append("images in {}, resized and cropped to {} × {}".format(bands, *frame.shape[1:]))
+        if frame.crop:
+            steps.append("cut to the middle {} × {}".format(*frame.crop))
+        steps.append(f"with {black} at 0 and {white} at 1")
+    if pipeline.user_preprocess is not None:
+        steps.append("passed through your preprocess")
+    elif known and not pipeline.is_plain:
+        mean, deviation = ([round(each, 6) for each in part] for part in (known.mean, known.std))
+        steps.append(f"less {mean} and divided by {deviation}, as in {known.source}")
+    return f"{expects}: {', '.join(steps)}. None of that is in the file."

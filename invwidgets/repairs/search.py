@@ -1,21 +1,23 @@
 """The ways to repair a model: carries them out, scores them, and chooses among them."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS
 from invwidgets.metrics.behavior import Z_95, Behavior, effective_count
 from invwidgets.metrics.names import MERGES
+from invwidgets.repairs.evaluation import Answers, Evaluation
 from invwidgets.repairs.export import with_head
-from invwidgets.repairs.finetune import FineTuneOptions, fine_tune, predict_test_images
+from invwidgets.repairs.finetune import FineTuneOptions, fine_tune
+from invwidgets.repairs.gains import Gain, gains_of
 from invwidgets.repairs.heads import HeadFitter, LinearHead, feature_costs
-from invwidgets.repairs.inputs import RepairData
+from invwidgets.repairs.inputs import RepairData, RepairInputs
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.sparse.path import SparsePath
 from invwidgets.validation import Array
@@ -24,6 +26,14 @@ ACTIONS = ("select", "merge", "combine", "refit", "switch_off", "fine_tune")
 PATH_ACTIONS = ("select", "merge", "combine")  # those that take a sparse layer from a path
 
 _DEFAULT_MAX_DROP, _LEAST_GAIN = 0.03, 0.01
+
+
+class OverBudgetError(ValueError):
+    """No sparse layer is accurate enough. A widget has another cure than a function."""
+
+    def __init__(self, cause: str, cure: str) -> None:
+        super().__init__(f"{cause} {cure}")
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class Plan:
     merge: str = "magnitude"
     off: tuple[int, ...] = ()
     refit: bool = False  # whether the head is fitted anew without the features that are off
+    tuning: int = -1  # which of the fine-tuned copies, by default the last
 
     @property
     def changes_nothing(self) -> bool:
@@ -50,6 +61,7 @@ class Plan:
             merge=self.merge if self.action == "merge" else Plan.merge,
             off=self.off,
             refit=self.refit and bool(self.off),
+            tuning=self.tuning if self.action == "fine_tune" else Plan.tuning,
         )
 
     def __str__(self) -> str:
@@ -63,7 +75,7 @@ class Plan:
             "switch_off": "a refitted head" if self.refit else "the old head",
             "fine_tune": "a fine-tuned copy",
         }[self.action]
-        if not self.off or self.action == "fine_tune":
+        if not self.off:
             return head
         return f"{head} less {len(self.off)} {'feature' if len(self.off) == 1 else 'features'}"
 
@@ -84,21 +96,37 @@ class FineTuned(NamedTuple):
 
     model: nn.Module
     codes: Array  # (outputs,): the class that each stands for
-    test_predictions: Array  # (slots, images)
+    answers: Answers
 
 
 class RepairSearch:
     """Carries out plans on one repair's data. It chooses on validation images, and never on test.
 
     Attributes:
-        fine_tuned: The outcome of the last `fine_tune`; None before.
+        fine_tuned: The outcome of each `fine_tune` so far.
     """
 
-    def __init__(self, data: RepairData) -> None:
-        self.data, self.heads = data, HeadFitter(data)
+    def __init__(
+        self,
+        inputs: RepairInputs,
+        check_cancelled: CancelCheck,
+        on_value: Callable[[int, int], None],
+    ) -> None:
+        """Read the features. `on_value` gets the work done, counted in the sweep's steps."""
+        steps = len(inputs.sweep)
+        # The test images are taken to be half of the work.
+        self.data = data = RepairData(
+            inputs, check_cancelled, lambda done, _: on_value(done // 2, steps)
+        )
+        self.test = Evaluation(
+            data,
+            check_cancelled,
+            lambda done, total: on_value((steps + steps * done // total) // 2, steps),
+        )
+        self.heads = HeadFitter(data)
         self._validation_features = data.features[:, data.validation]
-        self._test_features = data.features[:, data.test]
-        self.fine_tuned: FineTuned | None = None
+        self.fine_tuned: list[FineTuned] = []
+        self._answers_of_a_head = lru_cache(4)(self._answers_of)
 
     @cached_property
     def costs(self) -> Array:
@@ -118,6 +146,11 @@ class RepairSearch:
             source = HEAD_DESCRIPTIONS["own"]
         return replace(self.behavior(Plan()), source=source)
 
+    @property
+    def can_switch_off(self) -> bool:
+        """Whether the original's head reads the features directly, so that some can be off."""
+        return self.data.head is None or self.heads.own is not None
+
     def features_off(self, off: int | tuple[int, ...]) -> tuple[int, ...]:
         """The features `off` in order, or for a count that many of the costliest."""
         return tuple(sorted(self.ranked[:off] if isinstance(off, int) else off))
@@ -136,8 +169,14 @@ class RepairSearch:
             head = heads.sparse_head(self.path(plan), plan.row)
         elif plan.action == "refit" or (plan.refit and plan.off):
             head = heads.dense_head(plan.off if plan.refit else ())
-        else:
+        elif self.can_switch_off:
             head = heads.original
+        else:
+            raise ValueError(
+                f"The features are {self.data.info.layer}, and the model's head does not read them "
+                "directly, so none can be switched off in it. Analyze the default layer, or choose "
+                "a new head."
+            )
         return head.without(plan.off, heads.means)
 
     def features_used(self, plan: Plan) -> int:
@@ -147,35 +186,44 @@ class RepairSearch:
 
     def behavior(self, plan: Plan) -> Behavior:
         """The plan's accuracy and flips on the test images."""
-        if plan.action == "fine_tune":
-            assert self.fine_tuned is not None
-            return self.data.behavior(str(plan), self.fine_tuned.test_predictions)
-        predicted = self._predictions(plan, self.data.test, self._test_features)
-        return self.data.behavior(str(plan), predicted)
+        return self.test.behavior(str(plan), self._answers(plan))
+
+    def gains(self, plan: Plan) -> tuple[Gain, ...]:
+        """What the plan gains and costs on the test images, against the original."""
+        answers = self._answers(Plan()), self._answers(plan)
+        return gains_of(self.test, *answers, self.data.info.class_names)
 
     def model(self, plan: Plan) -> tuple[nn.Module, Array]:
         """A new module that carries out `plan`, and the class of each of its outputs."""
         if plan.action == "fine_tune":
-            assert self.fine_tuned is not None
-            return copy.deepcopy(self.fine_tuned.model), self.fine_tuned.codes
+            model, codes, _ = self.fine_tuned[plan.tuning]
+            return copy.deepcopy(model), codes
         return with_head(self.data, self.head(plan), in_place=self.heads.own is not None)
+
+    def check_can_fine_tune(self) -> None:
+        """Refuse a model that has nothing to train."""
+        original = self.data.inputs.model.call
+        if not isinstance(original, nn.Module) or next(original.parameters(), None) is None:
+            raise ValueError("Fine-tuning needs a torch module with weights. Try a new head.")
 
     def fine_tune(
         self, options: FineTuneOptions, check_cancelled: CancelCheck
     ) -> Iterator[tuple[int, int]]:
-        """Train a copy and set `fine_tuned`, yielding the steps done and their number."""
-        data, original = self.data, self.data.inputs.model.call
-        if not isinstance(original, nn.Module) or next(original.parameters(), None) is None:
-            raise ValueError("Fine-tuning needs a torch module with weights. Try a new head.")
-        model, codes = self.model(Plan() if data.head else Plan("refit"))
-        yield from fine_tune(model, codes, data, options, check_cancelled)
-        predicted = predict_test_images(model, codes, data, check_cancelled)
-        self.fine_tuned = FineTuned(model, codes, predicted)
+        """Train a copy and add it to `fine_tuned`, yielding the steps done and their number."""
+        self.check_can_fine_tune()
+        model, codes = self.model(Plan() if self.data.head else Plan("refit"))
+        yield from fine_tune(model, codes, self.data, options, check_cancelled)
+        answers = self.test.of_model(model, codes, check_cancelled)
+        self.fine_tuned.append(FineTuned(model, codes, answers))
 
     def score(self, plan: Plan) -> PlanScore:
         """How a plan with a linear head does on the validation images."""
         data = self.data
-        predicted = self._predictions(plan, data.validation, self._validation_features)
+        if head := self.head(plan):
+            predicted = head.predict(self._validation_features)
+        else:
+            assert data.own_predictions is not None
+            predicted = data.own_predictions[:, data.validation]
         right = predicted == data.sample.codes[data.validation]
         return PlanScore(
             plan=plan,
@@ -197,9 +245,10 @@ class RepairSearch:
         accurate = [each for each in small if self._drop(each) <= max_drop + 1e-9]
         if not accurate:
             budgets = "max_drop or max_features" if max_features else "max_drop"
-            raise ValueError(
+            raise OverBudgetError(
                 f"No layer loses at most {100 * max_drop:g} points: the best loses "
-                f"{100 * min(map(self._drop, small)):.1f}. Raise {budgets}."
+                f"{100 * min(map(self._drop, small)):.1f}.",
+                f"Raise {budgets}.",
             )
         return min(accurate, key=lambda each: each.features_used).plan
 
@@ -222,8 +271,9 @@ class RepairSearch:
             *(self._row_scores(Plan("merge", merge=merge)) for merge in MERGES),
             self._row_scores(Plan("combine")),
             [self.score(Plan("refit"))],
-            [self.score(Plan(off=self.features_off(count))) for count in counts or [1]],
         ]
+        if self.can_switch_off:
+            kinds.append([self.score(Plan(off=self.features_off(n))) for n in counts or [1]])
         best = [max(scores, key=merit) for scores in kinds]
         winner = max(best, key=merit)
         helps = in_budget(winner) and self._gains(winner)
@@ -251,11 +301,16 @@ class RepairSearch:
         error = change.std() / np.sqrt(effective_count(change, data.sample.groups[data.validation]))
         return bool(change.mean() >= max(_LEAST_GAIN, Z_95 * error))
 
-    def _predictions(self, plan: Plan, rows: Array, features: Tensor) -> Array:
+    def _answers(self, plan: Plan) -> Answers:
+        if plan.action == "fine_tune":
+            return self.fine_tuned[plan.tuning].answers
+        return self._answers_of_a_head(plan.essentials)
+
+    def _answers_of(self, plan: Plan) -> Answers:
         if head := self.head(plan):
-            return head.predict(features)
-        assert self.data.own_predictions is not None
-        return self.data.own_predictions[:, rows]
+            return self.test.of_head(head)
+        assert self.test.own is not None
+        return self.test.own
 
 
 def _within(score: PlanScore, max_features: int | None) -> bool:

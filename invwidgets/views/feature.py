@@ -1,6 +1,7 @@
 """One feature up close: its weight and activation along the sweep, its classes and its images."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +36,14 @@ _LEAST_IMAGES, _IMAGES_PER_CLASS = 500, 4
 _FOR_A_SMALL_NETWORK, _FOR_A_BACKBONE = (5, 14), (3, 5)
 
 
+class NamedHead(NamedTuple):
+    """A linear head, and the axis along which it is shown."""
+
+    name: str
+    weights: Array  # (classes, d)
+    steps: Steps
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FeatureReport:
     """All that is needed to show any one feature of `findings` up close."""
@@ -45,6 +54,8 @@ class FeatureReport:
     sample: Sample
     untransformed: Array  # (n, d), the features of `sample`
     means: Array  # (τ, d), their means at each value
+    # In a repair, the head that ranks the features takes the place of the sparse layers.
+    head: NamedHead | None = None
 
     @classmethod
     def read(
@@ -69,29 +80,9 @@ class FeatureReport:
 
     def cards(self, feature: int, row: int, check_cancelled: CancelCheck) -> list[Card]:
         """The cards of one feature, with its weights at the λ `row`."""
-        findings, names = self.findings, self.findings.info.class_names
-        swept = np.stack(
-            [_weights(path, row, feature) for path in findings.paths[: findings.steps]]
-        )
-        combined = _weights(findings.associativity.combined, row, feature)
-        label = int(np.abs(combined if combined.any() else np.abs(swept).max(0)).argmax())
-        steps = Steps.of(findings.info.axis)
+        steps = self.head.steps if self.head else Steps.of(self.findings.info.axis)
         return [
-            CurvesCard(
-                name="weight",
-                title=f"Feature {feature}: weight",
-                subtitle=f"For {names[label]}, at λ {row + 1}"
-                if swept.any()
-                else "Unused at this λ",
-                help="Its weight in the sparse layer fitted at each value, for the class that "
-                "leans on it most. A steady feature keeps its weight.",
-                curves=[swept[:, label, None]],
-                names=["weight"],
-                steps=steps,
-                label="weight",
-                range=_bounds(swept[:, label]),
-                percent=False,
-            ),
+            self._part_card(feature, self.head) if self.head else self._weight_card(feature, row),
             CurvesCard(
                 name="activation",
                 title="Mean activation",
@@ -105,7 +96,7 @@ class FeatureReport:
                 range=_bounds(self.means[:, feature]),
                 percent=False,
             ),
-            self._classes_card(feature, row, combined),
+            self._classes_card(feature, row),
             # Raw inputs have no pixels to cover.
             *(
                 []
@@ -139,23 +130,67 @@ class FeatureReport:
         heat = torch.einsum("p,phw->hw", uncovered - others, covers.float()) / covers.sum(0)
         return heat[inputs.frame.window()] if inputs.frame.crop else heat
 
-    def _classes_card(self, feature: int, row: int, combined: Array) -> Card:
-        info, codes = self.findings.info, self.sample.codes
-        reference = _weights(self.findings.paths[info.reference], row, feature)
+    def _weight_card(self, feature: int, row: int) -> Card:
+        findings, paths = self.findings, self.findings.paths[: self.findings.steps]
+        swept = np.stack([_weights(path, row, feature) for path in paths])
+        combined = _weights(findings.associativity.combined, row, feature)
+        label = int(np.abs(combined if combined.any() else np.abs(swept).max(0)).argmax())
+        whose = f"For {findings.info.class_names[label]}, in the sparse layers at λ {row + 1}"
+        return CurvesCard(
+            name="weight",
+            title=f"Feature {feature}: weight",
+            subtitle=whose if swept.any() else "Unused at this λ",
+            help="Its weight in the sparse layer fitted at each value, for the class that leans on "
+            "it most. A steady feature keeps its weight.",
+            curves=[swept[:, label, None]],
+            names=["weight"],
+            steps=Steps.of(findings.info.axis),
+            label="weight",
+            range=_bounds(swept[:, label]),
+            percent=False,
+        )
+
+    def _part_card(self, feature: int, head: NamedHead) -> Card:
+        label = int(head.weights[:, feature].argmax())
+        part = head.weights[label, feature] * self.means[:, feature]
+        return CurvesCard(
+            name="weight",
+            title=f"Feature {feature}: its part in a score",
+            subtitle=f"For {self.findings.info.class_names[label]}, in {head.name}",
+            help="Its mean activation times its weight, for the class that it serves in the head "
+            "that ranks the features. A steady feature keeps its part.",
+            curves=[part[:, None]],
+            names=["part"],
+            steps=head.steps,
+            label="score",
+            range=_bounds(part),
+            percent=False,
+        )
+
+    def _classes_card(self, feature: int, row: int) -> Card:
+        findings, info, codes = self.findings, self.findings.info, self.sample.codes
         sizes = np.bincount(codes, minlength=len(info.class_names))
         means = np.bincount(codes, self.untransformed[:, feature], len(sizes)) / sizes.clip(1)
+        if self.head:
+            where, columns = f"in {self.head.name}", {"weight": self.head.weights[:, feature]}
+            order = np.argsort(-columns["weight"], kind="stable")
+        else:
+            plain = _weights(findings.paths[info.reference], row, feature)
+            combined = _weights(findings.associativity.combined, row, feature)
+            where, columns = f"at λ {row + 1}", {"plain": plain, "combined": combined}
+            order = np.lexsort((-means, -np.abs(plain), -np.abs(combined)))
         rows = []
-        for code in np.lexsort((-means, -np.abs(reference), -np.abs(combined)))[:_CLASSES_LISTED]:
-            numbers = (f"{values[code]:z.3f}" for values in (reference, combined, means))
+        for code in order[:_CLASSES_LISTED]:
+            numbers = (f"{values[code]:z.3f}" for values in (*columns.values(), means))
             rows.append([info.class_names[code], *(text.replace("-", "−") for text in numbers)])
         return TableCard(
             name="serves",
             title="Classes",
-            subtitle=f"Its weights at λ {row + 1}, and its mean",
+            subtitle=f"Its weights {where}, and its mean",
             help="A positive weight speaks for a class, and a negative one against it. Plain is "
-            "the layer fitted on untransformed images. The mean is the activation on that class's "
-            "untransformed images.",
-            header=["class", "plain", "combined", "mean"],
+            "the sparse layer fitted on untransformed images. The mean is the activation on that "
+            "class's untransformed images.",
+            header=["class", *columns, "mean"],
             rows=rows,
         )
 

@@ -113,7 +113,9 @@ def _thinned(ticks: Sequence[tuple[int, str]], letters: float) -> Sequence[tuple
     """As many evenly spaced `ticks` as fit in the width of that many `letters`, and both ends."""
     gaps, longest = len(ticks) - 1, max((len(name) for _, name in ticks), default=0)
     strides = (stride for stride in range(1, gaps + 1) if gaps % stride == 0)
-    return ticks[:: next((n for n in strides if gaps // n * (longest + 1) <= letters), max(1, gaps))]
+    return ticks[
+        :: next((n for n in strides if gaps // n * (longest + 1) <= letters), max(1, gaps))
+    ]
 
 
 def _label(axis: Axis, steps: Steps, may_thin: bool = True) -> None:

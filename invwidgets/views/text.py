@@ -10,6 +10,7 @@ import numpy as np
 
 from invwidgets.metrics.names import SCORE_NAMES
 from invwidgets.metrics.tolerance import loss_in_words, percent
+from invwidgets.notes import kind_of
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -51,7 +52,8 @@ def answer(
         "inconclusive": f"too close to {limit} to tell on {int(drops.images[step]):,} images",
     }[check.label]
     loss = loss_in_words(limits, drops, step)
-    return f"{subject(findings)} loses {loss} from {_score(findings)}, which is {conclusion}."
+    sentence = f"{subject(findings)} loses {loss} from {_score(findings)}, which is {conclusion}."
+    return " ".join([sentence, *(note for note in findings.notes if kind_of(note) == "seen")])
 
 
 def _score(findings: Findings) -> str:

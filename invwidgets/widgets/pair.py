@@ -10,7 +10,12 @@ import ipywidgets as ipw
 import traitlets
 
 from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
-from invwidgets.layerwise.api import check_layer_pair, layerwise_inputs, side_name
+from invwidgets.layerwise.api import (
+    check_layer_pair,
+    is_dict_of_models,
+    layerwise_inputs,
+    named_sides,
+)
 from invwidgets.layerwise.cards import pair_card
 from invwidgets.layerwise.comparisons import Comparison, comparisons
 from invwidgets.layerwise.sides import ModelLayers, Responses, Side, are_responses, response_rows
@@ -50,13 +55,18 @@ class Pair(CardWidget):
         background: bool | None,
         options: dict[str, Any],
     ) -> None:
-        sides = [
-            default if side is None else side
-            for side, default in zip(given, _DEFAULT_MODELS, strict=True)
-        ]
-        names, self._layers = list(map(side_name, sides)), check_layer_pair(layers)
+        has_both = is_dict_of_models(given[0]) and len(given[0]) > 1
+        is_open = [side is None and not has_both for side in given]
+        names, sides = named_sides(
+            *(d if o else s for d, o, s in zip(_DEFAULT_MODELS, is_open, given, strict=True))
+        )
+        names = [side if o else name for side, o, name in zip(sides, is_open, names, strict=True)]
+        self._layers = check_layer_pair(layers)
         self._shared, self._options = layerwise_inputs(sides, data, sweep, measure, True, **options)
-        self._choices = [_choices(side, len(self._shared.images)) for side in given]
+        self._choices = [
+            _choices(name, None if o else side, len(self._shared.images))
+            for name, side, o in zip(names, sides, is_open, strict=True)
+        ]
         sweep = self._shared.sweep
         others = {name: make() for name, make in SWEEPS.items() if name != sweep.name}
         self._sweeps, self._cache = {sweep.name: sweep} | others, FeatureCache(WIDGET_MEMORY_BYTES)
@@ -168,12 +178,12 @@ class Pair(CardWidget):
         self._drop("_shared", "_options", "_choices", "_sweeps", "_cache")
 
 
-def _choices(side: Any, images: int) -> dict[str, Any]:
+def _choices(name: str, side: Any, images: int) -> dict[str, Any]:
     """What one side's menu offers, by name: the built-in models, or only what was given."""
     if side is None:
-        return {name: name for name in builtin_models()}
+        return {each: each for each in builtin_models()}
     private = copy.deepcopy(response_rows(side, images)) if are_responses(side) else side
-    return {side_name(side): private}
+    return {name: private}
 
 
 @passes_options_to(layerwise_inputs)

@@ -23,7 +23,7 @@ _LESSONS = {
     "shift": "Shifting changes nothing: each cloud is centered first.",
     "stretch": "Stretching lowers CKA, though no information is lost.",
     "noise": "Noise lowers CKA, as it should.",
-    "outlier": "One far point can decide plain CKA, though the other 59 have not moved.",
+    "outlier": "One far point moves both estimators of CKA, though the other 59 have stayed.",
     "useless": "With many unrelated dimensions, plain CKA climbs toward 1. The debiased one falls.",
 }
 

@@ -1,74 +1,64 @@
 """The repair widget.
 
-Its state is one immutable `_Request`. One task reads the features and fine-tunes, another turns the
-request into cards, and both run on the widget's one thread.
+Its state is one immutable `RepairRequest`. One task reads the features and fine-tunes, another
+turns the request into cards, and both run on the widget's one thread.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import ipywidgets as ipw
+import numpy as np
 
 from invwidgets.metrics.names import MERGES
 from invwidgets.repairs.api import check_off
 from invwidgets.repairs.cards import before_and_after, listed_features, path_card, ranking_card
+from invwidgets.repairs.export import WithNewHead
 from invwidgets.repairs.finetune import FineTuneOptions
-from invwidgets.repairs.inputs import RepairData, RepairInputs, repair_inputs
+from invwidgets.repairs.heads import weights_by_class
+from invwidgets.repairs.inputs import RepairInputs, repair_inputs
 from invwidgets.repairs.result import Repair, carry_out, summarize
-from invwidgets.repairs.search import ACTIONS, PATH_ACTIONS, Plan, PlanScore, RepairSearch
+from invwidgets.repairs.saving import file_content
+from invwidgets.repairs.search import (
+    ACTIONS,
+    PATH_ACTIONS,
+    OverBudgetError,
+    Plan,
+    PlanScore,
+    RepairSearch,
+)
+from invwidgets.repairs.sweeps import steps_of
 from invwidgets.result import Result
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, passes_options_to, whole
 from invwidgets.views.cards import Card
-from invwidgets.views.feature import FeatureReport
+from invwidgets.views.feature import FeatureReport, NamedHead
 from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.card_grid import CardGrid
+from invwidgets.widgets.download import Download
 from invwidgets.widgets.explorer.widget import Explorer
 from invwidgets.widgets.explorer.workspace import Workspace
-from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.inspector import Inspector
 from invwidgets.widgets.progress import ProgressBar
+from invwidgets.widgets.repair_controls import RepairControls, RepairRequest
 from invwidgets.widgets.tasks import LatestTask, Progress, Run, Work
 
-# The menu's captions, each with its action and way to merge.
-_HEADS = {
-    "the original": ("switch_off", None),
-    "selected: fitted untransformed": ("select", None),
-    "merged by magnitude": ("merge", "magnitude"),
-    "merged by max": ("merge", "max"),
-    "combined: fitted on the sweep": ("combine", None),
-    "dense, fitted on the sweep": ("refit", None),
-    "fine-tuned copy": ("fine_tune", None),
-}
-_BUDGETS = (0.0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2)
-_COUNTS_OFF = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024)
-# For each of the widget's methods, its button's caption and icon.
-_BUTTONS = {
-    "recommend": ("Recommend", "magic"),
-    "fine_tune": ("Fine-tune", "cogs"),
-    "undo": ("Undo", "undo"),
-    "add_to_explorer": ("Add to explorer", "plus"),
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Request:
-    """What the user has chosen."""
-
-    plans: tuple[Plan, ...] = (Plan(),)  # the last is in force, and the others are for undo
-    budget: float | None = None  # the drop in accuracy that chose the last plan's row, if one did
-    feature: int | None = None  # the one that is open
-
-    @property
-    def plan(self) -> Plan:
-        return self.plans[-1]
+# Moves of one slider that are no further apart are one drag, and one step to undo.
+_DRAG_SECONDS = 1.5
+_SAME_FEATURES = (
+    "Only its head is new. It has the original's features, so the matrix, the sparse layers and "
+    "CKA are the same."
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,46 +69,6 @@ class _Outcome:
     features: list[Card]
     listed: list[int]  # the feature in each row of the ranking
     summary: str
-
-
-class _Controls:
-    """The menus and buttons. A click calls `press` with the name of the widget's method."""
-
-    def __init__(self, inputs: Inputs, progress: ProgressBar, press: Callable[[str], None]) -> None:
-        self._inputs = inputs
-        inputs.add("head", ipw.Dropdown())
-        inputs.add("row", ipw.SelectionSlider(options=["…"]))
-        inputs.add("budget", ipw.Dropdown())
-        budgets = [(f"{100 * drop:g} pt", drop) for drop in _BUDGETS]
-        inputs.show("budget", None, [("none", None), *budgets])
-        inputs.add("costliest", ipw.SelectionSlider(options=[0]))
-        inputs.add("refit", ipw.Dropdown(options=[("keep the weights", False), ("refit", True)]))
-        self._buttons = {}
-        for name, (caption, icon) in _BUTTONS.items():
-            self._buttons[name] = button = ipw.Button(description=caption, icon=icon)
-            button.on_click(lambda _, name=name: press(name))
-        for widget in (*inputs.widgets.values(), *self._buttons.values()):
-            styled(widget, "iw-steady-button").disabled = True
-        toolbar = styled(ipw.Box([*self._buttons.values(), progress.box]), "iw-toolbar")
-        self.rows = inputs.row(*inputs.widgets), toolbar
-
-    def show(self, search: RepairSearch, request: _Request, busy: bool) -> None:
-        """Agree with `request`. While `busy`, no other fine-tuning can start."""
-        inputs, plan, rows = self._inputs, request.plan, len(search.heads.lambdas)
-        heads = [item for item in _HEADS.items() if search.fine_tuned or item[1][0] != "fine_tune"]
-        inputs.show("head", (plan.action, plan.merge if plan.action == "merge" else None), heads)
-        inputs.show("row", plan.row, [(f"λ {row + 1} of {rows}", row) for row in range(rows)])
-        inputs.show("budget", request.budget)
-        counts = {count for count in _COUNTS_OFF if count < search.data.info.width}
-        inputs.show("costliest", len(plan.off), sorted({*counts, len(plan.off)}))
-        inputs.show("refit", plan.refit)
-        on_path, linear = plan.action in PATH_ACTIONS, plan.action != "fine_tune"
-        usable = {"head": True, "row": on_path, "budget": on_path}
-        for name, widget in inputs.widgets.items():
-            widget.disabled = not usable.get(name, linear)
-        unusable = {"undo": len(request.plans) == 1, "fine_tune": busy}
-        for name, button in self._buttons.items():
-            button.disabled = unusable.get(name, False)
 
 
 class Repairer(CardWidget):
@@ -135,25 +85,30 @@ class Repairer(CardWidget):
         self._first_action = first_action
         self._name, self._explorer = inputs.findings.info.model, explorer
         self._search: RepairSearch | None = None
-        self._request, self._complaint = _Request(), ""
+        self._request, self._complaint = RepairRequest(), ""
         self._recommended: tuple[Plan, list[PlanScore]] | None = None
         self._computing: LatestTask[RepairSearch] = self._new_task(self._draw)
         self._scoring: LatestTask[_Outcome] = self._new_task(self._draw)
         self._shown: _Outcome | None = None
         self._progress = ProgressBar(self.cancel, lambda: self._compute(*self._last_work))
-        self._controls = _Controls(self._inputs, self._progress, self._press)
-        self._lay_out(*self._controls.rows)
+        self._added: dict[Plan, str] = {}  # the names that repairs have in the explorer
+        self._unseen_data: str | None = None  # and that of the images that they are compared on
+        self._last_move = ("", 0.0)  # which slider, and when
+        download = Download(self._file_content, file="repaired.pt2")
+        self._controls = RepairControls(self._inputs, self._progress, download, self._press)
+        self._saved = styled(ipw.Label(), "iw-saved")
+        self._lay_out(*self._controls.rows, self._saved)
         self._feature_grid = CardGrid(self._picked)
         self._inspector = Inspector(self._new_task, partial(self.open_feature, None))
         self.children = [*self.children, self._feature_grid, self._inspector.box]
         self._compute(partial(self._read, inputs), Progress(0, len(inputs.sweep), "transforms"))
 
     def wait(self, timeout: float | None = None) -> Repair:
-        """The repair on show, once any running work has ended; or raise what stopped that."""
+        """The repair on show, once any running work has ended. A failed fine-tuning only warns."""
         self._check_open()
-        if error := self._computing.wait(timeout).error:
-            raise error
-        search = self._ready()
+        error, search = self._computing.wait(timeout).error, self._ready()
+        if error:
+            warnings.warn(f"This is the repair from before. {error}", stacklevel=2)
         self._scoring.result(timeout)
         if self._request.feature is not None:
             self._inspector.task.result(timeout)
@@ -163,12 +118,17 @@ class Repairer(CardWidget):
     def choose(self, action: str, *, row: int | None = None, merge: str | None = None) -> None:
         """Take another head. The actions are those of `repair`, and `row` counts λ from 0."""
         search, plan = self._ready(), self._request.plan
-        if one_of("action", action, ACTIONS) == "fine_tune" and search.fine_tuned is None:
+        if one_of("action", action, ACTIONS) == "fine_tune" and not search.fine_tuned:
             raise ValueError("There is no fine-tuned copy yet. Call fine_tune() first.")
         rows = len(search.heads.lambdas)
         row = plan.row if row is None else whole("row", row, -rows, rows - 1) % rows
         merge = one_of("merge", merge or plan.merge, MERGES)
-        self._take(replace(plan, action=action, row=row, merge=merge))
+        plan = replace(plan, action=action, row=row, merge=merge)
+        if action == "fine_tune":  # It has features of its own, and all are on.
+            plan = replace(plan, off=(), tuning=len(search.fine_tuned) - 1)
+        elif action == "switch_off" and not (search.can_switch_off or plan.refit):
+            plan = replace(plan, off=())
+        self._take(plan)
 
     def switch_off(self, off: int | Iterable[int], *, refit: bool | None = None) -> None:
         """Have just these features off: a list, or a count of the costliest."""
@@ -176,7 +136,10 @@ class Repairer(CardWidget):
         if plan.action == "fine_tune":
             raise ValueError("The fine-tuned copy has features of its own. Choose another head.")
         features = search.features_off(check_off(off, search.data.info.width))
-        self._take(replace(plan, off=features, refit=plan.refit if refit is None else bool(refit)))
+        plan = replace(plan, off=features, refit=plan.refit if refit is None else bool(refit))
+        if plan.action == "switch_off" and not plan.refit:
+            search.head(plan)  # It refuses what the original head cannot do.
+        self._take(plan)
 
     def open_feature(self, feature: int | None) -> None:
         """Show one feature up close; None closes it."""
@@ -196,6 +159,7 @@ class Repairer(CardWidget):
         """Start training a copy of the original. It is shown when it is done."""
         search = self._ready()
         options = FineTuneOptions(epochs=epochs, learning_rate=learning_rate)
+        search.check_can_fine_tune()
 
         def work(run: Run) -> Iterator[RepairSearch | None]:
             for done, steps in search.fine_tune(options, run.check_cancelled):
@@ -203,7 +167,7 @@ class Repairer(CardWidget):
                 yield None
             with self._worker.updating():
                 run.check_cancelled()
-                self._take(replace(self._request.plan, action="fine_tune"))
+                self.choose("fine_tune")
 
         self._compute(work)
 
@@ -215,26 +179,48 @@ class Repairer(CardWidget):
         """Go back one change."""
         with self._worker.updating():
             self._check_open()
+            self._last_move = ("", 0.0)
             self._update(plans=self._request.plans[:-1] or self._request.plans, budget=None)
 
     def add_to_explorer(self) -> Explorer:
-        """Show the repaired model beside the original. Without an explorer, one opens below."""
-        search = self._ready()
-        inputs, model = search.data.inputs, carry_out(search, self._request.plan).model
-        if self._explorer is None or self._explorer.comm is None:
-            models, device = {self._name: inputs.model.call}, inputs.model.device
-            workspace = Workspace(models, inputs.sweep, inputs.extraction, inputs.options, device)
-            groups = inputs.order.groups[inputs.order.indices.argsort()]
-            workspace.add_data(inputs.images, groups, skip_broken=True)
-            self._explorer = Explorer(
-                workspace, samples=len(inputs.findings.indices), background=self._worker.background
-            )
-            self.children = [*self.children, self._explorer.add_class("iw-below")]
-        self._explorer.add_model(model, f"{self._name} (repaired)", beside=self._name)
-        return self._explorer
+        """Show the repaired model beside the original, on images that the repair has not seen.
+
+        Without an explorer, one opens below. A repair that is there already is shown again.
+        """
+        search, plan = self._ready(), self._request.plan.essentials
+        explorer = self._explorer_with_unseen_images(search)
+        workspace, layer = explorer._workspace, search.data.inputs.extraction.layer
+        if plan not in self._added:
+            model = carry_out(search, plan).model
+            name = self._added[plan] = workspace.add_model(model, f"{self._name} (repaired)")
+            if plan.action != "fine_tune":
+                workspace.remarks[name] = _SAME_FEATURES
+        name = self._added[plan]
+        is_wrapped = layer is not None and isinstance(workspace.models[name], WithNewHead)
+        assert self._unseen_data is not None
+        layers = layer, f"body.{layer}" if is_wrapped else layer
+        explorer._show_repair(name, self._name, self._unseen_data, layers)
+        with self._worker.updating():
+            self._draw()
+        return explorer
 
     def __repr__(self) -> str:
         return f"<invwidgets repair of {self._name}: {self._request.plan}>"
+
+    def _explorer_with_unseen_images(self, search: RepairSearch) -> Explorer:
+        inputs, explorer = search.data.inputs, self._explorer
+        if explorer is not None and explorer.comm is not None:
+            if self._unseen_data is None:
+                self._unseen_data = _add_unseen_images(explorer._workspace, search)
+            return explorer
+        models, sweeps = {self._name: inputs.model.call}, list(inputs.sweeps)
+        workspace = Workspace(
+            models, sweeps, inputs.extraction, inputs.options, inputs.model.device
+        )
+        self._added, self._unseen_data = {}, _add_unseen_images(workspace, search)
+        self._explorer = explorer = Explorer(workspace, background=self._worker.background)
+        self.children = [*self.children, explorer.add_class("iw-below").add_class("iw-revealed")]
+        return explorer
 
     def _ready(self) -> RepairSearch:
         """The search, once the features are read."""
@@ -251,13 +237,11 @@ class Repairer(CardWidget):
         self._computing.start(work, progress=progress)
 
     def _read(self, inputs: RepairInputs, run: Run) -> Iterator[RepairSearch]:
-        steps = len(inputs.sweep)
-        data = RepairData(
+        search = RepairSearch(
             inputs,
             run.check_cancelled,
-            lambda done: run.report(Progress(done, steps, "transforms")),
+            lambda done, total: run.report(Progress(done, total, "transforms")),
         )
-        search = RepairSearch(data)
         with self._worker.updating():
             run.check_cancelled()
             self._search = search
@@ -267,8 +251,20 @@ class Repairer(CardWidget):
 
     def _take(self, plan: Plan, budget: float | None = None) -> None:
         with self._worker.updating():
-            plans = self._request.plans
+            plans, self._last_move = self._request.plans, ("", 0.0)
             self._update(plans=plans if plan == plans[-1] else (*plans, plan), budget=budget)
+
+    def _file_content(self) -> bytes | None:
+        """The .pt2 file of the repair on show, and a word on its inputs; None after a complaint."""
+        content: list[bytes] = []
+
+        def export() -> None:
+            repair = carry_out(self._ready(), self._request.plan)
+            content.append(file_content(repair.model, repair._shipment, ".pt2"))
+            self._saved.value = f"Saved as repaired.pt2. {repair._shipment.preprocessing}"
+
+        self._guarded(export)
+        return next(iter(content), None)
 
     def _update(self, **changes: Any) -> None:
         """Change those fields of the request, and have its cards made."""
@@ -277,7 +273,7 @@ class Repairer(CardWidget):
             if search is None:
                 return
             self._request = request = replace(self._request, **changes)
-            self._complaint = ""
+            self._complaint = self._saved.value = ""
             recommended = self._scores_if_recommended(request.plan) is not None
             self._scoring.start(lambda _: iter([_score(search, request, recommended)]))
             if request.feature is None:
@@ -287,7 +283,7 @@ class Repairer(CardWidget):
                     min(request.plan.row, search.heads.last_row),
                     search.data.inputs.findings,
                 )
-                self._inspector.open(findings, partial(_report, search.data), request.feature, row)
+                self._inspector.open(findings, partial(_report, search), request.feature, row)
 
     def _scores_if_recommended(self, plan: Plan) -> list[PlanScore] | None:
         if self._recommended and self._recommended[0].essentials == plan.essentials:
@@ -298,7 +294,8 @@ class Repairer(CardWidget):
         computing, scoring, search = self._computing.status, self._scoring.status, self._search
         self._progress.show(computing)
         if search:
-            self._controls.show(search, self._request, busy=computing.state == "working")
+            is_added = self._request.plan.essentials in self._added
+            self._controls.show(search, self._request, computing.state == "working", is_added)
         # The last cards stay until the next are made, which mostly takes a moment.
         is_new = scoring.outcome is not None and scoring.outcome is not self._shown
         self._shown = shown = scoring.outcome or self._shown
@@ -313,10 +310,17 @@ class Repairer(CardWidget):
     def _guarded(self, action: Callable[[], object]) -> None:
         try:
             action()
+        except OverBudgetError as error:
+            self._complain(f"{error.cause} Choose a larger accuracy budget.")
         except Exception as error:  # In a callback, it would go unseen.
-            with self._worker.updating():
-                self._complaint = str(error)
-                self._draw()
+            self._complain(str(error))
+
+    def _complain(self, message: str) -> None:
+        with self._worker.updating():
+            # The cards are made anew, so that a box that was unticked in vain is ticked again.
+            self._update()
+            self._complaint = message
+            self._draw()
 
     def _press(self, method: str) -> None:
         self._guarded(getattr(self, method))
@@ -330,7 +334,14 @@ class Repairer(CardWidget):
             "costliest": lambda: self.switch_off(value),
             "refit": lambda: self.switch_off(plan.off, refit=value),
         }
+        (slider, moved), steps = self._last_move, len(self._request.plans)
         self._guarded(actions[name])
+        with self._worker.updating():
+            plans = self._request.plans
+            if name in ("row", "costliest") and len(plans) > steps:
+                if name == slider and monotonic() - moved < _DRAG_SECONDS:
+                    self._update(plans=(*plans[:-2], plans[-1]))
+                self._last_move = name, monotonic()
 
     def _picked(self, card: str, row: int, column: int) -> None:
         if self._shown is None or card not in ("path", "ranking"):
@@ -347,21 +358,32 @@ class Repairer(CardWidget):
         self._drop("_last_work")
 
 
-def _score(search: RepairSearch, request: _Request, recommended: bool) -> _Outcome:
+def _add_unseen_images(workspace: Workspace, search: RepairSearch) -> str:
+    """Offer the images that the repair reports on, and return their name."""
+    images = search.data.inputs.test or search.data.inputs.images
+    order = np.argsort(search.test.indices)
+    unseen = images.part(search.test.indices[order], "images that the repair has not seen")
+    return workspace.add_data(unseen, search.test.groups[order], skip_broken=True)
+
+
+def _score(search: RepairSearch, request: RepairRequest, recommended: bool) -> _Outcome:
     plan, feature = request.plan, request.feature
-    before, after = search.before, search.behavior(plan)
-    summary = summarize(plan, before, after, recommended)
+    before, after, steps = search.before, search.behavior(plan), steps_of(search.data.inputs.sweeps)
+    summary = summarize(search, plan, recommended)
     used = search.features_used(Plan()), search.features_used(plan)
     return _Outcome(
-        comparison=before_and_after(search.data.info.axis, before, after, used, summary),
+        comparison=before_and_after(steps, before, after, used, search.gains(plan), summary),
         features=[ranking_card(search, plan, feature), path_card(search, plan, feature)],
         listed=listed_features(search, plan, feature),
         summary=summary,
     )
 
 
-def _report(data: RepairData, _: CancelCheck) -> FeatureReport:
+def _report(search: RepairSearch, _: CancelCheck) -> FeatureReport:
+    data, heads = search.data, search.heads
+    weights = weights_by_class(heads.original, data.classes)
     return FeatureReport(
+        head=NamedHead(heads.original_name, weights, steps_of(data.inputs.sweeps)),
         findings=data.inputs.findings,
         reader=data.reader,
         sweep=data.inputs.sweep,
@@ -376,7 +398,7 @@ def explore_repair(
     result: Result,
     model: Any,
     data: Any = None,
-    sweep: Sweep | None = None,
+    sweep: Sweep | Sequence[Sweep] | None = None,
     *,
     background: bool | None = None,
     **options: Any,

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from invwidgets.transforms.builtin import TESTED_RANGES
 from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
 from invwidgets.zoo.rebuild import accuracies
 from scripts.repository.figures import show
-from scripts.repository.training import images_for, label, trained
+from scripts.repository.training import images_for
 
 _MODELS_FOR_EACH, _STEPS, _OFF = 10, 11, 4
 
@@ -42,9 +41,12 @@ def repairs() -> None:
     chosen = [each for transform in TESTED_RANGES for each in _first_variant(transform)]
     gains: dict[str, list[tuple[float, float]]] = {}
     for entry in chosen:
-        model, sweep = trained(entry), tested_sweep(entry.transform, steps=_STEPS)
+        model, sweep = iw.repository_model(entry.name), tested_sweep(entry.transform, steps=_STEPS)
         search = open_search(
-            repair_inputs(iw.analyze(model, None, sweep, progress=False), model, None, None), False
+            repair_inputs(
+                iw.analyze(model, None, sweep, progress=False), model, None, None, suite=[]
+            ),
+            False,
         )
         list(search.fine_tune(FineTuneOptions(), never_cancelled))
         for name, plan in _plans(search).items():
@@ -63,8 +65,9 @@ def repairs() -> None:
 
 
 def _first_variant(transform: str) -> list[ZooEntry]:
-    among = (each for each in zoo_entries().values() if each.transform == transform)
-    return list(islice((m for m in among if label(m).name == "variant"), _MODELS_FOR_EACH))
+    table = iw.load_survey().table()
+    names = table.name[(table["transform"] == transform) & (table.computed_label == "variant")]
+    return [zoo_entries()[name] for name in names[:_MODELS_FOR_EACH]]
 
 
 def _plans(search: RepairSearch) -> dict[str, Plan]:

@@ -1,4 +1,7 @@
+import io
+
 import pytest
+import torch
 from playwright.sync_api import expect
 
 from scripts.lab import PATIENCE
@@ -21,7 +24,7 @@ def test_from_a_feature_to_a_repaired_model_in_the_explorer(notebook):
 
     box, used = (
         notebook.view("ranking").get_by_role("checkbox").nth(1),
-        outcome.locator("td").last,
+        outcome.locator("td").nth(-2),
     )
     box.uncheck()
     expect(used).to_have_text("127")
@@ -39,4 +42,10 @@ def test_from_a_feature_to_a_repaired_model_in_the_explorer(notebook):
     expect(outcome).to_contain_text(notebook.value("repairer.wait().summary"))
     page.get_by_role("button", name="Add to explorer").click()
     notebook.finished("no-augmentation (repaired)")
+    expect(page.locator(".iw-answer").last).to_be_in_viewport()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download").click()
+    assert torch.export.load(io.BytesIO(download.value.path().read_bytes())).module()(
+        torch.rand(3, 1, 28, 28)
+    ).shape == (3, 10)
     assert notebook.troubles() == []

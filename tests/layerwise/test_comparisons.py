@@ -164,3 +164,16 @@ def test_the_figures_show_the_numbers(fashion):
     heights = [bar.get_height() for bar in clouds.plot().axes[2].patches]
     assert heights == [clouds.plain, clouds.debiased, clouds.similarity]
     assert all(each._repr_png_().startswith(b"\x89PNG") for each in (depth, pair, clouds))
+
+
+def test_the_two_sides_never_share_a_name():
+    options = {"sweep": iw.rotation(steps=2), "samples": 20}
+    same = iw.compare_models("untrained", "untrained", **options, progress=False)
+    assert same._names == ("untrained (first)", "untrained (second)")
+    named = {"old": "no-augmentation", "new": "full-rotation"}
+    widget = iw.explore_pair(named, **options)
+    for found in (iw.compare_models(named, **options, progress=False), widget.wait()):
+        assert found._names == ("old", "new")
+    widget.close()
+    with pytest.raises(ValueError, match="two sides, not 3"):
+        iw.compare_models(named, "untrained")

@@ -34,6 +34,8 @@ def assert_numbers(found, expected, tolerance, counted_tolerance):
 
 def assert_accepts_the_same(found, expected, name):
     """Old calls still work: new parameters are optional, and move no positional one."""
+    required = {each[0] for each in expected if each[2] == "required"}  # These may gain a default.
+    found = [[*each[:2], "required"] if each[0] in required else each for each in found]
     positional = [each for each in expected if each[1].startswith("POSITIONAL")]
     assert found[: len(positional)] == positional, name
     assert all(each in found for each in expected), name
@@ -86,7 +88,8 @@ def test_an_analysis_gives_the_same_numbers(name):
 def test_depth_model_against_model_and_repair_give_the_same_numbers():
     found = cases.other_numbers()
     for name, expected in EXPECTED["others"].items():
-        allowed = 0.007 if name in ("repair before", "repair after") else 5e-4
+        # A repair now trains on both borders, and so gains less from black corners.
+        allowed = {"repair before": 0.007, "repair after": 0.07}.get(name, 5e-4)
         np.testing.assert_allclose(found[name], expected, atol=allowed, err_msg=name)
 
 

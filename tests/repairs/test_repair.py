@@ -1,5 +1,4 @@
 import copy
-import io
 
 import numpy as np
 import pytest
@@ -26,7 +25,7 @@ def result(model):
 
 
 def repaired(*args, **options):
-    return iw.repair(*args, progress=False, **options)
+    return iw.repair(*args, progress=False, **{"suite": []} | options)
 
 
 @torch.no_grad()
@@ -40,14 +39,9 @@ def accuracies(module, repair, names, sweep=SWEEP):
     return np.array([np.mean(np.array(repair.classes)[c] == names[repair.indices]) for c in chosen])
 
 
-def exported(module):
-    shapes = [{0: torch.export.Dim.AUTO}]
-    program, file = (
-        torch.export.export(module, (torch.rand(2, 1, 28, 28),), dynamic_shapes=shapes),
-        io.BytesIO(),
-    )
-    torch.export.save(program, file)
-    return torch.export.load(file).module()
+def exported(repair, folder):
+    repair.save(folder / "model.pt2")
+    return torch.export.load(folder / "model.pt2").module()
 
 
 @pytest.mark.parametrize(
@@ -64,7 +58,7 @@ def exported(module):
     ],
     ids=str,
 )
-def test_the_exported_module_gives_the_reported_accuracy(result, model, options):
+def test_the_exported_module_gives_the_reported_accuracy(result, model, options, tmp_path):
     before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     repair = repaired(result, model, **options)
     assert torch.equal(torch.get_rng_state(), state)
@@ -72,7 +66,7 @@ def test_the_exported_module_gives_the_reported_accuracy(result, model, options)
     assert type(repair.model) is type(model) and not repair.model.training
     names = np.array(result.classes)[LABELS]
     np.testing.assert_allclose(
-        accuracies(exported(repair.model), repair, names), repair.after.accuracy, atol=1.1e-3
+        accuracies(exported(repair, tmp_path), repair, names), repair.after.accuracy, atol=1.1e-3
     )
     np.testing.assert_allclose(
         accuracies(model, repair, names), repair.before.accuracy, atol=1.1e-3
@@ -155,12 +149,12 @@ def test_a_planted_feature_ranks_first_is_located_and_switched_off():
     ],
     ids=["pooled maps", "overwritten in place", "function", "no head", "other classes", "softmax"],
 )
-def test_other_kinds_of_model(build, options):
+def test_other_kinds_of_model(build, options, tmp_path):
     model, data = build(), (IMAGES, LABELS)
     repair = repaired(
         quietly(model, data, SWEEP, samples=600, **options), model, data, action="combine"
     )
-    found = accuracies(exported(repair.model), repair, LABELS.astype(str))
+    found = accuracies(exported(repair, tmp_path), repair, LABELS.astype(str))
     np.testing.assert_allclose(found, repair.after.accuracy, atol=0.004)
     assert found[2] > 0.45
     again = quietly(repair.model, (IMAGES[repair.indices], LABELS[repair.indices]), SWEEP)

@@ -13,9 +13,18 @@ function claimKeys({ target }: Event): void {
   (target as Element).setAttribute("data-lm-suppress-shortcuts", "true");
 }
 
+/** A repair that is added to the explorer around it shows at that explorer's top. */
+function revealComparison({ target, currentTarget }: Event): void {
+  const repair = (target as Element).closest(".iw-add")?.closest(".iw-explorer");
+  if (repair && repair !== currentTarget) {
+    (currentTarget as Element).scrollIntoView({ block: "start", behavior: "smooth" });
+  }
+}
+
 /** Keeps the notebook's shortcuts off our keys, and gives the sliders' handles their names. */
 function adoptControls(explorer: Element): void {
   explorer.addEventListener("focusin", claimKeys);
+  explorer.addEventListener("click", revealComparison);
   for (const input of explorer.querySelectorAll(".iw-input")) {
     const name = input.querySelector(".widget-label")?.textContent?.split(" (")[0] ?? "";
     for (const handle of input.querySelectorAll("[role=slider]")) {

@@ -17,7 +17,7 @@ export interface CardBase {
 /** A sentence, and what kind of remark it is. */
 export interface PackedNote {
   text: string;
-  kind: "plain" | "too_few_samples" | "unvalidated" | "steady" | "unclear" | "changed";
+  kind: "plain" | "too_few_samples" | "unvalidated" | "seen" | "steady" | "unclear" | "changed";
 }
 
 /** An array's little-endian bytes, in base 64. The offline page makes ones with a list. */
@@ -336,10 +336,16 @@ export interface MirrorMessage {
   of_grid: PickMessage | CellChoice | IndexChoice | ClassChoice | WindowChoice | null;
 }
 
-/** What the browser is sent: a file's name, and its content. */
+/** What the browser is sent: a file's name and its content, or that it must ask for that. */
 export interface DownloadTraits {
   file: string;
   text: string;
+  on_request: boolean;
+}
+
+/** A click, and the kernel's answer to it, whose buffer is the file unless it failed. */
+export interface DownloadMessage {
+  click: string;
 }
 
 /** Answers each message of an upload. Unless it is `ok`, the browser stops. */

@@ -113,7 +113,7 @@ class Explorer(ExplorerState):
         self._check_open()
         changes, missing = self._changed_traits(), []
         if changes.pop("data", None):
-            missing.append("the uploaded images")
+            missing.append(f"the images {self.data!r}")
             changes = {key: v for key, v in changes.items() if key not in ("samples", "class_name")}
         for trait, dependents in (("model", ("layer", "feature")), ("pinned", ("pinned_layer",))):
             if changes.get(trait) not in (None, *self._given_models):
@@ -308,11 +308,19 @@ class Explorer(ExplorerState):
             images=workspace.datasets[request.data].images,
             order=workspace.datasets[request.data].order,
             extraction=workspace.extraction_of(request),
-            sweep=workspace.sweep_of(request),
+            sweeps=(workspace.sweep_of(request),),
             device=workspace.device,
             cache=self._service.cache,
         )
         return Repairer(inputs, self, self._worker.background, action)
+
+    def _show_repair(
+        self, name: str, original: str, data: str, layers: tuple[str | None, str | None]
+    ) -> None:
+        """Compare a repair with its `original` on the images called `data`, each at its layer."""
+        with self._one_change():
+            self.data, self.pinned, self.model = data, original, name
+            self.pinned_layer, self.layer = layers
 
     def _picked(self, card: str, row: int, column: int) -> None:
         """Open the repair below the views, with the head that the diagnosis advises."""
@@ -343,7 +351,14 @@ class Explorer(ExplorerState):
             summary = outcome.findings.info.description
         elif outcome.request.layer is not None:
             summary = f"{summary}; {layer}"
-        return ModelView(outcome.findings, summary, pinned, outcome.pictures, can_repair=True)
+        return ModelView(
+            outcome.findings,
+            summary,
+            pinned,
+            outcome.pictures,
+            True,
+            self._workspace.remarks.get(outcome.request.model, ""),
+        )
 
     def _offer(self, info: AnalysisInfo, layer: str | None) -> None:
         """List what only a run can tell: the model's layers, and the names of any pseudo-labels."""

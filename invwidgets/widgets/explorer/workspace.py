@@ -74,6 +74,7 @@ class Workspace:
         built_in = {name: make() for name, make in SWEEPS.items()}
         self.sweeps: dict[str, Sweep] = self.given_sweeps | built_in | self.given_sweeps
         self.datasets: dict[str, Dataset] = {}
+        self.remarks: dict[str, str] = {}  # a sentence to show with some of the models
 
     def add_data(self, images: ImageSet, groups: Any, skip_broken: bool) -> str:
         """Offer `images`, if they are enough. Returns their name."""

@@ -1,0 +1,173 @@
+"""The images that a repair is reported on, under every transform of its report."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from invwidgets.data.dataset import ImageSet
+from invwidgets.data.sampling import first_of_groups, order_of
+from invwidgets.features.reader import FeatureReader
+from invwidgets.metrics.behavior import Behavior, behavior
+from invwidgets.repairs.finetune import scores_of
+from invwidgets.repairs.heads import LinearHead
+from invwidgets.repairs.inputs import FEWEST_HELD_OUT, RepairData
+from invwidgets.repairs.sweeps import with_other_border
+from invwidgets.runtime.limits import check_fits
+from invwidgets.runtime.progress import CancelCheck
+from invwidgets.transforms.builtin import Operation
+from invwidgets.transforms.camera import camera
+from invwidgets.transforms.sweep import Sweep, axis_of
+from invwidgets.validation import Array
+
+# The other transforms are tried on at most this many images, or fewer for a backbone.
+_IMAGES_ELSEWHERE, _IMAGES_ELSEWHERE_FOR_A_BACKBONE = 500, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """Some values of one transform, on the first `count` test images."""
+
+    role: Literal["untransformed", "repaired", "other border", "elsewhere"]
+    sweep: Sweep
+    values: list[float | None]
+    count: int
+
+
+class Answers(NamedTuple):
+    """What one model says on the test images."""
+
+    predicted: list[Array]  # for each condition, the classes (values, images)
+    confidence: Array  # (images,): the probability that it gives its answer, untransformed
+
+
+class Evaluation:
+    """The features of the test images under each condition. Creating it reads them.
+
+    Attributes:
+        indices: The images' positions in the user's `test`, or else in the data.
+        truth, groups: (images,).
+        conditions: The untransformed images, then the repair's sweeps, and then all others.
+        own: The answers of the model's own head; None if it has none for these classes.
+        notes: What was left out of the user's `test`.
+    """
+
+    def __init__(
+        self, data: RepairData, check_cancelled: CancelCheck, on_value: Callable[[int, int], None]
+    ) -> None:
+        self._data, test = data, data.inputs.test
+        self._reader, self.notes = data.reader, tuple[str, ...]()
+        rows = data.sample.part(data.test)
+        self.indices, self.truth, self.groups = rows.indices, rows.codes, rows.groups
+        if test is not None:
+            self._take(test)
+        self.conditions = list(self._conditions())
+        size = 4 * data.info.width * sum(len(c.values) * c.count for c in self.conditions)
+        check_fits("The test images' features", size, "Give fewer test images, or suite=[].")
+        self._features: list[Tensor] = []
+        predicted, start = list[Array](), 0
+        done, total = 0, sum(len(each.values) for each in self.conditions)
+        for each in self.conditions:
+            if test is None and each.role == "repaired":  # These were read with the others.
+                slots, start = slice(start, start + len(each.values)), start + len(each.values)
+                self._features.append(data.features[slots][:, data.test])
+                if data.own_predictions is not None:
+                    predicted.append(data.own_predictions[slots][:, data.test])
+            else:
+                read = partial(self._reader.read, self.indices[: each.count], each.sweep)
+                batches = [read(value, check_cancelled) for value in each.values]
+                self._features.append(torch.stack([b.features.cpu().float() for b in batches]))
+                if data.head:
+                    scores = [b.outputs.cpu().float() for b in batches if b.outputs is not None]
+                    best = [data.head.ranked(values.numpy())[:, 0] for values in scores]
+                    predicted.append(data.head.codes[np.stack(best)])
+                    if each.role == "untransformed":
+                        confidence = _confidence(scores[0])
+            on_value(done := done + len(each.values), total)
+        self.own = Answers(predicted, confidence) if data.head else None
+
+    def of_head(self, head: LinearHead) -> Answers:
+        """The answers of a linear `head` on the model's features."""
+        scores = head.scores(self._features[0][0])
+        return Answers(list(map(head.predict, self._features)), _confidence(scores))
+
+    def of_model(self, model: nn.Module, codes: Array, check_cancelled: CancelCheck) -> Answers:
+        """The answers of another `model`, whose outputs stand for the classes `codes`."""
+        predicted, confidence = [], np.zeros(0)
+        for each in self.conditions:
+            run = partial(scores_of, model, self._reader, self.indices[: each.count], each.sweep)
+            scores = [run(value, check_cancelled).cpu() for value in each.values]
+            predicted.append(codes[torch.stack(scores).argmax(2).numpy()])
+            if each.role == "untransformed":
+                confidence = _confidence(scores[0])
+        return Answers(predicted, confidence)
+
+    def behavior(self, source: str, answers: Answers) -> Behavior:
+        """The accuracy and flips along the repair's sweeps, one after the other."""
+        swept = np.concatenate(answers.predicted[1 : 1 + len(self._data.inputs.sweeps)])
+        return behavior(source, swept, answers.predicted[0][0], self.truth, self.groups)
+
+    def _take(self, test: ImageSet) -> None:
+        """Take those of the user's `test` images that can be read, and that no repair has seen."""
+        data, labels = self._data, test.labels
+        assert labels is not None
+        order = order_of(test, None, 0, 0)
+        self._reader = FeatureReader(
+            data.reader.model,
+            test,
+            data.reader.options,
+            data.inputs.cache,
+            order=order.indices,
+            trial_sweep=data.inputs.sweep,
+        )
+        inputs = self._reader.inputs
+        positions, self.notes = inputs.readable(order.indices, len(order))
+        order = order.part(positions)
+        is_seen = inputs.among(order.indices, data.seen)
+        if is_seen.any():
+            self.notes += (
+                f"{is_seen.sum():,} of the test images are left out, since a repair has seen them.",
+            )
+        order = order.part(np.flatnonzero(~is_seen))
+        if len(order) < FEWEST_HELD_OUT:
+            raise ValueError(
+                f"Only {len(order)} test images are left, and {FEWEST_HELD_OUT} are needed. Give "
+                f"test= more, which are not among the data. {' '.join(self.notes)}".strip()
+            )
+        codes = np.array([data.info.class_names.index(name) for name in labels.names])
+        self.indices, self.truth = order.indices, codes[order.codes]
+        self.groups = first_of_groups(order.groups, inputs.digests(order.indices))
+
+    def _conditions(self) -> Iterator[Condition]:
+        inputs, count = self._data.inputs, len(self.indices)
+        yield Condition("untransformed", inputs.sweep, [inputs.sweep.identity], count)
+        for sweep in inputs.sweeps:
+            yield Condition("repaired", sweep, sweep.values.tolist(), count)
+        for sweep in filter(None, map(with_other_border, inputs.sweeps)):
+            yield Condition("other border", sweep, sweep.values.tolist(), count)
+        is_large = self._reader.extractor.is_large
+        count = min(count, _IMAGES_ELSEWHERE_FOR_A_BACKBONE if is_large else _IMAGES_ELSEWHERE)
+        repaired = {each.name for each in inputs.sweeps}
+        for sweep in self._default_suite() if inputs.suite is None else inputs.suite:
+            axis = axis_of(sweep)
+            ends = [sweep.values[step].item() for step in set(axis.ends) if axis.changing[step]]
+            if sweep.name not in repaired:
+                yield Condition("elsewhere", sweep, sorted(ends), count)
+
+    def _default_suite(self) -> Iterator[Sweep]:
+        """Those of `camera` that apply to the images."""
+        bands = self._reader.inputs.frame.shape[0]
+        for sweep in () if self._reader.inputs.data.raw else camera():
+            assert isinstance(sweep.fn, Operation)
+            if bands in (sweep.fn.kind.channels or [bands]):
+                yield sweep
+
+
+def _confidence(scores: Tensor) -> Array:
+    """The largest probability of each row of `scores` (n, outputs), which may be probabilities."""
+    are_probabilities = scores.min() >= 0 and scores.sum(1).sub(1).abs().max() < 1e-3
+    return (scores if are_probabilities else scores.softmax(1)).amax(1).double().numpy()

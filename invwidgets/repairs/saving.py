@@ -1,0 +1,106 @@
+"""Writes a repaired model to a file that needs no invwidgets, and checks that it reads back."""
+
+import copy
+import io
+import json
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
+from invwidgets.models.outputs import main_tensor
+from invwidgets.validation import Array
+
+SUFFIXES = (".pt2", ".safetensors")
+FORMAT, VERSION = "invwidgets repair", 1
+_TOLERANCE = 1e-4  # of the largest output
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shipment:
+    """What a file needs beside the model."""
+
+    inputs: Tensor  # a few images as the model takes them, on the CPU; they are not written
+    preprocessing: str  # in words
+    classes: tuple[str, ...]
+    seen: Array  # the fingerprints of the images that the repair has seen
+    weight_shapes: dict[str, torch.Size] | None  # of the original, if it is a module
+
+    @property
+    def description(self) -> str:
+        """The JSON that goes into the file."""
+        content = {"format": FORMAT, "version": VERSION, "preprocessing": self.preprocessing}
+        return json.dumps(content | {"classes": self.classes})
+
+
+class _Scores(nn.Module):
+    """A model that returns a plain tensor, since a library's own type needs that library."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return main_tensor(self.model(images))[0]
+
+
+def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
+    """The bytes of a file with that `suffix`, once they are shown to give the model's outputs."""
+    if suffix not in SUFFIXES:
+        raise ValueError(
+            'End the name with ".pt2" for the whole model, or with ".safetensors" for its weights.'
+        )
+    private = _Scores(copy.deepcopy(model).cpu()).eval()
+    write = _exported if suffix == ".pt2" else _weights
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # torch trips its own deprecations.
+        content, loaded = write(private, shipment)
+    with torch.no_grad():
+        for batch in (shipment.inputs[:1], shipment.inputs):
+            expected, found = private(batch.clone()), loaded(batch.clone())
+            if not (found - expected).abs().max() <= _TOLERANCE * expected.abs().max():
+                raise ValueError(
+                    f"The {suffix} file would not give the model's outputs, so it was not written. "
+                    "Use torch.save(repair.model, path)."
+                )
+    return content
+
+
+def _exported(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
+    # As a buffer, the fingerprints outlast any way of loading the file.
+    model.register_buffer(SEEN_ATTRIBUTE, torch.from_numpy(shipment.seen.copy()))
+    file, example = io.BytesIO(), torch.zeros_like(shipment.inputs[:2])
+    try:
+        program = torch.export.export(
+            model, (example,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]
+        )
+        torch.export.save(program, file, extra_files={"invwidgets.json": shipment.description})
+        loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+        loaded(shipment.inputs[:1].clone())
+        loaded(shipment.inputs.clone())
+    except Exception as error:  # torch.export has many kinds of its own.
+        raise ValueError(
+            "torch.export cannot trace this model for any batch size. Save its weights to a "
+            f".safetensors file, or use torch.save(repair.model, path). torch says: {error}"
+        ) from error
+    return file.getvalue(), loaded
+
+
+def _weights(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
+    state = model.model.state_dict()
+    if {name: value.shape for name, value in state.items()} != shipment.weight_shapes:
+        raise ValueError(
+            "This repair has a head that the original architecture lacks, so that could not load "
+            "its weights. Save it to a .pt2 file."
+        )
+    tensors = {name: value.contiguous().clone() for name, value in state.items()}
+    metadata = {"invwidgets": shipment.description, SEEN_ATTRIBUTE: shipment.seen.tobytes().hex()}
+    content, loaded = safetensors.torch.save(tensors, metadata), copy.deepcopy(model)
+    for parameter in loaded.parameters():
+        parameter.detach().zero_()
+    loaded.model.load_state_dict(safetensors.torch.load(content))
+    return content, loaded
