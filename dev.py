@@ -8,12 +8,17 @@ python3 dev.py benchmark [NAMES]   compare with the peers, in .venv-benchmarks
 python3 dev.py binder         build binder/ without Docker, and run every notebook in it
 python3 dev.py gpu            run the CUDA tests and the GPU benchmark, in .venv-benchmarks
 
-With --backbones before lab or test, the environment is .venv-backbones. It adds timm, torchvision
-and transformers, and its tests are those that download pretrained models.
+One of these before lab, test or quick takes another environment, such as .venv-lowest:
+
+--backbones   adds timm, torchvision and transformers; its tests download pretrained models
+--lowest      has each dependency at its lower bound in pyproject.toml; run it with Python 3.11
+--newest      has no pins; run it with the newest Python that torch supports
 """
 
 import hashlib
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -21,11 +26,12 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-BACKBONES = sys.argv[1:2] == ["--backbones"]
+VARIANT = next((v for v in ("backbones", "lowest", "newest") if sys.argv[1:2] == [f"--{v}"]), "")
+BACKBONES = VARIANT == "backbones"
 PEERS = sys.argv[1:2] in (["benchmark"], ["gpu"])
 # Each has pins of its own: torchvision needs the torch that it was built with, and adelie NumPy 1.
-SUFFIX = "-backbones" if BACKBONES else "-benchmarks" if PEERS else ""
-VENV, CONSTRAINTS = ROOT / f".venv{SUFFIX}", f"constraints{SUFFIX}.txt"
+SUFFIX = f"-{VARIANT}" if VARIANT else "-benchmarks" if PEERS else ""
+VENV = ROOT / f".venv{SUFFIX}"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 FIRST_NOTEBOOK = "01-first-look.ipynb"
 
@@ -45,17 +51,46 @@ def run(*command: object, cwd: Path = ROOT) -> None:
         sys.exit(process.returncode)
 
 
+def pins() -> str:
+    """The constraints of this environment, for pip."""
+    if VARIANT == "lowest":
+        import tomllib  # An older Python lacks it, and must get as far as being told so.
+
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+        wanted = project["dependencies"] + project["optional-dependencies"]["lab"]
+        return "\n".join(re.sub(r"(\[.*\])?>=([^,]+).*", r"==\2", each) for each in wanted)
+    return "" if VARIANT == "newest" else (ROOT / f"constraints{SUFFIX}.txt").read_text("utf-8")
+
+
+def platform_without_torch() -> str:
+    """What kind of machine this is, if torch has no build for it; otherwise empty."""
+    if sys.maxsize < 2**32:
+        return "32-bit Python"
+    if platform.system() == "Darwin" and platform.machine() == "x86_64":
+        return "Intel Macs, or an Intel Python under Rosetta"
+    is_musl = platform.system() == "Linux" and platform.libc_ver()[0] != "glibc"
+    return "Linux without glibc, such as Alpine" if is_musl else ""
+
+
 def build(extra: str) -> None:
     """Install the package with `extra`, unless that was done since the requirements changed."""
-    extra = SUFFIX[1:] or extra
-    requirements = b"".join((ROOT / f).read_bytes() for f in ("pyproject.toml", CONSTRAINTS))
+    extra = SUFFIX[1:] if BACKBONES or PEERS else extra
+    requirements = (ROOT / "pyproject.toml").read_bytes() + pins().encode()
     stamp = VENV / f"built-{extra}-{hashlib.sha256(requirements).hexdigest()[:12]}"
     if stamp.exists():
         return
+    if machine := platform_without_torch():
+        sys.exit(f"torch has no build for {machine}. Use another machine, or Binder.")
     print(f"Building {VENV}. This takes a few minutes, once.", flush=True)
+    if sys.platform == "linux" and not any(VENV.glob("lib/*/site-packages/torch")):
+        print(
+            "On Linux, torch brings about 5 GB of CUDA libraries. The README says how to", end=" "
+        )
+        print("do without them.", flush=True)
     if not shutil.which("pip", path=BIN):
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    run(BIN / "python", "-m", "pip", "install", "-c", CONSTRAINTS, "-e", f".[{extra}]")
+    (VENV / "pins.txt").write_text(pins(), "utf-8")
+    run(BIN / "python", "-m", "pip", "install", "-c", VENV / "pins.txt", "-e", f".[{extra}]")
     run(BIN / "python", "-c", WARM_UP)
     stamp.touch()
 
@@ -121,7 +156,7 @@ def check(arguments: list[str]) -> None:
 
 if __name__ == "__main__":
     tasks = {task.__name__: task for task in (lab, test, quick, check, benchmark, binder, gpu)}
-    task, *rest = sys.argv[1 + BACKBONES :] or [""]
+    task, *rest = sys.argv[1 + bool(VARIANT) :] or [""]
     if task not in tasks:
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036 (this script runs before pip could say so)

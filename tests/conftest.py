@@ -1,5 +1,6 @@
 import os
 import threading
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import numpy as np
@@ -11,6 +12,7 @@ import invwidgets as iw
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.models.extractor import Extractor
 from invwidgets.sparse import fit, moments
+from tests.pretend_gpu import pretend_gpu
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or else importing it asks the internet for news.
 
@@ -25,10 +27,21 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
     if item.get_closest_marker("backbones") and not find_spec("timm"):
         pytest.skip("run: python3 dev.py --backbones test")
+
+
+@pytest.fixture
+def gpu():
+    """A real GPU where there is one, and then None; otherwise the pretend one."""
+    with nullcontext() if torch.cuda.is_available() else pretend_gpu() as pretended:
+        yield pretended
+
+
+@pytest.fixture
+def pretended(gpu):
+    """The pretend GPU, for what a real one cannot be made to do."""
+    return gpu or pytest.skip("there is a real GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,15 +11,14 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 OFFLINE = ("-q", "--no-deps", "--no-index", "--no-build-isolation")
-DATA_SUFFIXES = {".js", ".css", ".npz", ".json", ".csv", ".iws"}
+DATA_SUFFIXES = {".js", ".css", ".npz", ".json", ".csv", ".iws", ".gz"}
 
-USE_WITHOUT_ANALYSIS = """
+USE = """
 import sys
 import invwidgets as iw
 assert iw.__file__.startswith(sys.argv[1]), iw.__file__
 assert len(iw.gallery().shown) == 600
-"""
-USE = f"""{USE_WITHOUT_ANALYSIS}
+assert iw.check("no-augmentation", progress=False).label == "outside"
 explorer = iw.explore(samples=100, lambdas=3, sweep=iw.rotation(steps=3))
 for explorer.model in iw.builtin_models():
     explorer.wait()
@@ -33,13 +32,13 @@ pytestmark = [
 ]
 
 
-def python(folder, *arguments):
+def python(folder, *arguments, **variables):
     """Run Python in `folder`, with no program but git on its path."""
     tools = folder / "bin"
     if not tools.exists():
         tools.mkdir()
         (tools / "git").symlink_to(shutil.which("git"))
-    environment = os.environ | {"PATH": str(tools), "PYTHONPATH": str(folder / "site")}
+    environment = os.environ | {"PATH": str(tools), "PYTHONPATH": str(folder / "site")} | variables
     subprocess.run([sys.executable, *arguments], check=True, cwd=folder, env=environment)
 
 
@@ -69,4 +68,10 @@ def test_an_install_from_git_has_every_file_and_the_built_front_end(tmp_path):
     # A file that git ignores would be in a developer's checkout, and missing here.
     data = [path for path in (ROOT / "invwidgets").rglob("*") if path.suffix in DATA_SUFFIXES]
     assert not [path for path in data if not (site / path.relative_to(ROOT)).is_file()]
-    python(tmp_path, "-c", USE_WITHOUT_ANALYSIS, site)
+    # Nothing can be written, even by root: a file stands where each folder would have to be made.
+    for folder in {path.parent for path in site.rglob("*.py")}:
+        shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+        (folder / "__pycache__").touch()
+    nowhere = str(site / "invwidgets" / "__pycache__" / "home")
+    homes = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "INVWIDGETS_CACHE")
+    python(tmp_path, "-c", USE, site, **dict.fromkeys(homes, nowhere))

@@ -1,15 +1,18 @@
 """Runs an analysis one slot at a time, and takes snapshots of it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from invwidgets.analysis.evidence import verdict_of
 from invwidgets.analysis.findings import AnalysisInfo, Findings
-from invwidgets.analysis.sources import SlotFeatures, Source
+from invwidgets.analysis.sources import OnCpu, SlotFeatures, Source
 from invwidgets.analysis.stages import (
     ALL_STAGES,
     PathFitter,
@@ -30,6 +33,8 @@ from invwidgets.sparse.fit import NOT_CONVERGED
 from invwidgets.sparse.moments import varying_features
 from invwidgets.validation import Array
 
+T = TypeVar("T")
+
 # Sparse layers fitted on two halves of the images count as noisy past this cosine divergence.
 _NOISY_VARIABILITY = 0.25
 _NO_OPS_NAMED = 8
@@ -40,6 +45,7 @@ class Analysis:
 
     Iterate over `steps()` to do the work. After any step, each stage gives its `results()`, and
     with all four a `snapshot()` joins them. After a cancel, `steps()` goes on where it stopped.
+    If a GPU runs out of memory, the stages start again on the CPU; the model stays where it is.
 
     Attributes:
         predictions, probes, paths, similarity: The stages; None for one that does not run.
@@ -52,7 +58,32 @@ class Analysis:
         check_cancelled: CancelCheck = never_cancelled,
         stages: Stages = ALL_STAGES,
     ) -> None:
-        self._source, self._options, self._info = source, options, source.info
+        self._options, self._info, self._stages = options, source.info, stages
+        try:
+            self._start(source, check_cancelled)
+        except torch.cuda.OutOfMemoryError:
+            self._start(OnCpu(source), check_cancelled)
+
+    @property
+    def done(self) -> int:
+        """How many steps of the sweep are finished."""
+        return sum(slot < len(self._info.values) for slot in self._finished)
+
+    def steps(self, check_cancelled: CancelCheck = never_cancelled) -> Iterator[int]:
+        """Work through the sweep from coarse to fine, yielding how many steps are finished."""
+        steps = len(self._info.values)
+        for slot in coarse_to_fine(steps, self._info.reference):
+            if slot not in self._finished:
+                self._or_on_cpu(partial(self._add, slot, check_cancelled), check_cancelled)
+                if slot < steps:
+                    yield self.done
+
+    def snapshot(self, check_cancelled: CancelCheck = never_cancelled) -> Findings:
+        """All that the four stages know so far, with the verdict once the sweep is complete."""
+        return self._or_on_cpu(partial(self._snapshot, check_cancelled), check_cancelled)
+
+    def _start(self, source: Source, check_cancelled: CancelCheck) -> None:
+        self._source, options, stages = source, self._options, self._stages
         reference = source.read(self._info.reference, check_cancelled)
         self._unfinished: SlotFeatures | None = reference  # read, but not yet taken in
         self._finished: list[int] = []
@@ -71,25 +102,16 @@ class Analysis:
             SimilarityStage(source, options, self._store) if stages.similarity else None
         )
 
-    @property
-    def done(self) -> int:
-        """How many steps of the sweep are finished."""
-        return sum(slot < len(self._info.values) for slot in self._finished)
+    def _or_on_cpu(self, work: Callable[[], T], check_cancelled: CancelCheck) -> T:
+        with suppress(torch.cuda.OutOfMemoryError):
+            return work()
+        finished = self._finished
+        self._start(OnCpu(self._source), check_cancelled)
+        for slot in finished:
+            self._add(slot, check_cancelled)
+        return work()
 
-    def steps(self, check_cancelled: CancelCheck = never_cancelled) -> Iterator[int]:
-        """Work through the sweep from coarse to fine, yielding how many steps are finished."""
-        steps = len(self._info.values)
-        for slot in coarse_to_fine(steps, self._info.reference):
-            if slot not in self._finished:
-                self._unfinished = self._unfinished or self._source.read(slot, check_cancelled)
-                check_cancelled()
-                self._add(slot, self._unfinished)
-                self._unfinished = None
-                if slot < steps:
-                    yield self.done
-
-    def snapshot(self, check_cancelled: CancelCheck = never_cancelled) -> Findings:
-        """All that the four stages know so far, with the verdict once the sweep is complete."""
+    def _snapshot(self, check_cancelled: CancelCheck) -> Findings:
         assert self.predictions and self.probes and self.paths and self.similarity
         similarity = self.similarity.results(check_cancelled)
         paths = self.paths.results(check_cancelled)
@@ -123,7 +145,9 @@ class Analysis:
         hits = self.probes.new_head_hits(check_cancelled)
         return replace(findings, verdict=verdict_of(findings), new_head_hits=hits)
 
-    def _add(self, slot: int, read: SlotFeatures) -> None:
+    def _add(self, slot: int, check_cancelled: CancelCheck) -> None:
+        read = self._unfinished = self._unfinished or self._source.read(slot, check_cancelled)
+        check_cancelled()
         fit = SlotFit(self._fitter, read.features) if self._fitter else None
         if self.predictions:
             self.predictions.add(slot, read.predicted_outputs, fit)
@@ -139,6 +163,7 @@ class Analysis:
             self._no_op[slot] = True
         self._reading_notes |= dict.fromkeys(read.notes)
         self._finished.append(slot)
+        self._unfinished = None
 
     def _settings(self) -> dict[str, Any]:
         source = self._source

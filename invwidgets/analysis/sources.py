@@ -54,6 +54,28 @@ class Source(Protocol):
         """What to call the image at `index` of the user's data."""
 
 
+class OnCpu:
+    """Another `Source`, whose features are brought to the CPU since the GPU ran out of memory."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.device = source, torch.device("cpu")
+        self.info, self.sample, self.head = source.info, source.sample, source.head
+        self.labelled, self.settings = source.labelled, source.settings
+        note = "The GPU ran out of memory, so the layers and CKA were computed on the CPU."
+        self.notes: tuple[str, ...] = (*source.notes, note)
+        if isinstance(source, ArraySource):  # Its features need not go there and back.
+            source.device = self.device
+
+    def read(self, slot: int, check_cancelled: CancelCheck) -> SlotFeatures:
+        """One slot's features."""
+        read = self._source.read(slot, check_cancelled)
+        return read._replace(features=read.features.cpu())
+
+    def image_name(self, index: int) -> str:
+        """What the other source calls the image at `index`."""
+        return self._source.image_name(index)
+
+
 class ModelSweep:
     """A model under a sweep, on the first `count` readable images of `order`.
 

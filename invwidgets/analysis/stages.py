@@ -6,6 +6,7 @@ of the others.
 
 from __future__ import annotations
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -27,7 +28,7 @@ from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.pairwise import CKAMatrix, SubspaceMatrix
 from invwidgets.similarity.tiles import Matrix
-from invwidgets.sparse.fit import fit_path, lambda_grid
+from invwidgets.sparse.fit import fit_path, fit_paths, fits_on_gpu, lambda_grid
 from invwidgets.sparse.moments import Moments, Scaler, check_width
 from invwidgets.sparse.path import SparsePath
 from invwidgets.validation import Array
@@ -46,11 +47,17 @@ class Stages:
     similarity: bool = False
 
 
+_BATCH_BYTES = 2**28  # of the Gram matrices that a GPU fits together
+
 ALL_STAGES = Stages(predictions=True, probes=True, paths=True, similarity=True)
 
 
 class PathFitter:
-    """Fits sparse layers to any slot, with the feature scale and the λ grid of the reference."""
+    """Fits sparse layers to any slot, with the feature scale and the λ grid of the reference.
+
+    Attributes:
+        on_gpu: Whether a GPU fits them. Otherwise the CPU does, wherever the features are.
+    """
 
     def __init__(self, source: Source, options: FitOptions, reference: Tensor) -> None:
         check_width(source.info.width)
@@ -60,6 +67,8 @@ class PathFitter:
         moments = self.moments(reference, self.training)
         self.covariance = moments.gram
         self.lambdas = lambda_grid(moments, options.l1_ratio, options.lambdas)
+        problems = source.info.slots * self._classes * len(self.lambdas)
+        self.on_gpu = fits_on_gpu(source.device, source.info.width, problems)
         operation = source.info.operation
         under_brightness = operation is not None and operation.name == "brightness"
         self.removes_gain = under_brightness if options.gain == "auto" else options.gain == "remove"
@@ -71,7 +80,11 @@ class PathFitter:
 
     def fit(self, moments: Moments) -> SparsePath:
         """The path of sparse layers for `moments`."""
-        return fit_path(moments, self.lambdas, self._l1_ratio)
+        return fit_path(moments if self.on_gpu else moments.cpu(), self.lambdas, self._l1_ratio)
+
+    def fit_together(self, moments: list[Moments]) -> list[SparsePath]:
+        """The paths for several `moments`, in one batch on the GPU."""
+        return fit_paths(moments, self.lambdas, self._l1_ratio)
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,20 +239,36 @@ class PathStage:
             self._variability = {name: float(halves.whole(name)[0, 1]) for name in DIVERGENCES}
         self._paths: dict[int, SparsePath] = {}
         self._pooled: Moments | None = None  # of all steps so far
+        # With a GPU, a slot's fit waits for a batch, or runs on a thread while the next is read.
+        self._has_gpu = source.device.type == "cuda"
+        self._batch: dict[int, Moments] = {}
+        self._running: tuple[int, Future[SparsePath]] | None = None
+        self._features: dict[int, tuple[Matrix, float]] = {}  # and gains, until the fit is done
         self._transfer = TransferMatrix(
             len(fitter.lambdas), self._info.slots, self._sample, fitter.scaler, source.device
         )
 
     def add(self, slot: int, fit: SlotFit, stored: Matrix) -> None:
         """Fit a slot, whose features (n, d) can be read again from `stored`."""
-        self._paths[slot] = fit.path
-        self._transfer.add(slot, fit.path, stored, fit.gain)
+        self._features[slot] = stored, fit.gain
+        if not self._has_gpu:
+            self._take(slot, fit.path)
+        elif self._fitter.on_gpu:
+            self._batch[slot] = fit.moments
+            if len(self._batch) * fit.moments.gram.nbytes >= _BATCH_BYTES:
+                self._finish_fits()
+        else:
+            self._finish_fits()
+            executor = ThreadPoolExecutor(1, "invwidgets-fit")
+            self._running = slot, executor.submit(self._fitter.fit, fit.moments.cpu())
+            executor.shutdown(wait=False)
         if slot < len(self._info.values):
             self._pooled = fit.moments if self._pooled is None else self._pooled + fit.moments
 
     def results(self, check_cancelled: CancelCheck) -> PathResults:
         """The paths so far, and all that compares them. At least one step must be in."""
         assert self._pooled is not None
+        self._finish_fits()
         info, slots, covariance = self._info, sorted(self._paths), self._fitter.covariance
         self._transfer.update(check_cancelled)
         comparison = compare([self._paths[slot] for slot in slots], covariance)
@@ -265,6 +294,20 @@ class PathStage:
             converged=all(path.converged.all() for path in fits),
             layers_beat_chance=beats_chance(predicted, self._sample.codes[self._sample.held_out]),
         )
+
+    def _finish_fits(self) -> None:
+        if self._running:
+            slot, future = self._running
+            self._take(slot, future.result())
+        if self._batch:
+            paths = self._fitter.fit_together(list(self._batch.values()))
+            for slot, path in zip(self._batch, paths, strict=True):
+                self._take(slot, path)
+        self._running, self._batch = None, {}
+
+    def _take(self, slot: int, path: SparsePath) -> None:
+        self._paths[slot] = path
+        self._transfer.add(slot, path, *self._features.pop(slot))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> int:
-    from invwidgets.cli import analyze, audit, check, lab, survey
+    from invwidgets.cli import analyze, audit, check, doctor, lab, survey
     from invwidgets.cli.options import with_flags
 
     parser = argparse.ArgumentParser(
@@ -50,6 +50,7 @@ def _run(arguments: Sequence[str] | None) -> int:
         commands.add_parser("analyze", help="also find out why, from its features")
     )
     survey.add_arguments(commands.add_parser("survey", help="test many models, on Dask"))
+    doctor.add_arguments(commands.add_parser("doctor", help="show the versions, and test the GPU"))
     lab.add_arguments(commands.add_parser("lab", help="open the example notebooks in JupyterLab"))
     try:
         options, rest = parser.parse_known_args(arguments)
@@ -62,7 +63,13 @@ def _run(arguments: Sequence[str] | None) -> int:
             warnings.showwarning = lambda text, *_, **__: print_line(f"warning: {text}", sys.stderr)
             if options.command == "lab":
                 return lab.run(options, rest)
-            modules = {"check": check, "audit": audit, "analyze": analyze, "survey": survey}
+            modules = {
+                "check": check,
+                "audit": audit,
+                "analyze": analyze,
+                "survey": survey,
+                "doctor": doctor,
+            }
             return modules[options.command].run(options)
     except (OSError, TypeError, ValueError) as error:
         print_line(f"error: {with_flags(str(error))}", sys.stderr)

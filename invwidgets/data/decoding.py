@@ -80,6 +80,8 @@ def open_picture(file: IO[bytes]) -> Image.Image:
         check_pixels(*heif.size)
         return heif.to_pillow()
     Image.init()
+    if start[4:] in (b"ftypavif", b"ftypavis") and "AVIF" not in Image.OPEN:
+        raise ValueError("it is an AVIF picture; upgrade Pillow to 11.3 or later to read those")
     try:
         picture = Image.open(file, formats=[name for name in Image.ID if name in _FORMATS])
     except UnidentifiedImageError:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from invwidgets.models.names import library_of
 from invwidgets.models.wrapper import PreparedModel, modules_used_by
 from invwidgets.notes import Note
 from invwidgets.options import ExtractionOptions
+from invwidgets.runtime.devices import or_on_cpu, refuse_if_demanded
 from invwidgets.runtime.hashing import digest
 from invwidgets.runtime.locks import lock_for
 from invwidgets.transforms.builtin import Operation
@@ -49,11 +51,12 @@ class InputPipeline:
         preprocessing: The model's own, or that of a library's processor; otherwise None.
         user_preprocess: The user's function in its place; otherwise None.
         notes: What was chosen on the user's behalf.
+        on_cpu: The user's functions that have failed on the GPU, and so stay on the CPU, in words.
     """
 
     def __init__(self, data: ImageSet, model: PreparedModel, options: ExtractionOptions) -> None:
         self.data, self.device, self._skip_broken = data, model.device, options.skip_broken
-        self._seen = model.seen
+        self._seen, self.on_cpu = model.seen, list[str]()
         given, size, known = options.preprocess, options.size, None
         if not data.raw:
             known = model.preprocessing if given is None else preprocessing_of_processor(given)
@@ -192,10 +195,12 @@ class InputPipeline:
 
     def transformed(self, pixels: Tensor, sweep: Sweep, value: float | None) -> Tensor:
         """The images at one `value` of `sweep`, cut to the part that the model sees."""
-        if self.data.raw:
-            return _apply_to_raw(pixels, sweep, value, self.device)
-        images = apply_transform(pixels, sweep, value, self.device)
-        if self.frame.crop is None:
+        apply = partial(_apply_to_raw if self.data.raw else apply_transform, pixels, sweep, value)
+        if value is None or is_built_in(sweep):
+            images = or_on_cpu(apply, self.device).to(self.device)
+        else:
+            images = self._where_it_runs(f"the transform {sweep.name!r}", apply)
+        if self.data.raw or self.frame.crop is None:
             return images
         if images.shape[1:] != self.frame.shape:
             raise ValueError(
@@ -278,13 +283,35 @@ class InputPipeline:
             raise BrokenImageError(f"Some images cannot be read: {listed}.")
         return Readable(np.array(positions), (f"Skipped as unreadable ({len(broken)}): {listed}.",))
 
+    def _where_it_runs(self, part: str, run: Callable[[torch.device], Tensor]) -> Tensor:
+        """What a `part` of the user's gives on our device, or on the CPU once that has failed."""
+        cpu = torch.device("cpu")
+        if self.device == cpu or part in self.on_cpu:
+            return run(cpu).to(self.device)
+        try:
+            return run(self.device)
+        except torch.cuda.OutOfMemoryError:
+            raise  # The reader takes smaller batches.
+        except Exception as error:
+            result = run(cpu)  # If it fails here too, the GPU is not the cause.
+            refuse_if_demanded(self.device, part, error)
+            self.on_cpu.append(part)
+            return result.to(self.device)
+
     def _preprocessed(self, images: Tensor) -> Tensor:
+        # On a GPU each try gets a copy, since one that fails may have changed its images.
+        is_tried = self.device.type == "cuda"
+        return self._where_it_runs(
+            "preprocess", lambda device: self._call_preprocess(images.to(device, copy=is_tried))
+        )
+
+    def _call_preprocess(self, images: Tensor) -> Tensor:
         function = self.user_preprocess
         assert function is not None
         with lock_for(function), torch.no_grad():
             if self._takes_pictures:
                 pictures = map(from_array, as_bytes(images))
-                return torch.stack([function(each) for each in pictures]).to(self.device)
+                return torch.stack([function(each) for each in pictures]).to(images.device)
             inputs: object = function(images)
         if not isinstance(inputs, Tensor):
             raise TypeError(f"preprocess returned {type(inputs).__name__}. Return a tensor.")

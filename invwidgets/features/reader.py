@@ -15,6 +15,7 @@ import numpy as np
 import PIL
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from invwidgets import __version__
 from invwidgets.data.dataset import ImageSet
@@ -24,7 +25,7 @@ from invwidgets.features.prefetch import Prefetcher
 from invwidgets.models.extractor import FEATURES, NAN_PIXEL, Extractor, FeatureBatch, Wanted
 from invwidgets.models.wrapper import PreparedModel
 from invwidgets.options import ExtractionOptions
-from invwidgets.runtime.devices import free_bytes
+from invwidgets.runtime.devices import free_bytes, gpu_fault
 from invwidgets.runtime.hashing import content_key, digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker, never_cancelled
 from invwidgets.similarity.tiles import spans
@@ -66,6 +67,10 @@ class FeatureReader:
         self.inputs = inputs = InputPipeline(data, model, options)
         self.trial_indices = order[inputs.readable(order, 2).positions]
         self._trial = trial = inputs.trial_inputs(self.trial_indices, trial_sweep)
+        if self.device.type == "cuda" and not is_built_in(trial_sweep):
+            # A transform may do nothing at its identity, and fail on the GPU only elsewhere.
+            value = max(trial_sweep.values.tolist(), key=lambda each: each != trial_sweep.identity)
+            inputs.transformed(inputs.pixels(self.trial_indices), trial_sweep, value)
         classes = len(data.labels.names) if data.labels else 0
         self.extractor = Extractor(model, trial, options, wanted, classes=classes, raw=data.raw)
 
@@ -124,9 +129,17 @@ class FeatureReader:
             yield batch
 
     def output(self, chunk: Array, sweep: Sweep, value: float | None) -> Any:
-        """What the model returns for one chunk of images, in any form. It is never cached."""
-        return self.extractor.output(
+        """What the model returns for one chunk of images, in any form. It is never cached.
+
+        Its tensors are on the CPU, where a user's score has its targets.
+        """
+        output = self.extractor.output(
             self.inputs.model_inputs(self.inputs.pixels(chunk), sweep, value)
+        )
+        return (
+            output
+            if self.extractor.runs_on_cpu
+            else pytree.tree_map_only(Tensor, Tensor.cpu, output)
         )
 
     def describe(self, task: str) -> str:
@@ -139,7 +152,7 @@ class FeatureReader:
         parts = [f"Input: {shape}, {origin}{seen}"]
         if extractor.width:
             parts.append(f"Features: {extractor.width:,}, {extractor.description}")
-        return ". ".join([*parts, f"Task: {task}", f"Device: {self.device}."])
+        return ". ".join([*parts, f"Task: {task}", self._device_in_words()])
 
     def split(self, indices: Array) -> list[Array]:
         """`indices` in chunks. The first images of a sample fall into the sample's own chunks."""
@@ -163,6 +176,15 @@ class FeatureReader:
     def release_device_memory(self) -> None:
         """Let go of the images that are kept on a GPU."""
         self._prefetcher = Prefetcher(self.device)
+
+    def _device_in_words(self) -> str:
+        if self.device.type == "cpu":
+            # Unless "auto" has tried the GPU, this must not be what starts CUDA.
+            fault = gpu_fault(torch.device("cuda")) if torch.cuda.is_initialized() else ""
+            return f"Device: cpu. {fault}".strip()
+        parts = ["the model"] * self.extractor.runs_on_cpu + self.inputs.on_cpu
+        exceptions = f", but the CPU for {' and '.join(parts)}" if parts else ""
+        return f"Device: {self.device}{exceptions}."
 
     def _compute(
         self,

@@ -14,6 +14,7 @@ from invwidgets.features.spill import stack_rows
 from invwidgets.models.extractor import Wanted
 from invwidgets.models.wrapper import PreparedModel
 from invwidgets.options import ExtractionOptions
+from invwidgets.runtime.devices import or_on_cpu
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity.hsic import Centered
@@ -99,11 +100,10 @@ class ModelLayers:
     ) -> list[Representation]:
         """Each layer's features of the images at `indices`, from one forward pass at `value`."""
         chunks = self._reader.chunks(indices, self._inputs.sweep, value, check_cancelled)
-        features, layers = stack_rows((chunk.features for chunk in chunks), len(indices)), []
+        features, layers = stack_rows((chunk.features.cpu() for chunk in chunks), len(indices)), []
         for start, stop in pairwise(accumulate(self._reader.extractor.widths, initial=0)):
             check_cancelled()
-            layer = Centered(Matrix(features[:, start:stop]), self._inputs.device)
-            layers.append(Representation(layer, self._inputs.measure))
+            layers.append(_represented(Matrix(features[:, start:stop]), self._inputs))
         return layers
 
 
@@ -126,9 +126,8 @@ class Responses:
         self, indices: Array, value: float | None, check_cancelled: CancelCheck
     ) -> list[Representation]:
         """Each matrix's rows at `indices`, which are the same at every value."""
-        device, measure = self._inputs.device, self._inputs.measure
         self._representations = self._representations or [
-            Representation(Centered(Matrix(rows, indices, torch.float64), device), measure)
+            _represented(Matrix(rows, indices, torch.float64), self._inputs)
             for rows in self._rows.values()
         ]
         return self._representations
@@ -154,3 +153,9 @@ def response_rows(given: Any, count: int) -> dict[str, Any]:
     if not found:
         raise ValueError("The dict of responses is empty. Give a matrix under each name.")
     return found
+
+
+def _represented(features: Matrix, inputs: LayerwiseInputs) -> Representation:
+    return or_on_cpu(
+        lambda device: Representation(Centered(features, device), inputs.measure), inputs.device
+    )

@@ -37,9 +37,9 @@ from invwidgets.models.outputs import (
     pooled,
     tensor_at,
 )
-from invwidgets.models.wrapper import PreparedModel
+from invwidgets.models.wrapper import PreparedModel, move
 from invwidgets.options import EMBEDDING_TASKS, ExtractionOptions
-from invwidgets.runtime.devices import computing_in
+from invwidgets.runtime.devices import computing_in, refuse_if_demanded
 from invwidgets.runtime.hashing import digest
 
 # A network counts as large if its layers put out this many values for one image.
@@ -198,6 +198,11 @@ class Extractor:
         return self._run(inputs).returned
 
     @property
+    def runs_on_cpu(self) -> bool:
+        """Whether the model runs on the CPU, whatever device it was meant for."""
+        return self._device.type == "cpu"
+
+    @property
     def width(self) -> int:
         """d, the number of features of one image."""
         return sum(self.widths)
@@ -302,11 +307,9 @@ class Extractor:
         try:
             with self._model.evaluating():
                 return trace(self._model.call, self._sent(trial.clone()))
-        except (RuntimeError, TypeError, AssertionError) as error:
-            if trial.is_cuda and self._model.module is None:
-                # A function cannot be moved, so it gets its images where it can use them.
-                self._device = torch.device("cpu")
-                return self._trace(trial.cpu())
+        except Exception as error:  # A model may raise anything.
+            if self._device.type == "cuda" and not (self._model.shared and self._model.module):
+                return self._trace_on_cpu(trial, error)
             if type(error) not in (RuntimeError, AssertionError):
                 raise
             raise ForwardError(
@@ -314,6 +317,16 @@ class Extractor:
                 "If it needs another size, set size=. If it needs other channels, choose among the "
                 "images' bands with a preprocess= such as lambda x: x[:, :3]."
             ) from error
+
+    def _trace_on_cpu(self, trial: Tensor, error_on_gpu: Exception) -> Trace:
+        """Keep the model on the CPU from now on. If it fails there too, that error is raised."""
+        self._device, module = torch.device("cpu"), self._model.module
+        if module is not None:
+            move(module, self._device)
+        traced = self._trace(trial)
+        if module is not None:  # A function cannot be moved, so nobody expects that of it.
+            refuse_if_demanded(self._model.device, "the model", error_on_gpu)
+        return traced
 
     def _run(self, inputs: Tensor) -> _Pass:
         features: dict[Layer, _LayerFeatures] = {}

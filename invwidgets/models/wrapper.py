@@ -22,6 +22,7 @@ from invwidgets.models.estimators import Estimator
 from invwidgets.models.libraries import library, load_named, preprocessing_of_module
 from invwidgets.models.names import is_estimator, library_of
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
+from invwidgets.runtime.devices import refuse_if_demanded
 from invwidgets.runtime.introspection import closure_of, usage_of
 from invwidgets.runtime.locks import lock_for
 from invwidgets.validation import Array
@@ -144,7 +145,7 @@ def prepare_model(model: Model, device: torch.device) -> PreparedModel:
     """
     if isinstance(model, str):
         load = load_named if library_of(model) else builtin.load_builtin
-        return PreparedModel(_image_function(load(model).to(device)), device)
+        return PreparedModel(_image_function(_on_device_if_it_fits(load(model), device)), device)
     if isinstance(model, torch.export.ExportedProgram):
         model = model.module()
     owner = _module_of(model)
@@ -154,9 +155,25 @@ def prepare_model(model: Model, device: torch.device) -> PreparedModel:
         return PreparedModel(model, device, tuple(filter(_is_training, modules_used_by(model))))
     module = unwrapped(owner) if owner is model else owner
     private = _private_copy(module)
-    runs = module if private is None else private.to(device)
+    runs = module if private is None else _on_device_if_it_fits(private, device)
     call = _image_function(runs) if owner is model else MethodType(model.__func__, runs)
     return PreparedModel(call, device, (module,) if private is None else ())
+
+
+def move(module: nn.Module, device: torch.device) -> nn.Module:
+    """Move our own copy of a model, with the tensors that it holds as plain attributes."""
+    for part in module.to(device).modules():
+        tensors = {name: each for name, each in vars(part).items() if isinstance(each, Tensor)}
+        vars(part).update({name: each.to(device) for name, each in tensors.items()})
+    return module
+
+
+def _on_device_if_it_fits(module: nn.Module, device: torch.device) -> nn.Module:
+    try:
+        return move(module, device)
+    except torch.cuda.OutOfMemoryError as error:
+        refuse_if_demanded(device, "the model", error)
+        return move(module, torch.device("cpu"))
 
 
 def modules_used_by(function: object) -> list[nn.Module]:

@@ -107,7 +107,8 @@ def with_head(data: RepairData, head: LinearHead | None, in_place: bool) -> tupl
             model.set_submodule(name, repaired)
             repaired = model
     else:
-        linear, inward = _linear(weight, bias).to(prepared.device), options.layer is None
+        device = "cpu" if extractor.runs_on_cpu else prepared.device
+        linear, inward = _linear(weight, bias).to(device), options.layer is None
         layer = name if inward else check_layer_name(options.layer, model)
         repaired = WithNewHead(model, layer, options.pool, linear, inward, extractor.axes)
         vars(repaired)[PREPROCESSING_ATTRIBUTE] = prepared.preprocessing

@@ -1,8 +1,9 @@
 """Fine-tunes a model, with the sweep as its augmentation."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ def fine_tune(
     optimizer = torch.optim.Adam([parameter.requires_grad_() for parameter in parameters])
     rows, values = data.train, data.info.values.tolist()
     batches = math.ceil(len(rows) / defaults.batch_size)
-    steps, done = epochs * batches, 0
+    steps, done, size = epochs * batches, 0, defaults.batch_size
     random = np.random.default_rng(data.inputs.options.seed)
     reader, indices, sweep = data.reader, data.sample.indices[rows], data.inputs.sweep
     sweeps = [sweep, data.inputs.sweep_with_other_borders or sweep]
@@ -83,11 +84,8 @@ def fine_tune(
             if len({each.shape[1:] for each in inputs}) == 1:
                 inputs = [torch.cat(inputs)]
             right = torch.from_numpy(codes == data.sample.codes[rows[batch], None])
-            with torch.enable_grad():
-                scores = torch.cat([as_scores(model(each)).float() for each in inputs])
-                loss = _loss(scores, first_scores[batch], right.to(scores.device))
-                optimizer.zero_grad()
-                loss.backward()
+            targets = first_scores[batch], right.to(first_scores.device)
+            loss, size = _in_pieces(partial(_backward, model, inputs, *targets), size)
             if not loss.isfinite():
                 raise ValueError("Fine-tuning diverged. Call it with a lower learning_rate.")
             done += 1
@@ -99,6 +97,36 @@ def fine_tune(
     optimizer.zero_grad()
     for parameter, was_frozen in zip(parameters, frozen, strict=True):
         parameter.requires_grad_(not was_frozen)
+
+
+def _in_pieces(run: Callable[[int], Tensor], size: int) -> tuple[Tensor, int]:
+    """`run(size)`, with the size halved while the GPU runs out of memory; and the size that fit."""
+    while True:
+        try:
+            return run(size), size
+        except torch.cuda.OutOfMemoryError:
+            if size == 1:
+                raise MemoryError(
+                    "The GPU has too little free memory to fine-tune on one image. "
+                    'Use device="cpu".'
+                ) from None
+            size //= 2
+
+
+def _backward(
+    model: nn.Module, inputs: list[Tensor], first_scores: Tensor, right: Tensor, size: int
+) -> Tensor:
+    """Set the gradients for one batch, in passes of at most `size` images. Returns the loss."""
+    model.zero_grad()
+    total, start = first_scores.new_zeros(()), 0
+    for piece in (piece for each in inputs for piece in each.split(size)):
+        rows, start = slice(start, start + len(piece)), start + len(piece)
+        with torch.enable_grad():
+            loss = _loss(as_scores(model(piece)).float(), first_scores[rows], right[rows])
+            loss = loss * (len(piece) / len(right))
+            loss.backward()
+        total += loss.detach()
+    return total
 
 
 def _loss(scores: Tensor, first_scores: Tensor, right: Tensor) -> Tensor:
@@ -114,7 +142,8 @@ def _inputs(
     model: nn.Module, reader: FeatureReader, indices: Array, sweep: Sweep, value: float | None
 ) -> Tensor:
     inputs = reader.inputs.model_inputs(reader.inputs.pixels(indices), sweep, value)
-    return inputs.to(next(model.parameters()).dtype) if inputs.is_floating_point() else inputs
+    weights = next(model.parameters())
+    return inputs.to(weights.device, weights.dtype if inputs.is_floating_point() else None)
 
 
 @torch.no_grad()
@@ -127,8 +156,12 @@ def scores_of(
     check_cancelled: CancelCheck,
 ) -> Tensor:
     """The scores (n, outputs) of `model` for the images at `indices` of a `reader`'s data."""
-    parts = []
-    for chunk in reader.split(indices):
-        check_cancelled()
-        parts.append(as_scores(model(_inputs(model, reader, chunk, sweep, value))).float())
-    return torch.cat(parts)
+
+    def run(size: int) -> Tensor:
+        parts = []
+        for chunk in np.split(indices, range(size, len(indices), size)):
+            check_cancelled()
+            parts.append(as_scores(model(_inputs(model, reader, chunk, sweep, value))).float())
+        return torch.cat(parts)
+
+    return _in_pieces(run, reader.chunk_size)[0]

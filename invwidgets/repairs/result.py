@@ -12,6 +12,7 @@ from torch import nn
 
 from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
+from invwidgets.models.wrapper import move
 from invwidgets.repairs.cards import before_and_after
 from invwidgets.repairs.gains import Gain, gain_sentences, label_of
 from invwidgets.repairs.inputs import RepairData
@@ -119,7 +120,7 @@ def carry_out(search: RepairSearch, plan: Plan, tried: list[PlanScore] | None = 
     seen = data.inputs.model.seen if plan.changes_nothing and data.head else data.seen
     vars(model)[SEEN_ATTRIBUTE] = seen
     # torch.export cannot save weights that lie channels last without a warning.
-    model.to(data.inputs.original_device, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    move(model, data.inputs.original_device).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     names = data.head.names if data.head else data.info.class_names
     classes = tuple(names[code] for code in codes)
     return Repair(

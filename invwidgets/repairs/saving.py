@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.models.outputs import main_tensor
+from invwidgets.models.wrapper import move
 from invwidgets.validation import Array
 
 SUFFIXES = (".pt2", ".safetensors")
@@ -54,7 +55,10 @@ def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
         raise ValueError(
             'End the name with ".pt2" for the whole model, or with ".safetensors" for its weights.'
         )
-    private = _Scores(copy.deepcopy(model).cpu()).eval()
+    private = _Scores(move(copy.deepcopy(model), torch.device("cpu"))).eval()
+    for tensor in (*private.parameters(), *private.buffers()):
+        # torch.export cannot save a tensor that is transposed, or a part of a larger one.
+        tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     write = _exported if suffix == ".pt2" else _weights
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch trips its own deprecations.
@@ -71,8 +75,9 @@ def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
 
 
 def _exported(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
-    # As a buffer, the fingerprints outlast any way of loading the file.
-    model.register_buffer(SEEN_ATTRIBUTE, torch.from_numpy(shipment.seen.copy()))
+    # As a buffer, the fingerprints outlast any way of loading. torch cannot save an empty one.
+    if len(shipment.seen):
+        model.register_buffer(SEEN_ATTRIBUTE, torch.from_numpy(shipment.seen.copy()))
     file, example = io.BytesIO(), torch.zeros_like(shipment.inputs[:2])
     try:
         program = torch.export.export(
@@ -97,7 +102,7 @@ def _weights(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
             "This repair has a head that the original architecture lacks, so that could not load "
             "its weights. Save it to a .pt2 file."
         )
-    tensors = {name: value.contiguous().clone() for name, value in state.items()}
+    tensors = {name: value.clone() for name, value in state.items()}
     metadata = {"invwidgets": shipment.description, SEEN_ATTRIBUTE: shipment.seen.tobytes().hex()}
     content, loaded = safetensors.torch.save(tensors, metadata), copy.deepcopy(model)
     for parameter in loaded.parameters():

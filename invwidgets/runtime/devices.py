@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain, pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,9 +18,13 @@ _CHOICES = 'Use device="auto", "cpu", "cuda" or "cuda:N".'
 
 
 def resolve_device(device: object) -> torch.device:
-    """The device that `device` names; "auto" is CUDA where there is one."""
+    """The device that `device` names; "auto" is CUDA where there is one that works.
+
+    Only a GPU that was asked for by name gets an index, by which `is_demanded` knows it.
+    """
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        works = torch.cuda.is_available() and not gpu_fault(torch.device("cuda"))
+        return torch.device("cuda" if works else "cpu")
     try:
         chosen = torch.device(str(device))
     except RuntimeError:
@@ -33,7 +37,54 @@ def resolve_device(device: object) -> torch.device:
             f'{torch.cuda.device_count() or "no"} CUDA GPU. Use device="auto" or "cpu", or '
             "install a CUDA build of torch on a machine with a GPU."
         )
-    return chosen
+    if chosen.type == "cpu":
+        return chosen
+    if fault := gpu_fault(chosen):
+        raise ValueError(f'{fault} Use device="cpu", or install a build of torch for this card.')
+    return chosen if is_demanded(chosen) else torch.device("cuda", torch.cuda.current_device())
+
+
+def is_demanded(device: torch.device) -> bool:
+    """Whether a device from `resolve_device` is a GPU that the user asked for by name."""
+    return device.type == "cuda" and device.index is not None
+
+
+def gpu_fault(device: torch.device) -> str:
+    """A sentence on why torch cannot compute on a GPU that it finds; empty if it can."""
+    try:
+        torch.ones(2, device=device).add(1).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return f"torch finds a GPU, but cannot compute on it: {str(error).splitlines()[0]}."
+    return ""
+
+
+def why_chosen(device: object) -> str:
+    """A sentence on why `resolve_device` gives what it does for `device`."""
+    chosen = resolve_device(device)
+    card = f", and is {torch.cuda.get_device_name(chosen)}" if chosen.type == "cuda" else ""
+    if device != "auto":
+        return f"It was asked for{card}."
+    if card:
+        return f"It is the current GPU{card}."
+    if torch.cuda.is_available():
+        return gpu_fault(torch.device("cuda"))
+    return "torch finds no GPU." if torch.version.cuda else "This build of torch has no CUDA."
+
+
+def refuse_if_demanded(device: torch.device, part: str, error: Exception) -> None:
+    """After a `part` of the user's has failed on the GPU: raise, if that `device` was demanded."""
+    if is_demanded(device):
+        raise ValueError(
+            f"{part[0].upper()}{part[1:]} fails on the GPU, though not on the CPU. "
+            f'Use device="auto", which keeps it there. The error: {error}'
+        ) from error
+
+
+def or_on_cpu(compute: Callable[[torch.device], R], device: torch.device) -> R:
+    """`compute(device)`, or the same on the CPU if a GPU runs out of memory."""
+    with suppress(torch.cuda.OutOfMemoryError):
+        return compute(device)
+    return compute(torch.device("cpu"))
 
 
 def free_bytes(device: torch.device) -> int:
@@ -45,9 +96,14 @@ def free_bytes(device: torch.device) -> int:
 
 @contextmanager
 def within_cores() -> Iterator[None]:
-    """Give torch no more threads than the container has cores, since they would only wait."""
+    """The context of all our work. On a GPU, float32 is exact in it.
+
+    torch gets no more threads than the container has cores, since they would only wait.
+    """
     threads, granted = torch.get_num_threads(), core_limit()
     with ExitStack() as restore:
+        if torch.cuda.is_available():
+            restore.enter_context(_exact_float32)
         if granted < threads:
             restore.callback(torch.set_num_threads, threads)
             torch.set_num_threads(max(1, round(granted)))
@@ -55,9 +111,9 @@ def within_cores() -> Iterator[None]:
 
 
 class _ExactFloat32:
-    """Keeps cuDNN from rounding float32 to TensorFloat-32 while any thread is inside.
+    """Keeps torch from rounding float32 to TensorFloat-32 while any thread is inside.
 
-    The flag belongs to the whole process. So the first thread to enter clears it, and the last to
+    The flags belong to the whole process. So the first thread to enter clears them, and the last to
     leave puts back what the user had.
     """
 
@@ -68,17 +124,35 @@ class _ExactFloat32:
         with self._lock:
             self._inside += 1
             if self._inside == 1:
-                # torch refuses to read the flag if the user has set it operator by operator.
-                with suppress(RuntimeError):
-                    cudnn = torch.backends.cudnn
-                    self._restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-                    cudnn.allow_tf32 = False
+                self._switch_off()
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if self._inside == 0:
                 self._restore.close()
+
+    def _switch_off(self) -> None:
+        cudnn: Any = torch.backends.cudnn
+        if hasattr(cudnn, "conv"):  # From torch 2.9, each kind of operation has its own precision.
+            for operations in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+                if operations.fp32_precision == "tf32":
+                    self._restore.callback(_allow_tensor_float_32, operations)
+                    operations.fp32_precision = "ieee"
+            return
+        self._restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        self._restore.callback(
+            torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+        )
+        cudnn.allow_tf32 = False
+        torch.set_float32_matmul_precision("highest")
+
+
+def _allow_tensor_float_32(operations: Any) -> None:
+    """Switch it on again. Where it came from a wider setting, it goes on following that."""
+    operations.fp32_precision = "none"
+    if operations.fp32_precision != "tf32":
+        operations.fp32_precision = "tf32"
 
 
 _exact_float32 = _ExactFloat32()

@@ -1,14 +1,34 @@
 """Checks what users pass to a measure, without copying it."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.tiles import Matrix, spans
 from invwidgets.validation import Array, numeric
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def falls_back_to_cpu(measure: Callable[P, R]) -> Callable[P, R]:
+    """Let a `measure` start again with copies of its tensors on the CPU if a GPU is too small."""
+
+    @wraps(measure)
+    def measured(*args: P.args, **kwargs: P.kwargs) -> R:
+        with suppress(torch.cuda.OutOfMemoryError):
+            return measure(*args, **kwargs)
+        args, kwargs = pytree.tree_map_only(Tensor, Tensor.cpu, (args, kwargs))
+        return measure(*args, **kwargs)
+
+    return measured
 
 
 def centered_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:

@@ -28,19 +28,25 @@ _GROWTH = 3
 
 
 class Representation:
-    """What one measure needs of features (n, d). It does not hold on to `features` itself."""
+    """What one measure needs of features (n, d). It does not hold on to `features` itself.
+
+    It is computed on the features' device and kept on the CPU, since there is one for each layer.
+    """
 
     def __init__(self, features: Centered, measure: str) -> None:
-        self.directions = None if measure == "cka" else subspaces.directions(features, measure)
+        self.directions: Directions | None = None
         self.diagonal = features.diagonal
         self._kernel: Tensor | None = None
         self._values: Tensor | None = None
         if measure == "cka":
             if features.count <= max(_KERNEL_ROWS, features.width):
-                self._kernel = features.kernel(ALL, ALL)
+                self._kernel = features.kernel(ALL, ALL).cpu()
             else:
-                self._values = features.tile()
+                self._values = features.tile().cpu()
             self.squared_norm = self.kernel_product(self)
+        else:
+            basis, loadings = subspaces.directions(features, measure)
+            self.directions = Directions(basis.cpu(), None if loadings is None else loadings.cpu())
 
     def kernel_product(self, other: "Representation") -> float:
         """The inner product of the two representations' centered linear kernels."""

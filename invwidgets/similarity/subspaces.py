@@ -10,7 +10,7 @@ from torch import Tensor
 from invwidgets.notes import Note
 from invwidgets.runtime.limits import check_fits
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.inputs import centered_pair
+from invwidgets.similarity.inputs import centered_pair, falls_back_to_cpu
 from invwidgets.similarity.names import MEASURES
 from invwidgets.similarity.tiles import ALL
 from invwidgets.validation import known_keywords, real
@@ -70,7 +70,7 @@ def directions(features: Centered, measure: str, variance: float = VARIANCE) -> 
         basis, sizes, _ = torch.linalg.svd(features.tile().double(), full_matrices=False)
     rank = min(n - 1, int((sizes > rounding * sizes[0]).sum()))
     if measure == "svcca" and rank:
-        explained = sizes.square().cumsum(0)
+        explained = sizes.square().cpu().cumsum(0)  # On a GPU it is not deterministic.
         rank = min(rank, int((explained < variance * explained[-1]).sum()) + 1)
     basis, sizes = basis[:, :rank], sizes[:rank]
     if measure == "procrustes":
@@ -117,11 +117,12 @@ def _must_overlap(measure: str, x: Directions, y: Directions) -> bool:
     return measure != "procrustes" and x.basis.shape[1] + y.basis.shape[1] >= len(x.basis)
 
 
+@falls_back_to_cpu
 def _of_inputs(measure: str, x: Any, y: Any, variance: float = VARIANCE) -> float:
     left, right = (directions(side, measure, variance) for side in centered_pair(x, y, 2))
     if needed := rows_needed(measure, left, right):
         message = too_few_rows_note(measure, len(left.basis), needed)
         if _must_overlap(measure, left, right):
             raise ValueError(message)
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     return similarity(measure, left, right)

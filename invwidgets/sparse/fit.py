@@ -1,6 +1,8 @@
 """Fits a path of sparse layers: chooses its values of λ, and hands them to the right solver."""
 
 import warnings
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,13 @@ from scipy import sparse
 
 from invwidgets.data.labels import check_two_classes, encode_labels
 from invwidgets.options import check_l1_ratio, check_lambdas
-from invwidgets.runtime.devices import map_on_cores, resolve_device
+from invwidgets.runtime.devices import (
+    is_demanded,
+    map_on_cores,
+    or_on_cpu,
+    resolve_device,
+    within_cores,
+)
 from invwidgets.sparse import solver_cpu, solver_torch
 from invwidgets.sparse.moments import Moments, check_width
 from invwidgets.sparse.path import SparsePath
@@ -34,6 +42,12 @@ _COARSE_STEPS, _BISECTIONS = 31, 7
 TOLERANCE = 1e-11
 # Below this width, a solve takes less time than starting threads for it.
 _THREADED_WIDTH = 256
+
+# The estimates behind `fits_on_gpu`. The first is measured. The others count the batched solver's
+# operations, and take the float64 rate of a modest card, since most cards are slow at that.
+_CPU_SECONDS_PER_WEIGHT = 5e-8
+_USUAL_ROUNDS, _USUAL_ACTIVE_SET = 4, 256
+_GPU_START_SECONDS, _GPU_OPERATIONS = 0.03, 2.5e11
 
 
 @known_keywords
@@ -65,30 +79,74 @@ def sparse_path(
     check_width(array.shape[1])
     encoded = check_two_classes(encode_labels(labels, len(array)))
     dtype = np.float32 if array.dtype == np.float32 else np.float64
-    tensor = torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])).to(target)
-    moments = Moments.of(tensor, encoded.codes, len(encoded.classes))
-    if not moments.mean.isfinite().all():
-        finite("features", array)
-    path = fit_path(moments, lambda_grid(moments, l1_ratio, lambdas), l1_ratio)
+    tensor, classes = (
+        torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])),
+        len(encoded.classes),
+    )
+
+    def fit_on(device: torch.device) -> SparsePath:
+        moments = Moments.of(tensor.to(device), encoded.codes, classes)
+        if not moments.mean.isfinite().all():
+            finite("features", array)
+        grid = lambda_grid(moments, l1_ratio, lambdas)
+        on_gpu = fits_on_gpu(device, array.shape[1], classes * len(grid))
+        return fit_path(moments if on_gpu else moments.cpu(), grid, l1_ratio)
+
+    with within_cores():
+        path = or_on_cpu(fit_on, target)
     if not path.converged.all():
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=3)
     return path
 
 
 def fit_path(moments: Moments, lambdas: Array, l1_ratio: float) -> SparsePath:
-    """The exact sparse layer at each of the falling `lambdas` (k,)."""
+    """The exact sparse layer at each of the falling `lambdas` (k,), on the device of `moments`."""
+    return fit_paths([moments], lambdas, l1_ratio)[0]
+
+
+def fit_paths(moments: Sequence[Moments], lambdas: Array, l1_ratio: float) -> list[SparsePath]:
+    """`fit_path` for several `moments` of one shape. A GPU fits them all in one batch."""
+    if len(moments) > 1 and not is_batched(moments[0]):
+        return [fit_path(each, lambdas, l1_ratio) for each in moments]
+    (classes, width), penalties = moments[0].cross.shape, _penalties(lambdas, l1_ratio)
+    group = max(1, _DENSE_ELEMENTS // (len(moments) * len(lambdas) * width))
+    parts: list[list[tuple[Array, Array, Array]]] = [[] for _ in moments]
+    converged = np.ones((len(moments), len(lambdas)), bool)
+    for labels in (slice(first, first + group) for first in range(0, classes, group)):
+        if is_batched(moments[0]):
+            weights, solved = _solve_batched(moments, *penalties, labels)
+        else:
+            weights, solved = (
+                each[None] for each in _solve_compiled(moments[0], *penalties, labels)
+            )
+        for part, dense in zip(parts, weights, strict=True):
+            part.append(_compressed(dense.reshape(-1, width)))
+        converged &= solved.all(1)
+    return list(map(partial(_as_path, read_only(lambdas)), moments, parts, converged))
+
+
+def _as_path(
+    lambdas: Array, moments: Moments, parts: list[tuple[Array, Array, Array]], converged: Array
+) -> SparsePath:
     mean, share = moments.mean.cpu().numpy(), moments.share.cpu().numpy()
-    group = max(1, _DENSE_ELEMENTS // (len(lambdas) * len(mean)))
-    parts, converged = [], np.ones(len(lambdas), bool)
-    for first in range(0, len(share), group):
-        weights, solved = solve(moments, lambdas, l1_ratio, slice(first, first + group))
-        parts.append(_compressed(weights.reshape(-1, len(mean))))
-        converged &= solved.all(0)
     values, columns, sizes = map(np.concatenate, zip(*parts, strict=True))
     starts = np.cumsum(np.concatenate([[0], sizes]), dtype=np.int32)
     rows = sparse.csr_array((values, columns, starts), (len(sizes), len(mean)))
     bias = share - (rows @ mean).reshape(len(share), -1).T
-    return SparsePath(read_only(lambdas), np.ascontiguousarray(bias), converged, rows)
+    return SparsePath(lambdas, np.ascontiguousarray(bias), converged, rows)
+
+
+def fits_on_gpu(device: torch.device, width: int, problems: int) -> bool:
+    """Whether to fit on `device`: if it was demanded, or if it should be faster than the cores.
+
+    `problems` is how many sparse layers of one class there are in one batch.
+    """
+    if device.type != "cuda":
+        return False
+    on_cores = problems * width * _CPU_SECONDS_PER_WEIGHT / torch.get_num_threads()
+    active = min(width, _USUAL_ACTIVE_SET)
+    operations = _USUAL_ROUNDS * (2 * width**2 + 2 * active**3) * problems
+    return is_demanded(device) or _GPU_START_SECONDS + operations / _GPU_OPERATIONS < on_cores
 
 
 @kernel
@@ -116,17 +174,23 @@ def lambda_grid(moments: Moments, l1_ratio: float, lambdas: int | Array) -> Arra
     largest = float(moments.cross.abs().max()) / l1_ratio
     if largest == 0:  # Every sparse layer is empty at every λ, so any grid will do.
         return np.geomspace(1, _LATEST, lambdas + 1)[1:]
-    return np.geomspace(largest, _smallest_lambda(moments, l1_ratio, largest), lambdas + 1)[1:]
+    return np.geomspace(largest, _smallest_lambda(moments.cpu(), l1_ratio, largest), lambdas + 1)[
+        1:
+    ]
 
 
 def _smallest_lambda(moments: Moments, l1_ratio: float, largest: float) -> float:
-    """The smallest λ at which the sparse layer keeps to its budget of weights, by bisection."""
+    """The smallest λ at which the sparse layer keeps to its budget of weights, by bisection.
+
+    Each solve waits for the one before, so this is work for the CPU.
+    """
     budget = max(1, min(moments.varying / 4, MAX_FEATURES_PER_CLASS)) * len(moments.cross)
     weights = None
 
     def fits(value: float) -> bool:
         nonlocal weights
-        weights = solve(moments, np.array([value]), l1_ratio, start=weights)[0][:, 0]
+        penalties = _penalties(np.array([value]), l1_ratio)
+        weights = _solve_compiled(moments, *penalties, start=weights)[0][:, 0]
         return int(np.count_nonzero(weights)) <= budget
 
     within = largest * _EARLIEST
@@ -145,28 +209,31 @@ def is_batched(moments: Moments) -> bool:
     return moments.gram.is_cuda
 
 
-def solve(
-    moments: Moments,
-    lambdas: Array,
-    l1_ratio: float,
-    classes: slice = slice(None),
-    start: Array | None = None,
-) -> tuple[Array, Array]:
-    """Dense weights (classes, k, d) for some `classes`, and whether each converged (classes, k).
+def _penalties(lambdas: Array, l1_ratio: float) -> tuple[Array, Array]:
+    return lambdas * l1_ratio, lambdas * (1 - l1_ratio)
 
-    `start` (classes, d) is a first guess.
-    """
-    gram, cross = moments.gram, moments.cross[classes]
-    l1, l2 = lambdas * l1_ratio, lambdas * (1 - l1_ratio)
-    tolerance = TOLERANCE * gram.diagonal().sqrt()
-    start = np.zeros(cross.shape) if start is None else np.ascontiguousarray(start)
-    if not is_batched(moments):
-        return _solve_on_cores(gram.numpy(), cross.numpy(), l1, l2, tolerance.numpy(), start)
-    lasso, ridge, guess = (torch.tensor(array, device=gram.device) for array in (l1, l2, start))
+
+def _solve_batched(
+    moments: Sequence[Moments], l1: Array, l2: Array, classes: slice
+) -> tuple[Array, Array]:
+    """Weights (values, classes, k, d) for some `classes`, and whether each converged."""
+    gram = torch.stack([each.gram for each in moments])
+    cross = torch.stack([each.cross[classes] for each in moments])
+    lasso, ridge = (torch.tensor(each, device=gram.device) for each in (l1, l2))
+    tolerance = TOLERANCE * gram.diagonal(dim1=1, dim2=2).sqrt()
     weights, converged = solver_torch.solve(
-        gram, cross, lasso, ridge, tolerance, guess, solver_torch.MAX_ROUNDS
+        gram, cross, lasso, ridge, tolerance, solver_torch.MAX_ROUNDS
     )
     return weights.cpu().numpy(), converged.cpu().numpy()
+
+
+def _solve_compiled(
+    moments: Moments, l1: Array, l2: Array, classes: slice = slice(None), start: Array | None = None
+) -> tuple[Array, Array]:
+    """Weights (classes, k, d), and whether each converged. `start` (classes, d) is a guess."""
+    gram, cross = moments.gram.numpy(), moments.cross[classes].numpy()
+    start = np.zeros(cross.shape) if start is None else np.ascontiguousarray(start)
+    return _solve_on_cores(gram, cross, l1, l2, TOLERANCE * np.sqrt(gram.diagonal()), start)
 
 
 def _solve_on_cores(

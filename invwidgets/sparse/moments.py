@@ -1,12 +1,13 @@
 """The moments of scaled features and their labels: all that a least-squares fit needs."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from invwidgets.sparse.solver_cpu import kernel
 from invwidgets.validation import Array
 
 # A Gram matrix of this width takes 0.5 GB, and an analysis holds three.
@@ -43,7 +44,7 @@ class Moments:
         # The median of a few rows is near enough to the mean to keep the digits, and it makes a
         # constant column exactly zero.
         few = features[torch.from_numpy(rows[:: -(-count // _MEDIAN_ROWS)])]
-        middle = few.median(0).values.double()
+        middle = few.sort(0).values[(len(few) - 1) // 2].double()  # `median` is not deterministic.
         factor = torch.ones_like(middle) if factor is None else factor
         sums, gram = middle.new_zeros(classes, width), middle.new_zeros(width, width)
         # torch has no symmetric product, so half is computed in panels, and then mirrored.
@@ -75,6 +76,12 @@ class Moments:
             self.share + part * share_gap,
             self.gram.lerp(other.gram, part).addr_(gap, gap, alpha=spread),
             self.cross.lerp(other.cross, part).addr_(share_gap, gap, alpha=spread),
+        )
+
+    def cpu(self) -> "Moments":
+        """The same on the CPU."""
+        return Moments(
+            self.count, *(each.cpu() for each in (self.mean, self.share, self.gram, self.cross))
         )
 
     @property
@@ -111,7 +118,7 @@ def center(
     return tile
 
 
-@njit(cache=True, nogil=True)
+@partial(kernel, reorders=False)
 def _center(
     rows: Array,
     codes: Array,

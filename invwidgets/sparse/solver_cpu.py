@@ -5,17 +5,28 @@ features that could matter guesses the support and its signs. Given those, the p
 system, whose solution is exact. The optimality conditions, checked on all features, end the loop.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from invwidgets.validation import Array
 
-# Reordering sums lets the loops vectorize; NaN and infinity keep their meaning.
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-
 MAX_ROUNDS = 200
 
 _DESCENT_PASSES = 6
+
+
+def kernel(function: Callable[..., Any], reorders: bool = True) -> Any:
+    """`function`, compiled at its first call. The machine code is kept on disk where it can be."""
+    # Reordering sums lets the loops vectorize; NaN and infinity keep their meaning.
+    fastmath = {"reassoc", "contract"} if reorders else False
+    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    try:
+        return njit(function, cache=True, **options)
+    except RuntimeError:  # Neither the package's folder nor the user's can be written.
+        return njit(function, **options)
 
 
 @kernel

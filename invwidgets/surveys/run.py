@@ -133,9 +133,10 @@ def _outcomes(
         for task in tasks
     }
     with connected(client, workers, len(tasks)) as dask:
+        shared = replace(inputs.for_workers, workers=tuple(sorted(dask.nthreads())))
         while pending:
             current, pending = pending, {}
-            with closing(completed(dask, run_task, current, inputs.for_workers)) as answers:
+            with closing(completed(dask, run_task, current, shared)) as answers:
                 for label, outcome, taken_over in answers:
                     task = current[label]
                     if isinstance(outcome, BaseException):  # It brought down its workers, say.

@@ -5,11 +5,15 @@ import io
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+import torch
+from distributed import get_worker
+from distributed.comm.addressing import get_address_host
 
 from invwidgets.analysis.storage import save_findings
 from invwidgets.api import analyze
@@ -39,6 +43,7 @@ class SharedInputs:
     data: ImageSet | Path  # a path is read by each worker
     sweep: Sweep | list[Sweep]  # a list is a suite for `audit`
     options: dict[str, Any]  # for `analyze` or `audit`
+    workers: tuple[str, ...] = ()  # the addresses of all, when the survey began
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,6 +70,24 @@ class Outcome:
 
 def run_task(task: Task, shared: SharedInputs) -> Outcome | None:
     """Analyze one model; None if, once loaded, it proves unchanged. It never raises."""
+    with _own_gpu(shared):
+        return _run(task, shared)
+
+
+def _own_gpu(shared: SharedInputs) -> AbstractContextManager[object]:
+    """Makes one GPU the current one, so that the workers of a machine take its GPUs in turn."""
+    if (
+        shared.options.get("device", "auto") not in ("auto", "cuda")
+        or torch.cuda.device_count() < 2
+    ):
+        return nullcontext()
+    worker = get_worker()
+    neighbors = [each for each in shared.workers if get_address_host(each) == worker.ip]
+    rank = neighbors.index(worker.address) if worker.address in neighbors else worker.port
+    return torch.cuda.device(rank % torch.cuda.device_count())
+
+
+def _run(task: Task, shared: SharedInputs) -> Outcome | None:
     name, key = task.candidate.name, task.key
     try:
         with _fresh_imports(task.candidate.python_file, shared.run):

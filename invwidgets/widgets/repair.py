@@ -36,6 +36,7 @@ from invwidgets.repairs.search import (
 )
 from invwidgets.repairs.sweeps import steps_of
 from invwidgets.result import Result
+from invwidgets.runtime.devices import is_demanded
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, passes_options_to, whole
@@ -213,10 +214,10 @@ class Repairer(CardWidget):
             if self._unseen_data is None:
                 self._unseen_data = _add_unseen_images(explorer._workspace, search)
             return explorer
+        device = inputs.model.device  # A GPU that "auto" chose must not become a demand.
+        asked = device if device.type == "cpu" or is_demanded(device) else "auto"
         models, sweeps = {self._name: inputs.model.call}, list(inputs.sweeps)
-        workspace = Workspace(
-            models, sweeps, inputs.extraction, inputs.options, inputs.model.device
-        )
+        workspace = Workspace(models, sweeps, inputs.extraction, inputs.options, asked)
         self._added, self._unseen_data = {}, _add_unseen_images(workspace, search)
         self._explorer = explorer = Explorer(workspace, background=self._worker.background)
         self.children = [*self.children, explorer.add_class("iw-below").add_class("iw-revealed")]

@@ -1,11 +1,20 @@
-"""The CUDA path against the CPU."""
+"""The CUDA path against the CPU: on a real GPU where there is one, and else on a pretend one."""
+
+import threading
 
 import numpy as np
 import pytest
 import torch
+from distributed import Client
+from scipy import ndimage
+from torch import nn
 
 import invwidgets as iw
+from invwidgets.analysis import stages
+from invwidgets.cli import main
 from invwidgets.features.spill import SpillStore
+from invwidgets.sparse import fit
+from invwidgets.surveys import worker
 from invwidgets.transforms.builtin import SWEEPS
 from tests.helpers import (
     assert_same,
@@ -19,7 +28,7 @@ from tests.helpers import (
     small_net,
 )
 
-pytestmark = pytest.mark.cuda
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("gpu")]
 
 
 @pytest.mark.parametrize("l1_ratio", [0.1, 1.0])
@@ -63,7 +72,9 @@ def test_images_travel_once_and_features_stay(fashion, monkeypatch):
     assert (sent, kept) == ([250, 150], [True] * 3)
 
 
-def test_running_out_of_memory_for_real(fashion):
+def test_running_out_of_memory_for_real(fashion, gpu):
+    if gpu:
+        pytest.skip("there is no real GPU")
     share = torch.cuda.mem_get_info()[0] // 100
 
     def greedy(images):
@@ -89,11 +100,249 @@ def test_the_explorer(explore):
 @pytest.mark.parametrize(
     "measure", [iw.cka, iw.svcca, iw.pwcca, iw.procrustes, iw.cka_interval, iw.cka_test]
 )
-def test_measures_of_tensors_on_the_gpu(measure):
+def test_measures_of_tensors_on_the_gpu(measure, gpu):
     x, y = related(200, 8, 5)
-    assert measure(torch.tensor(x, device="cuda"), y) == pytest.approx(measure(x, y))
+    there = torch.tensor(x, device="cuda")
+    assert measure(there, y) == pytest.approx(measure(x, y))
+    if gpu:
+        gpu.lacks_memory = lambda name, tensor: True
+        assert measure(there, y) == pytest.approx(measure(x, y))
 
 
-def test_the_depth_profile(fashion):
-    cpu, gpu = (iw.depth_profile(small_net(), fashion, device=d) for d in ("cpu", "cuda"))
-    np.testing.assert_allclose(gpu.matrix, cpu.matrix, atol=1e-4)
+@pytest.mark.parametrize("measure", ["cka", "procrustes"])
+def test_the_depth_profile(fashion, gpu, measure):
+    def profile(device):
+        return iw.depth_profile(
+            small_net(), fashion, measure=measure, device=device, progress=False
+        ).matrix
+
+    expected = profile("cpu")
+    np.testing.assert_allclose(profile("cuda"), expected, atol=1e-4)
+    if gpu:
+        gpu.lacks_memory = lambda name, tensor: (
+            tensor.dtype == torch.float64 and tensor.numel() > 1000
+        )
+        np.testing.assert_allclose(profile("cuda"), expected, atol=1e-4)
+
+
+MEAN = torch.full((1, 1, 1), 0.2)
+
+
+def in_scipy(images, angle):
+    return ndimage.rotate(images.numpy(), angle, (2, 3), False, order=1) if angle else images
+
+
+class WithTensors(nn.Module):
+    """One tensor is a plain attribute, which can be moved. With `hidden`, another cannot be."""
+
+    def __init__(self, hidden=False):
+        super().__init__()
+        self.net, self.gain, self.hidden = small_net(), torch.full((1, 1, 1), 0.9), hidden
+
+    def forward(self, images):
+        return self.net(images * self.gain - (MEAN if self.hidden else 0))
+
+
+class MakesATensor(WithTensors):
+    def forward(self, images):
+        return self.net(images + torch.full((1, 1, 1), 0.1, device=images.device))
+
+
+def exported_on_the_cpu():
+    shapes = [{0: torch.export.Dim.AUTO}]
+    return torch.export.export(
+        MakesATensor().eval(), (torch.rand(2, 1, 28, 28),), dynamic_shapes=shapes
+    ).module()
+
+
+@pytest.fixture(scope="module")
+def exported():
+    return exported_on_the_cpu()
+
+
+USERS_CODE = {
+    "preprocess": ("preprocess", lambda: small_net(), {"preprocess": lambda x: x.mul_(2) - MEAN}),
+    "sweep": (
+        "the transform 'in_scipy'",
+        small_net,
+        {"sweep": iw.Sweep(in_scipy, [-9, 0, 9], identity=0)},
+    ),
+    "attribute": ("", WithTensors, {}),
+    "global": ("the model", lambda: WithTensors(hidden=True), {}),
+    "export": ("the model", None, {"task": "classification"}),
+}
+
+
+@pytest.mark.parametrize("kind", USERS_CODE)
+def test_what_works_on_the_cpu_works_under_auto(exported, fashion, kind):
+    part, build, options = USERS_CODE[kind]
+    model, data = build() if build else exported, (fashion[0][:150], fashion[1][:150])
+    options = {"sweep": iw.rotation(-10, 10, 3), "progress": False} | options
+    cpu, auto = (iw.analyze(model, data, **options, lambdas=3, device=d) for d in ("cpu", "auto"))
+    np.testing.assert_allclose(auto.cka(), cpu.cka(), atol=1e-3)
+    check = iw.check(model, data, **options)
+    for said in (str(auto), check.description):
+        assert (f"Device: cuda, but the CPU for {part}." if part else "Device: cuda.") in said
+    if part:
+        with pytest.raises(ValueError, match=f"(?i){part} fails on the GPU"):
+            iw.check(model, data, **options, device="cuda")
+
+
+def test_a_fault_that_the_cpu_has_too_is_not_blamed_on_the_gpu(fashion):
+    with pytest.raises(ZeroDivisionError):
+        quietly(small_net(), fashion, iw.Sweep(lambda *_: 1 / 0, [1, 2]), device="cuda")
+    with pytest.raises(ValueError, match="The model failed on images of shape"):
+        quietly(small_net(), fashion, size=20, device="cuda")
+
+
+def test_a_card_without_kernels_is_passed_over(fashion, pretended):
+    pretended.has_kernels = False
+    assert "Device: cpu. torch finds a GPU, but cannot compute" in str(
+        quietly(small_net(), fashion)
+    )
+    with pytest.raises(ValueError, match="no kernel image"):
+        quietly(small_net(), fashion, device="cuda")
+
+
+def test_the_cpu_fits_on_a_thread_unless_the_gpu_is_asked_for_or_faster(fashion, monkeypatch):
+    fits, together = [], stages.fit_paths
+    monkeypatch.setattr(
+        stages,
+        "fit_path",
+        lambda m, *rest: (
+            fits.append((m.gram.is_cuda, threading.current_thread().name)) or fit.fit_path(m, *rest)
+        ),
+    )
+    monkeypatch.setattr(
+        stages, "fit_paths", lambda m, *rest: fits.append(len(m)) or together(m, *rest)
+    )
+    auto = quietly(small_net(), fashion)
+    assert not any(on_gpu for on_gpu, _ in fits)
+    assert sum(name.startswith("invwidgets-fit") for _, name in fits) == 3
+    fits.clear()
+    assert_same(quietly(small_net(), fashion, device="cuda"), auto, 1e-6)
+    assert 3 in fits and all(each == 3 or each[0] for each in fits)
+    assert not fit.fits_on_gpu(torch.device("cuda"), 2048, 31 * 10 * 20)
+
+
+def test_the_batched_solver_seldom_waits_for_the_device(pretended):
+    features, labels = blobs(n=600, d=400, classes=5)
+    iw.sparse_path(features, labels, device="cuda")
+    assert pretended.calls["baddbmm"] > 100 and pretended.waits < 40
+
+
+@pytest.mark.parametrize(
+    "operation", ["grid_sample", "conv2d", "std_mean", "baddbmm", "linalg_cholesky"]
+)
+def test_running_out_of_memory_anywhere_changes_no_number(fashion, pretended, operation):
+    is_batched, hit = operation in ("grid_sample", "conv2d"), []
+
+    def lacks_memory(name, tensor):
+        image_axis = 1 if operation == "grid_sample" else 0  # It takes images as channels.
+        hit.append(name == operation and (not is_batched or tensor.shape[image_axis] > 40))
+        return hit[-1]
+
+    expected = quietly(small_net(), fashion, device="cpu")
+    pretended.lacks_memory = lacks_memory
+    found = quietly(small_net(), fashion, device="cuda")
+    assert_same(found, expected, 1e-4)
+    assert any(hit) and ("ran out of memory" in str(found)) != is_batched
+
+
+def test_a_repair_runs_there_also_with_little_memory(fashion, gpu, tmp_path):
+    model, options = small_net(), {"suite": [], "progress": False}
+    result = quietly(model, fashion, lambdas=3)
+    repairs = [
+        iw.repair(result, model, fashion, action="fine_tune", epochs=1, device="cpu", **options)
+    ]
+    if gpu:
+        gpu.lacks_memory = lambda name, tensor: name == "conv2d" and len(tensor) > 10
+    repairs.append(iw.repair(result, model, fashion, action="fine_tune", epochs=1, **options))
+    torch.testing.assert_close(*(each.model[-1].weight for each in repairs), atol=2e-3, rtol=0)
+    refit = iw.repair(result, model, fashion, action="refit", **options)
+    assert not any(
+        each.is_cuda for each in (*refit.model.parameters(), *repairs[1].model.parameters())
+    )
+
+
+def segmenter(images):
+    return torch.cat([0.4 - images, images - 0.4], 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"task": "embedding"},
+        {"task": "verification"},
+        {"task": "segmentation"},
+        {"score": lambda outputs, _, targets: outputs.argmax(1) == targets},
+    ],
+    ids=lambda options: options.get("task", str(list(options))),
+)
+def test_the_check_uses_the_device(fashion, gpu, options):
+    model, data = small_net(), fashion
+    if options.get("task") == "segmentation":
+        model, data = segmenter, (fashion[0][:40], np.uint8(fashion[0][:40] > 100))
+    cpu, auto = (
+        iw.check(
+            model, data, iw.rotation(steps=3), **options, stop_early=False, device=d, progress=False
+        )
+        for d in ("cpu", "auto")
+    )
+    np.testing.assert_allclose(auto.drop, cpu.drop, atol=0.01)
+    assert auto.description.endswith("Device: cuda.")
+    assert gpu is None or gpu.calls["grid_sample"]
+
+
+def test_the_audit_uses_the_device():
+    cpu, auto = (
+        iw.audit("no-augmentation", samples=40, stop_early=False, device=d, progress=False)
+        for d in ("cpu", "auto")
+    )
+    assert auto.description.endswith("Device: cuda.")
+    for name in ("rotation", "blur", "noise", "jpeg"):
+        np.testing.assert_allclose(auto[name].drop, cpu[name].drop, atol=0.03)
+
+
+def test_deterministic_mode_does_not_raise(fashion):
+    torch.use_deterministic_algorithms(True)
+    try:
+        found = quietly(coarse_pixels, fashion, device="cuda", measure="svcca")
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_same(found, quietly(coarse_pixels, fashion, device="cpu"), 1e-4)
+
+
+def test_a_surveys_workers_take_the_gpus_in_turn(pretended, monkeypatch, tmp_path):
+    pretended.count, taken, analyze = 2, set(), worker.analyze
+    both = threading.Barrier(2)
+
+    def noting(*arguments, **options):
+        taken.add(torch.cuda.current_device())
+        both.wait(60)
+        return analyze(*arguments, **options)
+
+    monkeypatch.setattr(worker, "analyze", noting)
+    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None) as dask:
+        options = {"samples": 60, "lambdas": 2, "folder": tmp_path, "progress": False}
+        survey = iw.survey(
+            ["untrained", "raw-pixels"], None, iw.rotation(steps=2), client=dask, **options
+        )
+    assert (taken, survey.failures) == ({0, 1}, {})
+
+
+def test_the_doctor_holds_the_device_against_the_cpu(gpu, capsys, monkeypatch):
+    assert main(["doctor"]) == 0
+    printed = capsys.readouterr().out
+    assert all(
+        part in printed
+        for part in (f"torch {torch.__version__}", "Device: cuda.", "Cache: /", "agrees")
+    )
+    sample = nn.functional.grid_sample
+    monkeypatch.setattr(
+        nn.functional,
+        "grid_sample",
+        lambda x, *a, **k: sample(x, *a, **k) * (0.3 if x.is_cuda else 1),
+    )
+    assert main(["doctor"]) == 1

@@ -1,10 +1,12 @@
 """What a repair reports and writes, held against running its model by hand."""
 
+import copy
 import json
 import subprocess
 import sys
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from torch import nn
 import invwidgets as iw
 from invwidgets.data.fashion import CLASS_NAMES
 from invwidgets.models.builtin import load_builtin
+from invwidgets.models.checkpoints import Checkpoint
 from invwidgets.models.loading import load_model
 from tests.helpers import quietly
 from tests.repairs.test_repair import IMAGES, LABELS, repaired
@@ -200,6 +203,34 @@ def test_the_file_runs_without_invwidgets_at_any_batch_size(model, tmp_path):
     assert "(n, 1, 28, 28)" in said and tuple(stored["classes"]) == repair.classes
     with pytest.raises(ValueError, match="original architecture lacks"):
         repair.save(tmp_path / "a.safetensors")
+
+
+def test_weights_that_are_transposed_in_memory_are_saved(repair, tmp_path):
+    turned = copy.deepcopy(repair)
+    turned.model.head.weight.data = repair.model.head.weight.data.T.contiguous().T
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        turned.save(tmp_path / "a.pt2")
+    loaded = torch.export.load(tmp_path / "a.pt2").module()
+    torch.testing.assert_close(scores(loaded, [0, 1]), scores(repair.model, [0, 1]))
+
+
+@pytest.mark.slow
+def test_a_repair_that_changes_nothing_can_be_saved(result, model, tmp_path):
+    unchanged = repaired(result, model, DATA, action="switch_off", off=[])
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        unchanged.save(tmp_path / "a.pt2")
+    loaded = torch.export.load(tmp_path / "a.pt2").module()
+    torch.testing.assert_close(scores(loaded, [0, 1]), scores(model, [0, 1]))
+
+
+def test_a_file_of_version_1_opens_with_its_weights_and_its_seen_images():
+    model = nn.Sequential(nn.AvgPool2d(4), nn.Flatten(), nn.Linear(49, 10))
+    Checkpoint(Path(__file__).parents[1] / "samples" / "repair-v1.safetensors").load_into(model)
+    with pytest.warns(UserWarning, match="repaired on 163 of these 200 images"):
+        found = iw.check(
+            model, (IMAGES[:200], LABELS[:200]), SWEEP, stop_early=False, progress=False
+        )
+    assert found.reference_score > 0.6
 
 
 def test_weights_load_into_the_original_architecture(repair, tmp_path):

@@ -27,11 +27,25 @@ def test_work_keeps_to_the_granted_cores_and_puts_the_setting_back(fashion, monk
     assert (seen, torch.get_num_threads()) == ({1}, before)
 
 
-def test_tensor_float_32_is_off_during_a_pass_and_put_back():
-    assert torch.backends.cudnn.allow_tf32
-    with computing_in("float32", torch.device("cuda")):
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32
+def uses_tensor_float_32():
+    """For matrix products and for convolutions, by the API of the torch in use."""
+    if hasattr(torch.backends.cudnn, "conv"):
+        parts = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+        return [each.fp32_precision == "tf32" for each in parts]
+    return [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32]
+
+
+@pytest.mark.parametrize("precision", ["highest", "high", "medium"])
+def test_tensor_float_32_is_off_during_a_pass_and_left_as_found(precision):
+    torch.set_float32_matmul_precision(precision)
+    try:
+        before = uses_tensor_float_32()
+        with computing_in("float32", torch.device("cuda")):
+            assert uses_tensor_float_32() == [False, False]
+        assert uses_tensor_float_32() == before == [precision != "highest", True]
+        assert torch.get_float32_matmul_precision() == precision and torch.backends.cudnn.allow_tf32
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_it_stays_off_until_the_last_of_two_overlapping_passes_ends():
@@ -39,6 +53,6 @@ def test_it_stays_off_until_the_last_of_two_overlapping_passes_ends():
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)
-    during = torch.backends.cudnn.allow_tf32
+    during = uses_tensor_float_32()
     second.__exit__(None, None, None)
-    assert (during, torch.backends.cudnn.allow_tf32) == (False, True)
+    assert (during, uses_tensor_float_32()) == ([False, False], [False, True])
