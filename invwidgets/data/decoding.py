@@ -199,7 +199,8 @@ def _is_cut(picture: Image.Image) -> bool:
     name = getattr(picture, "filename", "")
     if name and picture.format == "TIFF":
         bits = picture.tag_v2.get(Base.BitsPerSample, (1,))  # type: ignore[attr-defined]
-        return max(bits) > 8 or len(bits) > len(picture.getbands())
+        bands = set(picture.getbands()) - {"X"}  # Pillow 10 keeps an unknown band as padding.
+        return max(bits) > 8 or len(bits) > len(bands)
     if name and picture.format == "PNG":
         with suppress(OSError), open(name, "rb") as file:
             return file.read(_PNG_DEPTH_BYTE + 1)[_PNG_DEPTH_BYTE:] == b"\x10"

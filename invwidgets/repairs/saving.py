@@ -80,9 +80,8 @@ def _exported(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
         model.register_buffer(SEEN_ATTRIBUTE, torch.from_numpy(shipment.seen.copy()))
     file, example = io.BytesIO(), torch.zeros_like(shipment.inputs[:2])
     try:
-        program = torch.export.export(
-            model, (example,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]
-        )
+        any_batch = [{0: torch.export.Dim.AUTO}]
+        program = torch.export.export(model, (example,), dynamic_shapes=any_batch, strict=False)
         torch.export.save(program, file, extra_files={"invwidgets.json": shipment.description})
         loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
         loaded(shipment.inputs[:1].clone())

@@ -98,6 +98,8 @@ def test_sixteen_bits_reach_the_model(tmp_path, suffix, bands):
         if suffix == "ppm":
             header = f"P{5 if bands == 1 else 6} 24 20 65535\n".encode()
             path.write_bytes(header + last(image).astype(">u2").tobytes())
+        elif suffix == "tif":
+            tifffile.imwrite(path, last(image), photometric="rgb" if bands == 3 else "minisblack")
         else:
             imagecodecs.imwrite(path, last(image))
 
@@ -143,7 +145,10 @@ def test_floats_from_0_to_1_need_no_range(tmp_path):
 
 def test_a_file_that_states_its_twelve_bits_needs_no_range(tmp_path):
     images = noise(1, high=4096)
-    data = saved(tmp_path, images, lambda path, x: interleaved(path, x, bitspersample=12))
+    try:
+        data = saved(tmp_path, images, lambda path, x: interleaved(path, x, bitspersample=12))
+    except NotImplementedError:
+        pytest.skip("this imagecodecs cannot write packed samples")
     assert_model_sees(images / 4095, data)
 
 

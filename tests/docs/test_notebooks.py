@@ -109,7 +109,9 @@ def test_it_runs_its_exercises_check_and_its_claims_hold(path, tmp_path):
         printed(cell)[:12].strip() for cell in notebook.cells if "lessons.check" in cell.source
     ]
     assert checks == ["Not answered", "✓ Right."] * 2
-    assert not "".join(printed(cell, "stderr") for cell in notebook.cells)
+    warned = [text for cell in notebook.cells if (text := printed(cell, "stderr"))]
+    # Exercise 6.2 analyzes a repair on the images that it has seen, and announces the warning.
+    assert ["flatters it" in text for text in warned] == [True] * path.name.startswith("06"), warned
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
     ]

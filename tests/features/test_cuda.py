@@ -1,6 +1,7 @@
 """The CUDA path against the CPU: on a real GPU where there is one, and else on a pretend one."""
 
 import threading
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -337,7 +338,7 @@ def test_the_doctor_holds_the_device_against_the_cpu(gpu, capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert all(
         part in printed
-        for part in (f"torch {torch.__version__}", "Device: cuda.", "Cache: /", "agrees")
+        for part in (f"torch {metadata.version('torch')}", "Device: cuda.", "Cache: /", "agrees")
     )
     sample = nn.functional.grid_sample
     monkeypatch.setattr(

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import nn
 
 import invwidgets as iw
+from invwidgets.features.reader import FeatureReader
 from invwidgets.widgets.explorer.service import AnalysisService
 from tests.helpers import Counted, assert_same, coarse_pixels, quietly
 
@@ -102,17 +103,27 @@ def test_refresh_reads_photos_anew(explore, fashion, tmp_path):
     assert_same(explorer.wait(), quietly(coarse_pixels, data, **options))
 
 
-def test_a_feature_and_a_repair_reuse_what_the_explorer_computed(explore, fashion, passes):
+def test_a_feature_and_a_repair_reuse_what_the_explorer_computed(
+    explore, fashion, passes, monkeypatch
+):
     explorer = explore("no-augmentation", fashion, sweep=SWEEP, samples=400, cache=False)
     explorer.wait()
     assert passes.take() == 3 * 400
     explorer.feature = 5
     explorer.wait()
     assert passes.take() == 5 * (1 + 14 * 14)  # Only the occlusion maps of five images are new.
+    computed, compute = [], FeatureReader._compute
+
+    def noting(reader, chunk, upcoming, sweep, value, *rest):
+        computed.append((sweep.fn, value))
+        return compute(reader, chunk, upcoming, sweep, value, *rest)
+
+    monkeypatch.setattr(FeatureReader, "_compute", noting)
     widget = explorer.repair()
     widget.wait()
     widget.close()
-    assert passes.take() == 0
+    # The other border and the other transforms of its report are new.
+    assert computed and not [value for fn, value in computed if value and fn == SWEEP.fn]
 
 
 def test_sweeps_share_the_untransformed_images(explore, passes):
