@@ -42,10 +42,24 @@ def test_from_a_feature_to_a_repaired_model_in_the_explorer(notebook):
     expect(outcome).to_contain_text(notebook.value("repairer.wait().summary"))
     page.get_by_role("button", name="Add to explorer").click()
     notebook.finished("no-augmentation (repaired)")
-    expect(page.locator(".iw-answer").last).to_be_in_viewport()
+    expect(page.get_by_role("button", name="Added: show it")).to_be_visible()
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     assert torch.export.load(io.BytesIO(download.value.path().read_bytes())).module()(
         torch.rand(3, 1, 28, 28)
     ).shape == (3, 10)
     assert notebook.troubles() == []
+
+
+def test_adding_a_repair_from_below_the_explorer_brings_its_gain_into_view(notebook):
+    notebook.show(EXPLORER, height=800)
+    notebook.finished()
+    page, answer = notebook.page, notebook.page.locator(".iw-answer").last
+    page.get_by_role("button", name="Fit a new head").click()
+    expect(notebook.view("outcome")).to_contain_text("dense head", timeout=PATIENCE)
+    add = page.get_by_role("button", name="Add to explorer")
+    add.scroll_into_view_if_needed()
+    expect(answer).not_to_be_in_viewport()
+    add.click()
+    expect(answer).to_contain_text("(repaired)", timeout=PATIENCE)
+    expect(answer).to_be_in_viewport()

@@ -65,11 +65,10 @@ def test_transforms(name):
 
 def test_images_travel_once_and_features_stay(fashion, monkeypatch):
     sent, kept, pin, keep = [], [], torch.Tensor.pin_memory, SpillStore.keep
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: sent.append(len(t)) or pin(t))
-    monkeypatch.setattr(
-        SpillStore, "keep", lambda shelf, z: kept.append(z.is_cuda) or keep(shelf, z)
-    )
-    quietly(small_net(), fashion, device="cuda")
+    with monkeypatch.context() as patch:  # It must end before the pretend GPU's own patches do.
+        patch.setattr(torch.Tensor, "pin_memory", lambda t: sent.append(len(t)) or pin(t))
+        patch.setattr(SpillStore, "keep", lambda store, z: kept.append(z.is_cuda) or keep(store, z))
+        quietly(small_net(), fashion, device="cuda")
     assert (sent, kept) == ([250, 150], [True] * 3)
 
 
