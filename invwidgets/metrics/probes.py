@@ -90,6 +90,7 @@ def fit_logistic_head(
     penalty: float,
     bias_scale: float,
     feature_scale: float = 1.0,
+    start: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Multinomial logistic regression with an L2 penalty, on the device of `features`.
 
@@ -103,6 +104,7 @@ def fit_logistic_head(
         penalty: The strength of the penalty.
         bias_scale: The smaller it is, the more the penalty holds the bias back.
         feature_scale: The size of the features, so that the penalty does not depend on their unit.
+        start: The weights and bias of a similar head, from which the search is shorter.
 
     Returns:
         Weights (classes, d) and bias (classes,) in float64, for `features` as they were given.
@@ -110,7 +112,10 @@ def fit_logistic_head(
     design = features.new_empty(len(features), features.shape[1] + 1, dtype=torch.float64)
     design[:, :-1] = features
     design.div_(feature_scale)[:, -1] = bias_scale
-    solution = _minimize_cross_entropy(design, labels, classes, penalty).T
+    guess = design.new_zeros(classes, design.shape[1])
+    if start:
+        guess[:, :-1], guess[:, -1] = start[0] * feature_scale, start[1] / bias_scale
+    solution = _minimize_cross_entropy(design, labels, guess, penalty).T
     return solution[:, :-1] / feature_scale, solution[:, -1] * bias_scale
 
 
@@ -123,12 +128,14 @@ def dense_head_views(
     return images, np.pad(slots, (0, len(images) - len(slots)), constant_values=reference)
 
 
-def fit_dense_head(centered: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+def fit_dense_head(
+    centered: Tensor, labels: Tensor, classes: int, start: tuple[Tensor, Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
     """A lightly penalized head on `centered` features (n, d): weights (classes, d) and bias."""
     squares = sum(float(piece.double().square().sum()) for piece in centered.split(_READ_AT_ONCE))
     size = (squares / len(centered)) ** 0.5
     return fit_logistic_head(
-        centered, labels, classes, _DENSE_PENALTY, _DENSE_BIAS_SCALE, size or 1.0
+        centered, labels, classes, _DENSE_PENALTY, _DENSE_BIAS_SCALE, size or 1.0, start
     )
 
 
@@ -187,16 +194,22 @@ def _total_deviation(features: Tensor) -> float:
     return extent * float(variances.sum().sqrt())
 
 
-def _minimize_cross_entropy(design: Tensor, labels: Tensor, classes: int, penalty: float) -> Tensor:
-    """The W (d, classes) that minimizes the mean cross-entropy of design · W, penalized by L2."""
-    count, width = design.shape
+def _minimize_cross_entropy(
+    design: Tensor, labels: Tensor, guess: Tensor, penalty: float
+) -> Tensor:
+    """The W (d, classes) that minimizes the mean cross-entropy of design · W, penalized by L2.
+
+    The search starts from the transpose of `guess`.
+    """
+    (count, width), classes = design.shape, len(guess)
     if width > count:  # The answer lies in the span of the rows.
         basis, triangle = torch.linalg.qr(design.T)
-        return basis @ _minimize_cross_entropy(triangle.T, labels, classes, penalty)
+        return basis @ _minimize_cross_entropy(triangle.T, labels, guess @ basis, penalty)
     # The curvature is at most half the Gram matrix, so where that is white, a step of 1 is safe.
     bound = design.T @ design / (2 * count)
     bound.diagonal().add_(penalty + 1e-13 * float(bound.trace()))
-    whiten = torch.linalg.inv(torch.linalg.cholesky(bound))
+    bound = torch.linalg.cholesky(bound)
+    whiten, weights = torch.linalg.inv(bound), (guess @ bound).float()
     del bound
     white = design.new_empty(width, count, dtype=torch.float32)
     pieces = design.split(_WHITENED_AT_ONCE), white.split(_WHITENED_AT_ONCE, 1)
@@ -204,8 +217,7 @@ def _minimize_cross_entropy(design: Tensor, labels: Tensor, classes: int, penalt
         columns.copy_(whiten @ rows.T)
     shrink = (whiten @ whiten.T).float().mul_(penalty)
     targets = functional.one_hot(labels, classes).T.float()
-    weights = ahead = white.new_zeros(classes, width)
-    since_restart = 0
+    ahead, since_restart = weights, 0
     for _ in range(_MOST_ITERATIONS):
         errors = (ahead @ white).softmax(0).sub_(targets)
         gradient = torch.addmm(ahead @ shrink, errors, white.T, alpha=1 / count)

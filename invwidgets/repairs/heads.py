@@ -118,15 +118,32 @@ class HeadFitter:
 
     def _dense_head(self, off: tuple[int, ...]) -> LinearHead:
         """A logistic head without the features `off`, fitted across the sweep."""
+        if not off:
+            return self._unscaled(*self._whole_dense_layer)
+        # Starting from that one, and not from the last, the head does not depend on earlier clicks.
+        weights, bias = self._whole_dense_layer
+        start = weights.index_fill(1, torch.tensor(off), 0), bias
+        return self._unscaled(*self._dense_layer(off, start))
+
+    @cached_property
+    def _whole_dense_layer(self) -> tuple[Tensor, Tensor]:
+        return self._dense_layer((), None)
+
+    def _dense_layer(
+        self, off: tuple[int, ...], start: tuple[Tensor, Tensor] | None
+    ) -> tuple[Tensor, Tensor]:
+        columns, labels = self._dense_inputs
+        scaled = columns.T.index_fill(1, torch.tensor(off, dtype=torch.int64), 0)
+        weights, bias = fit_dense_head(scaled, labels, self._data.classes, start)
+        return weights * scaled.any(0), bias
+
+    @cached_property
+    def _dense_inputs(self) -> tuple[Tensor, Tensor]:
+        """The scaled features (d, n) that a dense head is fitted on, and their labels."""
         data = self._data
         images, slots = dense_head_views(data.train, data.steps, data.info.reference)
-        scaled = torch.from_numpy(
-            self._scaler.columns(data.training_features[slots, images]).T
-        ).double()
-        scaled[:, list(off)] = 0
-        labels = torch.from_numpy(data.sample.codes[images])
-        weights, bias = fit_dense_head(scaled, labels, data.classes)
-        return self._unscaled(weights * scaled.any(0), bias)
+        columns = self._scaler.columns(data.training_features[slots, images])
+        return torch.from_numpy(columns), torch.from_numpy(data.sample.codes[images])
 
     def _unscaled(self, weights: Tensor, bias: Tensor) -> LinearHead:
         weights, bias = self._scaler.folded(weights, bias)

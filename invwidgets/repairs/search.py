@@ -127,6 +127,7 @@ class RepairSearch:
         self._validation_features = data.features[:, data.validation]
         self.fine_tuned: list[FineTuned] = []
         self._answers_of_a_head = lru_cache(4)(self._answers_of)
+        self.gains = lru_cache(2)(self._gains_of)
 
     @cached_property
     def costs(self) -> Array:
@@ -188,7 +189,7 @@ class RepairSearch:
         """The plan's accuracy and flips on the test images."""
         return self.test.behavior(str(plan), self._answers(plan))
 
-    def gains(self, plan: Plan) -> tuple[Gain, ...]:
+    def _gains_of(self, plan: Plan) -> tuple[Gain, ...]:
         """What the plan gains and costs on the test images, against the original."""
         answers = self._answers(Plan()), self._answers(plan)
         return gains_of(self.test, *answers, self.data.info.class_names)

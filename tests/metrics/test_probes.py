@@ -28,12 +28,14 @@ def oracle(rows, labels, penalty=PENALTY):
 
 @pytest.mark.parametrize("penalty", [PENALTY, PENALTY / 10])  # The second is a repair's.
 @pytest.mark.parametrize(("count", "width"), [(300, 20), (60, 150)])
-def test_a_probe_reaches_scikit_learns_optimum(count, width, penalty):
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_probe_reaches_scikit_learns_optimum(count, width, penalty, is_warm):
     features, labels = blobs(count, width, 4)
     rows = with_constant(features + 2, features)
     spread = np.sqrt(features.var(0).sum())
     given = torch.from_numpy(features + 2), torch.from_numpy(labels)
-    weights, bias = fit_logistic_head(*given, 4, penalty, CONSTANT, spread)
+    start = fit_logistic_head(given[0], 3 - given[1], 4, penalty, CONSTANT) if is_warm else None
+    weights, bias = fit_logistic_head(*given, 4, penalty, CONSTANT, spread, start)
     found = np.vstack([weights.T * spread, bias / CONSTANT])
     expected = oracle(rows, labels, penalty).coef_.T
 
