@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from invwidgets.repairs.evaluation import Answers, Evaluation
 from invwidgets.repairs.sweeps import border_of
 from invwidgets.validation import Array
 
+# In the order of the report.
 Kind: TypeAlias = Literal[
     "worst",
     "repaired",
@@ -81,19 +82,12 @@ def gains_of(
     changes = np.bincount(test.truth, new.astype(float) - old) / np.maximum(sizes, 1)
     code = int(np.where(sizes > 0, changes, np.inf).argmin())
     members, classes = test.truth == code, int((sizes > 0).sum())
-    sides = [old[members], new[members], test.groups[members]]
-    rows.append(paired("class", class_names[code], "", sides[0], sides[1], sides[2], classes))
-    rows.append(
-        _resampled("confidence", test.groups, (before.confidence, old), (after.confidence, new))
-    )
-    rows.append(
-        _resampled(
-            "calibration error", test.groups, (before.confidence, old), (after.confidence, new)
-        )
-    )
-    order: list[Kind] = ["worst", "repaired", "other border", "untransformed", "class"]
-    order += ["confidence", "calibration error", "elsewhere"]
-    return tuple(sorted(rows, key=lambda row: order.index(row.kind)))
+    groups = test.groups[members]
+    rows.append(paired("class", class_names[code], "", old[members], new[members], groups, classes))
+    answers = (before.confidence, old), (after.confidence, new)
+    rows.append(_resampled("confidence", test.groups, *answers))
+    rows.append(_resampled("calibration error", test.groups, *answers))
+    return tuple(sorted(rows, key=lambda row: get_args(Kind).index(row.kind)))
 
 
 def _resampled(kind: Kind, groups: Array, *sides: tuple[Array, Array]) -> Gain:
