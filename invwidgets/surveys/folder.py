@@ -1,5 +1,6 @@
 """A survey's folder while the survey runs: which results in it can be reused, and adding more."""
 
+import io
 import os
 import uuid
 import warnings
@@ -68,15 +69,34 @@ class SurveyFolder:
         return None
 
     def write(self, record: Record, result: bytes | None = None) -> None:
-        """Store a model's `record`, and with it the content of its `result` file if that is new."""
-        record_file = file_of(self.path, record.name, RECORD_SUFFIX)
-        if result is not None:
-            # The record marks a model as done, so it must never lie beside another's result.
-            record_file.unlink(missing_ok=True)
-            with atomic_write(file_of(self.path, record.name, RESULT_SUFFIX)) as file:
-                file.write(result)
-        write_records(record_file, [record], str(self._key))
+        """Store a model's `record`, and with it the content of its `result` file if that is new.
+
+        A failure never takes the place of a good result.
+        """
+        if record.error and self.has_result(record.name):
+            return
+        record_path = file_of(self.path, record.name, RECORD_SUFFIX)
+        content = io.BytesIO()
+        write_records(content, [record], str(self._key))
+        with atomic_write(record_path) as record_file:
+            record_file.write(content.getvalue())
+            record_file.flush()
+            if result is not None:
+                with atomic_write(file_of(self.path, record.name, RESULT_SUFFIX)) as result_file:
+                    result_file.write(result)
+                    result_file.flush()
+                    # The record marks a model as done, so it must never lie beside another's
+                    # result. It goes only now that the disk has taken both new files.
+                    record_path.unlink(missing_ok=True)
         self._records[record.name] = record
+
+    def has_result(self, name: str) -> bool:
+        """Whether the model called `name` has a record without an error, current or not."""
+        try:
+            (record,), _ = read_records(file_of(self.path, name, RECORD_SUFFIX))
+        except (FileNotFoundError, ValueError):
+            return False
+        return not record.error
 
     def _refuse(self, difference: str) -> None:
         raise ValueError(

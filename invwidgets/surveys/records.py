@@ -1,5 +1,6 @@
 """What a survey keeps of each model, and the file that holds it. Reading one needs no torch."""
 
+import io
 import os
 import re
 from collections.abc import Iterable
@@ -13,10 +14,11 @@ from invwidgets.metrics.behavior import HEAD_TOLERANCE
 from invwidgets.metrics.verdict import LABELS, Verdict
 from invwidgets.notes import kind_of
 from invwidgets.runtime import container
+from invwidgets.surveys.last_run import RunState, checked_state
 from invwidgets.transforms.sweep import Axis, check_values
 from invwidgets.validation import Array, one_of
 
-FORMAT, VERSION = "invwidgets survey", 2
+FORMAT, VERSION = "invwidgets survey", 3
 
 MATRICES = ("response", "cosine", "cka", "transfer")
 FIGURES = (
@@ -107,6 +109,7 @@ class Record:
     key: str = ""  # stands for the model's content; empty if that cannot be known
     drops: dict[str, WorstDrop] = field(default_factory=dict)  # by transform; format 1 has none
     audit_score: float | None = None  # untransformed
+    last_run: RunState | None = None  # how it fared in its survey's last run, if that is known
 
     @property
     def is_audit(self) -> bool:
@@ -152,17 +155,17 @@ def natural_order(name: str) -> list[str | int]:
 
 
 def write_records(
-    path: str | os.PathLike[str], records: list[Record], inputs_key: str = ""
+    target: str | os.PathLike[str] | io.BytesIO, records: list[Record], inputs_key: str = ""
 ) -> None:
     """Write a survey file. `inputs_key` is the key of the inputs, by which a survey is resumed."""
     models = [
         {"name": each.name, "error": each.error, "metadata": each.metadata, "key": each.key}
         | {"portrait": each.summary and _pack_summary(each.summary)}
         | {"drops": {name: _pack_drop(drop) for name, drop in each.drops.items()}}
-        | {"audit_score": each.audit_score}
+        | {"audit_score": each.audit_score, "last_run": each.last_run}
         for each in records
     ]
-    container.write(path, FORMAT, VERSION, {"setting": inputs_key, "models": models})
+    container.write(target, FORMAT, VERSION, {"setting": inputs_key, "models": models})
 
 
 def read_records(path: str | os.PathLike[str]) -> tuple[list[Record], str]:
@@ -177,6 +180,7 @@ def read_records(path: str | os.PathLike[str]) -> tuple[list[Record], str]:
                 key=str(each["key"]),
                 drops={name: _unpack_drop(*drop) for name, drop in each.get("drops", {}).items()},
                 audit_score=each.get("audit_score"),
+                last_run=checked_state(each["last_run"]) if each.get("last_run") else None,
             )
             for each in stored["models"]
         ], str(stored["setting"])

@@ -21,6 +21,7 @@ from invwidgets.surveys.candidates import checked_metadata, list_candidates
 from invwidgets.surveys.folder import SurveyFolder
 from invwidgets.surveys.inputs import SurveyInputs
 from invwidgets.surveys.keys import UNKNOWN
+from invwidgets.surveys.last_run import RunState, next_run_file, write_run
 from invwidgets.surveys.records import Record
 from invwidgets.surveys.survey import Survey
 from invwidgets.surveys.worker import Outcome, Task, run_task
@@ -47,7 +48,8 @@ def survey(
     """Analyze or audit many models on Dask. The other options are those of `analyze` or `audit`.
 
     Each result is written as it arrives. Run again, the survey analyzes only the models that are
-    new, have changed or had failed. A model that fails is recorded, and the rest go on.
+    new, have changed or had failed. A model that fails is recorded, and the rest go on. The
+    folder keeps its earlier result, and those of models that this run leaves out.
 
     Args:
         models: A list, a dict from names to models, or a folder of files. Each is what `analyze`
@@ -89,6 +91,10 @@ def survey(
             finished_key = finished.key if finished else ""
             tasks.append(Task(candidate=candidate, key=key, finished_key=finished_key))
 
+    run_file = next_run_file(store.path)
+    states: dict[str, RunState] = dict.fromkeys(names, "done")
+    states |= dict.fromkeys((task.candidate.name for task in tasks), "unfinished")
+    write_run(run_file, states)
     if tasks:
         bar = tqdm(
             desc="survey",
@@ -100,27 +106,30 @@ def survey(
             disable=not progress,
         )
         with bar, closing(_outcomes(tasks, inputs, client, workers)) as outcomes:
-            for outcome, is_final in outcomes:
+            for name, outcome, is_final in outcomes:
                 if outcome is not None:
-                    name = outcome.record.name
                     records[name] = replace(outcome.record, metadata=metadata.get(name, {}))
                     store.write(records[name], outcome.result)
-                bar.update(int(is_final))
+                if is_final:
+                    states[name] = "failed" if records[name].error else "done"
+                    write_run(run_file, states)
+                    bar.update()
 
-    result = Survey((records[name] for name in names), store.path, max_drop)
+    this_run = (replace(records[name], last_run=states[name]) for name in names)
+    result = Survey(this_run, store.path, max_drop)
     if failures := result.failures:
         name, error = next(iter(failures.items()))
-        warnings.warn(
-            f"{len(failures)} of {len(names)} models failed. The first is {name}: {error}",
-            stacklevel=3,
-        )
+        message = f"{len(failures)} of {len(names)} models failed. The first is {name}: {error}"
+        if kept := sum(map(store.has_result, failures)):
+            message += f"\nThe folder keeps an earlier result for {kept} of them."
+        warnings.warn(message, stacklevel=3)
     return result
 
 
 def _outcomes(
     tasks: list[Task], inputs: SurveyInputs, client: Any, workers: int | None
-) -> Generator[tuple[Outcome | None, bool], None, None]:
-    """The outcomes of `tasks` as they arrive, each with whether it is its model's last.
+) -> Generator[tuple[str, Outcome | None, bool], None, None]:
+    """The outcomes of `tasks` as they arrive: a model's name, an outcome, and if it is the last.
 
     A task that a killed survey left on the cluster is taken over. Unless its key was known in
     advance, its model may have changed since, so it is then run again to check the outcome.
@@ -144,4 +153,4 @@ def _outcomes(
                     if taken_over and not (task.key and code_is_known):
                         key = outcome.record.key if outcome else task.finished_key
                         pending[label] = replace(task, finished_key=key if code_is_known else "")
-                    yield outcome, label not in pending
+                    yield task.candidate.name, outcome, label not in pending

@@ -8,10 +8,12 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from invwidgets.metrics.verdict import Verdict
+from invwidgets.surveys.last_run import read_last_run
 from invwidgets.surveys.records import (
     COLUMNS,
     MATRICES,
@@ -67,7 +69,8 @@ class Survey:
         """A row for each model: its metadata, its verdict, its main figures, and its check.
 
         The check's limit is `max_drop`, or else the survey's own. Where the metadata has a column
-        of the same name, such as "check", ours is called "invwidgets_check".
+        of the same name, such as "check", ours is called "invwidgets_check". The column
+        "last_run" is "done", or says why a row does not come from the folder's last run.
         """
         import pandas as pd
 
@@ -126,7 +129,9 @@ class Survey:
         )
         verdicts = ", ".join(f"{count} {label}" for label, count in counts.most_common())
         mixed = f"; by {self._mixed_methods}" if len(self._methods) > 1 else ""
-        return f"<Survey of {len(self)} models: {verdicts}{mixed}>"
+        count = sum(map(_is_from_earlier_run, self._records.values()))
+        earlier = f"; {count} from an earlier run" if count else ""
+        return f"<Survey of {len(self)} models: {verdicts}{mixed}{earlier}>"
 
     @property
     def _mixed_methods(self) -> str:
@@ -135,8 +140,11 @@ class Survey:
     def _rows(self, shown: bool = False) -> list[dict[str, Any]]:
         """The table's rows. If `shown`, the verdicts are those for a screen."""
         rows = []
+        is_taken = any("last_run" in record.metadata for record in self._records.values())
         for record in self._records.values():
             rows.append(row := record.row)
+            if record.last_run:
+                row["invwidgets_last_run" if is_taken else "last_run"] = record.last_run
             if record.summary and len(self._methods) > 1:
                 row["verdict_method"] = record.summary.verdict.method
             if record.summary and shown:
@@ -159,6 +167,11 @@ class Survey:
         from invwidgets.metrics.tolerance import check_max_drop
 
         return self._max_drop if max_drop is None else check_max_drop(max_drop)
+
+
+def _is_from_earlier_run(record: Record) -> bool:
+    """Whether a record is not what the last run found for its model."""
+    return record.last_run not in (None, "failed" if record.error else "done")
 
 
 def zoo_records() -> list[Record]:
@@ -193,4 +206,15 @@ def load_survey(path: str | os.PathLike[str] | None = None) -> Survey:
     if not files:
         raise ValueError(f"{path} holds no survey. Name the folder that survey() wrote to.")
     records = [record for file in files for record in read_records(file)[0]]
+    if (states := read_last_run(source)) is not None:
+        records = [replace(each, last_run=states.get(each.name, "left out")) for each in records]
+    if doubtful := [
+        r.name for r in records if r.last_run != "left out" and _is_from_earlier_run(r)
+    ]:
+        warnings.warn(
+            f"The last run failed on, or never got to, {len(doubtful)} of these models, such as "
+            f"{doubtful[0]}. Their rows come from an earlier run, and the models may have changed "
+            "since. The column last_run says which they are.",
+            stacklevel=2,
+        )
     return Survey(sorted(records, key=lambda each: natural_order(each.name)), source.resolve())

@@ -2,7 +2,9 @@
 
 import shutil
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,12 +13,13 @@ import torch
 from PIL import Image
 
 import invwidgets as iw
+from invwidgets.runtime.files import atomic_write
 from invwidgets.surveys import inputs, worker
 from invwidgets.surveys.candidates import Candidate
 from invwidgets.surveys.inputs import SurveyInputs
 from invwidgets.surveys.records import read_records, write_records
 from tests.helpers import coarse_pixels, small_net
-from tests.surveys.helpers import SWEEP
+from tests.surveys.helpers import ROOT, SWEEP
 
 IMAGES = (np.arange(40 * 64).reshape(40, 8, 8) % 251).astype(np.uint8)
 ARRAYS = IMAGES, np.arange(40) % 2
@@ -284,3 +287,73 @@ def test_version_1_results_that_may_be_stale_are_set_aside(analyzed, photos, out
     archived = iw.load_survey(out / "version-1")
     assert sorted(archived.names) == expected and archived.result("function")
     assert analyzed(models, data, **options) == []
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*.iw*")}
+
+
+def test_a_failure_never_replaces_a_good_result(analyzed, surveyed, out, tmp_path):
+    save_weights(weights := tmp_path / "a.pt")
+    analyzed([weights, "untrained"], architecture=small_net)
+    files, good = contents(out), iw.load_survey(out).table()
+    with pytest.warns(UserWarning, match="keeps an earlier result for 1"):
+        rerun = surveyed([weights, "untrained"], folder=out)
+    assert list(rerun.failures) == ["a.pt"]
+    assert contents(out) == files
+    with pytest.warns(UserWarning, match=r"such as a.pt.*earlier run"):
+        loaded = iw.load_survey(out)
+    assert loaded.table().last_run.tolist() == ["failed", "done"]
+    pd.testing.assert_frame_equal(*(t.drop(columns="last_run") for t in (loaded.table(), good)))
+    assert loaded.result("a.pt")
+    assert analyzed([weights, "untrained"], architecture=small_net) == []
+    assert set(iw.load_survey(out).table().last_run) == {"done"}
+
+
+@pytest.mark.parametrize("full_at", [".iw", ".iws"])
+def test_a_full_disk_leaves_the_earlier_result(analyzed, out, monkeypatch, full_at):
+    analyzed({"a": "untrained"})
+    files = contents(out)
+
+    @contextmanager
+    def failing(path):
+        with atomic_write(path) as file:
+            full = mock.Mock(**{"flush.side_effect": OSError("No space left")})
+            yield full if path.suffix == full_at else file
+
+    monkeypatch.setattr("invwidgets.surveys.folder.atomic_write", failing)
+    with pytest.raises(OSError, match="No space"):
+        analyzed({"a": "full-rotation"})
+    assert contents(out) == files
+    with pytest.warns(UserWarning, match="never got to"):
+        assert iw.load_survey(out).table().last_run.tolist() == ["unfinished"]
+
+
+def test_models_that_a_run_leaves_out_stay_and_are_marked(analyzed, out, tmp_path):
+    analyzed(["raw-pixels", "untrained"])
+    files = contents(out)
+    analyzed(["untrained"])
+    assert contents(out) == files
+    iw.load_survey(out).save(tmp_path / "file")
+    for survey in map(iw.load_survey, (out, tmp_path / "file")):
+        assert survey.table().last_run.tolist() == ["left out", "done"]
+        assert "1 from an earlier run" in repr(survey)
+        assert iw.gallery(survey, filters={"last_run": "done"}).shown == ["untrained"]
+    analyzed(["untrained"], metadata={"untrained": {"last_run": "Monday"}})
+    row = iw.load_survey(out).table().iloc[1]
+    assert (row.last_run, row.invwidgets_last_run) == ("Monday", "done")
+
+
+def test_the_samples_of_the_last_run_open(out):
+    samples = ROOT / "tests" / "samples"
+    assert iw.load_survey(samples / "survey-v3.iws").table().last_run.tolist() == [
+        "left out",
+        "done",
+    ]
+    shutil.copytree(samples / "release-0.1.0" / "survey", out)
+    assert "last_run" not in iw.load_survey(out).table()
+    shutil.copy(samples / "survey-run-v1.json", out / "survey-run-9.json")
+    assert iw.load_survey(out).table().last_run.tolist() == ["left out", "done"]
+    (out / "survey-run-10.json").write_text("{")
+    with pytest.raises(ValueError, match=r"10\.json is damaged"):
+        iw.load_survey(out)
