@@ -37,11 +37,15 @@ _OTHERS = {
         "iw.playground(rotate=40, noise=0.2, useless=200, measure='procrustes')",
         "scores",
     ),
-    "gallery": ("iw.gallery(selected='rotation-126')", "about"),
+    "gallery": (
+        "iw.gallery(selected='rotation-126', filters={'transform': 'rotation', 'width': (12, 24)})",
+        "about",
+    ),
     "examples": ("iw.rating_study()", "examples"),
     "evidence": ("iw.rating_study(None, 'evidence')", "associativity"),
     "agreement": (
-        "iw.rating_study('test', count=2)\nw.answer('variant'); w.answer('invariant')",
+        "iw.rating_study('test', count=2, path=f'{uuid.uuid4()}.json')\n"
+        "for w.condition in ('examples', 'evidence'): w.answer('variant'); w.answer('invariant')",
         "agreement",
     ),
     "repair": (
@@ -103,7 +107,7 @@ def others(notebook: Notebook, folder: Path, names: list[str]) -> None:
         notebook.set_theme(theme == "dark")
         for name in names:
             call, last = _OTHERS[name]
-            notebook.show(f"import invwidgets as iw, invwidgets.lessons\nw = {call}\nw")
+            notebook.show(f"import uuid, invwidgets as iw, invwidgets.lessons\nw = {call}\nw")
             notebook.view(last).wait_for(timeout=PATIENCE)
             notebook.run("getattr(w, 'wait', int)()")
             for width in _WIDTHS:

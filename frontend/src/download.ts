@@ -7,27 +7,30 @@ type Model = Omit<WidgetModel<DownloadTraits, DownloadMessage>, "on"> & {
   on(event: "msg:custom", listener: (reply: DownloadMessage, buffers: BlobPart[]) => void): void;
 };
 
+const KERNEL_PATIENCE_MS = 2000;
+
 function render({ model, el: parent }: { model: Model; el: HTMLElement }): void {
   const button = el("button", "jupyter-button iw-steady-button");
   button.append(el("i", "fa fa-download"), "Download");
-  const click = `${Math.random()}`;
+  let awaited = "";
 
-  function save(content: BlobPart, type: string): void {
-    const href = URL.createObjectURL(new Blob([content], { type }));
+  function finish(click: string, content: BlobPart | undefined): void {
+    if (click !== awaited) return;
+    [awaited, button.disabled] = ["", false];
+    if (!content) return;
+    const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
     Object.assign(el("a"), { href, download: model.get("file") }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 
-  button.addEventListener("click", () => {
-    if (!model.get("on_request")) return save(model.get("text"), "application/json");
-    button.disabled = true;
+  button.addEventListener("click", ({ detail }) => {
+    if (detail > 1) return;
+    const click = `${Math.random()}`;
+    [awaited, button.disabled] = [click, true];
+    if (model.get("text")) setTimeout(() => finish(click, model.get("text")), KERNEL_PATIENCE_MS);
     model.send({ click });
   });
-  model.on("msg:custom", (reply, [content]) => {
-    if (reply.click !== click) return;
-    button.disabled = false;
-    if (content) save(content, "application/octet-stream");
-  });
+  model.on("msg:custom", (reply, [content]) => finish(reply.click, content));
   parent.append(button);
 }
 

@@ -1,6 +1,6 @@
 """A survey's table, for filtering, sorting and plotting without pandas."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from invwidgets.surveys.records import natural_order
 from invwidgets.surveys.survey import columns_of
+from invwidgets.surveys.titles import column_titles, share_columns
 from invwidgets.validation import Array, one_of, pair, real
 
 _MOST_TICKS = 12
@@ -25,6 +26,11 @@ class SurveyTable:
             else:
                 self.columns[column] = np.array(["" if c is None else str(c) for c in cells])
         self.numeric = [name for name, cells in self.columns.items() if cells.dtype == float]
+        self.titles, self._shares = column_titles(self.columns), share_columns(self.columns)
+
+    def options(self, columns: Iterable[str]) -> list[tuple[str, str]]:
+        """The title and the name of each of `columns`, for a menu."""
+        return [(self.titles[column], column) for column in columns]
 
     def kinds(self, column: str) -> list[str]:
         """The distinct texts of a column, sorted."""
@@ -57,10 +63,23 @@ class SurveyTable:
         order = np.argsort(-keys if descending else keys, kind="stable")
         return order[kept[order]]
 
+    def text(self, column: str, cell: Any) -> str:
+        """One value of a column as it is shown; empty if it is missing."""
+        if column not in self.numeric:
+            return str(cell)
+        if column in self._shares and cell == cell:
+            return f"{number_text(round(100 * cell, 1))} %"
+        return number_text(cell)
+
+    def facts(self, row: int) -> list[list[str]]:
+        """The title and the text of each known value in a row, but for its name and its error."""
+        shown = [column for column in self.columns if column not in ("name", "error")]
+        pairs = [[self.titles[c], self.text(c, self.columns[c][row].item())] for c in shown]
+        return [pair for pair in pairs if pair[1]]
+
     def texts(self, column: str) -> list[str]:
         """The cells of a column as they are shown."""
-        cells = self.columns[column].tolist()
-        return list(map(number_text, cells)) if column in self.numeric else cells
+        return [self.text(column, cell) for cell in self.columns[column].tolist()]
 
     def axis(self, column: str, rows: Array, side: int) -> tuple[Array, list[tuple[float, str]]]:
         """Where `rows` lie along an axis, from 0 to 1, and its ticks. Equal texts spread out."""
@@ -75,8 +94,9 @@ class SurveyTable:
         low, high = (known.min(), known.max()) if len(known) else (0, 1)
         margin = 0.04 * (high - low or abs(high) or 1)
         low, high = low - margin, high + margin
-        marks = [mark for mark in MaxNLocator(5).tick_values(low, high) if low <= mark <= high]
-        ticks = [(float((mark - low) / (high - low)), number_text(mark)) for mark in marks]
+        locator = MaxNLocator(5, steps=[1, 2, 5, 10])
+        marks = [mark for mark in locator.tick_values(low, high) if low <= mark <= high]
+        ticks = [(float((mark - low) / (high - low)), self.text(column, mark)) for mark in marks]
         return (cells - low) / (high - low), ticks
 
 

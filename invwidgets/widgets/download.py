@@ -10,11 +10,10 @@ from invwidgets.views.assets import bundle
 
 
 class DownloadTraits(TypedDict):
-    """What the browser is sent: a file's name and its content, or that it must ask for that."""
+    """What the browser is sent: a file's name, and what to save if the kernel does not answer."""
 
     file: str
     text: str
-    on_request: bool
 
 
 class DownloadMessage(TypedDict):
@@ -24,20 +23,19 @@ class DownloadMessage(TypedDict):
 
 
 class Download(anywidget.AnyWidget):
-    """A button that saves `text`, even while the kernel is busy, since the browser holds it.
+    """A button that saves the bytes which `make` returns at each click; for None it saves nothing.
 
-    With `make`, it saves the bytes which that returns at each click; for None it saves nothing.
+    If the kernel is busy or gone, it saves `text` instead, where there is one.
     """
 
     _esm = bundle("download.js")
 
     file = traitlets.Unicode().tag(sync=True)
     text = traitlets.Unicode().tag(sync=True)
-    on_request = traitlets.Bool().tag(sync=True)
 
-    def __init__(self, make: Callable[[], bytes | None] | None = None, **traits: Any) -> None:
-        super().__init__(on_request=make is not None, **traits)
-        self._make = make
+    def __init__(self, make: Callable[[], bytes | None], **traits: Any) -> None:
+        super().__init__(**traits)
+        self._make: Callable[[], bytes | None] | None = make
         self.on_msg(self._answer)
 
     def close(self) -> None:

@@ -70,13 +70,16 @@ class Gallery(CardWidget):
         except Exception:
             self.close()
             raise
-        self._inputs.add("matrix", ipw.Dropdown(options=list(MATRIX_STYLES)))
-        self._inputs.add("sort", ipw.Dropdown(options=list(table.columns)))
+        matrices = [(style.quantity, name) for name, style in MATRIX_STYLES.items()]
+        self._inputs.add("matrix", ipw.Dropdown(options=matrices))
+        self._inputs.add("sort", ipw.Dropdown(options=table.options(table.columns)))
         self._inputs.add("descending", ipw.Dropdown(options=[("rising", False), ("falling", True)]))
         for trait in ("x", "y"):
-            self._inputs.add(trait, ipw.Dropdown(options=list(table.columns)))
+            self._inputs.add(trait, ipw.Dropdown(options=table.options(table.columns)))
         self._filters = Filters(table, partial(self._choose, "filters"))
-        self._lay_out(self._filters.box, self._inputs.row(*self._inputs.widgets))
+        self._lay_out(
+            self._filters.box, self._inputs.row(*self._inputs.widgets), self._filters.in_force
+        )
         verdicts = table.texts("verdict")
         self._models = ModelGrid(
             self._names, verdicts, lambda i: self._choose("selected", self._names[i])
@@ -124,7 +127,9 @@ class Gallery(CardWidget):
             if changed != "selected":
                 self._models.listing = to_json(self._model_listing())
                 self._keep_picture(partial(self._figure, self._order()), repr(self))
-        cards = all_cards(self._records[number], self.matrix) if number >= 0 else []
+        cards = []
+        if number >= 0:
+            cards = all_cards(self._records[number], self.matrix, self._table.facts(number))
         self._grid.show(cards, "done")
 
     def _model_listing(self) -> ModelListing:
@@ -132,12 +137,12 @@ class Gallery(CardWidget):
 
         def axis(column: str, side: int) -> ScatterAxis:
             positions, ticks = table.axis(column, order, side)
-            texts = table.texts(column)
-            return ScatterAxis(label=column, positions=positions, ticks=ticks, texts=texts)
+            label, texts = table.titles[column], table.texts(column)
+            return ScatterAxis(label=label, positions=positions, ticks=ticks, texts=texts)
 
         return ModelListing(
             order=order.tolist(),
-            sort=self.sort,
+            sort=table.titles[self.sort],
             captions=table.texts(self.sort),
             axes=(axis(self.x, 0), axis(self.y, 1)),
         )
@@ -151,7 +156,8 @@ class Gallery(CardWidget):
             picture = mosaic(shown, columns, gap=3)
             image = axes.imshow(picture, scale.colors, vmin=scale.low, vmax=scale.high)
             figure.colorbar(image, label=quantity, shrink=0.6)
-        axes.set_title(literal(f"{len(shown)} of {len(self._names)} models, by {self.sort}"))
+        sort = self._table.titles[self.sort]
+        axes.set_title(literal(f"{len(shown)} of {len(self._names)} models, by {sort}"))
         axes.set_axis_off()
         return figure
 

@@ -25,6 +25,7 @@ _TITLES = {
     "value": "transform value",
     "first": "rows",
     "second": "columns",
+    "matrix": "tiles show",
     "sort": "sort by",
     "descending": "order",
     "x": "plot across",
@@ -34,6 +35,7 @@ _TITLES = {
     "costliest": "costliest off",
     "refit": "after switching off",
     "condition": "judge from",
+    "name": "your name",
 }
 # A menu takes None to mean that nothing is selected, so this stands in for it.
 _NONE = object()

@@ -49,7 +49,7 @@ class ModelListing:
     """The models that pass the filters, and where they go."""
 
     order: list[int]
-    sort: str  # the column that they are sorted by
+    sort: str  # the title of the column that they are sorted by
     captions: list[str]  # for every model
     axes: tuple[ScatterAxis, ScatterAxis]
 

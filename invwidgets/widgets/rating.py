@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import ipywidgets as ipw
 import traitlets
 
 from invwidgets.validation import known_keywords, one_of
-from invwidgets.views.cards import Card, TableCard, TextCard
+from invwidgets.views.cards import Card
 from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.download import Download
@@ -20,14 +21,15 @@ from invwidgets.zoo.ratings import (
     ANSWERS,
     CONDITIONS,
     Ratings,
-    agreements,
+    RatingsFile,
     parse_ratings,
     rated_models,
     ratings_json,
 )
-from invwidgets.zoo.study import Study
+from invwidgets.zoo.report import CONDITION_TITLES, agreement_card
+from invwidgets.zoo.study import Study, file_name
 
-_TITLES = dict(zip(CONDITIONS, ("random examples", "matrix, layers, associativity"), strict=True))
+_open_widgets: "WeakSet[RatingStudy]" = WeakSet()
 
 
 class RatingStudy(CardWidget):
@@ -35,39 +37,49 @@ class RatingStudy(CardWidget):
 
     condition = Trait(text, help='What models are judged from: "examples" or "evidence".')
 
-    def __init__(self, study: Study, condition: str) -> None:
+    def __init__(self, study: Study, condition: str, asks_name: bool) -> None:
         super().__init__(None)
         self._study, self._position, self.condition = study, 0, condition
-        self._inputs.add("condition", ipw.Dropdown(options=[(t, c) for c, t in _TITLES.items()]))
+        self._draws, self._earlier = 0, study.earlier_file()
+        conditions = [(title, name) for name, title in CONDITION_TITLES.items()]
+        self._inputs.add("name", ipw.Text(continuous_update=False, disabled=not asks_name))
+        self._inputs.add("condition", ipw.Dropdown(options=conditions))
         self._buttons = {
-            "invariant": self._button("Invariant", "check", partial(self.answer, "invariant")),
-            "variant": self._button("Variant", "times", partial(self.answer, "variant")),
+            "invariant": self._button("Yes, invariant", "check", partial(self.answer, "invariant")),
+            "variant": self._button("No, variant", "times", partial(self.answer, "variant")),
             "back": self._button("Back", "arrow-left", self.back),
         }
+        for name, button in self._buttons.items():
+            styled(button, "iw-once", f"iw-answer-{name}")
         self._results = ipw.ToggleButton(description="Results", icon="bar-chart")
         self._results.observe(lambda _: self._draw(), "value")
-        self._download = Download(file=f"ratings-{study.owner['rater']}.json")
-        self._upload = ipw.FileUpload(accept=".json", multiple=True, description="Merge")
-        self._upload.add_class("iw-merge")
-        self._upload.observe(
-            lambda change: self._showing_errors(partial(self._merge, change.new)), "value"
-        )
+        self._download = Download(self._file_content)
+        resume = self._upload("Resume", "Go on from a file of your own", self._resume)
+        merge = self._upload("Merge", "Add other people's files", self._merge)
+        files = styled(ipw.Box([self._results, self._download, resume, merge]), "iw-toolbar")
+        top = self._inputs.row("name", "condition")
+        top.children += (styled(files, "iw-inline"),)
+        self._offer = styled(ipw.Box(self._offer_of_earlier_file()), "iw-toolbar", "iw-offer")
+        self._question = styled(ipw.Label(), "iw-question")
         self._status, self._bar = styled(ipw.Label(), "iw-status"), ipw.IntProgress()
         progress = styled(ipw.Box([self._status, styled(self._bar, "iw-progress")]), "iw-going")
-        self._question = styled(ipw.Label(), "iw-question")
-        files = styled(ipw.Box([self._results, self._download, self._upload]), "iw-toolbar")
-        top = self._inputs.row("condition")
-        top.children += (styled(files, "iw-inline"),)
         toolbar = styled(ipw.Box([*self._buttons.values(), progress]), "iw-toolbar")
-        self._lay_out(top, self._question, toolbar)
-        self.observe(lambda _: self._resume(), "condition")
-        self._resume()
+        self._lay_out(top, self._offer, self._question, toolbar)
+        self.observe(lambda _: self._go_on(), "condition")
+        _open_widgets.add(self)
+        self._go_on()
 
     @property
     def ratings(self) -> Ratings:
-        """All answers in this rater's file, the merged ones too."""
-        self._study.merge([])
-        return self._study.ratings
+        """All answers in this rater's file, the merged ones too.
+
+        The computed labels are left out while a round is begun or on show, and not finished.
+        """
+        study = self._study
+        study.reload()
+        rounds = {widget.condition for widget in self._widgets_on_file()}
+        rounds |= {rating.condition for rating in study.own_answers}
+        return Ratings(study.all_answers, study.ratings._same_person, study.is_under_way(rounds))
 
     def answer(self, answer: str) -> None:
         """Judge the model on show "invariant" or "variant", as its buttons do."""
@@ -77,7 +89,7 @@ class RatingStudy(CardWidget):
         self._study.answer(
             self.condition, questions[self._position], one_of("answer", answer, ANSWERS)
         )
-        self._resume()
+        self._file_changed()
 
     def back(self) -> None:
         """Show the model before this one again."""
@@ -94,7 +106,28 @@ class RatingStudy(CardWidget):
     def _button(self, title: str, icon: str, action: Callable[[], None]) -> ipw.Button:
         button = ipw.Button(description=title, icon=icon)
         button.on_click(lambda _: self._showing_errors(action))
-        return styled(button, "iw-steady-button", f"iw-answer-{title.lower()}")
+        return styled(button, "iw-steady-button")
+
+    def _upload(
+        self, title: str, tooltip: str, take: Callable[[dict[str, RatingsFile]], None]
+    ) -> ipw.FileUpload:
+        upload = ipw.FileUpload(accept=".json", multiple=True, description=title, tooltip=tooltip)
+
+        def receive() -> None:
+            if files := upload.value:
+                upload.value = ()
+                take({file.name: parse_ratings(bytes(file.content), file.name) for file in files})
+
+        upload.observe(lambda _: self._showing_errors(receive), "value")
+        return styled(upload, "iw-file-choice", f"iw-{title.lower()}-file")
+
+    def _offer_of_earlier_file(self) -> list[ipw.Widget]:
+        """A question and a button, for someone who has only changed their name."""
+        if self._earlier is None:
+            return []
+        name, file = self._earlier
+        question = ipw.Label(f"{name} holds answers already. Did you give them under another name?")
+        return [question, self._button("They are mine", "", partial(self._resume, {name: file}))]
 
     def _showing_errors(self, action: Callable[[], None]) -> None:
         try:
@@ -102,46 +135,93 @@ class RatingStudy(CardWidget):
         except (OSError, ValueError) as error:
             self._draw(str(error))
 
-    def _merge(self, files: tuple[Any, ...]) -> None:
-        if files:
-            self._upload.value = ()
-            self._study.merge(
-                [r for f in files for r in parse_ratings(bytes(f.content), f.name)[0]]
-            )
-            self._results.value = True
-            self._draw()
+    def _choose(self, name: str, value: Any) -> None:
+        if name == "name":
+            self._showing_errors(partial(self._rename, value))
+        else:
+            super()._choose(name, value)
 
-    def _resume(self) -> None:
+    def _rename(self, name: str) -> None:
+        self._study.rename(name)
+        for widget in self._widgets_on_file():
+            widget._study.reload()
+            widget._show_rater()
+
+    def _resume(self, files: dict[str, RatingsFile]) -> None:
+        self._study.resume(files)
+        self._results.value = False
+        self._file_changed()
+
+    def _merge(self, files: dict[str, RatingsFile]) -> None:
+        self._study.merge(files)
+        self._results.value = len(self._study.all_answers) > len(self._study.own_answers)
+        self._file_changed()
+
+    def _file_content(self) -> bytes:
+        self._showing_errors(self._study.reload)
+        return ratings_json(self._study.ratings, self._study.owner).encode()
+
+    def _widgets_on_file(self) -> list["RatingStudy"]:
+        """The open widgets that save to this one's file, with itself."""
+        return [w for w in _open_widgets if w._study.path == self._study.path and not w._closed]
+
+    def _file_changed(self) -> None:
+        self._go_on()
+        for widget in self._widgets_on_file():
+            if widget is not self:
+                widget._study.reload()
+                widget._go_on()
+
+    def _go_on(self) -> None:
+        """Show the first model that has no answer."""
         total = len(self._study.questions(self.condition))
         self._position = min(self._study.open_questions(self.condition), default=total)
         self._draw()
+
+    def _show_rater(self) -> None:
+        study = self._study
+        self._inputs.show("name", study.owner.name)
+        self._download.file = file_name(study.owner.name or study.rater)
+        self._download.text = ratings_json(study.ratings, study.owner)
 
     def _draw(self, error_message: str = "") -> None:
         study, questions = self._study, self._study.questions(self.condition)
         asking = self._position < len(questions) and not self._results.value
         done = len(questions) - len(study.open_questions(self.condition))
+        cards = self._evidence(questions[self._position]) if asking else [agreement_card(study)]
+        self._grid.show(cards, "done", error_message)
         self._inputs.show("condition", self.condition)
-        self._download.text = ratings_json(study.ratings, study.owner)
+        self._show_rater()
+        self._offer.layout.display = None if self._earlier and not study.all_answers else "none"
         self._status.value = f"{done} of {len(questions)} rated, saved in {study.path.name}"
         self._bar.value = round(100 * done / len(questions))
         for name, button in self._buttons.items():
             button.disabled = (
                 self._position == 0 or self._results.value if name == "back" else not asking
             )
-        if asking:
-            model = questions[self._position]
-            cards, previous = self._evidence(model), study.answers(self.condition).get(model)
-            axis = _summary(model).axis
-            reminder = f" You said {previous}." if previous else ""
-            self._question.value = (
-                f"Model {self._position + 1}: does it keep 95 % of its accuracy under "
-                f"{axis.name} from {axis.value_labels[0]} to {axis.value_labels[-1]}?{reminder}"
-            )
-        else:
-            cards = [self._report()]
-            self._question.value = "Download your answers, and merge those of others."
-        self._grid.show(cards, "done", error_message)
+        # The browser lets one click through for each class, which reaches it after the cards.
+        self._draws += 1
+        with self._question.hold_sync():
+            self._question.value = self._asked(questions) if asking else self._next_step()
+            self._question._dom_classes = ("iw-question", f"iw-draw-{self._draws}")
         self._keep_picture(partial(draw, cards), repr(self))
+
+    def _asked(self, questions: list[str]) -> str:
+        model = questions[self._position]
+        axis, previous = _summary(model).axis, self._study.answers(self.condition).get(model)
+        reminder = f" You said {previous}." if previous else ""
+        return (
+            f"Model {self._position + 1}: does it keep 95 % of its accuracy under "
+            f"{axis.name} from {axis.value_labels[0]} to {axis.value_labels[-1]}?{reminder}"
+        )
+
+    def _next_step(self) -> str:
+        if self._study.open_questions(self.condition):
+            return "Press Results again to go on rating."
+        for condition, title in CONDITION_TITLES.items():
+            if self._study.open_questions(condition):
+                return f"This round is done. In the other, you judge from {title}."
+        return "Both rounds are done. Download your answers, and merge those of others."
 
     def _evidence(self, model: str) -> list[Card]:
         summary = _summary(model)
@@ -150,40 +230,6 @@ class RatingStudy(CardWidget):
             return [examples_card(summary, chosen)]
         matrix = matrix_card(summary, "response")
         return [matrix, layers_card(summary), associativity_card(summary)]
-
-    def _report(self) -> Card:
-        study, rater = self._study, self._study.owner["rater"]
-        # An unfinished condition stays out, or the figures would give away each model's label.
-        finished = [name for name in CONDITIONS if not study.open_questions(name)]
-        counted = [r for r in study.all_answers if r.rater != rater or r.condition in finished]
-        found = [("you", each) for each in agreements([r for r in counted if r.rater == rater])]
-        if any(rating.rater != rater for rating in counted):
-            found += [(f"all {each.raters}", each) for each in agreements(counted)]
-        common: dict[str, Any] = {
-            "name": "agreement",
-            "title": "Agreement",
-            "help": "κ is 1 for perfect agreement, and 0 for what chance alone gives. Brackets "
-            "hold 95 % intervals. A computed label says whether the model's own head loses more "
-            "than 5 % of its accuracy, on 7,000 other images.",
-            "notes": [
-                "In the paper, two professionals agreed at κ = 0.195 from random examples and at "
-                "0.708 from its pictures, on other models. Only κ between raters is comparable."
-            ],
-            "span": 2.5,
-        }
-        if not found:
-            return TextCard(lines=["Finish a condition, or merge others' files."], **common)
-        rows = [
-            [
-                *(_TITLES[each.condition], who),
-                f"{each.statistic} {each.between}" if each.models else "takes two raters",
-                str(each.with_labels),
-                f"{each.right:.0%} of {each.answers}",
-            ]
-            for who, each in found
-        ]
-        header = ["judged from", "raters", "κ between raters", "κ with computed labels", "agree"]
-        return TableCard(header=header, rows=rows, **common)
 
 
 def _summary(model: str) -> Any:
@@ -202,7 +248,7 @@ def rating_study(
     """Judge models of the repository by eye, with their metadata hidden.
 
     Args:
-        rater: Your name, which goes into the file.
+        rater: Your name, which goes into the file. With None, you type it in the widget.
         condition: "examples" shows five random images; "evidence" the invariance matrix, the
             sparse layers and associativity.
         count: How many models, the same in both conditions.
@@ -211,4 +257,4 @@ def rating_study(
             ratings-NAME.json in the working directory.
     """
     one_of("condition", condition, CONDITIONS)
-    return RatingStudy(Study(rater, count, seed, path), condition)
+    return RatingStudy(Study(rater, count, seed, path), condition, asks_name=rater is None)

@@ -1,12 +1,13 @@
 """A record as cards: what the gallery opens, and what a rater is shown."""
 
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
+from invwidgets.metrics.reference import rank_in_words
 from invwidgets.surveys.records import Record, ResultSummary
-from invwidgets.surveys.table import number_text
 from invwidgets.validation import Array
 from invwidgets.views import explanations, scales
 from invwidgets.views.cards import (
@@ -88,7 +89,8 @@ def layers_card(summary: ResultSummary) -> Card:
 
 
 def associativity_card(summary: ResultSummary) -> Card:
-    """A model's associativity, as one number."""
+    """A model's associativity, as one number and its place among the reference models."""
+    value = summary.figures["associativity"]
     return TextCard(
         name="associativity",
         title="Associativity",
@@ -96,7 +98,8 @@ def associativity_card(summary: ResultSummary) -> Card:
         help=explanations.ASSOCIATIVITY,
         span=0.75,
         lines=[
-            f"{summary.figures['associativity']:.3f} apart, by cosine",
+            f"{value:.3f} apart, by cosine",
+            f"That is {rank_in_words('associativity', value)}.",
             "0 is perfect. The more the layers change along the sweep, the higher it is.",
         ],
     )
@@ -132,21 +135,13 @@ def examples_card(summary: ResultSummary, positions: Array) -> Card:
     )
 
 
-def all_cards(record: Record, kind: str) -> list[Card]:
-    """All that is known of a model, with the matrix of that `kind` first."""
-    row = record.row
-    row["verdict"] = record.shown_verdict
-    facts = [
-        [name, number_text(value) if type(value) in (int, float) else str(value)]
-        for name, value in row.items()
-        if name not in ("name", "error")
-    ]
+def all_cards(record: Record, kind: str, facts: list[list[str]]) -> list[Card]:
+    """All that is known of a model, with the matrix of that `kind` first, and its `facts` last."""
     metadata = TableCard(
         name="about",
         title=record.name,
         subtitle="Its metadata and figures",
-        help="The model's row of the survey's table. The figures response, cosine and cka are the "
-        "means of those matrices, without their diagonals.",
+        help="The model's row of the survey's table. The mean of a matrix leaves out its diagonal.",
         span=1.8,
         header=[],
         rows=facts,
@@ -176,4 +171,10 @@ def all_cards(record: Record, kind: str) -> list[Card]:
         step=summary.cell[1],
     )
     first = matrix_card(summary, "response" if kind == "cka" else kind)
-    return [first, layers_card(summary), matrix_card(summary, "cka"), behavior, verdict, metadata]
+    pictures = [first, layers_card(summary), matrix_card(summary, "cka")]
+    return [
+        *(replace(card, subtitle=record.name) for card in pictures),
+        behavior,
+        verdict,
+        metadata,
+    ]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from invwidgets.validation import one_of, real
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FORMAT, VERSION = "invwidgets ratings", 1
+FORMAT, VERSION = "invwidgets ratings", 2
 CONDITIONS = ("examples", "evidence")
 ANSWERS = ("invariant", "variant")
 MAX_BYTES = 8 * 10**6
@@ -62,12 +63,34 @@ class Agreement:
     with_labels: Kappa
 
 
-class Ratings:
-    """The answers of any number of raters. Of two to one question, the later counts."""
+class Owner(NamedTuple):
+    """The person who can go on from a ratings file."""
 
-    def __init__(self, ratings: Iterable[Rating]) -> None:
-        in_order = sorted(ratings, key=lambda rating: rating.time)
-        self._ratings = list({(r.rater, r.condition, r.model): r for r in in_order}.values())
+    rater: str
+    name: str
+
+
+class Ratings:
+    """The answers of any number of raters. Of two to one question, the later counts.
+
+    Each group in `same_person` holds ids that one person has rated under. With `blind`, the tables
+    leave out whatever would give away the computed labels.
+    """
+
+    def __init__(
+        self,
+        ratings: Iterable[Rating],
+        same_person: Iterable[Iterable[str]] = (),
+        blind: bool = False,
+    ) -> None:
+        self._same_person, self._blind = _joined(same_person), blind
+        in_order = [
+            replace(rating, rater=self._person(rating.rater))
+            for rating in sorted(ratings, key=lambda rating: rating.time)
+        ]
+        names = {rating.rater: rating.name for rating in in_order}
+        latest = {(r.rater, r.condition, r.model): r for r in in_order}.values()
+        self._ratings = [replace(rating, name=names[rating.rater]) for rating in latest]
 
     def table(self) -> DataFrame:
         """A row for each answer, with the model's computed label."""
@@ -75,16 +98,20 @@ class Ratings:
 
         columns = ["rater", "name", "condition", "model", "answer"]
         frame = pd.DataFrame([asdict(rating) for rating in self._ratings], columns=columns)
-        return frame.assign(computed_label=[_computed_label(rating) for rating in self._ratings])
+        labels = [None if self._blind else _computed_label(rating) for rating in self._ratings]
+        return frame.assign(computed_label=labels)
 
     def agreement(self) -> DataFrame:
         """A row for each condition, with 95 % intervals.
 
         `kappa` is between the raters: Cohen's for two, and Fleiss's for more. `label_kappa` is
         Cohen's between all answers and the computed labels, and `right` the share that agree.
+        Those two are NaN in the `ratings` of a study that its rater has yet to finish.
         """
         import pandas as pd
 
+        for doubt in namesake_notes(self._ratings):
+            warnings.warn(doubt, stacklevel=2)
         rows = [
             (a.condition, a.raters, a.models, a.statistic, *a.between, a.right, *a.with_labels)
             for a in agreements(self._ratings)
@@ -93,7 +120,10 @@ class Ratings:
             *("condition", "raters", "shared_models", "statistic", "kappa", "low", "high"),
             *("right", "label_kappa", "label_low", "label_high"),
         ]
-        return pd.DataFrame(rows, columns=columns).set_index("condition")
+        table = pd.DataFrame(rows, columns=columns).set_index("condition")
+        if self._blind:
+            table[["right", "label_kappa", "label_low", "label_high"]] = np.nan
+        return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `load_ratings`."""
@@ -106,6 +136,43 @@ class Ratings:
         raters = len({rating.rater for rating in self._ratings})
         noun = "rater" if raters == 1 else "raters"
         return f"<Ratings: {len(self)} answers by {raters} {noun}>"
+
+    def _person(self, rater: str) -> str:
+        """The one id that stands for all those of the person who has used the id `rater`."""
+        return next((min(ids) for ids in self._same_person if rater in ids), rater)
+
+
+def merged(*parts: Ratings) -> Ratings:
+    """All the answers of `parts`, with each person counted once."""
+    return Ratings(
+        (rating for part in parts for rating in part._ratings),
+        (ids for part in parts for ids in part._same_person),
+    )
+
+
+def _joined(groups: Iterable[Iterable[str]]) -> list[set[str]]:
+    """The `groups`, with those that share a member made into one."""
+    joined: list[set[str]] = []
+    for group in map(set, groups):
+        apart = [each for each in joined if not each & group]
+        joined = [*apart, group.union(*(each for each in joined if each & group))]
+    return joined
+
+
+def plain_name(name: str) -> str:
+    """A rater's name without what varies when it is typed again: letter case and spacing."""
+    return " ".join(name.casefold().split())
+
+
+def namesake_notes(ratings: list[Rating]) -> list[str]:
+    """A sentence for each name that several raters share, since they may be one person."""
+    counts = Counter({rating.rater: plain_name(rating.name) for rating in ratings}.values())
+    return [
+        f"{count} raters are called {name!r}, and count as different people. If they are one, "
+        "that person should choose both files under Resume, and download again."
+        for name, count in counts.items()
+        if name and count > 1
+    ]
 
 
 def agreements(ratings: list[Rating]) -> list[Agreement]:
@@ -141,32 +208,32 @@ def _computed_label(rating: Rating) -> str:
     return rated_models()[rating.model].metadata["computed_label"]
 
 
-def ratings_json(ratings: Ratings, owner: dict[str, str] | None) -> str:
-    """A ratings file's text. `owner` has the rater id and name of whoever can resume it."""
-    answers = [
-        {
-            "rater": rating.rater,
-            "name": rating.name,
-            "condition": rating.condition,
-            "model": rating.model,
-            "answer": rating.answer,
-            "time": rating.time,
-        }
-        for rating in ratings._ratings
-    ]
-    content = {"format": FORMAT, "version": VERSION, "owner": owner, "answers": answers}
+class RatingsFile(NamedTuple):
+    """What a ratings file holds. One that `Ratings.save` wrote has no owner."""
+
+    ratings: Ratings
+    owner: Owner | None
+
+
+def ratings_json(ratings: Ratings, owner: Owner | None) -> str:
+    """A ratings file's text."""
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "owner": owner and owner._asdict(),
+        "same_person": [sorted(ids) for ids in ratings._same_person],
+        "answers": [asdict(rating) for rating in ratings._ratings],
+    }
     return json.dumps(content, indent=1)
 
 
-def write_ratings(
-    path: str | os.PathLike[str], ratings: Ratings, owner: dict[str, str] | None
-) -> None:
-    """Write a ratings file atomically. `owner` is as for `ratings_json`."""
+def write_ratings(path: str | os.PathLike[str], ratings: Ratings, owner: Owner | None) -> None:
+    """Write a ratings file atomically."""
     with atomic_write(path) as file:
         file.write(ratings_json(ratings, owner).encode())
 
 
-def parse_ratings(content: bytes, name: object) -> tuple[list[Rating], dict[str, str] | None]:
+def parse_ratings(content: bytes, name: object) -> RatingsFile:
     """The answers and the owner in the file called `name`."""
     stored: Any
     try:
@@ -179,8 +246,9 @@ def parse_ratings(content: bytes, name: object) -> tuple[list[Rating], dict[str,
     )
     check_format(stored, name, FORMAT, VERSION, foreign)
     try:
-        owner = stored["owner"] and {key: str(stored["owner"][key]) for key in ("rater", "name")}
-        return list(map(_rating, stored["answers"])), owner
+        owner = stored["owner"] and Owner(*(str(stored["owner"][key]) for key in Owner._fields))
+        same_person = [map(str, ids) for ids in stored.get("same_person", ())]
+        return RatingsFile(Ratings(map(_rating, stored["answers"]), same_person), owner or None)
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{name} is damaged ({str(error)[:80]}). Copy it again.") from error
 
@@ -196,7 +264,7 @@ def _rating(entry: dict[str, Any]) -> Rating:
     )
 
 
-def read_ratings(path: Path) -> tuple[list[Rating], dict[str, str] | None]:
+def read_ratings(path: Path) -> RatingsFile:
     """The answers and the owner in the ratings file at `path`."""
     with path.open("rb") as file:
         return parse_ratings(file.read(MAX_BYTES + 1), path)
@@ -209,4 +277,4 @@ def load_ratings(*paths: str | os.PathLike[str]) -> Ratings:
         files += sorted(path.glob("ratings*.json")) if path.is_dir() else [path]
     if not files:
         raise ValueError("There are no ratings. Name their files, or a folder of ratings*.json.")
-    return Ratings(rating for file in files for rating in read_ratings(file)[0])
+    return merged(*(read_ratings(file).ratings for file in files))

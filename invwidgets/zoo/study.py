@@ -5,7 +5,9 @@ import re
 import time
 import uuid
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,12 @@ import numpy as np
 from invwidgets.validation import Array, whole
 from invwidgets.zoo.ratings import (
     CONDITIONS,
+    Owner,
     Rating,
     Ratings,
+    RatingsFile,
+    merged,
+    plain_name,
     rated_models,
     read_ratings,
     write_ratings,
@@ -37,22 +43,31 @@ class Study:
         names, self._seed = list(rated_models()), whole("seed", seed, 0)
         drawn = np.random.default_rng(seed).permutation(names)
         self._models = drawn[: whole("count", count, 1, len(names))]
-        slug = re.sub(r"\W+", "-", f"ratings {name or ''}").strip("-")[:60]
-        self.path = Path(f"{slug}.json" if path is None else path).expanduser().resolve()
-        stored, owner = read_ratings(self.path) if self.path.exists() else ([], None)
-        if owner and name is not None and owner["name"] != name:
+        self.path = Path(_default_path(name) if path is None else path).expanduser().resolve()
+        self.owner, self.ratings = Owner(uuid.uuid4().hex[:12], name or ""), Ratings([])
+        self.reload()
+        if name is not None and plain_name(self.owner.name) != plain_name(name):
             raise ValueError(
-                f"{self.path} holds the ratings of {owner['name']!r}. Pass that name to resume "
-                "them, or another path."
+                f"{self.path} holds the ratings of {self.owner.name!r}. Pass that name to resume "
+                "them, or another path. To change the name, pass none, and type it in the widget."
             )
-        self.owner = owner or {"rater": uuid.uuid4().hex[:12], "name": name or ""}
-        self.ratings = Ratings(stored)
-        self.merge([])
+        self._save(self.ratings, self.owner)
+
+    @property
+    def rater(self) -> str:
+        """The id that this person's answers carry."""
+        return self.ratings._person(self.owner.rater)
 
     @property
     def all_answers(self) -> list[Rating]:
         """The answers in the file, with those of other raters that were merged into it."""
         return self.ratings._ratings
+
+    @property
+    def own_answers(self) -> list[Rating]:
+        """This rater's answers, in all conditions."""
+        rater = self.rater
+        return [rating for rating in self.all_answers if rating.rater == rater]
 
     def questions(self, condition: str) -> list[str]:
         """The models to rate, which are the same in both conditions, in this one's order."""
@@ -61,31 +76,126 @@ class Study:
 
     def answers(self, condition: str) -> dict[str, str]:
         """This rater's answers in `condition`, by model."""
-        own = (rating for rating in self.all_answers if rating.rater == self.owner["rater"])
-        return {rating.model: rating.answer for rating in own if rating.condition == condition}
+        return {each.model: each.answer for each in self.own_answers if each.condition == condition}
 
     def open_questions(self, condition: str) -> list[int]:
         """The positions in `questions` of the models that this rater has yet to answer."""
         given = self.answers(condition)
         return [i for i, model in enumerate(self.questions(condition)) if model not in given]
 
+    def is_under_way(self, conditions: Iterable[str]) -> bool:
+        """Whether this rater has begun, and still has questions in any of the `conditions`."""
+        return bool(self.own_answers) and any(map(self.open_questions, conditions))
+
     def examples(self, model: str, count: int) -> Array:
         """Which of a model's `count` stored examples to show. Each person draws their own."""
-        rng = np.random.default_rng(zlib.crc32(f"{self.owner['rater']} {model}".encode()))
+        rng = np.random.default_rng(zlib.crc32(f"{self.rater} {model}".encode()))
         return rng.choice(count, SHOWN_EXAMPLES, replace=False)
+
+    def reload(self) -> None:
+        """Take in what other widgets have written to the file."""
+        if self.path.exists():
+            stored = read_ratings(self.path)
+            self.ratings = merged(self.ratings, stored.ratings)
+            self.owner = stored.owner or self.owner
 
     def answer(self, condition: str, model: str, answer: str) -> None:
         """Save this rater's answer on `model`, in place of any earlier one."""
+        self.reload()
         now = max([time.time(), *(rating.time + 1e-3 for rating in self.all_answers)])
-        rater, name = self.owner["rater"], self.owner["name"]
+        rater, name = self.owner
         rating = Rating(
             rater=rater, name=name, condition=condition, model=model, answer=answer, time=now
         )
-        self.merge([rating])
+        self._save(merged(self.ratings, Ratings([rating])), self.owner)
 
-    def merge(self, others: Iterable[Rating]) -> None:
-        """Add the answers `others` to those in the file, and save it."""
-        stored = read_ratings(self.path)[0] if self.path.exists() else []
-        merged = Ratings([*self.all_answers, *stored, *others])
-        write_ratings(self.path, merged, self.owner)
-        self.ratings = merged
+    def rename(self, name: str) -> None:
+        """Put another name on this rater's answers. They stay the same rater."""
+        self.reload()
+        self._save(self.ratings, self.owner._replace(name=name.strip()))
+
+    def resume(self, files: Mapping[str, RatingsFile]) -> None:
+        """Take `files`, by their names, as this person's own, and go on from them."""
+        self.reload()
+        owners = []
+        for name, file in files.items():
+            if file.owner is None:
+                raise ValueError(f"{name} is a collection, and nobody's own. Use Merge for it.")
+            owners.append(file.owner)
+        rater = self.owner.rater
+        ids = {rater, *(owner.rater for owner in owners)}
+        apart = merged(self.ratings, *(file.ratings for file in files.values()))
+        ratings = merged(apart, Ratings([], [ids]))
+        names = {
+            r.name for r in apart._ratings if ratings._person(r.rater) == ratings._person(rater)
+        }
+        if len(ratings) < len(apart) and len({plain_name(name) for name in names if name}) > 1:
+            raise ValueError(
+                f"{' and '.join(map(repr, sorted(names)))} have answered the same questions, so "
+                "they seem to be different people. Use Merge, or else give all one name first."
+            )
+        self._save(ratings, Owner(owners[0].rater, self.owner.name or owners[0].name))
+
+    def merge(self, files: Mapping[str, RatingsFile]) -> None:
+        """Add other people's `files`, by their names. One person is never counted twice unasked.
+
+        The one file under this rater's name is taken as their own, if they have no answers yet.
+        """
+        self.reload()
+        ratings = merged(self.ratings, *(file.ratings for file in files.values()))
+        known = {ratings._person(r) for r in (self.rater, *(a.rater for a in self.all_answers))}
+        namesakes = {
+            ratings._person(file.owner.rater): name
+            for name, file in files.items()
+            if file.owner
+            and plain_name(file.owner.name) == plain_name(self.owner.name)
+            and ratings._person(file.owner.rater) not in known
+        }
+        # Whoever brings the files of several namesakes, and has no answers, is collecting them.
+        if namesakes and (self.own_answers or len(namesakes) == 1):
+            name = next(iter(namesakes.values()))
+            if self.own_answers or not self.owner.name:
+                raise ValueError(
+                    f"{name} may be your own, since its rater's name is the same as yours. If it "
+                    "is, choose it under Resume. If not, change your name, and merge it again."
+                )
+            self.resume({name: files[name]})
+        self._save(merged(self.ratings, ratings), self.owner)
+
+    def earlier_file(self) -> tuple[str, RatingsFile] | None:
+        """The latest file beside this one, which may be this person's from before a new name."""
+        known = {self.rater, *(rating.rater for rating in self.all_answers)}
+        for path, file in _files_in(self.path.parent):
+            if file.owner and file.ratings and self.ratings._person(file.owner.rater) not in known:
+                return path.name, file
+        return None
+
+    def _save(self, ratings: Ratings, owner: Owner) -> None:
+        """Write the file, with the owner's present name on all their answers."""
+        rater = ratings._person(owner.rater)
+        named = (replace(r, name=owner.name) if r.rater == rater else r for r in ratings._ratings)
+        ratings = Ratings(named, ratings._same_person)
+        write_ratings(self.path, ratings, owner)
+        self.ratings, self.owner = ratings, owner
+
+
+def file_name(name: str) -> str:
+    """What the ratings file of the rater called `name` is called."""
+    return re.sub(r"\W+", "-", f"ratings {name}").strip("-")[:60] + ".json"
+
+
+def _default_path(name: str | None) -> Path:
+    """This rater's file in the working folder, also if the name was typed a little otherwise."""
+    usual = Path(file_name(name or ""))
+    if name and not usual.exists():
+        for path, file in _files_in(Path()):
+            if file.owner and plain_name(file.owner.name) == plain_name(name):
+                return path
+    return usual
+
+
+def _files_in(folder: Path) -> Iterator[tuple[Path, RatingsFile]]:
+    """The sound ratings files in `folder`, the latest first."""
+    for path in sorted(folder.glob("ratings*.json"), key=os.path.getmtime, reverse=True):
+        with suppress(OSError, ValueError):
+            yield path, read_ratings(path)

@@ -7,7 +7,7 @@ from sklearn.metrics import cohen_kappa_score
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
 import invwidgets as iw
-from invwidgets.zoo.ratings import ANSWERS
+from invwidgets.zoo.ratings import ANSWERS, CONDITIONS, merged, parse_ratings
 from tests.helpers import grid_of
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "ratings-v1.json"
@@ -89,7 +89,7 @@ def test_agreement_of_two_and_of_a_class():
 def test_files_that_are_not_this_raters_are_left_alone():
     rate("first", 0, stop=1)
     Path("notes.json").write_text("my notes")
-    Path("newer.json").write_text(SAMPLE.read_text().replace('"version": 1', '"version": 2'))
+    Path("newer.json").write_text(SAMPLE.read_text().replace('"version": 1', '"version": 3'))
     Path("damaged.json").write_text(SAMPLE.read_text().replace('"variant"', '"maybe"'))
     before = {path: path.read_bytes() for path in Path().iterdir()}
     for path, message in (
@@ -108,3 +108,121 @@ def test_the_sample_of_version_1_opens():
     table = iw.load_ratings(SAMPLE).table()
     assert table.answer.tolist() == ["variant", "invariant"]
     assert table.name.tolist() == ["format sample"] * 2
+
+
+def test_the_sample_of_version_2_opens():
+    """It too was written by a script. One rater in it has two ids."""
+    table = iw.load_ratings(SAMPLE.with_name("ratings-v2.json"), SAMPLE).table()
+    assert (len(table), table.rater.nunique()) == (3, 1)
+
+
+def download(study):
+    """What the browser saves, as it arrives again in an upload."""
+    return {study._download.file: parse_ratings(study._file_content(), study._download.file)}
+
+
+def after_a_restart():
+    for path in Path().glob("*.json"):
+        path.unlink()
+
+
+def raters(*downloads):
+    ratings = merged(*(file.ratings for each in downloads for file in each.values()))
+    return ratings.table().rater.nunique()
+
+
+def test_each_widgets_download_has_all_answers_and_the_raters_name():
+    upper, lower = (iw.rating_study(None, condition, count=2) for condition in CONDITIONS)
+    upper.answer("variant")
+    lower._inputs.widgets["name"].value = "Zoë K."
+    lower.answer("invariant")
+    for text in (upper._download.text, upper._file_content()):
+        answers = json.loads(text)["answers"]
+        assert [each["name"] for each in answers] == ["Zoë K."] * 2
+        assert len({each["rater"] for each in answers}) == 1
+    assert upper._download.file == lower._download.file == "ratings-Zoë-K.json"
+    assert "1 of 2" in repr(iw.rating_study(count=2))
+
+
+@pytest.mark.parametrize(
+    ("name", "button"), [("ann", "_merge"), ("ann", "_resume"), (None, "_resume")]
+)
+def test_a_rater_goes_on_from_their_download(name, button):
+    early = download(rate("Ann", 0, stop=5))
+    after_a_restart()
+    study = iw.rating_study(name, "evidence", count=12)
+    getattr(study, button)(early)
+    assert "5 of 12" in repr(study)
+    study.answer("variant")
+    assert raters(early, download(study)) == 1
+    assert study._download.file.lower() == "ratings-ann.json"
+
+
+def test_answers_from_before_and_after_a_restart_count_as_one_rater():
+    early = download(rate("Ann", 0, stop=5))
+    after_a_restart()
+    study = rate("Ann", 1, stop=2)
+    handed_in = download(study)
+    with pytest.raises(ValueError, match="under Resume"):
+        study._merge(early)
+    assert len(study.ratings) == 2
+    with pytest.warns(UserWarning, match="2 raters are called 'ann'"):
+        merged(*(f.ratings for each in (early, handed_in) for f in each.values())).agreement()
+    study._resume(early)
+    assert "5 of 12" in repr(study)
+    assert raters(early, handed_in, download(study)) == 1
+    study._merge(early)
+    assert len(study.ratings) == 5
+
+
+def test_a_name_typed_otherwise_or_changed_keeps_the_rater():
+    rate("Ann Lee", 0, stop=3)
+    assert "3 of 12" in repr(iw.rating_study(" ann  LEE", "evidence", count=12))
+    renamed = iw.rating_study("Annie", "evidence", count=12)
+    question, button = renamed._offer.children
+    assert "ratings-Ann-Lee.json" in question.value and renamed._offer.layout.display is None
+    button.click()
+    renamed.answer("variant")
+    table = iw.load_ratings(".").table()
+    assert (len(table), table.rater.nunique(), set(table.name)) == (4, 1, {"Annie"})
+    assert renamed._offer.layout.display == "none"
+
+
+def test_other_people_stay_other_people():
+    files = []
+    for seed in range(2):
+        files.append(next(iter(download(rate(None, seed, stop=2)).values())))
+        after_a_restart()
+    collector = iw.rating_study()
+    with pytest.raises(ValueError, match="may be your own"):
+        collector._merge({"one": files[0]})
+    collector._merge(dict(enumerate(files)))
+    assert collector.ratings.table().rater.nunique() == 2
+    ann, bob = rate("Ann", 0, stop=2), rate("Bob", 1, stop=2)
+    with pytest.raises(ValueError, match="different people"):
+        ann._resume(download(bob))
+    assert len(ann.ratings) == 2
+
+
+def test_the_labels_stay_hidden_until_both_rounds_are_finished():
+    other = download(rate("other", 0, count=3))
+    first, second = (iw.rating_study("me", condition, count=3) for condition in CONDITIONS)
+    first._merge(other)
+    first._results.value = False
+    for study in (first, second):
+        for _ in range(3):
+            if study is second:
+                assert "right answers" not in grid_of(first).cards[0]["header"]
+                assert first.ratings.agreement().right.isna().all()
+                assert first.ratings.table().computed_label.isna().all()
+            study.answer("variant")
+    right = (first.ratings.table().query("name == 'me'").computed_label == "variant").sum() // 2
+    card = grid_of(first).cards[0]
+    assert card["rows"][0][card["header"].index("right answers")] == f"{right} of 3"
+    assert first.ratings.agreement().right.notna().all()
+
+
+def test_a_program_that_runs_one_round_still_gets_its_figures():
+    study = rate("program", 0, count=3)
+    assert study.ratings.agreement().right.notna().all()
+    assert "hidden" in shown(study)

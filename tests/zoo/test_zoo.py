@@ -17,6 +17,7 @@ from invwidgets.data import fashion as fashion_mnist
 from invwidgets.models import training
 from invwidgets.models.families import FAMILIES
 from invwidgets.models.recipes import Recipe
+from invwidgets.surveys.titles import column_titles
 from invwidgets.zoo import rebuild
 from invwidgets.zoo.catalog import RECIPES_FILE, zoo_entries
 from invwidgets.zoo.rebuild import Label
@@ -149,3 +150,20 @@ def test_the_gallery_opens_without_the_slow_imports():
     code = "import sys, invwidgets as iw; iw.gallery()\n"
     code += "assert not {'torch', 'pandas', 'matplotlib.figure'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_the_gallery_shows_every_filter_in_words_and_can_remove_each():
+    filters = {"worst_accuracy": (0.5, 0.75), "width": 12, "name": "rotation-042"}
+    gallery = iw.gallery(filters=filters)
+    buttons = gallery._filters._removers
+    captions = ["accuracy at worst: 50 % to 75 %", "network width: 12", "name: rotation-042"]
+    assert [button.description for button in buttons.children] == captions
+    buttons.children[0].click()
+    assert (gallery.shown, len(buttons.children)) == (["rotation-042"], 2)
+    assert not [title for title in gallery._table.titles.values() if "_" in title]
+    gallery.close()
+
+
+def test_users_columns_keep_their_meaning_and_stay_apart():
+    titles = column_titles(["width", "worst_accuracy", "drop_rate", "a_b", "a b"])
+    assert list(titles.values()) == ["width", "accuracy at worst", "drop rate", "a_b", "a b"]

@@ -21,10 +21,30 @@ function revealComparison({ target, currentTarget }: Event): void {
   }
 }
 
+/**
+ * Lets one click answer one question of the rating study. It stops the second half of a double
+ * click, a key that is held down, and any click before the kernel has drawn the next question,
+ * which it marks with a new class.
+ */
+function answerOnce(event: Event): void {
+  if (!(event.target as Element).closest(".iw-once")) return;
+  if (event instanceof KeyboardEvent) {
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+    return;
+  }
+  const question = (event.currentTarget as Element).querySelector<HTMLElement>(".iw-question");
+  if (!question) return;
+  const isAnswered = question.dataset.answered === question.className;
+  if (isAnswered || (event as MouseEvent).detail > 1) event.stopPropagation();
+  else question.dataset.answered = question.className;
+}
+
 /** Keeps the notebook's shortcuts off our keys, and gives the sliders' handles their names. */
 function adoptControls(explorer: Element): void {
   explorer.addEventListener("focusin", claimKeys);
   explorer.addEventListener("click", revealComparison);
+  explorer.addEventListener("click", answerOnce, true);
+  explorer.addEventListener("keydown", answerOnce, true);
   for (const input of explorer.querySelectorAll(".iw-input")) {
     const name = input.querySelector(".widget-label")?.textContent?.split(" (")[0] ?? "";
     for (const handle of input.querySelectorAll("[role=slider]")) {

@@ -336,11 +336,10 @@ export interface MirrorMessage {
   of_grid: PickMessage | CellChoice | IndexChoice | ClassChoice | WindowChoice | null;
 }
 
-/** What the browser is sent: a file's name and its content, or that it must ask for that. */
+/** What the browser is sent: a file's name, and what to save if the kernel does not answer. */
 export interface DownloadTraits {
   file: string;
   text: string;
-  on_request: boolean;
 }
 
 /** A click, and the kernel's answer to it, whose buffer is the file unless it failed. */

@@ -13,9 +13,11 @@ type Model = WidgetModel<ModelGridTraits, ModelMessage>;
 
 function render({ model, el: parent }: { model: Model; el: HTMLElement }) {
   const [names, verdicts] = [model.get("names"), model.get("verdicts")];
-  const pick = (number: number) => {
+  const pick = (number: number, reveal = true) => {
     select(number);
     model.send({ model: number });
+    const evidence = parent.closest(".iw-explorer")?.querySelector(".iw-flow .iw-card");
+    if (reveal) evidence?.scrollIntoView({ block: "nearest", behavior: "smooth" });
   };
   const [tiles, scatter] = [new Tiles(names, verdicts, pick), new Scatter(names, verdicts, pick)];
   const select = (number: number) => {
@@ -27,7 +29,7 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }) {
   scatterBox.describe(
     "Scatter plot",
     "Each point is a model, marked by its verdict",
-    "The two menus above choose the columns. Points with the same text are spread out at random. " +
+    "The menus “plot across” and “plot up” choose the axes. Points with the same text are spread out at random. " +
       "Click a point to open that model.",
   );
   const root = el(
@@ -42,7 +44,7 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }) {
       const listing = model.get("listing");
       tileBox.describe(
         `${count(listing.order.length)} of ${count(names.length)} models`,
-        `Below each: its verdict and its ${listing.sort}`,
+        `Below each: its name, its verdict and its ${listing.sort}`,
         "Each tile is one model's matrix, on one color scale, and dark means invariant. ✓ is " +
           "invariant, ✕ variant, ? inconclusive and ! failed. Click a tile to open its evidence.",
       );

@@ -21,32 +21,38 @@ export class Tiles {
   private selected = -1;
   private url = "";
 
-  constructor(names: string[], verdicts: string[], pick: (model: number) => void) {
+  constructor(names: string[], verdicts: string[], pick: (model: number, reveal: boolean) => void) {
     const prefix = `iw-${Math.random().toString(36).slice(2)}`;
     this.tiles = names.map((name, model) => {
       const [picture, caption, verdict] = [el("div"), el("span"), verdicts[model] ?? ""];
-      const root = el("div", `iw-tile iw-${verdict}`, picture, el("b", "", SIGNS[verdict] ?? ""));
-      root.append(caption);
+      const sign = el("b", "", SIGNS[verdict] ?? "");
+      const label = el("span", "iw-tile-name", el("bdi", "", name));
+      const root = el("div", `iw-tile iw-${verdict}`, picture, label, sign, caption);
       Object.assign(root, { id: `${prefix}-${model}`, title: `${name}: ${verdict}` });
       root.setAttribute("role", "option");
-      root.addEventListener("click", () => pick(model));
+      // The first half of a double click scrolls, so the second would land on another tile.
+      root.addEventListener("click", ({ detail }) => detail <= 1 && pick(model, true));
       return { root, picture, caption };
     });
     this.root.tabIndex = 0;
     this.root.setAttribute("role", "listbox");
-    this.root.setAttribute("aria-label", "Models. Arrow keys select.");
+    this.root.setAttribute(
+      "aria-label",
+      "Models. Arrow keys select, and Enter shows the evidence.",
+    );
     this.root.addEventListener("keydown", (event) => {
       const columns = getComputedStyle(this.root).gridTemplateColumns.split(" ").length;
-      const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[
-        event.key
-      ];
+      const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns };
+      const step = { ...steps, Enter: 0 }[event.key];
       if (step === undefined) return;
       const position = clamp(this.order.indexOf(this.selected) + step, 0, this.order.length - 1);
       const model = this.order[position];
-      if (model !== undefined) pick(model);
+      if (model !== undefined) pick(model, step === 0);
       event.preventDefault();
       event.stopPropagation();
     });
+    // The tiles have no positions until they are in the page.
+    new ResizeObserver(() => this.select(this.selected)).observe(this.root);
   }
 
   paint({ png, grid: [columns, rows], scale, palette, extremes, quantity }: Sprite): void {
