@@ -16,7 +16,7 @@ from invwidgets.transforms.photometric import as_bytes
 from invwidgets.transforms.sweep import axis_of
 from invwidgets.validation import whole
 from invwidgets.views import scales
-from invwidgets.views.cards import CurvesCard, MatrixCard, PicturesCard, Steps, picture_rows
+from invwidgets.views.cards import Card, CurvesCard, MatrixCard, PicturesCard, Steps, picture_rows
 from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.traits import Trait, integer
@@ -25,15 +25,19 @@ _IMAGES, _MAX_ANGLE = 30, 15
 
 
 class RotationDemo(CardWidget):
-    """For a `result` of a built-in CNN under `rotation()`. Its traits are `image` and `angle`."""
+    """For a `result` of a built-in CNN under `rotation()`. Its traits are `image` and `angle`.
+
+    Given only the CNN's name, it leaves out the matrix.
+    """
 
     image = Trait(integer, 0, help="Which of the first built-in images.")
     angle = Trait(integer, 0, help="In whole degrees.")
 
-    def __init__(self, result: Result, image: int) -> None:
+    def __init__(self, result: Result | str, image: int) -> None:
         super().__init__(None)
-        self._model, self._sweep = load_builtin(result.settings["model"]), rotation()
-        self._matrix, self.image = result.matrix(), image
+        name = result if isinstance(result, str) else result.settings["model"]
+        self._matrix = None if isinstance(result, str) else result.matrix()
+        self._model, self._sweep, self.image = load_builtin(name), rotation(), image
         self._images, self._labels = (each[:_IMAGES].copy() for each in read_sample())
         self._inputs.add("angle", ipw.IntSlider(min=-_MAX_ANGLE, max=_MAX_ANGLE))
         self._inputs.widgets["angle"].description += " (°)"
@@ -62,7 +66,7 @@ class RotationDemo(CardWidget):
         pair = (axis.step(0), axis.step(self.angle))
         columns = [axis.value_labels[step] for step in pair]
         predicted = [int(probabilities[step].argmax()) for step in pair]
-        cards = [
+        cards: list[Card] = [
             PicturesCard(
                 name="image",
                 title="One image",
@@ -89,19 +93,22 @@ class RotationDemo(CardWidget):
                 label="probability (%)",
                 step=pair[1],
             ),
-            MatrixCard(
-                name="matrix",
-                title="One cell of the matrix",
-                subtitle="For 2,000 images",
-                help="The outlined cell compares the sparse layers fitted on all images at 0° with "
-                "those fitted at your angle. Dark means alike.",
-                values=self._matrix,
-                rows=Steps.of(axis),
-                columns=Steps.of(axis),
-                quantity="response divergence",
-                scale=scales.divergence_scale("response", []),
-                cell=pair,
-            ),
         ]
+        if self._matrix is not None:
+            cards.append(
+                MatrixCard(
+                    name="matrix",
+                    title="One cell of the matrix",
+                    subtitle="For 2,000 images",
+                    help="The outlined cell compares the heads that are fitted on all images at 0° "
+                    "with those fitted at your angle. Dark means alike.",
+                    values=self._matrix,
+                    rows=Steps.of(axis),
+                    columns=Steps.of(axis),
+                    quantity="response divergence",
+                    scale=scales.divergence_scale("response", []),
+                    cell=pair,
+                )
+            )
         self._grid.show(cards, "done")
         self._keep_picture(partial(draw, cards), repr(self))

@@ -1,0 +1,30 @@
+"""What the workshop's notebooks need beside the API: samples, pictures and exercises."""
+
+from invwidgets.lessons.grading import check, grade
+from invwidgets.lessons.pictures import matrices, scatter_plots, transformed
+from invwidgets.lessons.samples import (
+    anscombe,
+    color_sample,
+    features,
+    probe,
+    save_photos,
+    stand_ins,
+    suspect_cka,
+)
+from invwidgets.widgets.rotation_demo import RotationDemo as Turntable
+
+__all__ = [
+    "Turntable",
+    "anscombe",
+    "check",
+    "color_sample",
+    "features",
+    "grade",
+    "matrices",
+    "probe",
+    "save_photos",
+    "scatter_plots",
+    "stand_ins",
+    "suspect_cka",
+    "transformed",
+]

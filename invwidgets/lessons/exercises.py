@@ -1,0 +1,201 @@
+"""The workshop's exercises. Each function returns a hint for a wrong answer, or else None.
+
+A function may raise on an answer of the wrong kind. The learner then hears which kind is expected.
+"""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from invwidgets.api import analyze
+from invwidgets.checks.api import check
+from invwidgets.checks.result import ModelCheck
+from invwidgets.lessons.samples import suspect_cka
+from invwidgets.repairs.result import Repair
+from invwidgets.result import Result
+from invwidgets.similarity.cka import cka
+from invwidgets.similarity.properties import check_similarity
+from invwidgets.surveys.survey import load_survey
+from invwidgets.transforms.builtin import rotation
+from invwidgets.transforms.sweep import Sweep
+from invwidgets.validation import Array, real
+
+
+def _check_of_another_model(answer: ModelCheck) -> str | None:
+    model, limits = answer._findings.model, answer._findings.limits
+    if model != "full-rotation":
+        return f"This is a check of {model}. Change the model's name."
+    if (limits.axis.name, *limits.axis.values[[0, -1]]) != ("rotation", -15, 15):
+        return "Keep the sweep as it was: rotation from −15° to 15°."
+    if not np.isclose(limits.max_drop, 0.02):
+        return f"Your limit is {100 * limits.max_drop:g} points. One point is written as 0.01."
+    if answer.label != "within":
+        return f"This check is {answer.label}. Leave its other options as they were."
+    return None
+
+
+def _transforms_that_break(answer: Any, audit: Any) -> str | None:
+    names = {_word(name) for name in ([answer] if isinstance(answer, str) else answer)}
+    labels = {_word(name): audit[name].label for name in audit}
+    if not names <= set(labels):
+        return f"Use the names of the audit's rows: {', '.join(sorted(audit))}."
+    if any(labels[name] != "outside" for name in names):
+        return "Your list has a transform that is not shown to break the model. Read its label."
+    if any(label == "outside" for name, label in labels.items() if name not in names):
+        return "Your list lacks a transform that breaks the model. Read every row's label."
+    return None
+
+
+def _cell_of_the_matrix(answer: float, result: Result) -> str | None:
+    angles, matrix = result.values.tolist(), result.matrix()
+    pairs = [
+        sorted((angles[row], angles[column]))
+        for row, column in np.argwhere(np.abs(matrix - real("answer", answer)) < 1e-9)
+    ]
+    if [0, 10] in pairs:
+        return None
+    if pairs:
+        first, second = (f"{angle:g}°".replace("-", "−") for angle in pairs[0])
+        return f"That cell compares {first} with {second}. Positions are not angles: 0 is −15°."
+    return "No cell holds exactly this number. Take it from the matrix by its position, unrounded."
+
+
+def _model_of_positive_angles(answer: str) -> str | None:
+    table = load_survey().table().set_index("name")
+    four = table.loc[["rotation-178", "rotation-152", "rotation-126", "rotation-139"]]
+    low, high = four.loc[answer.strip(), ["low", "high"]]
+    if low == 0 < high:
+        return None
+    if low < 0 == high:
+        return "This one is dark at the bottom left, where both angles are negative."
+    return "This one looks the same on both sides of 0°. Look for a single dark corner."
+
+
+def _jaccard(answer: Callable[[Array, Array], Any]) -> str | None:
+    a, b = np.array([0.5, 0.2, 0.1, 0, 0]), np.array([0.4, 0.2, 0, 0.3, 0])
+    if answer(a, b) is ...:
+        return "The function still returns the three dots. Put your formula in their place."
+    if np.isclose(answer(a, a), 1):
+        return "Equal layers should give 0, and yours gives 1. Subtract the share from 1."
+    if not np.isclose(answer(a, b), 0.5) or not np.isclose(
+        answer(a[:4], a[:4] * [1, 0, 0, 0]), 2 / 3
+    ):
+        return "Count where both weights are not zero, and divide by where at least one is not."
+    if not np.isclose(answer(-a, b), 0.5) or not np.isclose(answer(a, -b), 0.5):
+        return "A negative weight uses its feature too."
+    if not np.isclose(answer(np.stack([a, a]), np.stack([b, a])), 2 / 7):
+        return "Real layers have a row for each class. Count over the whole array."
+    return None
+
+
+def _associativity(answer: float) -> str | None:
+    number, sweep = real("answer", answer), rotation(-15, 15, steps=11)
+
+    def is_that_of(model: str, merge: str) -> bool:
+        result = analyze(model, sweep=sweep, progress=False)
+        return abs(number - result.associativity("cosine", merge=merge)) < 0.0051
+
+    if is_that_of("full-rotation", "magnitude"):
+        return None
+    if is_that_of("no-augmentation", "magnitude"):
+        return "This is the number of no-augmentation. Analyze the other model."
+    return 'Change only the model\'s name. Keep the sweep, "cosine" and merge="magnitude".'
+
+
+def _change_that_cka_ignores(answer: Array, x: Array, y: Array) -> str | None:
+    if np.shape(answer) != x.shape:
+        return f"The answer should be x after your change, an array of the shape {x.shape}."
+    if abs(cka(answer, y) - cka(x, y)) > 1e-6:
+        return "The true CKA notices this change too. Only turn, scale or shift the points."
+    if abs(suspect_cka(np.asarray(answer), y) - suspect_cka(x, y)) <= 0.05:
+        return "The suspect hardly notices this. Points can be shifted far, in any direction."
+    return None
+
+
+def _mended_cka(answer: Callable[[Array, Array], float]) -> str | None:
+    failed = [name for name, passed in check_similarity(answer).passed.items() if not passed]
+    if not failed:
+        return None
+    return (
+        f"It still fails these properties: {', '.join(failed)}. What does x.mean() average over, "
+        "and is it the same for y?"
+    )
+
+
+def _kappa(answer: float) -> str | None:
+    number = real("answer", answer)
+    if abs(number - 0.125) < 0.0051:
+        return None
+    if abs(number - 0.04) < 0.0051:
+        return "That is the agreement beyond luck. Divide it by the most that was possible."
+    return "Luck has two parts, as both may say variant or both invariant. Add them up first."
+
+
+def _kappa_of_shared_mistakes(answer: float) -> str | None:
+    if real("answer", answer) == 1:
+        return None
+    return "κ between raters never looks at the right answers. How often do these two agree?"
+
+
+def _fine_tuned(answer: Repair, result: Result) -> str | None:
+    if answer.action != "fine_tune":
+        return "This repair changes the head at most. Which action changes the whole network?"
+    is_same_sweep = len(answer.before.accuracy) == len(result.values)
+    if not is_same_sweep or answer.classes != tuple(result.classes):
+        return "This repair is of another analysis. Pass result, model and photos."
+    if answer.after.accuracy.min() <= answer.before.accuracy.min():
+        return "This gains nothing at the worst angle. Train for more epochs, or at the usual rate."
+    return None
+
+
+def _check_of_the_file(answer: ModelCheck, file: str, photos: Any, sweep: Sweep) -> str | None:
+    scores, name = answer.scores, answer._findings.model
+    if not Path(file).exists():
+        return f"There is no {file} yet. Run the cell that saves it."
+    if not np.array_equal(answer.values, sweep.values):
+        return "This check has another sweep. Pass the notebook's own."
+    if np.isnan(scores).any():
+        return "This check stopped early, and so lacks the worst angle. Pass stop_early=False."
+    with warnings.catch_warnings(action="ignore"):  # The learner has just seen its warning.
+        own = check(
+            torch.export.load(file).module(), photos, sweep, stop_early=False, progress=False
+        )
+    if name != own._findings.model:
+        return "This is a check of another model than the one in the file. Load that first."
+    if not np.array_equal(scores, own.scores):
+        return "These are not the file's scores on photos. Load it again, and pass photos."
+    return None
+
+
+def _word(text: str) -> str:
+    return text.strip().lower().replace(" ", "_")
+
+
+class Exercise(NamedTuple):
+    """How one exercise is graded."""
+
+    find_mistake: Callable[..., str | None]
+    expected: str  # the kind of its answer, in words
+
+
+_CHECK, _NUMBER = "what iw.check returns, as a whole", "one number"
+EXERCISES = {
+    "1.1": Exercise(_check_of_another_model, _CHECK),
+    "1.2": Exercise(_transforms_that_break, "a list of names, each in quotes"),
+    "2.1": Exercise(_cell_of_the_matrix, _NUMBER),
+    "2.2": Exercise(
+        _model_of_positive_angles, "the name above one of the four pictures, in quotes"
+    ),
+    "3.1": Exercise(_jaccard, "a function that takes two NumPy arrays and returns one number"),
+    "3.2": Exercise(_associativity, _NUMBER),
+    "4.1": Exercise(_change_that_cka_ignores, "x after your change, with finite numbers that vary"),
+    "4.2": Exercise(_mended_cka, "the function's name, without brackets after it"),
+    "5.1": Exercise(_kappa, _NUMBER),
+    "5.2": Exercise(_kappa_of_shared_mistakes, _NUMBER),
+    "6.1": Exercise(_fine_tuned, "what iw.repair returns, as a whole"),
+    "6.2": Exercise(_check_of_the_file, _CHECK),
+}

@@ -1,0 +1,59 @@
+"""The still pictures of the workshop's notebooks."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from invwidgets.surveys.survey import zoo_records
+from invwidgets.transforms.sweep import Sweep, axis_of
+from invwidgets.validation import Array
+from invwidgets.views.mpl import BLUE, ORANGE, draw, new_figure
+from invwidgets.zoo.cards import matrix_card
+
+_SHOWN_TILES = 14
+
+
+def scatter_plots(sets: dict[str, Array]) -> Figure:
+    """Each set of points with its least-squares line."""
+    figure = new_figure((11, 2.8))
+    panels = figure.subplots(1, len(sets), sharex=True, sharey=True)
+    for axes, (name, (x, y)) in zip(panels, sets.items(), strict=True):
+        slope, intercept = np.polyfit(x, y, 1)
+        axes.axline((x.mean(), intercept + slope * x.mean()), slope=slope, color=ORANGE)
+        axes.scatter(x, y, color=BLUE)
+        axes.set(title=name, xlabel="x")
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("y")
+    return figure
+
+
+def matrices(names: list[str]) -> Figure:
+    """The invariance matrices of some of the zoo's models."""
+    summaries = {record.name: record.summary for record in zoo_records()}
+    cards = [
+        replace(matrix_card(summary, "response"), title=name)
+        for name in names
+        if (summary := summaries[name])
+    ]
+    figure = draw(cards)
+    figure.set_size_inches(4 * len(cards), 3.4)
+    return figure
+
+
+def transformed(images: Array, sweeps: list[Sweep]) -> Figure:
+    """The first few color `images` (n, height, width, 3), as they are and as each sweep starts."""
+    batch = torch.from_numpy(images[:_SHOWN_TILES]).permute(0, 3, 1, 2) / 255
+    rows = {"untransformed": batch}
+    for sweep in sweeps:
+        axis = axis_of(sweep)
+        rows[f"{axis.name} {axis.value_labels[0]}"] = sweep.fn(batch, axis.values[0].item())
+    figure = new_figure((11, 0.75 * len(rows)))
+    panels = figure.subplots(len(rows), len(batch), squeeze=False)
+    for row, (title, shown) in zip(panels, rows.items(), strict=True):
+        for axes, image in zip(row, shown.clamp(0, 1).permute(0, 2, 3, 1), strict=True):
+            axes.imshow(image)
+            axes.set(xticks=[], yticks=[], frame_on=False)
+        row[0].set_ylabel(title, rotation=0, ha="right", va="center")
+    return figure
