@@ -139,3 +139,16 @@ def test_bad_calls(call, kind, message):
 def test_a_finished_result_takes_no_options_that_need_a_model(option):
     with pytest.raises(ValueError, match=f"Leave out {next(iter(option))},"):
         iw.explore(of_features(*drifting()), **option)
+
+
+def test_a_sweep_in_place_of_the_data_is_named():
+    with pytest.raises(TypeError, match="pass it as sweep="):
+        iw.check("untrained", iw.rotation())
+
+
+def test_the_diagnosis_keeps_class_names_as_text_in_a_notebook(fashion):
+    names = np.array([f"<b>{label}" for label in range(10)])[fashion[1]]
+    options = {"samples": 200, "lambdas": 3, "progress": False}
+    result = iw.analyze("no-augmentation", (fashion[0], names), iw.rotation(steps=3), **options)
+    assert "&lt;b&gt;" in result.diagnosis._repr_html_()
+    assert "<b>" not in result.diagnosis._repr_html_()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from html import escape
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
@@ -48,6 +49,10 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         return "\n".join([self.summary, *(f"  {reading}" for reading in self.readings)])
+
+    def _repr_html_(self) -> str:
+        readings = "".join(f"<li>{escape(reading)}</li>" for reading in self.readings)
+        return f"<div><p><strong>{escape(self.summary)}</strong></p><ul>{readings}</ul></div>"
 
 
 def diagnose(findings: Findings) -> Diagnosis:

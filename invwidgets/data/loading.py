@@ -79,7 +79,13 @@ def _load(
         data = (data, None)
     if not _is_images_and_targets(data):
         if not has_items(data):
-            raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
+            kind = type(data).__name__
+            cure = (
+                "The sweep comes after the data, so pass it as sweep=."
+                if kind == "Sweep"
+                else _FORMS
+            )
+            raise TypeError(f"data cannot be a {kind}. {cure}")
         items = read_items(data, layout == "raw")
         found = replace(_image_set_of(items.images, layout, range_is_given), notes=items.notes)
         return _with_targets(found, items.targets, items.class_names, expects)

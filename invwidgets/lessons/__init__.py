@@ -1,7 +1,7 @@
 """What the workshop's notebooks need beside the API: samples, pictures and exercises."""
 
 from invwidgets.lessons.grading import check, grade
-from invwidgets.lessons.pictures import matrices, scatter_plots, transformed
+from invwidgets.lessons.pictures import color_pictures, matrices, scatter_plots
 from invwidgets.lessons.samples import (
     anscombe,
     color_sample,
@@ -17,6 +17,7 @@ __all__ = [
     "Turntable",
     "anscombe",
     "check",
+    "color_pictures",
     "color_sample",
     "features",
     "grade",
@@ -26,5 +27,4 @@ __all__ = [
     "scatter_plots",
     "stand_ins",
     "suspect_cka",
-    "transformed",
 ]

@@ -29,8 +29,8 @@ def _check_of_another_model(answer: ModelCheck) -> str | None:
     model, limits = answer._findings.model, answer._findings.limits
     if model != "full-rotation":
         return f"This is a check of {model}. Change the model's name."
-    if (limits.axis.name, *limits.axis.values[[0, -1]]) != ("rotation", -15, 15):
-        return "Keep the sweep as it was: rotation from −15° to 15°."
+    if (limits.axis.name, *limits.axis.values) != ("rotation", *range(-15, 16, 5)):
+        return "This check has other angles. Pass the same sweep as before, with sweep=sweep."
     if not np.isclose(limits.max_drop, 0.02):
         return f"Your limit is {100 * limits.max_drop:g} points. One point is written as 0.01."
     if answer.label != "within":
@@ -38,15 +38,13 @@ def _check_of_another_model(answer: ModelCheck) -> str | None:
     return None
 
 
-def _transforms_that_break(answer: Any, audit: Any) -> str | None:
-    names = {_word(name) for name in ([answer] if isinstance(answer, str) else answer)}
-    labels = {_word(name): audit[name].label for name in audit}
-    if not names <= set(labels):
-        return f"Use the names of the audit's rows: {', '.join(sorted(audit))}."
-    if any(labels[name] != "outside" for name in names):
-        return "Your list has a transform that is not shown to break the model. Read its label."
-    if any(label == "outside" for name, label in labels.items() if name not in names):
-        return "Your list lacks a transform that breaks the model. Read every row's label."
+def _range_that_holds(answer: Any, audit: Any) -> str | None:
+    low, high = sorted(map(_number, answer))
+    lowest, highest = audit["white_balance"].safe_range
+    if low < lowest - 1e-9 or high > highest + 1e-9:
+        return "This takes in a box that is not shown to hold. One that is still open may break."
+    if low > lowest + 1e-9 or high < highest - 1e-9:
+        return "The range is wider. It also takes in the untransformed tiles, at 1×."
     return None
 
 
@@ -54,7 +52,7 @@ def _cell_of_the_matrix(answer: float, result: Result) -> str | None:
     angles, matrix = result.values.tolist(), result.matrix()
     pairs = [
         sorted((angles[row], angles[column]))
-        for row, column in np.argwhere(np.abs(matrix - real("answer", answer)) < 1e-9)
+        for row, column in np.argwhere(np.abs(matrix - _number(answer)) < 1e-9)
     ]
     if [0, 10] in pairs:
         return None
@@ -77,6 +75,13 @@ def _model_of_positive_angles(answer: str) -> str | None:
 
 def _jaccard(answer: Callable[[Array, Array], Any]) -> str | None:
     a, b = np.array([0.5, 0.2, 0.1, 0, 0]), np.array([0.4, 0.2, 0, 0.3, 0])
+    for first, second in ((a, b), (np.stack([a, a]), np.stack([b, a]))):
+        if callable(answer) and not _gives_one_value(answer, first, second):
+            return (
+                "Your function fails, or gives several numbers, for arrays of the shape "
+                f"{first.shape}. Call it yourself to see why. np.sum adds up a whole array, and & "
+                "and | need arrays of True and False, such as a != 0."
+            )
     if answer(a, b) is ...:
         return "The function still returns the three dots. Put your formula in their place."
     if np.isclose(answer(a, a), 1):
@@ -93,7 +98,7 @@ def _jaccard(answer: Callable[[Array, Array], Any]) -> str | None:
 
 
 def _associativity(answer: float) -> str | None:
-    number, sweep = real("answer", answer), rotation(-15, 15, steps=11)
+    number, sweep = _number(answer), rotation(-15, 15, steps=11)
 
     def is_that_of(model: str, merge: str) -> bool:
         result = analyze(model, sweep=sweep, progress=False)
@@ -110,33 +115,43 @@ def _change_that_cka_ignores(answer: Array, x: Array, y: Array) -> str | None:
     if np.shape(answer) != x.shape:
         return f"The answer should be x after your change, an array of the shape {x.shape}."
     if abs(cka(answer, y) - cka(x, y)) > 1e-6:
-        return "The true CKA notices this change too. Only turn, scale or shift the points."
+        return "The true CKA notices this change too. Only rotate, scale or shift the cloud."
     if abs(suspect_cka(np.asarray(answer), y) - suspect_cka(x, y)) <= 0.05:
-        return "The suspect hardly notices this. Points can be shifted far, in any direction."
+        return (
+            "The suspect hardly notices this. The tests above changed every column in the same "
+            "way. What if you did not, and made the change large?"
+        )
     return None
 
 
 def _mended_cka(answer: Callable[[Array, Array], float]) -> str | None:
-    failed = [name for name, passed in check_similarity(answer).passed.items() if not passed]
+    passed = check_similarity(answer).passed
+    failed = [name for name in passed if not passed[name]]
     if not failed:
         return None
-    return (
-        f"It still fails these properties: {', '.join(failed)}. What does x.mean() average over, "
-        "and is it the same for y?"
-    )
+    if failed == ["purity"]:
+        return "The numbers are right, but it changes the caller's arrays, as x -= ... does."
+    if not passed["identity"]:
+        return "Features against themselves no longer give 1. Do you treat x and y in the same way?"
+    question = " What does x.mean() average over? And y.mean()?" if "centering" in failed else ""
+    return f"It still fails these properties: {', '.join(failed)}.{question}"
 
 
 def _kappa(answer: float) -> str | None:
-    number = real("answer", answer)
+    number = _number(answer)
     if abs(number - 0.125) < 0.0051:
         return None
+    if abs(number - 0.68) < 0.0051:
+        return "That is the agreement by luck. Now put it into the formula for κ."
+    if number > 1:
+        return "κ is at most 1. Give it as a share, and not in percent."
     if abs(number - 0.04) < 0.0051:
         return "That is the agreement beyond luck. Divide it by the most that was possible."
-    return "Luck has two parts, as both may say variant or both invariant. Add them up first."
+    return "Luck has two parts: both say variant, or both invariant. Put their sum in the formula."
 
 
 def _kappa_of_shared_mistakes(answer: float) -> str | None:
-    if real("answer", answer) == 1:
+    if _number(answer) == 1:
         return None
     return "κ between raters never looks at the right answers. How often do these two agree?"
 
@@ -171,8 +186,16 @@ def _check_of_the_file(answer: ModelCheck, file: str, photos: Any, sweep: Sweep)
     return None
 
 
-def _word(text: str) -> str:
-    return text.strip().lower().replace(" ", "_")
+def _number(answer: Any) -> float:
+    """`answer` as a float, also if it is an array that holds just one."""
+    return real("answer", np.asarray(answer).item())
+
+
+def _gives_one_value(function: Callable[..., Any], *arguments: Array) -> bool:
+    try:
+        return np.size(function(*arguments)) == 1
+    except Exception:
+        return False
 
 
 class Exercise(NamedTuple):
@@ -185,7 +208,7 @@ class Exercise(NamedTuple):
 _CHECK, _NUMBER = "what iw.check returns, as a whole", "one number"
 EXERCISES = {
     "1.1": Exercise(_check_of_another_model, _CHECK),
-    "1.2": Exercise(_transforms_that_break, "a list of names, each in quotes"),
+    "1.2": Exercise(_range_that_holds, "two numbers, such as (0.5, 2)"),
     "2.1": Exercise(_cell_of_the_matrix, _NUMBER),
     "2.2": Exercise(
         _model_of_positive_angles, "the name above one of the four pictures, in quotes"

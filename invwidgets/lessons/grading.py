@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from invwidgets.lessons.exercises import EXERCISES
 from invwidgets.validation import one_of
 
@@ -26,7 +28,8 @@ def _report(answer: Any, find_mistake: Callable[[], str | None], hint_on_error: 
         print("Not answered yet: replace the ... above, and run the cell again.")
         return
     try:
-        mistake = find_mistake()
+        with np.errstate(all="ignore"):
+            mistake = find_mistake()
     except Exception:
         mistake = hint_on_error
     print("✓ Right." if mistake is None else f"✕ Not yet. {mistake}")

@@ -12,7 +12,7 @@ from invwidgets.validation import Array
 from invwidgets.views.mpl import BLUE, ORANGE, draw, new_figure
 from invwidgets.zoo.cards import matrix_card
 
-_SHOWN_TILES = 14
+_SHOWN_TILES = 10
 
 
 def scatter_plots(sets: dict[str, Array]) -> Figure:
@@ -42,18 +42,24 @@ def matrices(names: list[str]) -> Figure:
     return figure
 
 
-def transformed(images: Array, sweeps: list[Sweep]) -> Figure:
-    """The first few color `images` (n, height, width, 3), as they are and as each sweep starts."""
-    batch = torch.from_numpy(images[:_SHOWN_TILES]).permute(0, 3, 1, 2) / 255
+def color_pictures(tiles: Array, sweeps: list[Sweep]) -> Figure:
+    """The color sample's two photos, and a few of its `tiles` at each sweep's first value."""
+    from sklearn.datasets import load_sample_images
+
+    batch = torch.from_numpy(tiles[:_SHOWN_TILES]).permute(0, 3, 1, 2) / 255
     rows = {"untransformed": batch}
     for sweep in sweeps:
         axis = axis_of(sweep)
         rows[f"{axis.name} {axis.value_labels[0]}"] = sweep.fn(batch, axis.values[0].item())
-    figure = new_figure((11, 0.75 * len(rows)))
-    panels = figure.subplots(len(rows), len(batch), squeeze=False)
-    for row, (title, shown) in zip(panels, rows.items(), strict=True):
-        for axes, image in zip(row, shown.clamp(0, 1).permute(0, 2, 3, 1), strict=True):
-            axes.imshow(image)
-            axes.set(xticks=[], yticks=[], frame_on=False)
-        row[0].set_ylabel(title, rotation=0, ha="right", va="center")
+    figure = new_figure((11, 3.4))
+    grid = figure.add_gridspec(1, 2, width_ratios=[1, 3.4])
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    for axes, photo in zip(left.subplots(2), load_sample_images().images, strict=True):
+        axes.imshow(photo)
+        axes.set_axis_off()
+    for axes, (title, shown) in zip(right.subplots(len(rows)), rows.items(), strict=True):
+        spaced = torch.nn.functional.pad(shown.clamp(0, 1), (1, 1), value=1)
+        axes.imshow(torch.cat(list(spaced.permute(0, 2, 3, 1)), dim=1))
+        axes.set(xticks=[], yticks=[], frame_on=False)
+        axes.set_ylabel(title, rotation=0, ha="right", va="center")
     return figure

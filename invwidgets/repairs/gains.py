@@ -145,6 +145,6 @@ def label_of(gain: Gain) -> str:
     return {
         "worst": "accuracy at worst",
         "untransformed": "accuracy, untransformed",
-        "class": f"worst class, {gain.name}",
+        "class": f"hardest-hit class, {gain.name}",
         "confidence": "mean confidence",
     }.get(gain.kind, gain.name or gain.kind)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -111,6 +112,9 @@ class Repair:
 
     def __repr__(self) -> str:
         return self.summary
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(self.summary)}</p>"
 
 
 def carry_out(search: RepairSearch, plan: Plan, tried: list[PlanScore] | None = None) -> Repair:

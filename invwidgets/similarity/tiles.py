@@ -43,7 +43,9 @@ class Matrix:
         if isinstance(piece, Tensor):
             return piece.detach().to(device).to(self.dtype)
         dtype = np.float32 if self.dtype == torch.float32 else np.float64
-        tensor = torch.from_numpy(np.require(piece, dtype, ["C", "W", "E"])).to(device)
+        # One row of a reversed array counts as contiguous, but torch refuses its negative stride.
+        flat = np.require(piece, dtype, ["C", "W", "E"]).ravel()
+        tensor = torch.from_numpy(flat.reshape(piece.shape)).to(device)
         _release_pages(self._values)
         return tensor
 

@@ -31,7 +31,7 @@ _ZOO = {
     "high": "trained up to",
     "fault": "fault in training",
     "label_noise": "labels drawn at random",
-    "computed_label": "label from 7,000 images",
+    "computed_label": "computed label",
     "computed_loss": "share of accuracy lost",
 }
 _OWN_SHARES = ("probability", "accuracy", "worst_accuracy", "flip_rate", "transfer_loss")

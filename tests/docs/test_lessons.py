@@ -13,8 +13,10 @@ def test_only_the_two_right_cells_of_the_matrix_pass(capsys):
     result = quietly("no-augmentation", None, iw.rotation(), samples=100, lambdas=3)
     for value in result.matrix().ravel():
         lessons.grade("2.1", value, result)
-    passed = np.array(["Right" in line for line in capsys.readouterr().out.splitlines()])
-    assert np.argwhere(passed.reshape(31, 31)).tolist() == [[15, 25], [25, 15]]
+    lessons.grade("2.1", result.matrix()[result.values == 0, result.values == 10], result)
+    *passed, of_an_array = ["Right" in line for line in capsys.readouterr().out.splitlines()]
+    assert of_an_array
+    assert np.argwhere(np.reshape(passed, (31, 31))).tolist() == [[15, 25], [25, 15]]
 
 
 def test_an_exercise_of_ones_own_gets_its_hint_and_no_error(capsys):

@@ -30,6 +30,7 @@ assert 30 < early.scalars()["images"] < 70 and answer_1_1.drop.max() < 0.01
 rows = live.wait().table().set_index("transform")
 assert rows.label["rotation"] == "within" and rows["drop"]["translation"] > 0.2
 assert (rows.label == "not applicable").sum() == 2 and len(tiles) == 1600
+assert np.allclose(answer_1_2, (1, 1.2))
 assert color_audit["white_balance"].drop[0] > 0.05 and color_audit["rotation"].label == "within"
 """,
     "02": """
@@ -49,7 +50,7 @@ assert ranges == [0.14, 0.25, 0.24, 0.47]
 assert features.shape[1] > 100
 right = ((features @ path.weights.transpose(0, 2, 1) + path.bias[:, None]).argmax(2) == labels)
 assert 10 <= (path.weights != 0).sum(2).mean(1)[(right.mean(1) >= 0.85).argmax()] <= 14
-assert cosine_divergence(first, second) > 0.3 and apart < 1e-9
+assert 0.4 < cosine_divergence(first, second) < 0.6 and apart < 1e-9
 assert np.ptp([np.mean((features @ w.T).argmax(1) == labels) for w in (first, second)]) < 0.02
 names = ("response", "cosine", "l2", "jaccard")
 peaks = [[each.matrix(name)[5].max() for name in names] for each in (steady, plain)]
@@ -104,13 +105,14 @@ WRONG = {
         "iw.check('full-rotation', sweep=sweep, max_drop=0.2)": "20 points",
         "iw.check('full-rotation', sweep=iw.rotation(-5, 5, 3), max_drop=0.02)": "sweep",
         "iw.check('full-rotation', sweep=sweep, max_drop=0.02, samples=50)": "inconclusive",
+        "iw.check('full-rotation', max_drop=0.02, samples=50)": "other angles",
         "'within'": "iw.check returns",
     },
     "1.2": {
-        "['hue', 'white_balance']": "not shown to break",
-        "'rotation'": "not shown to break",
-        "[]": "lacks",
-        "['color']": "names of the audit's rows",
+        "(0.9, 1.2)": "still open",
+        "[0.8, 1.2]": "not shown to hold",
+        "(1.1, 1.2)": "wider",
+        "1.2": "two numbers",
     },
     "2.1": {
         "matrix[0, 10]": "−15° with −5°",
@@ -126,6 +128,8 @@ WRONG = {
         "lambda a, b: np.mean((a != 0) != (b != 0))": "divide by",
         "lambda a, b: 1 - np.sum((a > 0) & (b > 0)) / np.sum((a > 0) | (b > 0))": "negative",
         "lambda a, b: np.mean([*map(jaccard, np.atleast_2d(a), np.atleast_2d(b))])": "whole array",
+        "lambda a, b: 1 - sum((a != 0) & (b != 0)) / sum((a != 0) | (b != 0))": "several numbers",
+        "lambda a, b: 1 - np.sum(a & b) / np.sum(a | b)": "True and False",
         "0.5": "a function",
     },
     "3.2": {
@@ -133,14 +137,28 @@ WRONG = {
         "steady.associativity()": "magnitude",
         "'lower'": "one number",
     },
-    "4.1": {"x + 5": "hardly", "x * [9, 1, 1, 1, 1]": "true CKA", "x[:, 0]": "shape"},
+    "4.1": {
+        "x + 5": "hardly",
+        "x * [9, 1, 1, 1, 1]": "true CKA",
+        "x[::-1]": "true CKA",
+        "x[:, 0]": "shape",
+    },
     "4.2": {
         "suspect": "centering",
-        "lambda x, y: suspect(x - x.mean(0), y)": "centering",
+        "lambda x, y: suspect(x - x.mean(0), y)": "in the same way",
         "lambda x, y: 1.0": "fails",
+        "lambda x, y: mended(np.subtract(x, x.mean(0), out=x), y)": "caller's arrays",
+        "lambda x, y: mended(x - x.mean(1), y)": "no longer give 1",
         "mended(x, y)": "without brackets",
     },
-    "5.1": {"0.72": "two parts", "0.04": "Divide", "0.08 / 0.36": "two parts", "'0.125'": "number"},
+    "5.1": {
+        "0.72": "two parts",
+        "0.04": "Divide",
+        "0.08 / 0.36": "two parts",
+        "0.68": "by luck",
+        "12.5": "percent",
+        "'0.125'": "number",
+    },
     "5.2": {"-1": "never looks", "0": "never looks", "True": "one number"},
     "6.1": {"repair": "head at most", "'fine_tune'": "iw.repair returns"},
     "6.2": {
@@ -215,17 +233,8 @@ def test_it_runs_twice_its_exercises_are_graded_and_its_claims_hold(path, tmp_pa
 
 # The field's words. A notebook puts each in italics where it explains it.
 TERMS = (
-    *(
-        "model",
-        "class",
-        "label",
-        "training",
-        "accuracy",
-        "transform",
-        "sweep",
-        "invariant",
-        "point",
-    ),
+    *("model", "class", "label", "training", "accuracy", "transform", "sweep", "invariant"),
+    *("variant", "fit", "point", "magnitude", "entry", "calibration", "isotropic"),
     *("interval", "audit", "augmentation", "padding", "resampling", "fragile", "feature", "weight"),
     *("head", "divergence", "invariance matrix", "reference model", "verdict", "flip rate"),
     *("probe", "seed", "λ", "sparse", "path", "combined", "associativity", "CKA", "debiased", "κ"),
@@ -233,7 +242,7 @@ TERMS = (
     *("CNN", "network", "classifier", "linear", "logistic", "gradient", "convolutional", "epoch"),
     *("logit", "embedding", "optimum", "penalty", "elastic", "correlation", "kernel alignment"),
 )
-SPELLED_OUT = {"held-out": "held out", "kernel alignment": "CKA"}
+SPELLED_OUT = {"held-out": "held out", "kernel alignment": "CKA", "convolutional": "CNN"}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)

@@ -88,7 +88,7 @@ def test_the_costs_in_confidence_and_for_the_worst_class(repair, model):
         assert table.loc["calibration error", side] == pytest.approx(error, abs=0.003)
         by_class.append({name: right[truth == name].mean() for name in NAMES})
     worst = min(NAMES, key=lambda name: by_class[1][name] - by_class[0][name])
-    assert table.loc["class", "figure"] == f"worst class, {worst}"
+    assert table.loc["class", "figure"] == f"hardest-hit class, {worst}"
     assert worst in repair.summary and "mean confidence goes from" in repair.summary
 
 

@@ -164,3 +164,11 @@ def test_the_manuals_examples_run(capsys):
     printed = capsys.readouterr().out
     assert printed.startswith("0.95")
     assert "7 of 9 properties hold" in printed
+
+
+@pytest.mark.parametrize("measure", [iw.cka, iw.procrustes, iw.svcca, iw.pwcca])
+@pytest.mark.parametrize("columns", [1, 5])
+def test_reversed_arrays_give_what_their_copies_give(measure, columns):
+    x, y = np.random.default_rng(0).normal(size=(2, 80, columns))
+    for view in (x[::-1], x[:, ::-1], x[::-1, ::-1]):
+        assert measure(view, y) == pytest.approx(measure(view.copy(), y))
