@@ -27,7 +27,7 @@ BENCHMARKS = {
     "builtin": [builtin.whole],
     "check": [check.first_answer, check.overhead, check.growth],
     "audit": [audit.built_in],
-    "listing": [listing.large_folder],
+    "listing": [listing.large_folder, listing.large_photo],
     "gpu": [backbone.on_gpu],
     "scale": [scale.growth],
     "memory": [scale.similarity],

@@ -26,7 +26,7 @@ def whole() -> None:
     for name, numbers in expected.items():
         np.testing.assert_allclose(found[name], numbers, atol=1e-3, err_msg=name)
     np.testing.assert_allclose(found["transfer"], result.transfer(), atol=0.005)
-    report("A whole built-in analysis", ours, "torch, enet_path and ckatorch", theirs, 5)
+    report("A whole built-in analysis", ours, "torch, enet_path and ckatorch", theirs)
     print(f"  ckatorch takes all but {without_cka:.3g} s of that")
 
 

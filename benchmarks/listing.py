@@ -1,11 +1,16 @@
-"""How long it takes to find 100,000 files and their labels, and to draw a sample of them."""
+"""How long it takes to find 100,000 files and their labels, and to decode a large photo."""
 
+import io
 import os
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.timing import seconds
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+from benchmarks.timing import race, report, seconds
+from invwidgets.data.decoding import reduce_decoding
 from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import order_of, take
 
@@ -27,6 +32,23 @@ def large_folder() -> None:
         for data in ("photos", "paths.csv", "ids.csv"):
             ours = seconds(partial(_sample, root / data))
             print(f"{data}: {ours:.2g} s, {ours / walk:.0f}× the time of os.walk", flush=True)
+
+
+def large_photo() -> None:
+    """A JPEG of 12 megapixels for a model of 224 pixels, against decoding all of it."""
+    file = io.BytesIO()
+    Image.fromarray(load_sample_image("china.jpg")).resize((4000, 3000)).save(
+        file, "jpeg", quality=90
+    )
+
+    def decode(is_reduced: bool) -> None:
+        picture = Image.open(io.BytesIO(file.getvalue()))
+        if is_reduced:
+            reduce_decoding(picture, 224)
+        picture.resize((299, 224), Image.Resampling.BICUBIC)
+
+    ours, theirs = race(partial(decode, True), partial(decode, False), laps=5)
+    report("A JPEG of 12 megapixels", ours, "decoding it whole", theirs)
 
 
 def _sample(data: Path) -> None:

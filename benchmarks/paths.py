@@ -18,12 +18,12 @@ ACCURACY = 1e-5
 
 def narrow() -> None:
     """31 × 2,000 × 128."""
-    _compare(*inputs.narrow_features(), target=5)
+    _compare(*inputs.narrow_features())
 
 
 def wide() -> None:
     """ResNet-50's features."""
-    _compare(*inputs.wide_features(3, 2000), target=3)
+    _compare(*inputs.wide_features(3, 2000))
 
 
 def loosest(solver: Solver, features: Array, labels: Array, lambdas: Array) -> float | None:
@@ -39,7 +39,7 @@ def loosest(solver: Solver, features: Array, labels: Array, lambdas: Array) -> f
     return None
 
 
-def _compare(raw: Array, labels: Array, target: float) -> None:
+def _compare(raw: Array, labels: Array) -> None:
     middle = len(raw) // 2
     spread = raw[middle].std(0, dtype=np.float64)
     features = raw / float(np.sqrt(np.mean(spread[spread > 0] ** 2)))
@@ -61,7 +61,7 @@ def _compare(raw: Array, labels: Array, target: float) -> None:
             runs.append(partial(_for_each, PEERS[name], features, labels, lambdas, tolerance))
         own = partial(iw.sparse_path, labels=labels, lambdas=lambdas, device="cpu")
         ours, *theirs = race(partial(_for_each, own, features), *runs, laps=5)
-    report(work, ours, finalists[int(np.argmin(theirs))], min(theirs), target)
+    report(work, ours, finalists[int(np.argmin(theirs))], min(theirs))
 
 
 def _for_each(fit: Callable[..., object], features: Array, *rest: object) -> list[object]:

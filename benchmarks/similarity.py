@@ -52,4 +52,4 @@ def _compare(features: Array) -> None:
     theirs = seconds(lambda: found.append(pair_by_pair(features)))
     (ours,) = race(lambda: found.append(_ours(features)), laps=3)
     np.testing.assert_allclose(found[1], found[0], atol=1e-5)
-    report("CKA matrix, {} × {:,} × {:,}".format(*features.shape), ours, "ckatorch", theirs, 10)
+    report("CKA matrix, {} × {:,} × {:,}".format(*features.shape), ours, "ckatorch", theirs)

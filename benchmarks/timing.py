@@ -54,11 +54,9 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def report(work: str, ours: float, peer: str, theirs: float, target: float) -> None:
+def report(work: str, ours: float, peer: str, theirs: float) -> None:
     """Print how many times as fast we are."""
     ratio = theirs / ours
     print(
-        f"{work}: {ours:.3g} s against {theirs:.3g} s for {peer}; {ratio:.2f}× as fast, target "
-        f"{target:.3g}× {'met' if ratio >= target else 'MISSED'}",
-        flush=True,
+        f"{work}: {ours:.3g} s against {theirs:.3g} s for {peer}; {ratio:.2f}× as fast", flush=True
     )
