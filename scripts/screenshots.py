@@ -1,6 +1,6 @@
 """Photograph the widgets in JupyterLab.
 
-.venv/bin/python -m scripts.screenshots           renews the README's picture
+.venv/bin/python -m scripts.screenshots           renews the README's pictures
 .venv/bin/python -m scripts.screenshots FOLDER    writes every theme and width there, to look at
 
 Names after FOLDER choose some of the widgets.
@@ -16,7 +16,7 @@ import invwidgets as iw
 from scripts.lab import PATIENCE, Lab, Notebook, running_lab
 from scripts.photos import write_photos
 
-README_PICTURE = Path(__file__).parents[1] / "docs" / "explorer.png"
+DOCS = Path(__file__).parents[1] / "docs"
 
 _THEMES: tuple[Literal["dark", "light"], ...] = ("dark", "light")
 _WIDTHS = (400, 800, 1100, 1800)
@@ -114,6 +114,15 @@ def others(notebook: Notebook, folder: Path, names: list[str]) -> None:
                 photograph(notebook, folder / f"{name}-{theme}-{width}.png", width, last)
 
 
+def readme_pictures(notebook: Notebook) -> None:
+    """The explorer that is on show, and then an audit."""
+    photograph(notebook, DOCS / "explorer.png", 1400, "matrix")
+    notebook.show("import invwidgets as iw\nw = iw.explore_audit()\nw")
+    notebook.view("transforms").wait_for(timeout=PATIENCE)
+    notebook.run("w.wait()")
+    photograph(notebook, DOCS / "audit.png", 1400, "transforms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Photograph the widgets in JupyterLab.")
     parser.add_argument("folder", nargs="?", type=Path)
@@ -129,7 +138,7 @@ def main() -> None:
             notebook.show("import invwidgets as iw\nex = iw.explore()\nex")
             notebook.finished()
             if folder is None:
-                return photograph(notebook, README_PICTURE, 1400, "matrix")
+                return readme_pictures(notebook)
             explorers(lab, notebook, folder)
         others(notebook, folder, [name for name in names if name != "explorer"])
 

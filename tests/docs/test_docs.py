@@ -19,7 +19,7 @@ from invwidgets.models.builtin import load_builtin
 from invwidgets.transforms.builtin import SWEEPS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def all_blocks(page, language):
@@ -33,13 +33,16 @@ def blocks(page, language):
     return [block for block in found if "timm" not in block and "albumentations" not in block]
 
 
-COMMANDS = [
-    words
-    for page in PAGES
-    for block in blocks(page, "sh")
-    for line in block.replace("\\\n", "").splitlines()
-    if (words := shlex.split(line, comments=True))
-]
+def commands(page):
+    lines = (line for b in blocks(page, "sh") for line in b.replace("\\\n", "").splitlines())
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def our_commands(page):
+    return [words[1:] for words in commands(page) if words[0] == "invwidgets"]
+
+
+OTHER_COMMANDS = [words for page in PAGES for words in commands(page) if words[0] != "invwidgets"]
 
 
 @pytest.fixture(scope="module")
@@ -70,12 +73,21 @@ def readers_files(photos, tmp_path, monkeypatch):
     }
 
 
+@pytest.fixture
+def namespace(page, request, tmp_path, monkeypatch):
+    """What the examples of `page` start with. A how-to page gets nothing, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return {} if page.parent.name == "how-to" else request.getfixturevalue("readers_files")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_python_examples_run(page, readers_files):
+def test_the_python_examples_run(page, namespace):
     try:
         for block in blocks(page, "python"):
-            exec(block, readers_files)
+            exec(block, namespace)
+        for name in [name for name in namespace if name.startswith("test_")]:
+            namespace[name]()
     finally:
         Widget.close_all()
 
@@ -90,12 +102,13 @@ def test_the_examples_of_other_libraries_run(readers_files, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", [w for w in COMMANDS if w[0] == "invwidgets"], ids=lambda w: w[1])
-def test_the_shell_examples_run(words, readers_files):
-    assert main(words[1:]) == 0
+@pytest.mark.parametrize("page", [p for p in PAGES if our_commands(p)], ids=lambda p: p.name)
+def test_the_shell_examples_run(page, namespace):
+    for words in our_commands(page):
+        assert main(words) == 0, words
 
 
-@pytest.mark.parametrize("words", [w for w in COMMANDS if w[0] != "invwidgets"], ids=" ".join)
+@pytest.mark.parametrize("words", OTHER_COMMANDS, ids=" ".join)
 def test_the_other_commands_exist(words):
     """They build environments or take hours, so they are looked up and not run."""
     assert Path(words[0]).name in ("python", "python3"), "say here how to test this command"
@@ -167,3 +180,8 @@ def test_the_table_of_transforms_has_every_built_in_one():
     page = (ROOT / "docs" / "your-model.md").read_text("utf-8")
     first_cells = re.findall(r"^\| (`.*?) \|", page.split("## Transforms")[1], re.MULTILINE)
     assert set(SWEEPS) <= set(re.findall(r"\w+", " ".join(first_cells)))
+
+
+def test_the_readme_leads_to_every_page():
+    targets = re.findall(r"\]\((docs/[^)#]*\.md)", PAGES[0].read_text("utf-8"))
+    assert {ROOT / target for target in targets} == set(PAGES[1:])
