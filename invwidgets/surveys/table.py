@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from invwidgets.surveys.records import natural_order
 from invwidgets.surveys.survey import columns_of
 from invwidgets.surveys.titles import column_titles, share_columns
 from invwidgets.validation import Array, one_of, pair, real
+from invwidgets.views.scales import round_ticks
 
 _MOST_TICKS = 12
 
@@ -94,8 +94,7 @@ class SurveyTable:
         low, high = (known.min(), known.max()) if len(known) else (0, 1)
         margin = 0.04 * (high - low or abs(high) or 1)
         low, high = low - margin, high + margin
-        locator = MaxNLocator(5, steps=[1, 2, 5, 10])
-        marks = [mark for mark in locator.tick_values(low, high) if low <= mark <= high]
+        marks = round_ticks(low, high)
         ticks = [(float((mark - low) / (high - low)), self.text(column, mark)) for mark in marks]
         return (cells - low) / (high - low), ticks
 

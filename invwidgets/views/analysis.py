@@ -18,7 +18,7 @@ from invwidgets.notes import kind_of
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.path import features_used
 from invwidgets.validation import Array
-from invwidgets.views import answer, explanations, scales, text
+from invwidgets.views import answer, explanations, scales
 from invwidgets.views.cards import (
     HEADLINE,
     SMALL_CURVE,
@@ -142,7 +142,7 @@ def _matrix(scene: Scene, model: ModelView, common: Common) -> Card:
 
     def variability(each: ModelView) -> str:
         value = each.findings.sampling_variability(divergence)
-        return "…" if waiting(each) else text.fixed(value, 2)
+        return "…" if waiting(each) else scales.fixed(value, 2)
 
     return MatrixCard(
         **common,

@@ -1,13 +1,11 @@
 """What every front end needs: the bundles built from frontend/, and the color tables."""
 
+import json
 from functools import cache
 from pathlib import Path
 
-import matplotlib
-import numpy as np
-from matplotlib.colors import Colormap, LinearSegmentedColormap
-
-from invwidgets.views.scales import COLOR_MAPS, WEIGHTS_ON_DARK
+# `python -m scripts.palettes` writes it, so that a widget can open before matplotlib is imported.
+PALETTES_FILE = Path(__file__).parent / "static" / "palettes.json"
 
 
 def bundle(name: str) -> str:
@@ -18,10 +16,4 @@ def bundle(name: str) -> str:
 @cache
 def palettes() -> dict[str, str]:
     """Each color map as 256 RGB triples, in hexadecimal."""
-    tables = {name: _as_hex(matplotlib.colormaps[name]) for name in COLOR_MAPS}
-    on_dark = LinearSegmentedColormap.from_list("", WEIGHTS_ON_DARK)
-    return tables | {"dark diverging": _as_hex(on_dark)}
-
-
-def _as_hex(colors: Colormap) -> str:
-    return colors(np.linspace(0, 1, 256), bytes=True)[:, :3].tobytes().hex()
+    return json.loads(PALETTES_FILE.read_text("utf-8"))

@@ -12,7 +12,6 @@ from matplotlib import colormaps
 from matplotlib.colors import FuncNorm
 from matplotlib.ticker import PercentFormatter
 
-from invwidgets.views import text
 from invwidgets.views.cards import (
     BarsCard,
     Card,
@@ -28,6 +27,7 @@ from invwidgets.views.cards import (
     TextCard,
 )
 from invwidgets.views.packing import pixels_of
+from invwidgets.views.scales import fixed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -197,7 +197,7 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
         _bands(card, axes)
     looks = zip(card.curves, card.names, ("-", "--"), (BLUE, ORANGE), strict=False)
     for index, (curve, name, style, color) in enumerate(() if card.stacked else looks):
-        label = f"{name}: {text.fixed(card.scores[index], 2)}" if card.scores else name
+        label = f"{name}: {fixed(card.scores[index], 2)}" if card.scores else name
         axes.plot(curve[:, 0], style, color=color, label=literal(label), zorder=3 - index)
         if curve.shape[1] == 3 and not card.dotted:
             axes.fill_between(range(len(curve)), *curve.T[1:], color=color, alpha=0.2, lw=0)
@@ -338,7 +338,7 @@ def _points(card: PointsCard, axes: Axes) -> None:
 def _bars(card: BarsCard, axes: Axes) -> None:
     names, values = zip(*card.bars, strict=True)
     bars = axes.bar(names, [value or 0 for value in values], 0.6, color=BLUE)
-    axes.bar_label(bars, [text.fixed(value, 3) for value in values], padding=2)
+    axes.bar_label(bars, [fixed(value, 3) for value in values], padding=2)
     axes.set_ylim(-0.1, 1.1)
     axes.spines[["top", "right"]].set_visible(False)
 

@@ -1,4 +1,7 @@
-"""Color scales. They are fixed by default, or else a good model and a bad one would look alike."""
+"""Color scales, ticks and their numbers.
+
+The colors are fixed by default, or else a good model and a bad one would look alike.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -92,7 +95,22 @@ def round_range(low: float, high: float) -> tuple[float, float]:
     return float(start), float(start + 4 * step)
 
 
+def round_ticks(low: float, high: float) -> list[float]:
+    """From two to six round numbers between `low` and `high`, in even steps."""
+    power = 10 ** np.floor(np.log10((high - low) / 5))
+    step = next(step for step in power * np.array([1, 2, 5, 10, 20]) if 5.5 * step >= high - low)
+    return (step * np.arange(np.ceil(low / step), np.floor(high / step) + 1)).tolist()
+
+
 def tick_indices(count: int) -> list[int]:
     """Where to label an axis of `count` steps: evenly, and at both ends."""
     intervals = next((n for n in (6, 4, 5, 3, 2) if (count - 1) % n == 0), min(4, count - 1))
     return sorted(set(np.linspace(0, count - 1, intervals + 1).round().astype(int).tolist()))
+
+
+def fixed(value: float | None, digits: int) -> str:
+    """`value` with `digits` decimals, unless those would hide its size; or "undefined"."""
+    if value is None or not np.isfinite(value):
+        return "undefined"
+    extreme = abs(value) >= 1e4 or 1e-9 < abs(value) < 5e-4
+    return (f"{value:.3g}" if extreme else f"{value:z.{digits}f}").replace("-", "−")

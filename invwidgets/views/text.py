@@ -18,14 +18,6 @@ if TYPE_CHECKING:
 DEFAULT_MAX_DROP, CONFIDENCE = 0.01, 0.95
 
 
-def fixed(value: float | None, digits: int) -> str:
-    """`value` with `digits` decimals, unless those would hide its size; or "undefined"."""
-    if value is None or not np.isfinite(value):
-        return "undefined"
-    extreme = abs(value) >= 1e4 or 1e-9 < abs(value) < 5e-4
-    return (f"{value:.3g}" if extreme else f"{value:z.{digits}f}").replace("-", "−")
-
-
 def subject(findings: Findings) -> str:
     """What was tested, as "resnet under rotation from −15° to 15°"."""
     info, labels = findings.info, findings.info.value_labels

@@ -197,5 +197,6 @@ class CardWidget(BaseWidget):
         self._fallback.follow(draw, text)
 
     def _before_picture(self) -> None:
-        # On the worker's thread, this import could collide with the user's own.
+        # On the worker's thread, these imports could collide with the user's own.
+        import_module("invwidgets.views.mpl")
         import_module("invwidgets.views.inline")

@@ -14,7 +14,6 @@ import traitlets
 from invwidgets.surveys.survey import Survey, load_survey
 from invwidgets.surveys.table import SurveyTable
 from invwidgets.validation import Array, known_keywords, one_of
-from invwidgets.views.mpl import literal, new_figure
 from invwidgets.views.packing import to_json
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.filters import Filters
@@ -148,6 +147,8 @@ class Gallery(CardWidget):
         )
 
     def _figure(self, order: Array) -> Figure:
+        from invwidgets.views.mpl import literal, new_figure  # The gallery opens without it.
+
         _, quantity, scale, _ = MATRIX_STYLES[self.matrix]
         figure = new_figure((12, 5))
         axes, shown = figure.subplots(), self._tiles[order[:_STILL_TILES]]

@@ -148,7 +148,7 @@ def test_the_gallery_filters_and_sorts_as_the_table_does(table):
 @pytest.mark.slow
 def test_the_gallery_opens_without_the_slow_imports():
     code = "import sys, invwidgets as iw; iw.gallery()\n"
-    code += "assert not {'torch', 'pandas', 'matplotlib.figure'} & set(sys.modules)"
+    code += "assert not {'torch', 'pandas', 'matplotlib', 'scipy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
 
 
