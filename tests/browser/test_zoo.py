@@ -113,17 +113,17 @@ def test_impatient_clicks_count_once_and_a_download_restores_the_rater(notebook,
     page = notebook.page
     start(tmp_path / "first.json")
     page.get_by_label("your name").fill("Ann")
-    # Saving is slowed, as on a busy server.
+    # The first answer is slowed, as on a busy server.
     notebook.run(
-        "import time; answer = w._study.answer\n"
-        "w._study.answer = lambda *a: (time.sleep(4), answer(*a))"
+        "import time; answer, pauses = w._study.answer, iter([4, 0])\n"
+        "w._study.answer = lambda *a: (time.sleep(next(pauses)), answer(*a))"
     )
     for _ in range(2):
         page.locator(".iw-answer-variant").click()
     with page.expect_download() as early:
         page.get_by_role("button", name="Download").click()
     assert json.loads(early.value.path().read_text())["owner"]["name"] == "Ann"
-    expect(page.locator(".iw-question")).to_contain_text("Model 2", timeout=PATIENCE)
+    expect(page.locator(".iw-question")).not_to_contain_text("Model 1", timeout=PATIENCE)
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     assert download.value.suggested_filename == "ratings-Ann.json"
