@@ -75,7 +75,8 @@ def _model_of_positive_angles(answer: str) -> str | None:
 
 def _jaccard(answer: Callable[[Array, Array], Any]) -> str | None:
     a, b = np.array([0.5, 0.2, 0.1, 0, 0]), np.array([0.4, 0.2, 0, 0.3, 0])
-    for first, second in ((a, b), (np.stack([a, a]), np.stack([b, a]))):
+    with_rows = np.stack([a, a]), np.stack([b, a])
+    for first, second in ((a, b), with_rows):
         if callable(answer) and not _gives_one_value(answer, first, second):
             return (
                 "Your function fails, or gives several numbers, for arrays of the shape "
@@ -92,7 +93,7 @@ def _jaccard(answer: Callable[[Array, Array], Any]) -> str | None:
         return "Count where both weights are not zero, and divide by where at least one is not."
     if not np.isclose(answer(-a, b), 0.5) or not np.isclose(answer(a, -b), 0.5):
         return "A negative weight uses its feature too."
-    if not np.isclose(answer(np.stack([a, a]), np.stack([b, a])), 2 / 7):
+    if not np.isclose(answer(*with_rows), 2 / 7):
         return "Real layers have a row for each class. Count over the whole array."
     return None
 
@@ -100,13 +101,13 @@ def _jaccard(answer: Callable[[Array, Array], Any]) -> str | None:
 def _associativity(answer: float) -> str | None:
     number, sweep = _number(answer), rotation(-15, 15, steps=11)
 
-    def is_that_of(model: str, merge: str) -> bool:
+    def is_that_of(model: str) -> bool:
         result = analyze(model, sweep=sweep, progress=False)
-        return abs(number - result.associativity("cosine", merge=merge)) < 0.0051
+        return abs(number - result.associativity("cosine", merge="magnitude")) < 0.0051
 
-    if is_that_of("full-rotation", "magnitude"):
+    if is_that_of("full-rotation"):
         return None
-    if is_that_of("no-augmentation", "magnitude"):
+    if is_that_of("no-augmentation"):
         return "This is the number of no-augmentation. Analyze the other model."
     return 'Change only the model\'s name. Keep the sweep, "cosine" and merge="magnitude".'
 

@@ -55,7 +55,11 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }) {
   };
   const unmount = mount(model, parent, root, listeners, theme);
   theme();
+  // The tiles have no positions until they are in the page.
+  const resizing = new ResizeObserver(() => tiles.select(model.get("selected")));
+  resizing.observe(tiles.root);
   return () => {
+    resizing.disconnect();
     tiles.release();
     unmount();
   };

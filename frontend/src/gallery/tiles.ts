@@ -51,8 +51,6 @@ export class Tiles {
       event.preventDefault();
       event.stopPropagation();
     });
-    // The tiles have no positions until they are in the page.
-    new ResizeObserver(() => this.select(this.selected)).observe(this.root);
   }
 
   paint({ png, grid: [columns, rows], scale, palette, extremes, quantity }: Sprite): void {
