@@ -141,9 +141,19 @@ def test_a_finished_result_takes_no_options_that_need_a_model(option):
         iw.explore(of_features(*drifting()), **option)
 
 
-def test_a_sweep_in_place_of_the_data_is_named():
-    with pytest.raises(TypeError, match="pass it as sweep="):
-        iw.check("untrained", iw.rotation())
+@pytest.mark.parametrize(
+    ("function", "sweeps"),
+    [
+        ("analyze", iw.rotation()),
+        ("check", iw.rotation(steps=3) * iw.scaling(steps=3)),
+        ("audit", [iw.rotation(), iw.blur()]),
+        ("audit", {"tilt": iw.rotation()}),
+        ("explore_audit", iw.camera()),
+    ],
+)
+def test_a_sweep_in_place_of_the_data_is_named(function, sweeps):
+    with pytest.raises(TypeError, match="images come before the sweep"):
+        getattr(iw, function)("untrained", sweeps)
 
 
 def test_the_diagnosis_keeps_class_names_as_text_in_a_notebook(fashion):

@@ -20,6 +20,7 @@ from invwidgets.data.folders import read_data_frame, read_path, read_unlabelled
 from invwidgets.data.items import has_items, is_image, own_image, read_items
 from invwidgets.data.labels import encode_labels
 from invwidgets.data.masks import are_masks, paired_folders
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import as_array, one_of
 
 # What may come with the images: one class for each; that or a mask; or anything, kept as it is.
@@ -47,6 +48,7 @@ def load_images(
     """Read `data` once. With `private`, later changes to its arrays do not reach the result."""
     if isinstance(data, ImageSet):
         return data
+    _refuse_sweeps(data)
     value_range = check_value_range(value_range)
     if layout is not None and one_of("layout", layout, LAYOUTS) == "raw":
         if data is None or isinstance(data, str | os.PathLike):
@@ -57,6 +59,17 @@ def load_images(
             raise ValueError('layout="raw" leaves inputs as they are. Leave out value_range=.')
     images = _load(data, layout, value_range is not None, private, expects)
     return replace(images, value_range=value_range)
+
+
+def _refuse_sweeps(data: Any) -> None:
+    """Name the slip of passing a sweep, or a suite of them, in the place of the images."""
+    members = data.values() if isinstance(data, dict) else data
+    first = next(iter(members), None) if isinstance(data, list | tuple | dict) else data
+    if isinstance(first, Sweep):
+        raise TypeError(
+            "The images come before the sweep. To leave them out, pass it as sweep=, or to an "
+            "audit as sweeps=."
+        )
 
 
 def _load(
@@ -79,13 +92,7 @@ def _load(
         data = (data, None)
     if not _is_images_and_targets(data):
         if not has_items(data):
-            kind = type(data).__name__
-            cure = (
-                "The sweep comes after the data, so pass it as sweep=."
-                if kind == "Sweep"
-                else _FORMS
-            )
-            raise TypeError(f"data cannot be a {kind}. {cure}")
+            raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
         items = read_items(data, layout == "raw")
         found = replace(_image_set_of(items.images, layout, range_is_given), notes=items.notes)
         return _with_targets(found, items.targets, items.class_names, expects)
