@@ -17,15 +17,15 @@ from invwidgets.widgets.download import Download
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.traits import Trait, text
 from invwidgets.zoo.cards import associativity_card, examples_card, layers_card, matrix_card
-from invwidgets.zoo.ratings import (
+from invwidgets.zoo.rating_set import (
     ANSWERS,
     CONDITIONS,
-    Ratings,
     RatingsFile,
     parse_ratings,
     rated_models,
     ratings_json,
 )
+from invwidgets.zoo.ratings import Ratings
 from invwidgets.zoo.report import CONDITION_TITLES, agreement_card
 from invwidgets.zoo.study import Study, file_name
 
@@ -80,7 +80,7 @@ class RatingStudy(CardWidget):
         study.reload()
         rounds = {widget.condition for widget in self._widgets_on_file()}
         rounds |= {rating.condition for rating in study.own_answers}
-        return Ratings(study.all_answers, study.ratings._same_person, study.is_under_way(rounds))
+        return Ratings(study.ratings, blind=study.is_under_way(rounds))
 
     def answer(self, answer: str) -> None:
         """Judge the model on show "invariant" or "variant", as its buttons do."""
@@ -155,7 +155,7 @@ class RatingStudy(CardWidget):
 
     def _merge(self, files: dict[str, RatingsFile]) -> None:
         self._study.merge(files)
-        self._results.value = len(self._study.all_answers) > len(self._study.own_answers)
+        self._results.value = len(self._study.ratings) > len(self._study.own_answers)
         self._file_changed()
 
     def _file_content(self) -> bytes:
@@ -193,7 +193,7 @@ class RatingStudy(CardWidget):
         self._grid.show(cards, "done", error_message)
         self._inputs.show("condition", self.condition)
         self._show_rater()
-        self._offer.layout.display = None if self._earlier and not study.all_answers else "none"
+        self._offer.layout.display = None if self._earlier and not study.ratings else "none"
         self._status.value = f"{done} of {len(questions)} rated, saved in {study.path.name}"
         self._bar.value = round(100 * done / len(questions))
         for name, button in self._buttons.items():

@@ -3,7 +3,8 @@
 from typing import Any
 
 from invwidgets.views.cards import Card, TableCard, TextCard
-from invwidgets.zoo.ratings import CONDITIONS, Agreement, agreements, namesake_notes
+from invwidgets.zoo.rating_set import CONDITIONS
+from invwidgets.zoo.ratings import Agreement, agreements, namesake_notes
 from invwidgets.zoo.study import Study
 
 CONDITION_TITLES = {"examples": "random examples", "evidence": "matrix, layers, associativity"}
@@ -24,7 +25,7 @@ def agreement_card(study: Study) -> Card:
     """How well the raters agree, and once this one has finished, how often they were right."""
     is_blind = study.is_under_way(CONDITIONS)
     common: dict[str, Any] = {"name": "agreement", "title": "Results", "help": _HELP, "span": 2.5}
-    has_others = len(study.all_answers) > len(study.own_answers)
+    has_others = len(study.ratings) > len(study.own_answers)
     if not has_others and (is_blind or not study.own_answers):
         alone = "Merge another rater's file to see how well you agree."
         return TextCard(lines=[_BLIND, alone], **common)
@@ -33,9 +34,9 @@ def agreement_card(study: Study) -> Card:
         header += ["right answers", "agreement with the right answers (κ)"]
     found = [] if is_blind else [("yours", each) for each in agreements(study.own_answers)]
     if has_others:
-        found += [(_raters(each), each) for each in agreements(study.all_answers)]
+        found += [(_raters(each), each) for each in agreements(study.ratings)]
     rows = [_row(whose, each)[: len(header)] for whose, each in found]
-    notes = [*namesake_notes(study.all_answers), _BLIND if is_blind else _PAPER]
+    notes = [*namesake_notes(study.ratings), _BLIND if is_blind else _PAPER]
     return TableCard(header=header, rows=rows, notes=notes, **common)
 
 

@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from invwidgets.validation import Array, whole
-from invwidgets.zoo.ratings import (
+from invwidgets.zoo.rating_set import (
     CONDITIONS,
     Owner,
     Rating,
-    Ratings,
+    RatingSet,
     RatingsFile,
     merged,
     plain_name,
@@ -33,6 +33,9 @@ class Study:
     """One rater's questions and answers.
 
     Every change is written at once, on top of what the ratings file holds then.
+
+    Attributes:
+        ratings: The answers in the file, with those of other raters that were merged into it.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class Study:
         drawn = np.random.default_rng(seed).permutation(names)
         self._models = drawn[: whole("count", count, 1, len(names))]
         self.path = Path(_default_path(name) if path is None else path).expanduser().resolve()
-        self.owner, self.ratings = Owner(uuid.uuid4().hex[:12], name or ""), Ratings([])
+        self.owner, self.ratings = Owner(uuid.uuid4().hex[:12], name or ""), RatingSet([])
         self.reload()
         if name is not None and plain_name(self.owner.name) != plain_name(name):
             raise ValueError(
@@ -56,18 +59,13 @@ class Study:
     @property
     def rater(self) -> str:
         """The id that this person's answers carry."""
-        return self.ratings._person(self.owner.rater)
-
-    @property
-    def all_answers(self) -> list[Rating]:
-        """The answers in the file, with those of other raters that were merged into it."""
-        return self.ratings._ratings
+        return self.ratings.person(self.owner.rater)
 
     @property
     def own_answers(self) -> list[Rating]:
         """This rater's answers, in all conditions."""
         rater = self.rater
-        return [rating for rating in self.all_answers if rating.rater == rater]
+        return [rating for rating in self.ratings if rating.rater == rater]
 
     def questions(self, condition: str) -> list[str]:
         """The models to rate, which are the same in both conditions, in this one's order."""
@@ -102,12 +100,12 @@ class Study:
     def answer(self, condition: str, model: str, answer: str) -> None:
         """Save this rater's answer on `model`, in place of any earlier one."""
         self.reload()
-        now = max([time.time(), *(rating.time + 1e-3 for rating in self.all_answers)])
+        now = max([time.time(), *(rating.time + 1e-3 for rating in self.ratings)])
         rater, name = self.owner
         rating = Rating(
             rater=rater, name=name, condition=condition, model=model, answer=answer, time=now
         )
-        self._save(merged(self.ratings, Ratings([rating])), self.owner)
+        self._save(merged(self.ratings, RatingSet([rating])), self.owner)
 
     def rename(self, name: str) -> None:
         """Put another name on this rater's answers. They stay the same rater."""
@@ -125,10 +123,8 @@ class Study:
         rater = self.owner.rater
         ids = {rater, *(owner.rater for owner in owners)}
         apart = merged(self.ratings, *(file.ratings for file in files.values()))
-        ratings = merged(apart, Ratings([], [ids]))
-        names = {
-            r.name for r in apart._ratings if ratings._person(r.rater) == ratings._person(rater)
-        }
+        ratings = merged(apart, RatingSet([], [ids]))
+        names = {r.name for r in apart if ratings.person(r.rater) == ratings.person(rater)}
         if len(ratings) < len(apart) and len({plain_name(name) for name in names if name}) > 1:
             raise ValueError(
                 f"{' and '.join(map(repr, sorted(names)))} have answered the same questions, so "
@@ -143,13 +139,13 @@ class Study:
         """
         self.reload()
         ratings = merged(self.ratings, *(file.ratings for file in files.values()))
-        known = {ratings._person(r) for r in (self.rater, *(a.rater for a in self.all_answers))}
+        known = {ratings.person(r) for r in (self.rater, *(a.rater for a in self.ratings))}
         namesakes = {
-            ratings._person(file.owner.rater): name
+            ratings.person(file.owner.rater): name
             for name, file in files.items()
             if file.owner
             and plain_name(file.owner.name) == plain_name(self.owner.name)
-            and ratings._person(file.owner.rater) not in known
+            and ratings.person(file.owner.rater) not in known
         }
         # Whoever brings the files of several namesakes, and has no answers, is collecting them.
         if namesakes and (self.own_answers or len(namesakes) == 1):
@@ -164,17 +160,17 @@ class Study:
 
     def earlier_file(self) -> tuple[str, RatingsFile] | None:
         """The latest file beside this one, which may be this person's from before a new name."""
-        known = {self.rater, *(rating.rater for rating in self.all_answers)}
+        known = {self.rater, *(rating.rater for rating in self.ratings)}
         for path, file in _files_in(self.path.parent):
-            if file.owner and file.ratings and self.ratings._person(file.owner.rater) not in known:
+            if file.owner and file.ratings and self.ratings.person(file.owner.rater) not in known:
                 return path.name, file
         return None
 
-    def _save(self, ratings: Ratings, owner: Owner) -> None:
+    def _save(self, ratings: RatingSet, owner: Owner) -> None:
         """Write the file, with the owner's present name on all their answers."""
-        rater = ratings._person(owner.rater)
-        named = (replace(r, name=owner.name) if r.rater == rater else r for r in ratings._ratings)
-        ratings = Ratings(named, ratings._same_person)
+        rater = ratings.person(owner.rater)
+        named = (replace(r, name=owner.name) if r.rater == rater else r for r in ratings)
+        ratings = RatingSet(named, ratings.same_person)
         write_ratings(self.path, ratings, owner)
         self.ratings, self.owner = ratings, owner
 

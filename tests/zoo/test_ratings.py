@@ -7,7 +7,8 @@ from sklearn.metrics import cohen_kappa_score
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
 import invwidgets as iw
-from invwidgets.zoo.ratings import ANSWERS, CONDITIONS, merged, parse_ratings
+from invwidgets.zoo.rating_set import ANSWERS, CONDITIONS, merged, parse_ratings
+from invwidgets.zoo.ratings import Ratings
 from tests.helpers import grid_of
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "ratings-v1.json"
@@ -126,9 +127,12 @@ def after_a_restart():
         path.unlink()
 
 
+def collected(*downloads):
+    return Ratings(merged(*(file.ratings for each in downloads for file in each.values())))
+
+
 def raters(*downloads):
-    ratings = merged(*(file.ratings for each in downloads for file in each.values()))
-    return ratings.table().rater.nunique()
+    return collected(*downloads).table().rater.nunique()
 
 
 def test_each_widgets_download_has_all_answers_and_the_raters_name():
@@ -167,7 +171,7 @@ def test_answers_from_before_and_after_a_restart_count_as_one_rater():
         study._merge(early)
     assert len(study.ratings) == 2
     with pytest.warns(UserWarning, match="2 raters are called 'ann'"):
-        merged(*(f.ratings for each in (early, handed_in) for f in each.values())).agreement()
+        collected(early, handed_in).agreement()
     study._resume(early)
     assert "5 of 12" in repr(study)
     assert raters(early, handed_in, download(study)) == 1
