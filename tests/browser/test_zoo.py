@@ -95,9 +95,14 @@ def test_ratings_are_downloaded_merged_and_outlast_the_kernel(lab, tmp_path):
         expect(page.locator(".iw-alert")).to_contain_text("wrong.json is not")
         merge(tmp_path / "other.json")
         expect(notebook.view("agreement")).to_contain_text("Cohen 0.50")
+        notebook.run("study.condition = 'evidence'\nfor _ in range(4): study.answer('variant')")
+        expect(notebook.view("agreement")).to_contain_text("right answers")
+        notebook.resize(400, 1500)
+        table = notebook.view("agreement").locator(".iw-table")
+        assert table.evaluate("e => e.scrollWidth <= e.clientWidth")
         with page.expect_download() as download:
             page.get_by_role("button", name="Download").click()
-        assert len(json.loads(download.value.path().read_text())["answers"]) == 8
+        assert len(json.loads(download.value.path().read_text())["answers"]) == 12
         assert np.isclose(iw.load_ratings(download.value.path()).agreement().kappa.iloc[0], 0.5)
         assert download.value.suggested_filename == "ratings-me.json"
         assert notebook.errors == []

@@ -37,7 +37,9 @@ function createRow(context: Context<TableCard>, index: number) {
     }
     while (root.cells.length > contents.length + 1) root.deleteCell(-1);
     for (const [column, content] of contents.entries()) {
-      fill(root.cells[column + 1] ?? root.insertCell(), content);
+      const cell = root.cells[column + 1] ?? root.insertCell();
+      cell.dataset.heading = card.header[column + 1] ?? "";
+      fill(cell, content);
     }
   }
 
