@@ -171,7 +171,7 @@ def analyze_features(
     """`analyze`, for features that are already computed. By default it takes all images.
 
     Args:
-        features: (τ, n, d), the features of n images under τ transforms.
+        features: (τ, n, d), the features of n images at τ values of a transform.
         labels: (n,).
         values: (τ,), rising or falling.
         reference: An index into `values`, or the untransformed (n, d) features. None takes the
@@ -183,7 +183,7 @@ def analyze_features(
     if array.ndim != 3:
         raise ValueError(
             f"features must have shape (τ, n, d), not {array.shape}. Stack one (n, d) array for "
-            "each transform."
+            "each value."
         )
     encoded = encode_labels(labels, array.shape[1])
     count = len(encoded) if samples is None else samples

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """What `analyze` found, for τ transforms, k values of λ and d features.
+    """What `analyze` found, for τ values of a transform, k values of λ and d features.
 
     It is plain data: it holds no model, and only thumbnails of a few images. A cell that is
     undefined holds NaN, and `verdict.reasons` says why.
@@ -152,7 +152,7 @@ class Result:
 
     @known_keywords
     def associativity(self, divergence: Divergence = "cosine", merge: str = "max") -> float:
-        """How far the merged layers lie from those fitted on all transforms at once; 0 is perfect.
+        """How far the merged layers lie from those fitted on all values at once; 0 is perfect.
 
         `merge` keeps each weight's greatest value ("max") or greatest "magnitude".
         """

@@ -1,6 +1,6 @@
 """What an analysis found, as plain data: no model, and thumbnails of a few images.
 
-Arrays over transforms are indexed by *slot*. The first τ slots are the sweep's values. If the
+Arrays over values are indexed by *slot*. The first τ slots are the sweep's values. If the
 untransformed images, the reference, are not among them, they take one more slot at the end.
 """
 
@@ -146,7 +146,7 @@ class Findings:
 
     @property
     def done(self) -> Array:
-        """Which of the τ transforms are computed."""
+        """Which of the τ values are computed."""
         return np.array([path is not None for path in self.paths[: self.steps]])
 
     @property

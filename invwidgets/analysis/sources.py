@@ -297,7 +297,7 @@ class ArraySource:
             array = as_array("predictions", predictions)
             if array.shape != (steps, count):
                 raise ValueError(
-                    f"predictions must hold a label for each transform and image, shape "
+                    f"predictions must hold a label for each value and image, shape "
                     f"{(steps, count)}, not {array.shape}. For scores, pass their argmax."
                 )
             outputs, codes = encode("predictions", array.ravel(), array.size)

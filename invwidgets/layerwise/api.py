@@ -187,7 +187,7 @@ def check_layer_pair(layers: Any) -> tuple[Any, Any]:
 
 def _last(steps: Iterator[T], sweep: Sweep, progress: bool) -> T:
     """Run all `steps` behind a progress bar, and warn if the last has too few images."""
-    shown = tqdm(steps, sweep.name, len(sweep), False, unit=" transforms", disable=not progress)
+    shown = tqdm(steps, sweep.name, len(sweep), False, unit=" values", disable=not progress)
     found: T = deque(shown, maxlen=1)[0]
     for note in found.notes:
         if kind_of(note) == "too_few_samples":

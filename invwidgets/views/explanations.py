@@ -6,7 +6,7 @@ from invwidgets.similarity.names import MEASURES
 LAYERS = (
     "Each strip is one path of layers: a row for each λ, sparsest on top, and a column for each "
     "feature, in the order in which they enter the combined path. The top strip is fitted on all "
-    "transforms at once, and the others at the outlined cell's two values. An invariant model "
+    "values at once, and the others at the outlined cell's two values. An invariant model "
     "shows the same pattern three times."
 )
 TRANSFER = (
@@ -18,8 +18,9 @@ BEHAVIOR = (
     "invariant model keeps both lines flat. A band is a 95 % interval"
 )
 ASSOCIATIVITY = (
-    "Merge the layers of all transforms, keeping each weight's greatest magnitude or greatest "
-    "value. For an invariant model, that equals the layers fitted on all transforms at once."
+    "Merge the layers of all the sweep's values, keeping for each weight the one that is farthest "
+    "from 0 (magnitude), or the greatest (max). For an invariant model, that equals the layers "
+    "fitted on all values at once."
 )
 VERDICT = (
     "Two probes, which are plain linear classifiers on the features, are scored along the sweep. "

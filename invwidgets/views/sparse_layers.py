@@ -18,7 +18,7 @@ MAX_COLUMNS = 160
 
 @dataclass(frozen=True, eq=False)
 class LayerPicture:
-    """The combined path and two transforms' paths, each (k, columns), stacked.
+    """The combined path and two values' paths, each (k, columns), stacked.
 
     Where features outnumber the columns, neighbors share one, and the strongest weight shows.
     """

@@ -42,7 +42,7 @@ class ProgressBar:
 
 
 def describe_progress(state: State, progress: Progress | None) -> str:
-    """A task's state in a few words, such as "3 of 31 transforms, about 45 s left"."""
+    """A task's state in a few words, such as "3 of 31 values, about 45 s left"."""
     if state == "error":
         return "Failed"
     if progress is None:

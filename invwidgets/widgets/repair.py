@@ -102,7 +102,7 @@ class Repairer(CardWidget):
         self._feature_grid = CardGrid(self._picked)
         self._inspector = Inspector(self._new_task, partial(self.open_feature, None))
         self.children = [*self.children, self._feature_grid, self._inspector.box]
-        self._compute(partial(self._read, inputs), Progress(0, len(inputs.sweep), "transforms"))
+        self._compute(partial(self._read, inputs), Progress(0, len(inputs.sweep), "values"))
 
     def wait(self, timeout: float | None = None) -> Repair:
         """The repair on show, once any running work has ended. A failed fine-tuning only warns."""
@@ -241,7 +241,7 @@ class Repairer(CardWidget):
         search = RepairSearch(
             inputs,
             run.check_cancelled,
-            lambda done, total: run.report(Progress(done, total, "transforms")),
+            lambda done, total: run.report(Progress(done, total, "values")),
         )
         with self._worker.updating():
             run.check_cancelled()

@@ -56,7 +56,7 @@ def test_cells_fill_in_while_others_run_and_cancel_keeps_them(notebook):
     page = notebook.page
     expect(page.locator(".iw-headline")).to_contain_text("provisional", timeout=PATIENCE)
     expect(page.locator(".jp-OutputArea-output pre").last).to_contain_text("42")
-    expect(page.locator(".iw-status")).to_contain_text("of 9 transforms")
+    expect(page.locator(".iw-status")).to_contain_text("of 9 values")
     worst = 8 * int(result.check().drop[8] > result.check().drop[0])
     expect_number(notebook, "matrix", f"{result.matrix()[4, worst]:.3f}")
     opacity = pixels(notebook, "matrix")[..., 3]

@@ -323,4 +323,4 @@ def _progress(jobs: list[_Job]) -> Progress:
             seconds += tracker.seconds_left or 0
         else:  # A pinned model that has not begun is taken to be as slow as the first.
             seconds += seconds / max(1e-3, 1 - share * len(jobs))
-    return Progress(done, total, "transforms", share, seconds)
+    return Progress(done, total, "values", share, seconds)
