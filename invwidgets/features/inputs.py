@@ -201,13 +201,13 @@ class InputPipeline:
         else:
             images = self._where_it_runs(f"the transform {sweep.name!r}", apply)
         if self.data.raw or self.frame.crop is None:
-            return images
+            return _in_row_order(images)
         if images.shape[1:] != self.frame.shape:
             raise ValueError(
                 f"The transform {sweep.name!r} changes the images' shape, but this model's "
                 f"preprocessing needs {self.frame.shape}. Have it resize them back."
             )
-        return images[(..., *self.frame.window())]
+        return _in_row_order(images[(..., *self.frame.window())])
 
     def model_inputs(self, pixels: Tensor, sweep: Sweep, value: float | None) -> Tensor:
         """What the model gets for the images at one `value` of `sweep`."""
@@ -348,6 +348,14 @@ def as_pixels(images: Array) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(images))
     pixels = torch.from_numpy(np.ascontiguousarray(images, np.float32))
     return pixels.div_(np.iinfo(images.dtype).max) if images.dtype.kind == "u" else pixels
+
+
+def _in_row_order(batch: Tensor) -> Tensor:
+    """`batch` with the usual strides. A convolution passes others on, and a model's `view` fails.
+
+    `contiguous` alone would keep channels-last strides on a single channel.
+    """
+    return batch.contiguous().view(-1).view(batch.shape)
 
 
 def _for_the_eye(images: Tensor, untransformed: Tensor, stretch: bool) -> Tensor:

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+import invwidgets as iw
 from invwidgets.models import extractor
 from invwidgets.models.wrapper import prepare_model
 from invwidgets.options import ExtractionOptions
@@ -70,3 +71,23 @@ def test_reduced_precision_is_opt_in(fashion):
     assert 0 < np.abs(reduced.cka() - exact.cka()).max() < 0.01
     with pytest.raises(ValueError, match="Unknown precision"):
         quietly(model, fashion, precision="half")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_model_that_flattens_with_view_takes_any_transforms_output(channels):
+    class Flattening(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = nn.Conv2d(channels, 4, 3), nn.Linear(4 * 14 * 14, 2)
+
+        def forward(self, batch):
+            return self.head(self.body(batch).view(len(batch), -1))
+
+    def through_numpy(batch, value):
+        pixels = batch.numpy().transpose(0, 2, 3, 1).copy() * value
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+    images = np.random.default_rng(0).random((20, channels, 16, 16))
+    sweeps = [*iw.camera(), iw.Sweep(through_numpy, [0.5, 1], identity=1)]
+    audit = iw.audit(Flattening(), images, sweeps, task="classification", progress=False)
+    assert len(audit.table()) == len(sweeps) and "failed" not in set(audit.table().label)
