@@ -42,7 +42,10 @@ class RatingStudy(CardWidget):
         self._study, self._position, self.condition = study, 0, condition
         self._draws, self._earlier = 0, study.earlier_file()
         conditions = [(title, name) for name, title in CONDITION_TITLES.items()]
-        self._inputs.add("name", ipw.Text(continuous_update=False, disabled=not asks_name))
+        field = ipw.Text(
+            continuous_update=False, disabled=not asks_name, placeholder="Type it here"
+        )
+        self._inputs.add("name", field)
         self._inputs.add("condition", ipw.Dropdown(options=conditions))
         self._buttons = {
             "invariant": self._button("Yes, invariant", "check", partial(self.answer, "invariant")),

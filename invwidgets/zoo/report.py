@@ -19,12 +19,18 @@ _PAPER = (
     "at 0.708 from its pictures, on other models."
 )
 _BLIND = "How many answers were right stays hidden until you have finished both rounds."
+_UNFINISHED = (
+    "The one file that you merged is not finished, so its right answers stay hidden.",
+    "If it is your own, choose it under Resume, or you would count twice. If not, merge more.",
+)
 
 
 def agreement_card(study: Study) -> Card:
     """How well the raters agree, and once this one has finished, how often they were right."""
     is_blind = study.is_under_way(CONDITIONS)
     common: dict[str, Any] = {"name": "agreement", "title": "Results", "help": _HELP, "span": 2.5}
+    if study.holds_only_an_unfinished_file():
+        return TextCard(lines=_UNFINISHED, **common)
     has_others = len(study.ratings) > len(study.own_answers)
     if not has_others and (is_blind or not study.own_answers):
         alone = "Merge another rater's file to see how well you agree."

@@ -5,6 +5,7 @@ import re
 import time
 import uuid
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -85,6 +86,13 @@ class Study:
         """Whether this rater has begun, and still has questions in any of the `conditions`."""
         return bool(self.own_answers) and any(map(self.open_questions, conditions))
 
+    def holds_only_an_unfinished_file(self) -> bool:
+        """Whether all answers are one other rater's, who has a round to go. It may be this one."""
+        raters = {rating.rater for rating in self.ratings}
+        rounds = Counter(rating.condition for rating in self.ratings)
+        is_unfinished = any(rounds[each] < len(self._models) for each in CONDITIONS)
+        return len(raters) == 1 and self.rater not in raters and is_unfinished
+
     def examples(self, model: str, count: int) -> Array:
         """Which of a model's `count` stored examples to show. Each person draws their own."""
         rng = np.random.default_rng(zlib.crc32(f"{self.rater} {model}".encode()))
@@ -128,7 +136,8 @@ class Study:
         if len(ratings) < len(apart) and len({plain_name(name) for name in names if name}) > 1:
             raise ValueError(
                 f"{' and '.join(map(repr, sorted(names)))} have answered the same questions, so "
-                "they seem to be different people. Use Merge, or else give all one name first."
+                "they may be different people. If you are both, take the file's name as yours, "
+                "and resume again, one file at a time. Use Merge only for someone else's file."
             )
         self._save(ratings, Owner(owners[0].rater, self.owner.name or owners[0].name))
 
@@ -147,10 +156,16 @@ class Study:
             and plain_name(file.owner.name) == plain_name(self.owner.name)
             and ratings.person(file.owner.rater) not in known
         }
-        # Whoever brings the files of several namesakes, and has no answers, is collecting them.
-        if namesakes and (self.own_answers or len(namesakes) == 1):
+        # Whoever has no answers is collecting, if they bring several files that could be theirs.
+        is_collecting = not self.own_answers and len(namesakes if self.owner.name else files) > 1
+        if namesakes and not is_collecting:
             name = next(iter(namesakes.values()))
-            if self.own_answers or not self.owner.name:
+            if not self.owner.name:
+                raise ValueError(
+                    f"{name} may be your own, since neither its rater nor you have a name. If it "
+                    "is, choose it under Resume. If not, type your name, and merge it again."
+                )
+            if self.own_answers:
                 raise ValueError(
                     f"{name} may be your own, since its rater's name is the same as yours. If it "
                     "is, choose it under Resume. If not, change your name, and merge it again."

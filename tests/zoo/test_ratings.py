@@ -208,6 +208,42 @@ def test_other_people_stay_other_people():
     assert len(ann.ratings) == 2
 
 
+def test_a_file_without_a_name_does_not_stop_the_collector():
+    files = download(rate(None, 0, stop=2)) | download(rate("Ann", 1, stop=2))
+    after_a_restart()
+    collector = iw.rating_study()
+    collector._merge(files)
+    assert collector.ratings.table().rater.nunique() == 2
+
+
+def test_merging_ones_own_unfinished_file_gives_nothing_away():
+    early = download(rate("Ann", 0, count=3))
+    after_a_restart()
+    study = iw.rating_study(count=3)
+    study._merge(early)
+    assert "under Resume" in shown(study) and " of 3" not in shown(study)
+    study._resume(early)
+    for _ in range(3):
+        study.answer("variant")
+    finished = download(study)
+    assert raters(early, finished) == 1
+    after_a_restart()
+    collector = iw.rating_study(count=3)
+    collector._merge(finished)
+    assert " of 3" in shown(collector)
+
+
+def test_a_refused_resume_names_the_cure_that_keeps_one_rater():
+    early = download(rate("Ann Lee", 0, stop=3))
+    after_a_restart()
+    study = rate("Ann", 1, stop=2)
+    with pytest.raises(ValueError, match="take the file's name"):
+        study._resume(early)
+    study._rename("Ann Lee")
+    study._resume(early)
+    assert raters(early, download(study)) == 1
+
+
 def test_the_labels_stay_hidden_until_both_rounds_are_finished():
     other = download(rate("other", 0, count=3))
     first, second = (iw.rating_study("me", condition, count=3) for condition in CONDITIONS)
