@@ -192,7 +192,7 @@ class Analysis:
         if self._constant:
             yield (
                 f"Constant features: {self._constant:,} of {self._info.width:,} have one value for "
-                "all untransformed images, as dead units do."
+                "all untransformed images, and so say nothing about them."
             )
         if self._fitter and self._fitter.removes_gain:
             yield "Each value's overall gain is divided out before its layers are fitted."

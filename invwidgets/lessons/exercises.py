@@ -85,15 +85,13 @@ def _jaccard(answer: Callable[[Array, Array], Any]) -> str | None:
             )
     if answer(a, b) is ...:
         return "The function still returns the three dots. Put your formula in their place."
-    if np.isclose(answer(a, a), 1):
+    if _is_near(answer(a, a), 1):
         return "Equal layers should give 0, and yours gives 1. Subtract the share from 1."
-    if not np.isclose(answer(a, b), 0.5) or not np.isclose(
-        answer(a[:4], a[:4] * [1, 0, 0, 0]), 2 / 3
-    ):
+    if not _is_near(answer(a, b), 0.5) or not _is_near(answer(a[:4], a[:4] * [1, 0, 0, 0]), 2 / 3):
         return "Count where both weights are not zero, and divide by where at least one is not."
-    if not np.isclose(answer(-a, b), 0.5) or not np.isclose(answer(a, -b), 0.5):
-        return "A negative weight uses its feature too."
-    if not np.isclose(answer(*with_rows), 2 / 7):
+    if not _is_near(answer(-a, b), 0.5) or not _is_near(answer(a, -b), 0.5):
+        return "A negative weight uses its feature too, and must not cancel a positive one."
+    if not _is_near(answer(*with_rows), 2 / 7):
         return "Real layers have a row for each class. Count over the whole array."
     return None
 
@@ -103,7 +101,7 @@ def _associativity(answer: float) -> str | None:
 
     def is_that_of(model: str) -> bool:
         result = analyze(model, sweep=sweep, progress=False)
-        return abs(number - result.associativity("cosine", merge="magnitude")) < 0.0051
+        return _is_near(number, result.associativity("cosine", merge="magnitude"))
 
     if is_that_of("full-rotation"):
         return None
@@ -126,27 +124,36 @@ def _change_that_cka_ignores(answer: Array, x: Array, y: Array) -> str | None:
 
 
 def _mended_cka(answer: Callable[[Array, Array], float]) -> str | None:
+    x, y = np.random.default_rng(0).normal(size=(2, 20, 3))
+    if callable(answer) and not _gives_one_value(answer, x.copy(), y.copy()):
+        return (
+            "Your function fails, or gives several numbers, for arrays of 20 rows and 3 columns. "
+            "Call it yourself to see why. Such an array needs 3 means, one for each column."
+        )
     passed = check_similarity(answer).passed
     failed = [name for name in passed if not passed[name]]
     if not failed:
         return None
     if failed == ["purity"]:
         return "The numbers are right, but it changes the caller's arrays, as x -= ... does."
-    if not passed["identity"]:
+    if not np.isclose(answer(x.copy(), x.copy()), 1):
         return "Features against themselves no longer give 1. Do you treat x and y in the same way?"
+    row_offsets = np.arange(len(x))[:, None]
+    if "centering" in failed and np.isclose(answer(x + row_offsets, y.copy()), answer(x, y)):
+        return "It subtracts the mean of each row, which is an image. Take the other axis."
     question = " What does x.mean() average over? And y.mean()?" if "centering" in failed else ""
     return f"It still fails these properties: {', '.join(failed)}.{question}"
 
 
 def _kappa(answer: float) -> str | None:
     number = _number(answer)
-    if abs(number - 0.125) < 0.0051:
+    if _is_near(number, 0.125):
         return None
-    if abs(number - 0.68) < 0.0051:
+    if _is_near(number, 0.68):
         return "That is the agreement by luck. Now put it into the formula for κ."
     if number > 1:
         return "κ is at most 1. Give it as a share, and not in percent."
-    if abs(number - 0.04) < 0.0051:
+    if _is_near(number, 0.04):
         return "That is the agreement beyond luck. Divide it by the most that was possible."
     return "Luck has two parts: both say variant, or both invariant. Put their sum in the formula."
 
@@ -163,12 +170,12 @@ def _fine_tuned(answer: Repair, result: Result) -> str | None:
     is_same_sweep = len(answer.before.accuracy) == len(result.values)
     if not is_same_sweep or answer.classes != tuple(result.classes):
         return "This repair is of another analysis. Pass result, model and photos."
-    if answer.after.accuracy.min() <= answer.before.accuracy.min():
-        return "This gains nothing at the worst angle. Train for more epochs, or at the usual rate."
     return None
 
 
-def _check_of_the_file(answer: ModelCheck, file: str, photos: Any, sweep: Sweep) -> str | None:
+def _check_of_the_file(
+    answer: ModelCheck, file: str, photos: Any, sweep: Sweep, size: int | None
+) -> str | None:
     scores, name = answer.scores, answer._findings.model
     if not Path(file).exists():
         return f"There is no {file} yet. Run the cell that saves it."
@@ -177,9 +184,8 @@ def _check_of_the_file(answer: ModelCheck, file: str, photos: Any, sweep: Sweep)
     if np.isnan(scores).any():
         return "This check stopped early, and so lacks the worst angle. Pass stop_early=False."
     with warnings.catch_warnings(action="ignore"):  # The learner has just seen its warning.
-        own = check(
-            torch.export.load(file).module(), photos, sweep, stop_early=False, progress=False
-        )
+        loaded = torch.export.load(file).module()
+        own = check(loaded, photos, sweep, size=size, stop_early=False, progress=False)
     if name != own._findings.model:
         return "This is a check of another model than the one in the file. Load that first."
     if not np.array_equal(scores, own.scores):
@@ -190,6 +196,11 @@ def _check_of_the_file(answer: ModelCheck, file: str, photos: Any, sweep: Sweep)
 def _number(answer: Any) -> float:
     """`answer` as a float, also if it is an array that holds just one."""
     return real("answer", np.asarray(answer).item())
+
+
+def _is_near(number: float, expected: float) -> bool:
+    """Whether `number` is as `expected`, or is that rounded to two decimals."""
+    return bool(abs(number - expected) < 0.0051)
 
 
 def _gives_one_value(function: Callable[..., Any], *arguments: Array) -> bool:

@@ -87,8 +87,9 @@ def _load_exported(path: Path) -> nn.Module:
         if scripted:
             return torch.jit.load(path, map_location="cpu")
     raise ValueError(
-        f"{path} holds no architecture. Name one as MODEL, such as timm:resnet18 or FILE.py:NAME, "
-        f"and pass --checkpoint {path}. A survey takes it as its architecture."
+        f"{path} holds no architecture. Name one, such as timm:resnet18 or FILE.py:NAME. Give it "
+        "to a survey as architecture= or --architecture. Give it to another command as MODEL, and "
+        f"pass --checkpoint {path}."
     )
 
 

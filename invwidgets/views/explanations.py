@@ -23,10 +23,10 @@ ASSOCIATIVITY = (
     "fitted on all values at once."
 )
 VERDICT = (
-    "Two probes, which are plain linear classifiers on the features, are scored along the sweep. "
-    "Their losses give a probability, by a logistic model that was fitted to computed labels. The "
-    "other reasons place the paper's criteria among 600 reference CNNs. The model's head has no "
-    "vote; when its behavior disagrees, a reason says so."
+    "Two new heads, called probes, are fitted on the features and scored along the sweep. A "
+    "formula turns their losses into a probability. It was fitted to models whose true loss was "
+    "measured. The other sentences place the pictures among those of 600 small reference models. "
+    "The model's own head has no vote; when its behavior disagrees, a sentence says so."
 )
 REFERENCE = (
     "The line below the title places the worst cell against the untransformed images among those "
@@ -42,7 +42,8 @@ SPLIT = (
     "The upper edge is what the model's head loses. A head that is fitted across the sweep wins "
     "back the top band. The middle band takes a head that is fitted for that one value. Even that "
     "value's own sparse layer loses the bottom band, so only retraining helps there. The bands "
-    "come from the held-out images, and are uncertain by a few points."
+    "come from the held-out images, and are uncertain by a few points. The diagnosis takes each "
+    "head at its own worst value, so its figure can differ from the top band."
 )
 
 

@@ -36,6 +36,7 @@ assert color_audit["white_balance"].drop[0] > 0.05 and color_audit["rotation"].l
     "02": """
 assert all(abs(np.corrcoef(*points)[0, 1] - 0.816) < 0.001 for points in quartet.values())
 assert result.weights.shape[-1] == 128 and abs(matrix[15, 30] - 0.35) < 0.02
+assert matrix[0, 30] < matrix[15].max() and matrix.max() < 0.38
 rows = table.loc[four]
 lost = rows.accuracy - rows.worst_accuracy
 assert np.ptp(rows.accuracy) < 0.02 and (lost[:3] > 0.2).all() and lost.iloc[3] < 0.03
@@ -80,6 +81,13 @@ first = iw.analyze("no-augmentation", sweep=iw.rotation(steps=3))
 assert abs(first.cka()[1].min() - 0.82) < 0.006
 """,
     "05": """
+survey = iw.load_survey()
+rated = survey.table().query("computed_label != 'near chance'")
+rated["cell"] = [survey.matrix(name)[survey._summary(name).cell] for name in rated.name]
+typical = rated.groupby(["transform", "computed_label"])[["cell", "associativity"]].median()
+assert np.allclose(typical.T, [
+    [0.14, 0.23, 0.20, 0.32, 0.25, 0.38], [0.02, 0.04, 0.09, 0.11, 0.11, 0.15]
+], atol=0.006)
 assert "0 of 12" in repr(examples) and "0 of 12" in repr(evidence)
 for study in (examples, evidence):
     for _ in range(12):
@@ -127,6 +135,7 @@ WRONG = {
         "lambda a, b: 1 - jaccard(a, b)": "Subtract",
         "lambda a, b: np.mean((a != 0) != (b != 0))": "divide by",
         "lambda a, b: 1 - np.sum((a > 0) & (b > 0)) / np.sum((a > 0) | (b > 0))": "negative",
+        "lambda a, b: 1 - np.count_nonzero(a * b) / np.count_nonzero(a + b)": "cancel",
         "lambda a, b: np.mean([*map(jaccard, np.atleast_2d(a), np.atleast_2d(b))])": "whole array",
         "lambda a, b: 1 - sum((a != 0) & (b != 0)) / sum((a != 0) | (b != 0))": "several numbers",
         "lambda a, b: 1 - np.sum(a & b) / np.sum(a | b)": "True and False",
@@ -148,7 +157,9 @@ WRONG = {
         "lambda x, y: suspect(x - x.mean(0), y)": "in the same way",
         "lambda x, y: 1.0": "fails",
         "lambda x, y: mended(np.subtract(x, x.mean(0), out=x), y)": "caller's arrays",
-        "lambda x, y: mended(x - x.mean(1), y)": "no longer give 1",
+        "lambda x, y: suspect(x - x.mean(1), y - y.mean(1))": "one for each column",
+        "lambda x, y: suspect(*(z - z.mean(1, keepdims=True) for z in (x, y)))": "other axis",
+        "lambda x, y: mended(x - x.mean(axs=0), y)": "Call it yourself",
         "mended(x, y)": "without brackets",
     },
     "5.1": {
@@ -229,6 +240,48 @@ def test_it_runs_twice_its_exercises_are_graded_and_its_claims_hold(path, tmp_pa
     ]
     assert ours
     assert all(len(shown[at + 1].get("image/png", "")) > 15_000 for at in ours)
+
+
+OWN_MODEL = """
+from pathlib import Path
+import numpy as np
+from PIL import Image
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = torch.nn.Conv2d(3, 8, 4, stride=4), torch.nn.Linear(8 * 2 * 2, 2)
+
+    def forward(self, batch):
+        return self.head(self.body(batch).relu().view(batch.size(0), -1))
+
+model, photos = Network(), Path("photos")
+with torch.no_grad():  # It tells red from blue.
+    for parameter in model.parameters():
+        parameter.mul_(0.01)
+    model.body.weight[0, 0] = model.body.weight[1, 2] = 1
+    model.head.weight[1, :4] = model.head.weight[0, 4:8] = 1
+for number in range(200):
+    name, tint = [("red", (127, 0, 0)), ("blue", (0, 0, 127))][number % 2]
+    pixels = np.random.default_rng(number).integers(128, size=(30, 40, 3)) + tint
+    (photos / name).mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels.astype("uint8")).save(photos / name / f"{number}.jpg")
+size = 8"""
+
+
+@pytest.mark.slow
+def test_the_last_notebook_takes_a_color_model_and_photos_of_another_size(tmp_path):
+    notebook = nbformat.read(NOTEBOOKS[-1], 4)
+    (first,) = (cell for cell in notebook.cells if "lessons.stand_ins()" in cell.source)
+    first.source = first.source.replace(
+        "model, photos = lessons.stand_ins()\nsize = None", OWN_MODEL
+    )
+    assert OWN_MODEL in first.source
+    kept = [(c, said) for c, said in with_answers(notebook.cells) if "✕" not in (said or "")]
+    notebook.cells = [*(cell for cell, _ in kept), new_code_cell("repairer.wait()")]
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    solutions = [cell for cell, said in kept if said == "✓ Right"]
+    assert [printed(cell).strip() for cell in solutions] == ["✓ Right."] * 2
 
 
 # The field's words. A notebook puts each in italics where it explains it.
