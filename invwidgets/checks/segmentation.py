@@ -1,5 +1,7 @@
 """The task of a segmenter: an image's mean IoU with its mask, moved as the image was."""
 
+from collections import defaultdict
+
 import numpy as np
 import torch
 from matplotlib import colormaps
@@ -11,6 +13,7 @@ from invwidgets.checks.task import Shown, Task, TaskOptions
 from invwidgets.data.frame import Frame
 from invwidgets.data.masks import read_mask
 from invwidgets.features.inputs import apply_transform
+from invwidgets.metrics.behavior import clearly_above
 from invwidgets.metrics.tolerance import ALL_THE_SAME, AT_CHANCE, percent
 from invwidgets.models.extractor import Wanted
 from invwidgets.runtime.progress import coarse_to_fine
@@ -56,6 +59,8 @@ class Segmentation(Task):
             self.notes = ("Outputs are laid over the whole image, so preprocess must not crop it.",)
         self._first_map: Tensor | None = None
         self._maps_vary, self._gains_over_chance = False, list[float]()
+        # For each class, the summed scores of a model that always names it; and how many images.
+        self._constant_scores, self._images_scored = defaultdict[int, float](float), 0
 
     def accept(self, sweep: Sweep) -> tuple[str, ...]:
         for factor in factors_of(sweep):
@@ -84,6 +89,11 @@ class Segmentation(Task):
         if at is None:
             self._first_map = predicted[0] if self._first_map is None else self._first_map
             self._maps_vary |= bool((predicted != self._first_map).any())
+            for mask in masks.numpy():
+                classes, pixels = np.unique(mask[mask >= 0], return_counts=True)
+                for each, share in zip(classes.tolist(), pixels / pixels.sum(), strict=True):
+                    self._constant_scores[each] += share / len(classes)
+            self._images_scored += len(masks)
             if len(masks) > 1:
                 others = [mean_iou(*pair) for pair in zip(predicted.roll(1, 0), masks, strict=True)]
                 self._gains_over_chance += (scores - others).tolist()
@@ -98,7 +108,10 @@ class Segmentation(Task):
         if not self._maps_vary:
             return ALL_THE_SAME
         gains = np.array(self._gains_over_chance)
-        return None if gains.mean() > 3 * gains.std() / np.sqrt(len(gains)) else AT_CHANCE
+        beats_shuffled = gains.mean() > 3 * gains.std() / np.sqrt(len(gains))
+        constant = max(self._constant_scores.values()) / self._images_scored
+        beats_constant = clearly_above(float(reference.mean()), constant, variance=0)
+        return None if beats_shuffled and beats_constant else AT_CHANCE
 
     def example(self, row: int, at: SweepStep | None, scores: tuple[float, float]) -> list[Shown]:
         images, span = self.images, slice(row, row + 1)

@@ -211,6 +211,17 @@ def test_a_blind_or_constant_segmenter_is_never_within(scenes):
     assert (constant.label, "same for every image" in constant.reason) == ("inconclusive", True)
 
 
+def test_a_segmenter_that_hardly_beats_always_the_commonest_class_is_never_within(scenes):
+    def nearly_constant(batch):
+        """It sees only the first row, and calls all else class 0."""
+        return by_gray(batch * (torch.arange(40) == 0)[:, None])
+
+    answer = full_check(nearly_constant, scenes, iw.brightness(0.99, 1, 2), 0.1)
+    constant = np.mean([iou(0 * mask, mask) for mask in scenes[1]])
+    assert constant < answer.reference_score < constant + 0.03
+    assert (answer.label, "chance" in answer.reason) == ("inconclusive", True)
+
+
 def test_nan_scores_are_no_class(scenes):
     with pytest.raises(ValueError, match="NaN at rotation"):
         check(lambda images: by_gray(images) * images / images, scenes)
