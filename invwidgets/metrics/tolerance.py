@@ -326,11 +326,13 @@ def _loss_sentence(limits: Limits, drops: Estimate, step: int) -> str:
 
 
 def floor_sentence(limits: Limits, shortfall: Estimate) -> str:
-    """A sentence on an untransformed score that is not shown to meet its floor; else empty."""
+    """A sentence on an untransformed score that is or may be below its floor; else empty."""
     if limits.min_score is None or not shortfall.images or limits.meets_floor(shortfall):
         return ""
     floor, ends = limits.min_score, (shortfall.shown_high, shortfall.low_share(limits.tests))
-    low, high = (points(1 - float(end), floor, 1) for end in ends)
+    if 1 - ends[0] > floor:
+        return ""  # An early look may not vouch for the floor, but gives no cause for doubt.
+    low, high = (points(1 - float(end), floor) for end in ends)
     relation = "is below" if limits.meets_floor(shortfall) is False else "may be below"
     return (
         f"That {relation} your floor of {100 * floor:g} % ({low} to {high}, on "

@@ -94,6 +94,11 @@ def test_one_photo_of_each_class_and_more_features_than_a_fit_takes():
     assert (answer.label, answer.reference_score) == ("outside", 1)
 
 
+def test_an_early_failure_casts_no_doubt_on_a_floor_below_its_interval():
+    answer = check("no-augmentation", None, iw.rotation(-15, 15, 5), 0.03, min_score=0.5)
+    assert answer.label == "outside" and "floor" not in answer.reason
+
+
 def test_a_floor_stops_a_weak_classifier(model, fashion):
     mostly_wrong = fashion[0], np.where(np.arange(400) % 4, np.roll(fashion[1], 1), fashion[1])
     assert check(model, mostly_wrong, SLIGHT, 0.05).label == "within"
