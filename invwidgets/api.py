@@ -14,7 +14,7 @@ from invwidgets.data.labels import encode_labels
 from invwidgets.data.loading import expected_for, load_images
 from invwidgets.data.sampling import arrange, order_of, take
 from invwidgets.models.names import model_name
-from invwidgets.notes import warn_of_seen_images
+from invwidgets.notes import warn_of_misleading_scores
 from invwidgets.options import ExtractionOptions, FitOptions, select
 from invwidgets.runtime.progress import ProgressTracker, never_cancelled
 from invwidgets.transforms.builtin import rotation
@@ -143,7 +143,7 @@ def analyze(
             options,
             progress,
         )
-        warn_of_seen_images(findings.notes)
+        warn_of_misleading_scores(findings.notes)
         findings = with_task_scores(findings, swept, never_cancelled)
         return Result(with_thumbnails(findings, reader.inputs, sweep))
 

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Literal, Self, TypeAlias, get_args
 
 # "seen" is a note that a model was repaired on the images that it is scored on.
+# "enlarged" is one that the images are far smaller than the size that a model is assumed to take.
 # In a verdict of method 1, "steady", "unclear" and "changed" are what one signal says by itself.
 NoteKind: TypeAlias = Literal[
-    "plain", "too_few_samples", "unvalidated", "seen", "steady", "unclear", "changed"
+    "plain", "too_few_samples", "unvalidated", "seen", "enlarged", "steady", "unclear", "changed"
 ]
 NOTE_KINDS: tuple[NoteKind, ...] = get_args(NoteKind)
+MISLEADING: tuple[NoteKind, ...] = ("seen", "enlarged")  # these put every score in doubt
 
 
 class Note(str):
@@ -28,8 +30,8 @@ def kind_of(text: str) -> NoteKind:
     return text.kind if isinstance(text, Note) else "plain"
 
 
-def warn_of_seen_images(notes: Iterable[str]) -> None:
-    """Repeat a note of the kind "seen" as a warning, at the user's call of a public function."""
+def warn_of_misleading_scores(notes: Iterable[str]) -> None:
+    """Repeat the `MISLEADING` notes as warnings, at the user's call of a public function."""
     for note in notes:
-        if kind_of(note) == "seen":
+        if kind_of(note) in MISLEADING:
             warnings.warn(note, stacklevel=4)

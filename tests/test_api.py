@@ -35,6 +35,7 @@ OPTIONS = [
     ({"size": 0}, ValueError, "size"),
     ({"head_classes": "cat"}, TypeError, "head_classes must be a list"),
     ({"model": "ful-rotation"}, ValueError, "Did you mean 'full-rotation'"),
+    ({"model": "repaired.pt2"}, ValueError, "torch.export.load"),
     ({"model": 3}, TypeError, "torch module or a function"),
     ({"model": small_net().state_dict()}, TypeError, "state dict"),
     ({"model": "untrained", "layer": "hiden"}, ValueError, "Did you mean 'hidden'"),

@@ -10,7 +10,7 @@ from invwidgets.audits.result import Audit
 from invwidgets.audits.run import AuditRun
 from invwidgets.checks.api import check
 from invwidgets.models.wrapper import Model
-from invwidgets.notes import warn_of_seen_images
+from invwidgets.notes import warn_of_misleading_scores
 from invwidgets.runtime.devices import within_cores
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import passes_options_to
@@ -46,7 +46,7 @@ def audit(
         for _ in run.steps(run.inputs.max_drop, show_progress):
             pass
         found = Audit(run.findings())
-    warn_of_seen_images(found.notes)
+    warn_of_misleading_scores(found.notes)
     return found
 
 

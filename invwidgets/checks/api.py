@@ -14,7 +14,7 @@ from invwidgets.checks.run import SweepCheck
 from invwidgets.checks.sequential import plan_looks
 from invwidgets.metrics.tolerance import Limits
 from invwidgets.models.wrapper import Model
-from invwidgets.notes import warn_of_seen_images
+from invwidgets.notes import warn_of_misleading_scores
 from invwidgets.runtime.devices import within_cores
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, axis_of, check_sweep
@@ -100,5 +100,5 @@ def check(
         f"and made {findings.passes:,} passes."
     )
     notes = (size_note, *general_notes(reference), *findings.notes)
-    warn_of_seen_images(notes)
+    warn_of_misleading_scores(notes)
     return judge(replace(findings, notes=notes))

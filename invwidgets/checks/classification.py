@@ -44,7 +44,8 @@ class Classification(Task):
             raise ValueError(
                 f"It is not known what this model's outputs are.{cause} Say so with "
                 'task="classification", "embedding", "verification" or "segmentation", name a '
-                "classifier's classes with head_classes=, or pass your own score=."
+                "classifier's classes with head_classes=, or pass your own score=. A classifier "
+                "also goes unrecognized if it lacks the size= or preprocess= of its training."
             )
         self._head, self.has_targets, self.notes = head, head.comparable, head.notes
         self.description = head.description

@@ -85,7 +85,10 @@ class CheckInputs:
     def prepared(self, model: Model) -> PreparedModel:
         """A private copy of `model`, once it is known to go with the data and the options."""
         device = resolve_device(self._device)
-        prepared = prepare_model(load_whole(model) if is_hub_name(model) else model, device)
+        if is_hub_name(model):
+            prepared = replace(prepare_model(load_whole(model), device), is_loaded_by_name=True)
+        else:
+            prepared = prepare_model(model, device)
         _refuse_misfits(
             self._task_of(prepared),
             self.images,

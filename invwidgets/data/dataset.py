@@ -172,6 +172,11 @@ class ImageSet:
         """Whether the inspected images need no resizing to be of that size."""
         return self._inspection.sizes == {(height, width)}
 
+    @property
+    def largest_size(self) -> tuple[int, int]:
+        """The (height, width) of the largest inspected image; zeros if none could be read."""
+        return max(self._inspection.sizes, key=min, default=(0, 0))
+
     def natural_frame(self, size: tuple[int, int] | None, channels: int | None) -> Frame:
         """The frame for a model without its own preprocessing: the images' own, if sensible.
 

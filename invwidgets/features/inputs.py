@@ -50,6 +50,7 @@ class InputPipeline:
         frame: The size and channels at which images are transformed; for raw inputs, their shape.
         preprocessing: The model's own, or that of a library's processor; otherwise None.
         user_preprocess: The user's function in its place; otherwise None.
+        takes_pictures: Whether that function wants one PIL picture at a time.
         notes: What was chosen on the user's behalf.
         on_cpu: The user's functions that have failed on the GPU, and so stay on the CPU, in words.
     """
@@ -61,7 +62,7 @@ class InputPipeline:
         if not data.raw:
             known = model.preprocessing if given is None else preprocessing_of_processor(given)
         self.preprocessing, self.user_preprocess = known, None if known else given
-        self._takes_pictures = False  # whether `user_preprocess` wants one PIL picture at a time
+        self.takes_pictures = False
         self.frame: Frame | RawFrame
         if data.raw:
             if size:
@@ -76,6 +77,8 @@ class InputPipeline:
         else:
             self.frame = known.frame
         self.notes = (*model.notes, *data.notes, *self._describe(model))
+        if known and given is None and not size and model.size_is_assumed:
+            self.notes += _notes_on_enlarging(data.largest_size, known.frame)
 
     @property
     def needs_decoding(self) -> bool:
@@ -142,7 +145,7 @@ class InputPipeline:
         """What the user should know about how the images at `indices` were read."""
         readings = self.data.readings(indices, self.frame)
         notes = tuple(notes_on(readings, self.data.value_range is not None))
-        if self._takes_pictures and self.data.is_deep:
+        if self.takes_pictures and self.data.is_deep:
             notes += ("preprocess takes PIL pictures of 8 bits. One of tensors keeps more.",)
         if seen := int(self.among(indices, self._seen).sum()):
             warning = (
@@ -177,7 +180,7 @@ class InputPipeline:
         try:
             first = self._preprocessed(images.clone())
         except (TypeError, AttributeError) as error:
-            self._takes_pictures = True
+            self.takes_pictures = True
             try:
                 first = self._preprocessed(images.clone())
             except Exception:
@@ -309,7 +312,7 @@ class InputPipeline:
         function = self.user_preprocess
         assert function is not None
         with lock_for(function), torch.no_grad():
-            if self._takes_pictures:
+            if self.takes_pictures:
                 pictures = map(from_array, as_bytes(images))
                 return torch.stack([function(each) for each in pictures]).to(images.device)
             inputs: object = function(images)
@@ -340,6 +343,18 @@ class InputPipeline:
                 f"The model contains one from {package}, but gets images from 0 to 1. Unless it "
                 "normalizes them itself, pass preprocess=."
             )
+
+
+def _notes_on_enlarging(size: tuple[int, int], frame: Frame) -> tuple[str, ...]:
+    """A note if a library's `frame` is at least twice the images' `size`."""
+    if not 0 < 2 * min(size) <= min(frame.height, frame.width):
+        return ()
+    warning = (
+        f"Images of {size[0]} × {size[1]} pixels are enlarged to {frame.height} × {frame.width}, "
+        "as the model's library expects. If you trained it at another size, pass that as size=. "
+        "Otherwise its scores may be far too low."
+    )
+    return (Note(warning, "enlarged"),)
 
 
 def as_pixels(images: Array) -> Tensor:

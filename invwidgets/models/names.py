@@ -10,6 +10,11 @@ LIBRARIES = {"timm": "timm", "torchvision": "torchvision", "hf": "transformers"}
 def model_name(model: object) -> str:
     """What to call `model`. Anything that cannot be a model is refused."""
     if isinstance(model, str):
+        if model.endswith(".pt2") and library_of(model) is None:
+            raise ValueError(
+                f"{model} is a file, which only the command line opens. In Python, pass "
+                f"torch.export.load({model!r}).module()."
+            )
         if model not in builtin_models() and library_of(model) is None:
             raise ValueError(
                 f"Unknown model {model!r}. {suggest(model, builtin_models())} Or name a pretrained "

@@ -45,6 +45,7 @@ class PreparedModel:
     borrowed: tuple[nn.Module, ...] = ()
     # Stands for the model where its content is unknown, so that only this object finds its work.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    is_loaded_by_name: bool = False
 
     @property
     def shared(self) -> bool:
@@ -70,6 +71,12 @@ class PreparedModel:
         if isinstance(self.module, builtin.GrayCNN):
             return self.module.preprocessing
         return preprocessing_of_module(self.module) if self.module is not None else None
+
+    @property
+    def size_is_assumed(self) -> bool:
+        """Whether it is the user's own model of a library, so may be trained at another size."""
+        is_known = self.is_loaded_by_name or hasattr(self.call, PREPROCESSING_ATTRIBUTE)
+        return not is_known and library_of(self.module) is not None
 
     @cached_property
     def seen(self) -> Array:
@@ -145,7 +152,8 @@ def prepare_model(model: Model, device: torch.device) -> PreparedModel:
     """
     if isinstance(model, str):
         load = load_named if library_of(model) else builtin.load_builtin
-        return PreparedModel(_image_function(_on_device_if_it_fits(load(model), device)), device)
+        loaded = _image_function(_on_device_if_it_fits(load(model), device))
+        return PreparedModel(loaded, device, is_loaded_by_name=True)
     if isinstance(model, torch.export.ExportedProgram):
         model = model.module()
     owner = _module_of(model)

@@ -202,7 +202,8 @@ def _preprocessing_in_words(data: RepairData, inputs: torch.Tensor) -> str:
         steps.append("images in {}, resized and cropped to {} × {}".format(bands, *frame.shape[1:]))
         if frame.crop:
             steps.append("cut to the middle {} × {}".format(*frame.crop))
-        steps.append(f"with {black} at 0 and {white} at 1")
+        scale = f"with {black} at 0 and {white} at 1"
+        steps.append("as one PIL picture each" if pipeline.takes_pictures else scale)
     if pipeline.user_preprocess is not None:
         steps.append("passed through your preprocess")
     elif known and not pipeline.is_plain:

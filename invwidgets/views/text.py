@@ -10,7 +10,7 @@ import numpy as np
 
 from invwidgets.metrics.names import SCORE_NAMES
 from invwidgets.metrics.tolerance import loss_in_words, percent
-from invwidgets.notes import kind_of
+from invwidgets.notes import MISLEADING, kind_of
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -45,7 +45,7 @@ def answer(
     }[check.label]
     loss = loss_in_words(limits, drops, step)
     sentence = f"{subject(findings)} loses {loss} from {_score(findings)}, which is {conclusion}."
-    return " ".join([sentence, *(note for note in findings.notes if kind_of(note) == "seen")])
+    return " ".join([sentence, *(note for note in findings.notes if kind_of(note) in MISLEADING)])
 
 
 def _score(findings: Findings) -> str:

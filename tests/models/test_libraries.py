@@ -1,5 +1,6 @@
 """What trial passes settle about models of timm, torchvision and transformers."""
 
+import warnings
 from importlib import import_module
 
 import numpy as np
@@ -129,3 +130,15 @@ def test_a_detector_is_refused(vision, photos):
     model = vision.models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
     with pytest.raises(ValueError, match=r"detector.*score="):
         check(model, photos)
+
+
+def test_small_images_are_not_enlarged_in_silence_for_a_model_of_ones_own(vision):
+    images = np.random.default_rng(0).random((4, 3, 48, 64))
+    segmenter = vision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
+    with pytest.warns(UserWarning, match="48 × 64 pixels are enlarged to 520 × 520"):
+        check(segmenter, images, TILT, task="segmentation")
+    with pytest.warns(UserWarning, match="pass that as size="):
+        iw.audit(import_module("timm").create_model("resnet18"), images, [TILT], progress=False)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        check(segmenter, images, TILT, task="segmentation", size=(48, 64))
+        check("timm:resnet18.a1_in1k", images, TILT)

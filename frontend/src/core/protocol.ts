@@ -17,7 +17,7 @@ export interface CardBase {
 /** A sentence, and what kind of remark it is. */
 export interface PackedNote {
   text: string;
-  kind: "plain" | "too_few_samples" | "unvalidated" | "seen" | "steady" | "unclear" | "changed";
+  kind: "plain" | "too_few_samples" | "unvalidated" | "seen" | "enlarged" | "steady" | "unclear" | "changed";
 }
 
 /** An array's little-endian bytes, in base 64. The offline page makes ones with a list. */
