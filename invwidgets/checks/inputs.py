@@ -21,7 +21,7 @@ from invwidgets.features.reader import FeatureReader
 from invwidgets.metrics.tolerance import check_max_drop
 from invwidgets.models.heads import DETECTOR_REFUSAL
 from invwidgets.models.libraries import load_whole
-from invwidgets.models.names import is_hub_name, model_name
+from invwidgets.models.names import model_name
 from invwidgets.models.wrapper import Model, PreparedModel, prepare_model
 from invwidgets.options import EMBEDDING_TASKS, ExtractionOptions, select
 from invwidgets.runtime.devices import resolve_device
@@ -85,10 +85,7 @@ class CheckInputs:
     def prepared(self, model: Model) -> PreparedModel:
         """A private copy of `model`, once it is known to go with the data and the options."""
         device = resolve_device(self._device)
-        if is_hub_name(model):
-            prepared = replace(prepare_model(load_whole(model), device), is_loaded_by_name=True)
-        else:
-            prepared = prepare_model(model, device)
+        prepared = prepare_model(model, device, load_whole)
         _refuse_misfits(
             self._task_of(prepared),
             self.images,

@@ -144,14 +144,16 @@ class FixedBatch(nn.Module):
         return pytree.tree_map(lambda *parts: torch.cat(parts)[:count], *outputs)
 
 
-def prepare_model(model: Model, device: torch.device) -> PreparedModel:
+def prepare_model(
+    model: Model, device: torch.device, load_from_hub: Callable[[str], nn.Module] = load_named
+) -> PreparedModel:
     """Load a named model or copy a module onto `device`. A plain function is taken as it is.
 
     Call it on the thread that the user's request came on. It reads the user's live model, and
-    loading one imports its library.
+    loading one imports its library. `load_from_hub` loads a name such as "timm:resnet18".
     """
     if isinstance(model, str):
-        load = load_named if library_of(model) else builtin.load_builtin
+        load = load_from_hub if library_of(model) else builtin.load_builtin
         loaded = _image_function(_on_device_if_it_fits(load(model), device))
         return PreparedModel(loaded, device, is_loaded_by_name=True)
     if isinstance(model, torch.export.ExportedProgram):
