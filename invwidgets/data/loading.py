@@ -63,8 +63,9 @@ def load_images(
 
 def _refuse_sweeps(data: Any) -> None:
     """Name the slip of passing a sweep, or a suite of them, in the place of the images."""
-    members = data.values() if isinstance(data, dict) else data
-    first = next(iter(members), None) if isinstance(data, list | tuple | dict) else data
+    if isinstance(data, dict):
+        data = list(data.values())
+    first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, Sweep):
         raise TypeError(
             "The images come before the sweep. To leave them out, pass it as sweep=, or to an "

@@ -327,11 +327,11 @@ def _loss_sentence(limits: Limits, drops: Estimate, step: int) -> str:
 
 def floor_sentence(limits: Limits, shortfall: Estimate) -> str:
     """A sentence on an untransformed score that is or may be below its floor; else empty."""
-    if limits.min_score is None or not shortfall.images or limits.meets_floor(shortfall):
+    if limits.min_score is None or not shortfall.images:
         return ""
     floor, ends = limits.min_score, (shortfall.shown_high, shortfall.low_share(limits.tests))
     if 1 - ends[0] > floor:
-        return ""  # An early look may not vouch for the floor, but gives no cause for doubt.
+        return ""  # Also at an early look, which may not vouch for the floor yet.
     low, high = (points(1 - float(end), floor) for end in ends)
     relation = "is below" if limits.meets_floor(shortfall) is False else "may be below"
     return (
