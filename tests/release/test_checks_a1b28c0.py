@@ -1,0 +1,99 @@
+"""Each task gives the numbers of release a1b28c0, and its saved audits serve as baselines."""
+
+import json
+import platform
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import invwidgets as iw
+from tests.release.cases_a1b28c0 import CASES, SAMPLES, check_numbers, versions
+
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+RECORDED = EXPECTED["versions"]
+
+pytestmark = pytest.mark.parametrize("name", CASES)
+
+
+def assert_same_check(check, expected):
+    found = check_numbers(check)
+    assert (found["label"], found["indices"]) == (expected["label"], expected["indices"])
+    for key, value in expected["arrays"].items():
+        np.testing.assert_allclose(found["arrays"][key], value, 0, 1e-6, err_msg=key)
+
+
+def forget_cached_calls():
+    """The package may remember a library's version."""
+    for name, module in list(sys.modules.items()):
+        for value in list(vars(module).values()) if name.startswith("invwidgets.") else ():
+            if hasattr(type(value), "cache_clear"):
+                value.cache_clear()
+
+
+@pytest.fixture
+def _recorded_versions(name, tmp_path_factory):
+    """A baseline holds hashes of targets and functions, into which these versions went."""
+    python = RECORDED["python"]
+    if name.startswith("own-") and not python.startswith("{}.{}.".format(*sys.version_info)):
+        pytest.skip(f"the baseline knows its function by the bytecode of Python {python}")
+    if versions() == RECORDED:
+        yield
+        return
+    # A library that is first imported under false versions may fail.
+    CASES[name].run(iw.audit, CASES[name].sweeps, tmp_path_factory.mktemp("first"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(platform, "python_version", lambda: python)
+        patch.setattr(np, "__version__", RECORDED["numpy"])
+        patch.setattr(torch, "__version__", type(torch.__version__)(RECORDED["torch"]))
+        forget_cached_calls()
+        yield
+    forget_cached_calls()
+
+
+def against_the_baseline(name, folder, arrays=None, **options):
+    case = CASES[name]
+    options["baseline"] = SAMPLES / f"{name}.iwa"
+    return case.run(iw.audit, case.sweeps, folder, arrays, **options)
+
+
+@pytest.mark.parametrize("mode", ["full", "early"])
+def test_a_check_gives_the_same_numbers(name, mode, tmp_path):
+    case = CASES[name]
+    for sweep, expected in zip(case.sweeps, EXPECTED["checks"][name][mode], strict=True):
+        assert_same_check(case.run(iw.check, sweep, tmp_path, stop_early=mode == "early"), expected)
+
+
+def test_an_audit_opens_whole_and_can_be_saved_again(name, tmp_path):
+    audit, expected = iw.load(SAMPLES / f"{name}.iwa"), EXPECTED["audits"][name]
+    audit.save(tmp_path / "again.iwa")
+    for each in (audit, iw.load(tmp_path / "again.iwa")):
+        assert (each.label, set(each)) == (expected["label"], set(expected["rows"]))
+        for row, numbers in expected["rows"].items():
+            assert_same_check(each[row], numbers)
+    audit.to_html(tmp_path / "page.html")
+
+
+@pytest.mark.usefixtures("_recorded_versions")
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_a_model_loses_nothing_to_its_saved_audit(name, stop_early, tmp_path):
+    audit = against_the_baseline(name, tmp_path, stop_early=stop_early)
+    assert audit.label == "within"
+    for row, expected in EXPECTED["audits"][name]["rows"].items():
+        check = audit[row]
+        assert check.drop.tolist() == [0, 0, 0]
+        assert check.indices.tolist() == expected["indices"]
+        if not stop_early:
+            np.testing.assert_allclose(check.scores, expected["arrays"]["scores"], 0, 1e-6)
+
+
+@pytest.mark.usefixtures("_recorded_versions")
+@pytest.mark.parametrize("changed", ["image", "target"])
+def test_a_saved_audit_refuses_data_with_one_change(name, changed, tmp_path):
+    images, targets = CASES[name].arrays()
+    row, _ = EXPECTED["audits"][name]["rows"].values()
+    array = images if changed == "image" else targets
+    array.reshape(len(array), -1)[row["indices"][-1], 0] ^= 1
+    with pytest.raises(ValueError, match="baseline"):
+        against_the_baseline(name, tmp_path, (images, targets))
