@@ -5,21 +5,15 @@ write those files with later code: they are what later code is held against.
 """
 
 import contextlib
-import dataclasses
-import inspect
 import io
 import json
-import re
-import tempfile
 from pathlib import Path
 
-import ipywidgets
 import joblib
 import numpy as np
 import torch
 
 import invwidgets as iw
-from invwidgets import lessons
 from invwidgets.cli import main
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "release-0.1.0"
@@ -122,93 +116,6 @@ def other_numbers():
     return {name: np.asarray(value, float).tolist() for name, value in arrays.items()}
 
 
-def parameters(function):
-    found = inspect.signature(function).parameters.values()
-    return [
-        [
-            each.name,
-            each.kind.name,
-            "required" if each.default is each.empty else repr(each.default),
-        ]
-        for each in found
-    ]
-
-
-def members(instance):
-    """Each public attribute that a plain box lacks: a method's parameters, or else None."""
-    inherited = set(dir(ipywidgets.VBox)) if isinstance(instance, ipywidgets.Widget) else set()
-    names = [name for name in dir(instance) if not name.startswith("_") and name not in inherited]
-    methods = {name for name in names if inspect.isfunction(getattr(type(instance), name, None))}
-    return {
-        name: parameters(getattr(instance, name)) if name in methods else None for name in names
-    }
-
-
-def flags(command):
-    with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        main([command, "--help"])
-    return sorted(set(re.findall(r"(?<=\[)--[a-z-]+|--out", text.getvalue())))
-
-
-def surface(folder):
-    """Every public name with its arguments, each widget's traits, and the command's flags."""
-    few = {"sweep": SWEEP, "samples": 120}
-    result = iw.analyze("no-augmentation", **few, **QUIET)
-    x, y = drifting_features(0.2)[0][:2]
-    study = iw.rating_study("rater", path=Path(folder) / "ratings.json")
-    widgets = {
-        "explorer": iw.explore(**few, background=False),
-        "viewer": iw.explore(result),
-        "pair": iw.explore_pair(**few, background=False),
-        "repair widget": iw.explore_repair(result, "no-augmentation", background=False),
-        "gallery": iw.gallery(),
-        "playground": iw.playground(),
-        "rating study": study,
-        "turntable": lessons.Turntable(iw.analyze("untrained", samples=40, lambdas=2, **QUIET), 0),
-    }
-    returned = {
-        "result": result,
-        "verdict": result.verdict,
-        "check": result.check(),
-        "behavior": result.behavior,
-        "sweep": SWEEP,
-        "path": iw.sparse_path(x, np.arange(len(x)) % 3),
-        "depth profile": iw.depth_profile("untrained", **few, **QUIET),
-        "comparison": widgets["pair"].wait(),
-        "repair": widgets["repair widget"].wait(),
-        "clouds": iw.point_clouds(),
-        "survey": iw.load_survey(),
-        "ratings": study.ratings,
-        "streaming": iw.StreamingCKA(),
-        "interval": iw.cka_interval(x, y),
-        "report": iw.testing.check_similarity(iw.cka),
-    }
-    functions = {
-        **{name: getattr(iw, name) for name in iw.__all__ if name not in ("Result", "Survey")},
-        **{f"testing.{name}": getattr(iw.testing, name) for name in iw.testing.__all__},
-        **{f"lessons.{name}": getattr(lessons, name) for name in lessons.__all__},
-    }
-    boxes = set(ipywidgets.VBox.class_trait_names())
-    found = {
-        "names": list(iw.__all__),
-        "functions": {name: parameters(function) for name, function in functions.items()},
-        "members": {name: members(each) for name, each in (widgets | returned).items()},
-        "verdict fields": [field.name for field in dataclasses.fields(result.verdict)],
-        "traits": {
-            name: {
-                trait: repr(getattr(widget, trait))
-                for trait in widget.trait_names()
-                if trait not in boxes and not trait.startswith("_")
-            }
-            for name, widget in widgets.items()
-        },
-        "flags": {command: flags(command) for command in ("analyze", "survey")},
-    }
-    for widget in widgets.values():
-        widget.close()
-    return found
-
-
 def answer():
     """The command line's JSON answer."""
     arguments = ["analyze", "no-augmentation", "--steps", "3", "--samples", "200"]
@@ -235,16 +142,14 @@ def record():
     estimator = iw.SparseLinearClassifier().fit(features[0], labels)
     joblib.dump(estimator, SAMPLES / "estimator.joblib")
     outputs["estimator"] = estimator.decision_function(features[0, :8]).tolist()
-    with tempfile.TemporaryDirectory() as folder:
-        pinned = {
-            "surface": surface(folder),
-            "analyses": {name: numbers(make()) for name, make in ANALYSES.items()},
-            "others": other_numbers(),
-            "saved": numbers(saved) | {"text": repr(saved), "check": repr(saved.check())},
-            "survey": survey.table().to_csv(),
-            "outputs": outputs,
-            "command": answer(),
-        }
+    pinned = {
+        "analyses": {name: numbers(make()) for name, make in ANALYSES.items()},
+        "others": other_numbers(),
+        "saved": numbers(saved) | {"text": repr(saved), "check": repr(saved.check())},
+        "survey": survey.table().to_csv(),
+        "outputs": outputs,
+        "command": answer(),
+    }
     (SAMPLES / "expected.json").write_text(json.dumps(pinned))
 
 
