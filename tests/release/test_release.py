@@ -21,14 +21,17 @@ from tests.release.cases import QUIET, SAMPLES, SURVEY_OPTIONS, SURVEYED, SWEEP
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 # A network's float32 rounds otherwise on another processor, which can change one prediction, or
 # whether one weight is zero.
-COUNTED = ("jaccard", "transfer", "accuracy", "flip_rate", "drop interval", "probability")
+COUNTED = ("jaccard", "transfer", "accuracy", "flip_rate", "drop interval")
 
 
 def assert_numbers(found, expected, tolerance, counted_tolerance):
-    for name, value in expected["arrays"].items():
+    """Compares all but the verdict's probability and its label, which is the first word."""
+    for name in expected["arrays"].keys() - {"probability"}:
         allowed = counted_tolerance if name in COUNTED else tolerance
+        value = expected["arrays"][name]
         np.testing.assert_allclose(found["arrays"][name], value, allowed, allowed, err_msg=name)
-    assert (found["words"], found["validated"]) == (expected["words"], expected["validated"])
+    assert found["words"][1:] == expected["words"][1:]
+    assert found["validated"] == expected["validated"]
     assert {name: found["settings"][name] for name in expected["settings"]} == expected["settings"]
 
 
@@ -52,9 +55,7 @@ def test_the_options_behind_stars_keep_their_names_and_defaults():
 def test_an_analysis_gives_the_same_numbers(name):
     tolerances = (1e-6, 2e-3) if name.startswith("features") else (1e-3, 0.012)
     found, expected = cases.numbers(cases.ANALYSES[name]()), EXPECTED["analyses"][name]
-    # A new verdict is by today's method, which test_verdict_pins.py holds in place.
-    found["arrays"]["probability"] = expected["arrays"]["probability"]
-    found["words"][0] = expected["words"][0]
+    # The verdict is not compared: that release's is by method 1. test_verdict_pins.py has method 2.
     assert_numbers(found, expected, *tolerances)
 
 
@@ -87,7 +88,8 @@ def test_a_saved_result_opens_whole_and_can_be_saved_again(tmp_path):
         assert_numbers(cases.numbers(each), expected, 1e-9, 1e-9)
         _, *lines = expected["text"].splitlines()
         assert all(line.strip() in repr(each) for line in lines)
-        assert each.verdict.method == 1
+        assert (each.verdict.method, each.verdict.label) == (1, expected["words"][0])
+        assert each.verdict.probability == expected["arrays"]["probability"]
         assert expected["check"].startswith(f"{each.check().label}: ")
 
 
