@@ -61,10 +61,34 @@ def test_an_analysis_gives_the_same_numbers(name):
 
 def test_depth_model_against_model_and_repair_give_the_same_numbers():
     found = cases.other_numbers()
-    for name, expected in EXPECTED["others"].items():
-        # A repair now trains on both borders, and so gains less from black corners.
-        allowed = {"repair before": 0.007, "repair after": 0.07}.get(name, 5e-4)
-        np.testing.assert_allclose(found[name], expected, atol=allowed, err_msg=name)
+    # Release 0.1.0 trained a repair on one border only. These are the hits of release a1b28c0.
+    repaired = {"repair after": np.array([110, 122, 108]) / 143}
+    for name, expected in (EXPECTED["others"] | repaired).items():
+        np.testing.assert_allclose(found[name], expected, atol=5e-4, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("action", "hits", "slack"),
+    [
+        ("auto", [227, 266, 223], 0),
+        ("refit", [227, 266, 223], 0),
+        ("combine", [227, 263, 229], 0),
+        # Training carries a processor's rounding from step to step.
+        pytest.param("fine_tune", [252, 269, 257], 6, marks=pytest.mark.slow),
+    ],
+)
+def test_a_repair_gains_as_much_as_in_release_a1b28c0(action, hits, slack):
+    sweep = iw.rotation(-20, 20, 3)
+    result = iw.analyze("no-augmentation", None, sweep, samples=600, lambdas=8, **QUIET)
+    repair = iw.repair(result, "no-augmentation", action=action, **QUIET)
+    before, after = repair.before.accuracy, repair.after.accuracy
+    assert after.min() > before.min() + 0.3
+    np.testing.assert_allclose(300 * before, [123, 277, 132], atol=0.01)
+    np.testing.assert_allclose(300 * after, hits, atol=slack + 0.01)
+    with pytest.warns(UserWarning, match="repair"):
+        check = iw.check(repair.model, None, sweep, samples=3000, stop_early=False, **QUIET)
+    reported = np.isin(check.indices, repair.indices)
+    np.testing.assert_allclose(check.scores[:, reported].sum(1), 300 * after, atol=0.01)
 
 
 def test_the_json_answer_keeps_its_fields():
