@@ -117,7 +117,7 @@ def test_the_zoo_is_judged_as_it_was_and_in_agreement_with_the_computed_labels()
     table = table.assign(today=[verdict.label for verdict in verdicts])
     for column in ("verdict", "today"):
         decided = table[table[column] != "inconclusive"]
-        assert len(decided) >= 0.8 * len(table)
+        assert (len(decided), len(table)) == (123, 144)
         assert cohen(decided[column] == "variant", decided.computed_label == "variant").value >= 0.8
 
 
@@ -205,7 +205,7 @@ def test_it_holds_on_the_final_cases():
     table = judging.cases("final")
     labels = np.array([shipped().label(chance) for chance in judging.probabilities(table)])
     decided = labels != "inconclusive"
-    assert len(table) >= 150 and decided.mean() >= 0.8
+    assert (decided.sum(), len(table)) == (136, 162)
     assert cohen(labels[decided] == "variant", table.variant[decided]).value >= 0.8
     assert table.loss[labels == "invariant"].max() <= 0.08
     for name, (low, high) in VALIDATED_RANGES.items():
