@@ -40,15 +40,15 @@ from .transforms.builtin import (
 )
 from .transforms.camera import camera as camera
 from .transforms.sweep import Sweep as Sweep
-from .views.cka_demo import point_clouds as point_clouds
 from .widgets.audit import explore_audit as explore_audit
-from .widgets.explorer.api import explore as explore
-from .widgets.gallery import gallery as gallery
+from .widgets.explore import explore as explore
 from .widgets.pair import explore_pair as explore_pair
-from .widgets.playground import playground as playground
-from .widgets.rating import rating_study as rating_study
 from .widgets.repair import explore_repair as explore_repair
-from .zoo.ratings import load_ratings as load_ratings
-from .zoo.rebuild import repository_model as repository_model
+from .workshop.demos.playground import playground as playground
+from .workshop.demos.point_clouds import point_clouds as point_clouds
+from .workshop.gallery.widget import gallery as gallery
+from .workshop.ratings.ratings import load_ratings as load_ratings
+from .workshop.ratings.widget import rating_study as rating_study
+from .workshop.zoo.rebuild import repository_model as repository_model
 
 __version__: str

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from invwidgets.analysis.diagnosis import Diagnosis
+from invwidgets.analysis.diagnosis import Diagnosis, diagnosis_of
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import save_findings
 from invwidgets.metrics.behavior import Behavior
@@ -86,7 +86,7 @@ class Result:
     @property
     def diagnosis(self) -> Diagnosis:
         """How much is lost, how much of it a new head wins back, and what the pictures show."""
-        return self._findings.diagnosis
+        return diagnosis_of(self._findings)
 
     @property
     def converged(self) -> bool:

@@ -4,8 +4,8 @@ import gzip
 import json
 from typing import Any
 
+from invwidgets.widgets.explore import explore
 from invwidgets.widgets.explorer import first_picture
-from invwidgets.widgets.explorer.api import explore
 from invwidgets.widgets.explorer.widget import Explorer
 
 

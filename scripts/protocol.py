@@ -15,8 +15,8 @@ from invwidgets.views.cards import Card
 from invwidgets.widgets.card_grid import CardGridTraits, ChoiceMessage, PickMessage
 from invwidgets.widgets.download import DownloadMessage, DownloadTraits
 from invwidgets.widgets.mirror import MirrorMessage, MirrorTraits
-from invwidgets.widgets.model_grid import ModelGridTraits, ModelMessage
 from invwidgets.widgets.uploader import UploadMessage, UploadReply
+from invwidgets.workshop.gallery.model_grid import ModelGridTraits, ModelMessage
 
 PATH = Path(__file__).parents[1] / "frontend" / "src" / "core" / "protocol.ts"
 

@@ -14,8 +14,9 @@ import invwidgets as iw
 from invwidgets.checks.sequential import SequentialTest, plan_looks
 from invwidgets.metrics.tolerance import Limits
 from invwidgets.models.loading import load_model
+from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.builtin import SWEEPS
-from invwidgets.transforms.sweep import Axis, axis_of
+from invwidgets.transforms.sweep import axis_of
 from invwidgets.validation import Array
 
 IMAGES, STEPS, LIMIT = 2000, 31, 0.01

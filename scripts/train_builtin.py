@@ -15,7 +15,7 @@ import torch
 from invwidgets.data import fashion
 from invwidgets.models.builtin import WEIGHTS
 from invwidgets.models.recipes import RECIPES
-from invwidgets.models.training import train
+from invwidgets.workshop.zoo.training import train
 
 
 def main() -> None:

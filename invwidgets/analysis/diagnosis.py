@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Literal, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -55,8 +56,17 @@ class Diagnosis:
         return f"<div><p><strong>{escape(self.summary)}</strong></p><ul>{readings}</ul></div>"
 
 
-def diagnose(findings: Findings) -> Diagnosis:
-    """The diagnosis of complete `findings`."""
+_diagnoses: WeakKeyDictionary[Findings, Diagnosis] = WeakKeyDictionary()
+
+
+def diagnosis_of(findings: Findings) -> Diagnosis:
+    """What explains the loss of complete `findings`, and what would cure it."""
+    if findings not in _diagnoses:
+        _diagnoses[findings] = _diagnose(findings)
+    return _diagnoses[findings]
+
+
+def _diagnose(findings: Findings) -> Diagnosis:
     lost = float(max(0, findings.losses.max())) if findings.is_scored else np.nan
     gain = low = high = np.nan
     if (hits := _held_out_hits(findings)) is not None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from invwidgets.analysis.diagnosis import Diagnosis, diagnose
 from invwidgets.analysis.predictions import Predictions
 from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.behavior import Behavior
@@ -30,8 +29,8 @@ from invwidgets.metrics.tolerance import (
 from invwidgets.metrics.verdict import MIN_HELD_OUT, NO_OP_REASON, Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.builtin import Operation
-from invwidgets.transforms.sweep import Axis
 from invwidgets.validation import Array
 
 
@@ -286,11 +285,6 @@ class Findings:
             "associativity": self.associativity.score("cosine", "magnitude"),
             "cka": float(1 - self.cka_debiased[row].min()),
         }
-
-    @cached_property
-    def diagnosis(self) -> Diagnosis:
-        """What explains the loss, and what would cure it. It needs the whole sweep."""
-        return diagnose(self)
 
     @cached_property
     def worst_step(self) -> int:

@@ -11,7 +11,7 @@ from invwidgets.checks.findings import CheckFindings, Control, Example, Thumbnai
 from invwidgets.checks.result import judge
 from invwidgets.metrics.tolerance import Estimate, Limits
 from invwidgets.runtime import container
-from invwidgets.transforms.sweep import Axis
+from invwidgets.transforms.axis import Axis
 from invwidgets.validation import Array, read_only
 
 FORMAT, VERSION = "invwidgets audit", 1

@@ -13,8 +13,7 @@ from invwidgets.features.reader import FeatureReader
 from invwidgets.runtime.hashing import content_key, digest
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.camera import camera
-from invwidgets.transforms.joint import factors_of
-from invwidgets.transforms.sweep import Sweep, Untransformed, axis_of, check_sweep
+from invwidgets.transforms.sweep import Sweep, Untransformed, axis_of, check_sweep, factors_of
 
 MAX_SWEEPS = 200
 

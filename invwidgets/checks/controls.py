@@ -9,10 +9,9 @@ from invwidgets.checks.findings import CheckFindings, Control
 from invwidgets.checks.scores import Reference, SweepScores
 from invwidgets.data.frame import Frame
 from invwidgets.metrics.tolerance import Estimate, points, points_in_words
-from invwidgets.transforms.builtin import Warp
 from invwidgets.transforms.geometric import border_alone, padded_share, resampling_alone
-from invwidgets.transforms.joint import warp_at
-from invwidgets.transforms.sweep import Sweep
+from invwidgets.transforms.settings import Warp
+from invwidgets.transforms.sweep import Sweep, warp_at
 
 _RISK = 0.025
 # A control takes enough of its step's images to hold this many of that step's losses.

@@ -6,7 +6,8 @@ from invwidgets.checks.findings import Example, Thumbnail
 from invwidgets.checks.images import SweepStep
 from invwidgets.checks.scores import SweepScores
 from invwidgets.checks.task import Task
-from invwidgets.transforms.sweep import Axis, Sweep, axis_of
+from invwidgets.transforms.axis import Axis
+from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
 from invwidgets.views.packing import data_url
 

@@ -19,8 +19,7 @@ from invwidgets.models.extractor import Wanted
 from invwidgets.runtime.progress import coarse_to_fine
 from invwidgets.transforms.builtin import geometry_of
 from invwidgets.transforms.geometric import move_labels
-from invwidgets.transforms.joint import factors_of, is_built_in, warp_at
-from invwidgets.transforms.sweep import Sweep
+from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in, warp_at
 from invwidgets.validation import Array
 
 _UNSCORED = -1  # a pixel that has no class, or is out of view

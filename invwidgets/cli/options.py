@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from invwidgets.options import POOLS, PRECISIONS, TASKS
-from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, KINDS, SWEEPS
+from invwidgets.transforms.builtin import SWEEPS
+from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS, KINDS
 from invwidgets.transforms.sweep import Sweep
 
 STATUS = {"within": 0, "outside": 1, "inconclusive": 3}

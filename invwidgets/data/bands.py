@@ -8,6 +8,7 @@ import numpy as np
 from invwidgets.validation import Array, pair, real
 
 # Floats may pass 0 and 1 by this much, as they do after a resize.
+MAX_PIXELS = 170_000_000
 TOLERANCE = 1e-3
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -117,3 +118,19 @@ def with_channels(
             "pass a preprocess= that takes x[:, [2, 1, 0]], say, and normalizes it."
         )
     return image, changes
+
+
+def upright(values: Array, orientation: int) -> Array:
+    """`values` (bands, height, width) turned as an Exif or TIFF `orientation`, 1 to 8, says."""
+    if 5 <= orientation <= 8:
+        values = values.swapaxes(1, 2)
+    rows, columns = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return values[:, ::rows, ::columns]
+
+
+def check_pixels(width: int, height: int) -> None:
+    """Refuse an image past the limit."""
+    if width * height > MAX_PIXELS:
+        raise ValueError(
+            f"it has {width * height / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS // 10**6}"
+        )

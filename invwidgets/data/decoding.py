@@ -10,10 +10,9 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base
 
-from invwidgets.data.bands import Bands, Change
+from invwidgets.data.bands import MAX_PIXELS, Bands, Change, check_pixels, upright
 from invwidgets.validation import Array
 
-MAX_PIXELS = 170_000_000
 HEIC = (".heic", ".heif")
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp"),
@@ -145,27 +144,11 @@ def as_shown(
     return picture.convert(target), changes
 
 
-def upright(values: Array, orientation: int) -> Array:
-    """`values` (bands, height, width) turned as an Exif or TIFF `orientation`, 1 to 8, says."""
-    if 5 <= orientation <= 8:
-        values = values.swapaxes(1, 2)
-    rows, columns = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return values[:, ::rows, ::columns]
-
-
 def from_array(image: Array) -> Image.Image:
     """A picture of uint8 (channels, height, width)."""
     if len(image) > 4:
         raise ValueError(f"A PIL picture cannot have {len(image)} channels.")
     return Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
-
-
-def check_pixels(width: int, height: int) -> None:
-    """Refuse an image past the limit."""
-    if width * height > MAX_PIXELS:
-        raise ValueError(
-            f"it has {width * height / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS // 10**6}"
-        )
 
 
 def _in_srgb(picture: Image.Image, profile: bytes) -> Image.Image:

@@ -8,8 +8,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from invwidgets.data.bands import Bands, Change
-from invwidgets.data.decoding import MAX_PIXELS, check_pixels, upright
+from invwidgets.data.bands import MAX_PIXELS, Bands, Change, check_pixels, upright
 
 _AS_STORED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 _MAX_VALUES = 3 * MAX_PIXELS

@@ -27,9 +27,8 @@ from invwidgets.runtime.hashing import digest
 from invwidgets.runtime.locks import lock_for
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.geometric import padded_share
-from invwidgets.transforms.joint import factors_of, is_built_in, warp_at
 from invwidgets.transforms.photometric import as_bytes
-from invwidgets.transforms.sweep import Sweep, axis_of
+from invwidgets.transforms.sweep import Sweep, axis_of, factors_of, is_built_in, warp_at
 from invwidgets.validation import Array
 
 _BROKEN_IMAGES_NAMED = 5

@@ -29,8 +29,7 @@ from invwidgets.runtime.devices import free_bytes, gpu_fault
 from invwidgets.runtime.hashing import content_key, digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker, never_cancelled
 from invwidgets.similarity.tiles import spans
-from invwidgets.transforms.joint import is_built_in
-from invwidgets.transforms.sweep import Sweep
+from invwidgets.transforms.sweep import Sweep, is_built_in
 from invwidgets.validation import Array
 
 # Images in a chunk. Large ones go in few, so that little is lost and a first picture comes soon.

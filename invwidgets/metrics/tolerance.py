@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from invwidgets.metrics.behavior import effective_count
-from invwidgets.transforms.sweep import Axis
+from invwidgets.transforms.axis import Axis
 from invwidgets.validation import Array, read_only, real
 
 WITHOUT_LABELS = "Scores 100 % untransformed by definition, and all flips count as losses."

@@ -15,7 +15,8 @@ from invwidgets.metrics.verdict import LABELS, Verdict
 from invwidgets.notes import kind_of
 from invwidgets.runtime import container
 from invwidgets.surveys.last_run import RunState, checked_state
-from invwidgets.transforms.sweep import Axis, check_values
+from invwidgets.transforms.axis import Axis
+from invwidgets.transforms.sweep import check_values
 from invwidgets.validation import Array, one_of
 
 FORMAT, VERSION = "invwidgets survey", 3

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-SHIPPED_FILE = Path(__file__).parents[1] / "zoo" / "repository.iws"
+SHIPPED_FILE = Path(__file__).parents[1] / "workshop" / "zoo" / "repository.iws"
 RECORD_SUFFIX, RESULT_SUFFIX = ".iws", ".iw"
 
 
@@ -172,11 +172,6 @@ class Survey:
 def _is_from_earlier_run(record: Record) -> bool:
     """Whether a record is not what the last run found for its model."""
     return record.last_run not in (None, "failed" if record.error else "done")
-
-
-def zoo_records() -> list[Record]:
-    """The records of the 600 reference CNNs that ship with the package."""
-    return read_records(SHIPPED_FILE)[0]
 
 
 def columns_of(rows: list[dict[str, Any]]) -> list[str]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from invwidgets.transforms.builtin import Operation, Warp
+from invwidgets.transforms.settings import OperationSettings, Warp
 from invwidgets.validation import Array
 
 # A common crop is found on this many values of a range, or on about that many squared of a grid.
@@ -106,7 +106,7 @@ def _matrix(warp: Warp, height: int, width: int) -> Array:
     return reduce(np.matmul, (_to_source(*part, height, width) for part in parts))
 
 
-def _to_source(operation: Operation, value: float, height: int, width: int) -> Array:
+def _to_source(operation: OperationSettings, value: float, height: int, width: int) -> Array:
     """The 3 × 3 map from output to source, in pixels from the center: x to the right, y down."""
     matrix, angle = np.eye(3), np.radians(value)
     along, across = (0, 1) if operation.axis == "x" else (1, 0)
@@ -169,7 +169,7 @@ def _spline_taps(position: Array) -> list[tuple[Array, Array]]:
 
 
 @lru_cache(16)
-def _common_crop(operations: tuple[Operation, ...], height: int, width: int) -> float:
+def _common_crop(operations: tuple[OperationSettings, ...], height: int, width: int) -> float:
     """The largest central share of the frame that shows no border anywhere in the ranges."""
     matrices = np.eye(3)[None]
     count = min(_CROP_VALUES, round(_CROP_VALUES ** (2 / len(operations))))

@@ -1,80 +1,25 @@
-"""A sweep: one transform at an ordered list of values."""
+"""Sweeps: one transform at an ordered list of values, or several at every combination."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from invwidgets.runtime.limits import check_steps
+from invwidgets.runtime.limits import MAX_STEPS, check_steps
+from invwidgets.transforms.axis import Axis
+from invwidgets.transforms.settings import OperationSettings, Warp
 from invwidgets.validation import Array, finite, read_only, real, whole
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-
-@dataclass(frozen=True, eq=False)
-class Axis:
-    """A sweep without its function: what a picture needs to label it."""
-
-    name: str
-    unit: str
-    values: Array
-    identity: float | None
-    words: tuple[str, ...] = ()  # for each value, if a number would not say it
-    factors: tuple[Axis, ...] = ()  # of a joint sweep, whose own values number the grid's cells
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """How many values there are, along each factor of a joint sweep."""
-        return tuple(len(each.values) for each in self.factors or [self])
-
-    @property
-    def changing(self) -> Array:
-        """Whether each value is another than the identity, (τ,)."""
-        return self.values != (np.nan if self.identity is None else self.identity)
-
-    @property
-    def ends(self) -> list[int]:
-        """The first and the last step; of a joint sweep, the corners of its grid."""
-        corners = np.ix_(*([0, -1] for _ in self.shape))
-        return np.arange(len(self.values)).reshape(self.shape)[corners].ravel().tolist()
-
-    @property
-    def label(self) -> str:
-        """The transform's name with its unit, such as "rotation (°)"."""
-        return f"{self.name} ({self.unit.strip()})" if self.unit else self.name
-
-    @cached_property
-    def value_labels(self) -> list[str]:
-        """The values as text, with no more digits than tell them apart."""
-        if self.factors:
-            return list(map(", ".join, product(*(each.value_labels for each in self.factors))))
-        if self.words:
-            return list(self.words)
-        digits = 3
-        while len({f"{value:.{digits}g}" for value in self.values}) < len(self.values):
-            digits += 1
-        rounded = (float(f"{value:.{digits}g}") for value in self.values)
-        return [f"{value:.{max(digits, 6)}g}".replace("-", "−") + self.unit for value in rounded]
-
-    def number(self, step: int) -> str:
-        """The value at `step` as text, without the unit."""
-        return self.value_labels[step].removesuffix(self.unit)
-
-    def step(self, value: float | None) -> int:
-        """The index of `value`; for None, of the value nearest to the identity."""
-        wanted = (self.identity or 0) if value is None else real("value", value)
-        step = int(np.abs(self.values - wanted).argmin())
-        if value is not None and not np.isclose(self.values[step], wanted, 1e-9, 0):
-            raise ValueError(
-                f"{self.name} has no value {wanted:g}. The nearest is {self.values[step].item()}."
-            )
-        return step
+# The identity of a grid that has no cell in which every factor is at its own.
+_OFF_THE_GRID = -1
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -143,8 +88,6 @@ class Sweep:
 
     def __mul__(self, other: Sweep) -> Sweep:
         """The joint sweep: both transforms, at every pair of their values."""
-        from invwidgets.transforms.joint import JointSweep
-
         return JointSweep(self, other) if isinstance(other, Sweep) else NotImplemented
 
     @cached_property
@@ -165,6 +108,107 @@ class Untransformed(Sweep):
         values = read_only(np.zeros(1))
         vars(self).update(fn=_unchanged, values=values, name="untransformed", unit="", identity=0)
         vars(self)["_axis"] = Axis(self.name, "", values, 0, ("no transform",))
+
+
+@dataclass(frozen=True, eq=False)
+class JointTransform:
+    """Applies each factor in turn. Those that move pixels make one warp, where the first stands.
+
+    Its value is the number of a cell of the grid, in which the last factor changes fastest.
+    """
+
+    factors: tuple[Sweep, ...]
+
+    def values_at(self, cell: float) -> list[float | None]:
+        """Each factor's value in a `cell`; None for one that is not applied."""
+        if cell == _OFF_THE_GRID:
+            return [factor.identity for factor in self.factors]
+        steps = np.unravel_index(int(cell), list(map(len, self.factors)))
+        return [each.values[step].item() for each, step in zip(self.factors, steps, strict=True)]
+
+    def warp_at(self, cell: float) -> Warp | None:
+        """How pixels move in a `cell`; None if no factor is a built-in one that moves them."""
+        moving = [
+            (factor.fn, float(value))
+            for factor, value in zip(self.factors, self.values_at(cell), strict=True)
+            if _moves_pixels(factor) and value is not None
+        ]
+        return Warp(*zip(*moving, strict=True)) if moving else None
+
+    def __call__(self, images: Tensor, cell: float) -> Tensor:
+        import torch
+
+        from invwidgets.transforms.geometric import move
+
+        warp = self.warp_at(cell)
+        for factor, value in zip(self.factors, self.values_at(cell), strict=True):
+            if not _moves_pixels(factor):
+                images = images if value is None else torch.as_tensor(factor.fn(images, value))
+            elif warp:
+                images, warp = move(images, warp), None
+        return images
+
+
+class JointSweep(Sweep):
+    """Make one with `*`. Its own values number the cells of its grid."""
+
+    def __init__(self, first: Sweep, second: Sweep) -> None:
+        factors = (*factors_of(first), *factors_of(second))
+        name, shape = " × ".join(each.name for each in factors), list(map(len, factors))
+        if (cells := math.prod(shape)) > MAX_STEPS:
+            raise ValueError(
+                f"The grid of {name} has {cells:,} cells, and the limit is {MAX_STEPS:,}. Lower "
+                "each factor's steps=; 7 by 5 draws a clear picture."
+            )
+        transforms: list[object] = [each.fn for each in factors]
+        samplings = {
+            (each.border, each.fill, each.interpolation)
+            for each in transforms
+            if isinstance(each, OperationSettings) and each.kind.geometric
+        }
+        if len(samplings) > 1:
+            raise ValueError(
+                f"The factors of {name} make one warp, so give them the same border, fill and "
+                "interpolation."
+            )
+        steps = [np.flatnonzero(~axis_of(each).changing) for each in factors]
+        identity = _OFF_THE_GRID
+        if all(map(len, steps)):
+            identity = np.ravel_multi_index(tuple(steps), shape).item()
+        super().__init__(JointTransform(factors), range(cells), name, "", identity)
+
+    @cached_property
+    def _axis(self) -> Axis:
+        factors = tuple(map(axis_of, factors_of(self)))
+        return Axis(self.name, self.unit, self.values, self.identity, factors=factors)
+
+    def __repr__(self) -> str:
+        return " * ".join(map(repr, factors_of(self)))
+
+
+def factors_of(sweep: Sweep) -> tuple[Sweep, ...]:
+    """The factors of a joint sweep; any other is its own."""
+    return sweep.fn.factors if isinstance(sweep.fn, JointTransform) else (sweep,)
+
+
+def is_built_in(sweep: Sweep) -> bool:
+    """Whether `sweep` runs no function of the user's."""
+    return all(isinstance(each.fn, OperationSettings) for each in factors_of(sweep))
+
+
+def warp_at(sweep: Sweep, value: float | None) -> Warp | None:
+    """How the built-in transforms in `sweep` move pixels at `value`; None if they move none."""
+    if value is not None and isinstance(sweep.fn, JointTransform):
+        return sweep.fn.warp_at(value)
+    if value is not None and isinstance(sweep.fn, OperationSettings) and _moves_pixels(sweep):
+        return Warp((sweep.fn,), (float(value),))
+    return None
+
+
+def _moves_pixels(sweep: Sweep) -> bool:
+    return isinstance(sweep.fn, OperationSettings) and (
+        sweep.fn.kind.geometric or sweep.fn.kind.mirrors
+    )
 
 
 def _unchanged(images: Tensor, _: float) -> Tensor:

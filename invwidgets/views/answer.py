@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from invwidgets.analysis.diagnosis import split_of_loss
+from invwidgets.analysis.diagnosis import diagnosis_of, split_of_loss
 from invwidgets.views import explanations, text
 from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, Steps, TextCard
 from invwidgets.views.scales import round_range
@@ -75,7 +75,7 @@ def diagnosis(scene: Scene, model: ModelView, common: Common) -> Card:
     )
     if model.findings.verdict is None:
         return card
-    found = model.findings.diagnosis
+    found = diagnosis_of(model.findings)
     card = replace(card, lines=[found.summary, *found.readings], paragraphs=())
     if found.advice == "nothing" or np.isnan(found.new_head) or model.pinned:
         return card

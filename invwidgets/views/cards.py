@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
-from invwidgets.transforms.sweep import Axis
+from invwidgets.transforms.axis import Axis
 from invwidgets.validation import Array
 from invwidgets.views.packing import Curves, Floats, Notes, OptionalIndices, data_url
 from invwidgets.views.scales import Scale, tick_indices

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
+from invwidgets.analysis.diagnosis import diagnosis_of
 from invwidgets.views import text
 from invwidgets.views.analysis import analysis_cards
 from invwidgets.views.mpl import PADDING, draw_card, literal, new_figure
@@ -41,7 +42,7 @@ def findings_figure(
         (split,) = analysis_cards(models[-1:], options, ["split"])
         names = ["loss" if split.waiting else "split", "behavior", "associativity", "transfer"]
         rows.append(analysis_cards(models[-1:], options, names))
-        diagnosis = findings.diagnosis
+        diagnosis = diagnosis_of(findings)
         columns = [
             _wrapped([diagnosis.summary, *diagnosis.readings], _TEXT_POINTS, 0.47),
             _wrapped([*text.verdict_lines(findings), *findings.notes], _TEXT_POINTS, 0.47),

@@ -1,7 +1,6 @@
 """Where the views get their thumbnails: from the images themselves, or from a result."""
 
 from functools import lru_cache
-from typing import Protocol
 
 import numpy as np
 
@@ -15,16 +14,6 @@ from invwidgets.views.packing import data_url
 from invwidgets.views.scene import ModelView
 
 _PREVIEW = 224
-
-
-class Pictures(Protocol):
-    """Thumbnails of the scored images."""
-
-    def has(self, positions: Array) -> Array:
-        """Which of the scored images at `positions` (n,) have thumbnails, (n,)."""
-
-    def url(self, position: int, step: int) -> str | None:
-        """One scored image at one value of the sweep, as a data URL; None if it has none."""
 
 
 class LivePictures:

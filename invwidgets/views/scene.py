@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Protocol, TypedDict
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from invwidgets.views.sparse_layers import MAX_COLUMNS, LayerPicture, default_ce
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
-    from invwidgets.views.pictures import Pictures
 
 # Longer paths get fewer columns, so that a message stays under a megabyte.
 _STRIP_CELLS = 20 * MAX_COLUMNS
@@ -32,6 +31,16 @@ class ViewOptions:
     window: tuple[float, float] = (0, 1)  # the part of the features that the layers show
     fixed_scale: ColorScale = True
     max_drop: float = 0.01
+
+
+class Pictures(Protocol):
+    """Thumbnails of the scored images."""
+
+    def has(self, positions: Array) -> Array:
+        """Which of the scored images at `positions` (n,) have thumbnails, (n,)."""
+
+    def url(self, position: int, step: int) -> str | None:
+        """One scored image at one value of the sweep, as a data URL; None if it has none."""
 
 
 @dataclass(frozen=True, eq=False)

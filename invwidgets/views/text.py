@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from invwidgets.analysis.diagnosis import diagnosis_of
 from invwidgets.metrics.names import SCORE_NAMES
 from invwidgets.metrics.tolerance import loss_in_words, percent
 from invwidgets.notes import MISLEADING, kind_of
@@ -95,7 +96,7 @@ def as_text(
     findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
 ) -> str:
     """The answer, the diagnosis, the verdict and the facts, for a terminal."""
-    diagnosis = findings.diagnosis
+    diagnosis = diagnosis_of(findings)
     parts = [
         [answer(findings, max_drop, confidence), findings.info.description],
         [diagnosis.summary, *diagnosis.readings],
@@ -110,7 +111,7 @@ def as_html(findings: Findings, picture: bytes) -> str:
     def listed(lines: tuple[str, ...] | list[str]) -> str:
         return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
 
-    diagnosis, (verdict, *reasons) = findings.diagnosis, verdict_lines(findings)
+    diagnosis, (verdict, *reasons) = diagnosis_of(findings), verdict_lines(findings)
     return (
         f"<div><p><strong>{escape(answer(findings))}</strong><br>"
         f"{escape(findings.info.description)}</p>"

@@ -22,7 +22,7 @@ from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, passes_options_to
 from invwidgets.views.cards import Card
 from invwidgets.widgets.base import CardWidget
-from invwidgets.widgets.explorer.api import explore
+from invwidgets.widgets.explore import explore
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.progress import ProgressBar
 from invwidgets.widgets.tasks import LatestTask, Progress, Run, describe_error

@@ -16,8 +16,7 @@ from invwidgets.layerwise.api import (
     layerwise_inputs,
     named_sides,
 )
-from invwidgets.layerwise.cards import pair_card
-from invwidgets.layerwise.comparisons import Comparison, comparisons
+from invwidgets.layerwise.comparisons import Comparison, comparisons, pair_card
 from invwidgets.layerwise.sides import ModelLayers, Responses, Side, are_responses, response_rows
 from invwidgets.models.recipes import builtin_models
 from invwidgets.models.wrapper import prepare_model

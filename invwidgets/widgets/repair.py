@@ -219,7 +219,9 @@ class Repairer(CardWidget):
         models, sweeps = {self._name: inputs.model.call}, list(inputs.sweeps)
         workspace = Workspace(models, sweeps, inputs.extraction, inputs.options, asked)
         self._added, self._unseen_data = {}, _add_unseen_images(workspace, search)
-        self._explorer = explorer = Explorer(workspace, background=self._worker.background)
+        self._explorer = explorer = Explorer(
+            workspace, Repairer, background=self._worker.background
+        )
         self.children = [*self.children, explorer.add_class("iw-below").add_class("iw-revealed")]
         return explorer
 

@@ -19,7 +19,7 @@ from invwidgets.runtime.files import atomic_write
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import tested_sweep, zoo_entry
+from invwidgets.workshop.zoo.catalog import tested_sweep, zoo_entry
 from scripts.repository.training import images_for
 
 WORK = Path(__file__).parents[2] / "build" / "cases"

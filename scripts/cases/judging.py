@@ -13,7 +13,7 @@ from invwidgets.metrics.agreement import cohen
 from invwidgets.metrics.behavior import HEAD_TOLERANCE
 from invwidgets.metrics.calibration import Calibration, on_log_scale, shipped
 from invwidgets.validation import Array
-from invwidgets.zoo.rebuild import CLOSE_CALL, NEAR_CHANCE
+from invwidgets.workshop.zoo.rebuild import CLOSE_CALL, NEAR_CHANCE
 from scripts.cases.measuring import FOLDER
 from scripts.repository.figures import show
 

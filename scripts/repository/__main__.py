@@ -9,7 +9,7 @@ import argparse
 from collections.abc import Callable
 
 from invwidgets.surveys.cluster import connected
-from invwidgets.zoo.catalog import RECIPES_FILE, write_entries
+from invwidgets.workshop.zoo.catalog import RECIPES_FILE, write_entries
 from scripts.repository import figures
 from scripts.repository.ordinary_probes import ordinary_probes
 from scripts.repository.packing import pack

@@ -7,7 +7,7 @@ import pandas as pd
 from invwidgets.metrics.agreement import cohen
 from invwidgets.metrics.names import DIVERGENCES
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import zoo_entries
+from invwidgets.workshop.zoo.catalog import zoo_entries
 from scripts.repository.judges import SIGNALS, left_out, rows
 from scripts.repository.training import label
 

@@ -14,7 +14,7 @@ from invwidgets.metrics.verdict import signals
 from invwidgets.surveys.summaries import summarize
 from invwidgets.transforms.builtin import TESTED_RANGES
 from invwidgets.validation import Array
-from invwidgets.zoo.study import SHOWN_EXAMPLES
+from invwidgets.workshop.ratings.study import SHOWN_EXAMPLES
 from scripts.repository.runs import runs
 from scripts.repository.training import label
 

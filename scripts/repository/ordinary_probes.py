@@ -10,7 +10,7 @@ import invwidgets as iw
 from invwidgets.data.fashion import read_sample
 from invwidgets.models.families import FamilyCNN
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import zoo_entries
+from invwidgets.workshop.zoo.catalog import zoo_entries
 from scripts.repository.figures import show
 from scripts.repository.training import label, trained
 

@@ -12,7 +12,8 @@ from invwidgets.metrics import reference
 from invwidgets.metrics.verdict import signals
 from invwidgets.surveys.records import Record, ResultSummary, write_records
 from invwidgets.surveys.summaries import summarize
-from invwidgets.surveys.survey import SHIPPED_FILE, zoo_records
+from invwidgets.surveys.survey import SHIPPED_FILE
+from invwidgets.workshop.zoo.catalog import zoo_records
 from scripts.repository.runs import runs
 from scripts.repository.training import label
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from invwidgets.models.families import FAMILIES
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import ZooEntry
+from invwidgets.workshop.zoo.catalog import ZooEntry
 
 FAULTS = ("little data", "noisy labels", "thinned class", "gap", "one-sided")
 FAULTY_SHARE, UNAUGMENTED_SHARE = 0.4, 0.1

@@ -13,8 +13,8 @@ from invwidgets.repairs.inputs import repair_inputs
 from invwidgets.repairs.search import Plan, RepairSearch
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
-from invwidgets.zoo.rebuild import accuracies
+from invwidgets.workshop.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
+from invwidgets.workshop.zoo.rebuild import accuracies
 from scripts.repository.figures import show
 from scripts.repository.training import images_for
 

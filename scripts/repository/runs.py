@@ -9,7 +9,7 @@ from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import load_findings
 from invwidgets.surveys.survey import RESULT_SUFFIX, file_of
 from invwidgets.transforms.builtin import TESTED_RANGES
-from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
+from invwidgets.workshop.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
 from scripts.repository.training import WORK, trained
 
 

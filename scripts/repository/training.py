@@ -10,11 +10,11 @@ from tqdm import tqdm
 
 from invwidgets.data import fashion
 from invwidgets.models.builtin import GrayCNN
-from invwidgets.models.training import empty_model, train
 from invwidgets.runtime.files import atomic_write
 from invwidgets.validation import Array
-from invwidgets.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
-from invwidgets.zoo.rebuild import Label, accuracies
+from invwidgets.workshop.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
+from invwidgets.workshop.zoo.rebuild import Label, accuracies
+from invwidgets.workshop.zoo.training import empty_model, train
 
 WORK = Path(__file__).parents[2] / "build" / "repository"
 LABEL_STEPS = 13

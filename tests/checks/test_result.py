@@ -11,7 +11,7 @@ import torch
 import invwidgets as iw
 from invwidgets.metrics.tolerance import Estimate, Limits, conclude
 from invwidgets.models.builtin import load_builtin
-from invwidgets.transforms.sweep import Axis
+from invwidgets.transforms.axis import Axis
 from tests.checks.helpers import as_batch, check, full_check
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 import invwidgets as iw
 from invwidgets.metrics.tolerance import Estimate, Limits, drop_interval
 from invwidgets.testing import assert_invariant
-from invwidgets.transforms.sweep import Axis
+from invwidgets.transforms.axis import Axis
 from tests.helpers import blobs, of_features, quietly
 
 

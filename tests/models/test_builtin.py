@@ -9,7 +9,7 @@ import invwidgets as iw
 from invwidgets.data import fashion as fashion_mnist
 from invwidgets.models.builtin import WEIGHTS, load_builtin
 from invwidgets.models.recipes import RECIPES
-from invwidgets.models.training import train
+from invwidgets.workshop.zoo.training import train
 from tests.helpers import quietly
 
 TRAINED = [name for name, recipe in RECIPES.items() if recipe.epochs]

@@ -8,7 +8,7 @@ from scipy import ndimage
 import invwidgets as iw
 from invwidgets.runtime.hashing import content_key
 from invwidgets.transforms.geometric import border_alone, resampling_alone
-from invwidgets.transforms.joint import warp_at
+from invwidgets.transforms.sweep import warp_at
 from tests.checks.helpers import as_batch, check, full_check
 from tests.helpers import coarse_pixels, quietly
 

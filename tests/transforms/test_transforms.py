@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 from skimage import color, exposure, transform
 
 import invwidgets as iw
-from invwidgets.transforms.builtin import KINDS, SWEEPS, Operation, resample
+from invwidgets.transforms.builtin import SWEEPS, Operation, resample
+from invwidgets.transforms.settings import KINDS
 from tests.helpers import coarse_pixels, quietly
 
 IMAGES = torch.rand(3, 3, 20, 31, generator=torch.Generator().manual_seed(0))

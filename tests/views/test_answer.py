@@ -11,8 +11,8 @@ from scipy import ndimage
 import invwidgets as iw
 from invwidgets.cli import main
 from invwidgets.metrics import reference
-from invwidgets.surveys.survey import zoo_records
 from invwidgets.views.analysis import VIEWS
+from invwidgets.workshop.zoo.catalog import zoo_records
 from scripts.repository.packing import zoo_percentiles
 from tests.helpers import card_of, coarse_pixels, drifting, grid_of, of_features, quietly, unpack
 

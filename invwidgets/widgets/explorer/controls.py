@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as ipw
 
 from invwidgets.data.sampling import fewest_images
-from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, geometry_of
-from invwidgets.validation import one_of
+from invwidgets.transforms.builtin import geometry_of
+from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS
 from invwidgets.widgets.explorer.workspace import MAX_EXPLORER_STEPS, Workspace
 from invwidgets.widgets.inputs import Inputs, captioned, styled
 from invwidgets.widgets.progress import ProgressBar
@@ -20,22 +20,6 @@ if TYPE_CHECKING:
 _SAMPLE_COUNTS = (50, 100, 250, 500, 750, 1000, 1500, 2000, 3000, 5000, 10000, 20000)
 _L1_RATIOS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
 _MODELS_WITHOUT_MENU = 10
-
-
-_HIDEABLE = (
-    *("model", "layer", "pinned", "data", "samples", "l1_ratio", "measure", "depth", "transform"),
-    *("range", "steps", "border", "interpolation", "divergence", "sparsity", "class_name"),
-    *("fixed_scale", "max_drop", "more", "upload", "code"),
-)
-
-
-def hidden_controls(hide: object) -> set[str]:
-    """The controls that `explore`'s argument `hide` names."""
-    if not isinstance(hide, Iterable):
-        raise TypeError(f'hide must be a list of names like ["divergence", "more"], not {hide!r}.')
-    return {
-        one_of("control", name, _HIDEABLE) for name in ([hide] if isinstance(hide, str) else hide)
-    }
 
 
 class Controls:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from invwidgets.layerwise.cards import depth_card
-from invwidgets.layerwise.comparisons import DepthProfile
+from invwidgets.layerwise.comparisons import DepthProfile, depth_card
 from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.explorer.service import AnalysisService
 from invwidgets.widgets.explorer.workspace import Request

@@ -10,7 +10,8 @@ from invwidgets.metrics.names import Divergence
 from invwidgets.models.names import is_hub_name
 from invwidgets.options import check_l1_ratio
 from invwidgets.similarity.names import MEASURES
-from invwidgets.transforms.builtin import BORDERS, INTERPOLATIONS, geometry_of
+from invwidgets.transforms.builtin import geometry_of
+from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, real, whole
 from invwidgets.widgets.explorer.viewer import VIEW_TRAITS, ResultWidget

@@ -19,7 +19,6 @@ from invwidgets.views.scales import ColorScale
 from invwidgets.views.scene import ModelView, ViewOptions
 from invwidgets.widgets.base import BaseWidget
 from invwidgets.widgets.card_grid import CardGrid
-from invwidgets.widgets.explorer.controls import hidden_controls
 from invwidgets.widgets.inputs import Inputs, styled
 from invwidgets.widgets.tasks import State, describe_error
 from invwidgets.widgets.traits import Trait, flag, index_pair, integer, interval, optional, text
@@ -28,6 +27,11 @@ if TYPE_CHECKING:
     from invwidgets.result import Result
 
 VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "max_drop")
+_HIDEABLE = (
+    *("model", "layer", "pinned", "data", "samples", "l1_ratio", "measure", "depth", "transform"),
+    *("range", "steps", "border", "interpolation", "divergence", "sparsity", "class_name"),
+    *("fixed_scale", "max_drop", "more", "upload", "code"),
+)
 _UNFINISHED = "The analysis was not finished. Run this cell to see it."
 
 
@@ -251,3 +255,12 @@ class Viewer(ResultWidget):
         with self._worker.updating():
             self._inputs.show_viewing(self, self._divergences, self._class_names())
             self._show_views([self._model], self._view_options(), "done")
+
+
+def hidden_controls(hide: object) -> set[str]:
+    """The controls that `explore`'s argument `hide` names."""
+    if not isinstance(hide, Iterable):
+        raise TypeError(f'hide must be a list of names like ["divergence", "more"], not {hide!r}.')
+    return {
+        one_of("control", name, _HIDEABLE) for name in ([hide] if isinstance(hide, str) else hide)
+    }

@@ -7,13 +7,14 @@ the service's task to immutable outcomes, and from those to cards in `_draw`.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
 
+from invwidgets.analysis.diagnosis import diagnosis_of
 from invwidgets.data.dataset import ImageSet
 from invwidgets.metrics.names import Divergence
 from invwidgets.models.recipes import summary as builtin_summary
@@ -24,10 +25,11 @@ from invwidgets.views.analysis import VIEWS
 from invwidgets.views.scene import ModelView
 from invwidgets.widgets import host
 from invwidgets.widgets.explorer import codegen
-from invwidgets.widgets.explorer.controls import Controls, hidden_controls
+from invwidgets.widgets.explorer.controls import Controls
 from invwidgets.widgets.explorer.first_picture import first_picture
 from invwidgets.widgets.explorer.neighbors import neighbors
 from invwidgets.widgets.explorer.state import ExplorerState
+from invwidgets.widgets.explorer.viewer import hidden_controls
 from invwidgets.widgets.explorer.workspace import Request, Workspace
 from invwidgets.widgets.tasks import IdleTask, LatestTask
 from invwidgets.widgets.uploader import Uploader
@@ -35,11 +37,11 @@ from invwidgets.widgets.uploader import Uploader
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import AnalysisInfo, Findings
     from invwidgets.layerwise.comparisons import DepthProfile
+    from invwidgets.repairs.inputs import RepairInputs
     from invwidgets.result import Result
     from invwidgets.widgets.explorer.depth import DepthPanel
     from invwidgets.widgets.explorer.service import AnalysisService, Outcome
     from invwidgets.widgets.inspector import Inspector
-    from invwidgets.widgets.repair import Repairer
 
 _NO_PART_IN_THE_PICTURE = {"background", "cache", "depth", "device", "hide"}
 
@@ -61,6 +63,7 @@ class Explorer(ExplorerState):
     def __init__(
         self,
         workspace: Workspace,
+        make_repairer: Callable[[RepairInputs, Explorer, bool, str], Any],
         *,
         divergence: Divergence = "response",
         samples: int | None = None,
@@ -80,12 +83,12 @@ class Explorer(ExplorerState):
             state=state,
         )
         self._arguments, self._given_models = arguments or {}, set(workspace.models)
-        self._started, self._depth_detached = False, False
+        self._make_repairer, self._started, self._depth_detached = make_repairer, False, False
         self._asked: list[Request] = []
         self._view, self._feature, self._complaint = self._view_options(), self.feature, ""
         self._offered: AnalysisInfo | None = None  # whose layers and classes the controls list
         self._with_depth: tuple[Outcome, DepthProfile | None, Outcome] | None = None
-        self._repairer: tuple[Outcome, Repairer] | None = None  # the one that the button opened
+        self._repairer: tuple[Outcome, ipw.Widget] | None = None  # the one that the button opened
         self._idle: IdleTask | None = None
         # Only in a kernel is it known when the user's own code rests.
         self._cells = host.cells() if self._worker.background and host.kernel() else None
@@ -154,7 +157,7 @@ class Explorer(ExplorerState):
             outcome = self._joined_with_depth(status.outcome[0])
         return outcome.result
 
-    def repair(self) -> Repairer:
+    def repair(self) -> Any:
         """The repair widget for the chosen model, once its result is finished."""
         return self._new_repairer(self.wait()._findings, self._requests()[0])
 
@@ -297,9 +300,8 @@ class Explorer(ExplorerState):
 
     def _new_repairer(
         self, findings: Findings, request: Request, action: str = "switch_off"
-    ) -> Repairer:
+    ) -> Any:
         from invwidgets.repairs.inputs import RepairInputs
-        from invwidgets.widgets.repair import Repairer
 
         workspace = self._workspace
         inputs = RepairInputs.checked(
@@ -312,7 +314,7 @@ class Explorer(ExplorerState):
             device=workspace.device,
             cache=self._service.cache,
         )
-        return Repairer(inputs, self, self._worker.background, action)
+        return self._make_repairer(inputs, self, self._worker.background, action)
 
     def _show_repair(
         self, name: str, original: str, data: str, layers: tuple[str | None, str | None]
@@ -331,7 +333,7 @@ class Explorer(ExplorerState):
         outcome, findings = outcomes[0], outcomes[0].findings
         if self._repairer and self._repairer[0] is outcome:
             return
-        action = "refit" if findings.diagnosis.advice == "new head" else "switch_off"
+        action = "refit" if diagnosis_of(findings).advice == "new head" else "switch_off"
         try:
             repairer = self._new_repairer(findings, outcome.request, action)
         except (TypeError, ValueError) as error:

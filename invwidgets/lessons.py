@@ -1,8 +1,9 @@
 """What the workshop's notebooks need beside the API: samples, pictures and exercises."""
 
-from invwidgets.lessons.grading import check, grade
-from invwidgets.lessons.pictures import color_pictures, matrices, scatter_plots
-from invwidgets.lessons.samples import (
+from invwidgets.workshop.demos.turntable import Turntable
+from invwidgets.workshop.lessons.grading import check, grade
+from invwidgets.workshop.lessons.pictures import color_pictures, matrices, scatter_plots
+from invwidgets.workshop.lessons.samples import (
     anscombe,
     color_sample,
     features,
@@ -11,7 +12,6 @@ from invwidgets.lessons.samples import (
     stand_ins,
     suspect_cka,
 )
-from invwidgets.widgets.rotation_demo import RotationDemo as Turntable
 
 __all__ = [
     "Turntable",

@@ -13,11 +13,11 @@ from torch import nn
 from invwidgets.data import fashion
 from invwidgets.features.cache import cache_folder
 from invwidgets.metrics.behavior import HEAD_TOLERANCE
-from invwidgets.models.training import train
 from invwidgets.runtime.files import atomic_write
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, known_keywords
-from invwidgets.zoo.catalog import zoo_entry
+from invwidgets.workshop.zoo.catalog import zoo_entry
+from invwidgets.workshop.zoo.training import train
 
 SOURCE = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion"
 # Twice the accuracy of guessing among ten classes.

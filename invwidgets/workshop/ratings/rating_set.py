@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from invwidgets.runtime.container import check_format
 from invwidgets.runtime.files import atomic_write
 from invwidgets.surveys.records import Record
-from invwidgets.surveys.survey import zoo_records
 from invwidgets.validation import one_of, real
+from invwidgets.workshop.zoo.catalog import zoo_records
 
 FORMAT, VERSION = "invwidgets ratings", 2
 CONDITIONS = ("examples", "evidence")

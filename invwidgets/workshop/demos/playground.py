@@ -8,10 +8,16 @@ import traitlets
 
 from invwidgets.similarity.names import MEASURES
 from invwidgets.validation import one_of, passes_options_to
-from invwidgets.views.cka_demo import CHANGES, Clouds, check_change, cloud_cards, point_clouds
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import captioned, even_stops, styled
 from invwidgets.widgets.traits import Trait, text
+from invwidgets.workshop.demos.point_clouds import (
+    CHANGES,
+    Clouds,
+    check_change,
+    cloud_cards,
+    point_clouds,
+)
 
 _STEPS = {"rotate": 5, "scale": 0.1, "stretch": 0.5, "shift": 0.1, "noise": 0.05, "outlier": 1}
 _STOPS = {name: even_stops(*CHANGES[name][1:], step) for name, step in _STEPS.items()}

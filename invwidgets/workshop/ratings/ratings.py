@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from invwidgets.metrics.agreement import Kappa, cohen, fleiss
-from invwidgets.zoo.rating_set import (
+from invwidgets.workshop.ratings.rating_set import (
     CONDITIONS,
     Rating,
     RatingSet,

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from invwidgets.validation import Array, whole
-from invwidgets.zoo.rating_set import (
+from invwidgets.workshop.ratings.rating_set import (
     CONDITIONS,
     Owner,
     Rating,

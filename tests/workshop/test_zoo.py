@@ -14,13 +14,12 @@ import torch
 
 import invwidgets as iw
 from invwidgets.data import fashion as fashion_mnist
-from invwidgets.models import training
 from invwidgets.models.families import FAMILIES
 from invwidgets.models.recipes import Recipe
 from invwidgets.surveys.titles import column_titles
-from invwidgets.zoo import rebuild
-from invwidgets.zoo.catalog import RECIPES_FILE, zoo_entries
-from invwidgets.zoo.rebuild import Label
+from invwidgets.workshop.zoo import rebuild, training
+from invwidgets.workshop.zoo.catalog import RECIPES_FILE, zoo_entries
+from invwidgets.workshop.zoo.rebuild import Label
 from scripts.repository.plan import FAULTS, draw
 
 

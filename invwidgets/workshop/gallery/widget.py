@@ -16,8 +16,9 @@ from invwidgets.surveys.table import SurveyTable
 from invwidgets.validation import Array, known_keywords, one_of
 from invwidgets.views.packing import to_json
 from invwidgets.widgets.base import CardWidget
-from invwidgets.widgets.filters import Filters
-from invwidgets.widgets.model_grid import (
+from invwidgets.widgets.traits import Trait, flag, optional, text
+from invwidgets.workshop.gallery.filters import Filters
+from invwidgets.workshop.gallery.model_grid import (
     ModelGrid,
     ModelListing,
     ScatterAxis,
@@ -25,8 +26,7 @@ from invwidgets.widgets.model_grid import (
     mosaic,
     sprite,
 )
-from invwidgets.widgets.traits import Trait, flag, optional, text
-from invwidgets.zoo.cards import MATRIX_STYLES, all_cards
+from invwidgets.workshop.zoo.cards import MATRIX_STYLES, all_cards
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

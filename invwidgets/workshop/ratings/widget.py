@@ -16,8 +16,7 @@ from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.download import Download
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.traits import Trait, text
-from invwidgets.zoo.cards import associativity_card, examples_card, layers_card, matrix_card
-from invwidgets.zoo.rating_set import (
+from invwidgets.workshop.ratings.rating_set import (
     ANSWERS,
     CONDITIONS,
     RatingsFile,
@@ -25,9 +24,15 @@ from invwidgets.zoo.rating_set import (
     rated_models,
     ratings_json,
 )
-from invwidgets.zoo.ratings import Ratings
-from invwidgets.zoo.report import CONDITION_TITLES, agreement_card
-from invwidgets.zoo.study import Study, file_name
+from invwidgets.workshop.ratings.ratings import Ratings
+from invwidgets.workshop.ratings.report import CONDITION_TITLES, agreement_card
+from invwidgets.workshop.ratings.study import Study, file_name
+from invwidgets.workshop.zoo.cards import (
+    associativity_card,
+    examples_card,
+    layers_card,
+    matrix_card,
+)
 
 _open_widgets: "WeakSet[RatingStudy]" = WeakSet()
 

@@ -24,7 +24,7 @@ from invwidgets.widgets.traits import Trait, integer
 _IMAGES, _MAX_ANGLE = 30, 15
 
 
-class RotationDemo(CardWidget):
+class Turntable(CardWidget):
     """For a `result` of a built-in CNN under `rotation()`. Its traits are `image` and `angle`.
 
     Given only the CNN's name, it leaves out the matrix.

@@ -108,7 +108,7 @@ def examples_card(summary: ResultSummary, positions: Array) -> Card:
     """The stored examples at `positions`, of a model of the zoo, at five values."""
     from invwidgets.features.inputs import as_pixels
     from invwidgets.transforms.photometric import as_bytes
-    from invwidgets.zoo.catalog import tested_sweep
+    from invwidgets.workshop.zoo.catalog import tested_sweep
 
     images, labels = (each[summary.examples[positions]] for each in read_sample())
     sweep, pixels = tested_sweep(summary.axis.name), as_pixels(images[:, None]) / 255

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from invwidgets.lessons.exercises import EXERCISES
 from invwidgets.validation import one_of
+from invwidgets.workshop.lessons.exercises import EXERCISES
 
 
 def grade(exercise: str, answer: Any, *given: Any) -> None:

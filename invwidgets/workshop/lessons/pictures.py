@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from invwidgets.surveys.survey import zoo_records
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
 from invwidgets.views.mpl import BLUE, ORANGE, draw, new_figure
-from invwidgets.zoo.cards import matrix_card
+from invwidgets.workshop.zoo.cards import matrix_card
+from invwidgets.workshop.zoo.catalog import zoo_records
 
 _SHOWN_TILES = 10
 

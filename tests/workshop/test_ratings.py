@@ -7,8 +7,8 @@ from sklearn.metrics import cohen_kappa_score
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
 import invwidgets as iw
-from invwidgets.zoo.rating_set import ANSWERS, CONDITIONS, merged, parse_ratings
-from invwidgets.zoo.ratings import Ratings
+from invwidgets.workshop.ratings.rating_set import ANSWERS, CONDITIONS, merged, parse_ratings
+from invwidgets.workshop.ratings.ratings import Ratings
 from tests.helpers import grid_of
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "ratings-v1.json"

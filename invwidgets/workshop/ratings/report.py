@@ -3,9 +3,9 @@
 from typing import Any
 
 from invwidgets.views.cards import Card, TableCard, TextCard
-from invwidgets.zoo.rating_set import CONDITIONS
-from invwidgets.zoo.ratings import Agreement, agreements, namesake_notes
-from invwidgets.zoo.study import Study
+from invwidgets.workshop.ratings.rating_set import CONDITIONS
+from invwidgets.workshop.ratings.ratings import Agreement, agreements, namesake_notes
+from invwidgets.workshop.ratings.study import Study
 
 CONDITION_TITLES = {"examples": "random examples", "evidence": "matrix, layers, associativity"}
 

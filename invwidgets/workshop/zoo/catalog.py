@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from invwidgets.models.recipes import Recipe
+from invwidgets.surveys.records import Record, read_records
+from invwidgets.surveys.survey import SHIPPED_FILE
 from invwidgets.transforms.builtin import SWEEPS, TESTED_RANGES
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import suggest
@@ -81,3 +83,8 @@ def zoo_entry(name: object) -> ZooEntry:
             f"The repository has no model {name!r}. {suggest(str(name), zoo_entries())}"
         )
     return zoo_entries()[name]
+
+
+def zoo_records() -> list[Record]:
+    """The records of the 600 reference CNNs that ship with the package."""
+    return read_records(SHIPPED_FILE)[0]

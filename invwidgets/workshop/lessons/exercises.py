@@ -14,7 +14,6 @@ import torch
 from invwidgets.api import analyze
 from invwidgets.checks.api import check
 from invwidgets.checks.result import ModelCheck
-from invwidgets.lessons.samples import suspect_cka
 from invwidgets.repairs.result import Repair
 from invwidgets.result import Result
 from invwidgets.similarity.cka import cka
@@ -23,6 +22,7 @@ from invwidgets.surveys.survey import load_survey
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, real
+from invwidgets.workshop.lessons.samples import suspect_cka
 
 
 def _check_of_another_model(answer: ModelCheck) -> str | None:

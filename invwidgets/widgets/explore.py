@@ -92,6 +92,7 @@ def explore(
     workspace.add_data(images, groups, skip_broken)
     return Explorer(
         workspace,
+        _repairer,
         divergence=divergence,
         samples=samples,
         depth=bool(depth),
@@ -100,3 +101,10 @@ def explore(
         hide=hide,
         arguments={name: code for name, code in given.items() if name != "state"},
     )
+
+
+def _repairer(*arguments: Any) -> Any:
+    """The repair widget, which imports torch and can itself open an explorer."""
+    from invwidgets.widgets.repair import Repairer
+
+    return Repairer(*arguments)

@@ -1,0 +1,1 @@
+"""What teaches with the product. Nothing else in the package imports it."""

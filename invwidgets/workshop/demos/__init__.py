@@ -1,0 +1,1 @@
+"""Small widgets that each teach one idea."""

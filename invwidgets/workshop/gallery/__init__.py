@@ -1,0 +1,1 @@
+"""The gallery, which shows each model of a survey as a tile."""

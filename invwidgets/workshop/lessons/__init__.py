@@ -1,0 +1,1 @@
+"""The notebooks' samples, pictures and exercises."""

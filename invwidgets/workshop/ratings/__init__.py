@@ -1,0 +1,1 @@
+"""The rating study, in which people judge some of the reference CNNs."""
