@@ -10,26 +10,18 @@ from torch import Tensor, nn
 import invwidgets as iw
 from benchmarks import inputs
 from benchmarks.timing import race, report, seconds
-from invwidgets.data.loading import load_images
 from invwidgets.features.cache import FeatureCache
-from invwidgets.features.reader import FeatureReader
-from invwidgets.models.wrapper import prepare_model
-from invwidgets.options import ExtractionOptions
+from invwidgets.options import StudyOptions
 from invwidgets.runtime.devices import computing_in
+from invwidgets.study import open_study
 
 
 def extraction() -> None:
     """From stored pixels to features, rotation included, against a plain loop."""
     model, cpu, sweep = inputs.resnet(), torch.device("cpu"), iw.rotation()
     pixels, indices = (255 * inputs.enlarged(inputs.images(192)[0])).byte(), np.arange(192)
-    reader = FeatureReader(
-        prepare_model(model, cpu),
-        load_images(pixels),
-        ExtractionOptions(preprocess=inputs.normalized, cache=False),
-        FeatureCache(),
-        order=indices,
-        trial_sweep=sweep,
-    )
+    options = StudyOptions(preprocess=inputs.normalized, device=cpu, cache=False)
+    reader = open_study(model, pixels, options).reader(sweep, FeatureCache())
     body, found = nn.Sequential(*list(model.children())[:-1]), {}
 
     def ours() -> None:

@@ -20,8 +20,8 @@ from PIL import Image
 import invwidgets as iw
 from benchmarks import inputs
 from benchmarks.timing import apart, peak_memory, seconds
-from invwidgets.data.dataset import ImageSet
-from invwidgets.features.inputs import InputPipeline
+from invwidgets.data.images import ImageSet
+from invwidgets.modalities.images import ImageModality
 from scripts.photos import write_photos
 
 SMALL_RESNET = "resnet18.a1_in1k"
@@ -47,7 +47,7 @@ def overhead() -> None:
     model, sweep = timm.create_model(SMALL_RESNET, pretrained=True).eval(), iw.rotation(steps=5)
     parts = {
         "decoding": (ImageSet, "read"),
-        "transforms": (InputPipeline, "model_inputs"),
+        "transforms": (ImageModality, "model_inputs"),
         "forward passes": (type(model), "forward"),
     }
     spent = Counter[str]()

@@ -11,7 +11,7 @@ from sklearn.datasets import load_sample_image
 
 from benchmarks.timing import race, report, seconds
 from invwidgets.data.decoding import reduce_decoding
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import load_data
 from invwidgets.data.sampling import order_of, take
 
 FILES, CLASSES = 100_000, 100
@@ -52,6 +52,6 @@ def large_photo() -> None:
 
 
 def _sample(data: Path) -> None:
-    images = load_images(data)
+    images = load_data(data)
     assert len(images) == FILES
-    take(order_of(images, None, 0.25, 0), images.labels, 2000, 0.25)
+    take(order_of(images, 0, 0.25), images.labels, 2000, 0.25)

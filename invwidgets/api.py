@@ -4,151 +4,86 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from invwidgets.analysis.size import AnalysisSize, check_analysis_size, default_samples
+from invwidgets.analysis.size import AnalysisSize, check_analysis_size
 from invwidgets.data.labels import encode_labels
-from invwidgets.data.loading import expected_for, load_images
 from invwidgets.data.sampling import arrange, order_of, take
-from invwidgets.models.names import model_name
+from invwidgets.models.adapters import Model, model_name
 from invwidgets.notes import warn_of_misleading_scores
-from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.options import AnalysisKeywords, FitKeywords, FitOptions, StudyOptions, select
 from invwidgets.runtime.progress import ProgressTracker, never_cancelled
+from invwidgets.study import open_study, read_data, sample_size
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
-from invwidgets.validation import known_keywords, numeric
+from invwidgets.validation import numeric, takes_options
 
 if TYPE_CHECKING:
     import torch
 
     from invwidgets.analysis.findings import AnalysisInfo, Findings
     from invwidgets.analysis.sources import ModelSweep, Source
-    from invwidgets.models.wrapper import Model
     from invwidgets.result import Result
 
 
-@known_keywords
+@takes_options(StudyOptions, FitOptions)
 def analyze(
     model: Model,
     data: Any = None,
     sweep: Sweep | None = None,
     *,
-    task: str = "auto",
-    layer: str | None = None,
-    pool: str = "auto",
-    preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
-    size: int | tuple[int, int] | None = None,
-    head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
-    layout: str | None = None,
-    value_range: tuple[float, float] | None = None,
-    skip_broken: bool = False,
-    precision: str = "float32",
-    cache: bool = True,
-    cache_key: str | None = None,
-    samples: int | None = None,
-    groups: Any = None,
-    l1_ratio: float = 0.1,
-    lambdas: Any = 20,
-    scale: str = "global",
-    gain: str = "auto",
-    holdout: float = 0.25,
-    measure: str = "cka",
-    device: str | torch.device = "auto",
-    seed: int = 0,
     progress: bool = True,
+    **options: Unpack[AnalysisKeywords],
 ) -> Result:
-    """Test how invariant a model's features are under a sweep.
+    """Score a model at every value of a sweep, and find out what its features do there.
 
     Args:
-        model: A torch module, a function from images to features, a fitted scikit-learn
-            estimator, a built-in name, or "timm:NAME", "torchvision:NAME" or "hf:REPOSITORY".
-        data: `(images, labels)`, images alone, a dataset, a loader, a data frame, or the path of
-            a folder, ZIP file or table. For files, `labels` may be a function of a file's path.
-            None is the built-in sample.
+        model: A torch module, a function of a batch, a fitted scikit-learn estimator, an ONNX
+            session, a .onnx, .pt2 or TorchScript file, a built-in name, or "timm:NAME",
+            "torchvision:NAME" or "hf:REPOSITORY".
+        data: `(images, labels)`, `(images, masks)`, images alone, a dataset, a loader, a data
+            frame, or the path of a folder, ZIP file or table. For files, `labels` may be a
+            function of a file's path. None is the built-in sample.
         sweep: The transform and its values; None is `rotation()`.
-        task: What the model is for, and so what the measured answer is about: "classification",
-            "embedding", "verification" or "segmentation", as in `check`. "auto" tries the model,
-            and names what it assumes.
-        layer: A name from `named_modules()`, whose output is taken. By default the features are
-            what enters the final linear layer, or the model's output if it has none.
-        pool: How maps and tokens become vectors: "auto" or "mean", "cls", or "none" to flatten.
-            "channels_first" and "channels_last" take the mean, and say where the channels are.
-        preprocess: Applied to each batch of transformed images, before the model. It replaces
-            a library model's own preprocessing, and may be a transformers image processor or
-            torchvision's `weights.transforms()`.
-        size: The side, or (height, width), at which images are transformed. None follows the
-            model's preprocessing, or else keeps arrays as they are and brings photos to 224.
-        head_classes: The head's classes in the order of its outputs, or a dict from each label
-            to its outputs, by index or name. None matches them by name where it can.
-        layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open. "raw" passes
-            inputs that are no images through as they are, to a sweep of your own.
-        value_range: The stored values that are (black, white), such as (0, 4095) for 12-bit data.
-            Unsigned integers of 8 or 16 bits and floats from 0 to 1 need none.
-        skip_broken: Whether to leave out images that cannot be read. The notes name them.
-        precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
-        cache: Whether to keep slow features on disk, so that a later run or kernel finds them.
-        cache_key: Lets a plain function's features be cached. Change it when the function changes.
-        samples: How many images to take. None takes 2,000, or 500 of large images.
-        groups: (n,) ids. Images that share one stay on the same side of every split.
-        l1_ratio: The elastic net's α, above 0 and at most 1.
-        lambdas: How many values of λ to choose, or the values.
-        scale: "global" divides all features by one number, "feature" each by its own.
-        gain: "remove" divides each value's features by their overall spread, against the
-            reference's, before layers are fitted. "auto" does so for brightness; "keep" never.
-        holdout: The share of images that layers are scored on, and not fitted on.
-        measure: "svcca", "pwcca" or "procrustes" is computed too, and shown in place of CKA.
-        device: "auto", "cpu" or "cuda".
-        seed: Fixes which images are taken and held out.
         progress: Whether to show a progress bar.
     """
-    arguments = dict(locals())
     name, sweep = model_name(model), rotation() if sweep is None else check_sweep(sweep)
-    extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
-    images = load_images(data, layout, value_range, expects=expected_for(task))
-    order = order_of(images, groups, holdout, seed)
-    count = default_samples(model, images, extraction.size) if samples is None else samples
-    count = len(take(order, images.labels, count, holdout))
-    classes = len(images.labels.names) if images.labels else 0
+    settings, fitting = select(StudyOptions, options), select(FitOptions, options)
+    dataset = read_data(data, settings)
+    count, labels = sample_size(model, dataset, settings), dataset.labels
     # What is too large for any model is refused before one is loaded, or torch imported.
+    take(order_of(dataset, settings.seed, fitting.holdout), labels, count, fitting.holdout)
+    classes = len(labels.names) if labels else 0
     check_analysis_size(
-        AnalysisSize(images=count, steps=len(sweep), lambdas=options.rows, classes=classes)
+        AnalysisSize(images=count, steps=len(sweep), lambdas=fitting.rows, classes=classes)
     )
 
-    from invwidgets.analysis.classification import task_name
     from invwidgets.analysis.sources import ModelSource, ModelSweep
     from invwidgets.analysis.thumbnails import with_thumbnails
-    from invwidgets.checks.for_analysis import with_task_scores
-    from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
-    from invwidgets.features.reader import FeatureReader
-    from invwidgets.models.wrapper import prepare_model
+    from invwidgets.features.cache import FeatureCache
     from invwidgets.result import Result
-    from invwidgets.runtime.devices import resolve_device, within_cores
+    from invwidgets.runtime.devices import within_cores
 
-    prepared = prepare_model(model, resolve_device(device))
-    is_read_twice = task_name(prepared, images, extraction) == "embedding"
-    kept = FeatureCache(WIDGET_MEMORY_BYTES if is_read_twice else 0)
+    study = open_study(model, dataset, settings, name, fitting.holdout)
     with within_cores():
-        reader = FeatureReader(
-            prepared, images, extraction, kept, order=order.indices, trial_sweep=sweep
-        )
-        swept = ModelSweep(name, reader, sweep, order, count, options)
+        swept = ModelSweep(study, sweep, fitting, FeatureCache())
+        swept.check_size()
         _decode(swept, progress)
         findings = _run(
             lambda: ModelSource(swept, never_cancelled),
             swept.info,
             swept.progress,
-            options,
+            fitting,
             progress,
         )
         warn_of_misleading_scores(findings.notes)
-        findings = with_task_scores(findings, swept, never_cancelled)
-        return Result(with_thumbnails(findings, reader.inputs, sweep))
+        return Result(with_thumbnails(findings, swept.reader.inputs, sweep))
 
 
-@known_keywords
+@takes_options(FitOptions)
 def analyze_features(
     features: Any,
     labels: Any,
@@ -158,15 +93,10 @@ def analyze_features(
     predictions: Any = None,
     samples: int | None = None,
     groups: Any = None,
-    l1_ratio: float = 0.1,
-    lambdas: Any = 20,
-    scale: str = "global",
-    gain: str = "auto",
-    holdout: float = 0.25,
-    measure: str = "cka",
     device: str | torch.device = "auto",
     seed: int = 0,
     progress: bool = True,
+    **options: Unpack[FitKeywords],
 ) -> Result:
     """`analyze`, for features that are already computed. By default it takes all images.
 
@@ -178,7 +108,7 @@ def analyze_features(
             value 0, or else 1.
         predictions: (τ, n), the labels that the model's head predicted.
     """
-    options = select(FitOptions, locals())
+    fitting = select(FitOptions, {"seed": seed, **options})
     array = numeric("features", features)
     if array.ndim != 3:
         raise ValueError(
@@ -187,11 +117,12 @@ def analyze_features(
         )
     encoded = encode_labels(labels, array.shape[1])
     count = len(encoded) if samples is None else samples
-    sample = take(arrange(encoded, len(encoded), groups, holdout, seed), encoded, count, holdout)
+    order = arrange(encoded, len(encoded), groups, fitting.holdout, seed)
+    sample = take(order, encoded, count, fitting.holdout)
     size = AnalysisSize(
         images=count,
         steps=len(array),
-        lambdas=options.rows,
+        lambdas=fitting.rows,
         classes=len(encoded.names),
         width=array.shape[2],
         feature_bytes=4 if array.dtype in (np.float16, np.float32) else 8,
@@ -212,7 +143,7 @@ def analyze_features(
         device=resolve_device(device),
     )
     with within_cores():
-        return Result(_run(lambda: source, source.info, source.progress, options, progress))
+        return Result(_run(lambda: source, source.info, source.progress, fitting, progress))
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -1,45 +1,92 @@
-"""The options of an analysis, checked once and then passed on as objects.
+"""The options of the public functions, checked once and then passed on as objects.
 
-A new option is a field here, and a keyword of the public functions that offer it.
+A new option is a field of one of these classes, and a key of the `TypedDict` beside it.
 """
 
+from __future__ import annotations
+
 import copy
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
 from invwidgets.data.frame import check_size
 from invwidgets.similarity.names import MEASURES
-from invwidgets.validation import Array, finite, one_of, real, whole
+from invwidgets.validation import Array, confidence_level, finite, one_of, real, whole
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 POOLS = ("auto", "mean", "cls", "none", "channels_first", "channels_last")
-EMBEDDING_TASKS = ("embedding", "verification")
-TASKS = ("auto", "classification", *EMBEDDING_TASKS, "segmentation")
 MAX_LAMBDAS = 1000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ExtractionOptions:
-    """How images reach a model, and where its features are taken; `analyze` explains each field."""
+class StudyOptions:
+    """The options for a model and its data, which every function that takes those two shares.
 
-    task: str = "auto"
+    Args:
+        task: How an image is scored: an object of `invwidgets.tasks`, or its name, such as
+            "segmentation". "auto" takes the one that the model or the targets make plain.
+        top_k: How many of the best classes, or of the nearest images, count as right.
+        false_accept: For verification, the share of false pairs that the threshold lets through.
+        score: Your own task: `fn(outputs, reference_outputs, targets)` gives each image of a batch
+            a score from 0 to 1. `reference_outputs` are those for the untransformed images.
+        layer: A name from `named_modules()`, whose output is taken as the features. By default
+            they are what enters the final linear layer, or the model's output if it has none.
+        pool: How maps and tokens become vectors: "auto" or "mean", "cls", or "none" to flatten.
+            "channels_first" and "channels_last" take the mean, and say where the channels are.
+        preprocess: Applied to each batch of transformed images, before the model. It replaces
+            a library model's own preprocessing, and may be a transformers image processor or
+            torchvision's `weights.transforms()`.
+        size: The side, or (height, width), at which images are transformed. None follows the
+            model, or else keeps arrays as they are and brings photos to 224.
+        head_classes: The head's classes in the order of its outputs, or a dict from each label
+            to its outputs, by index or name. None matches them by name where it can.
+        layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open. "raw" passes
+            items that are no images through as they are, to a sweep of your own.
+        value_range: The stored values that are (black, white), such as (0, 4095) for 12-bit data.
+            Unsigned integers of 8 or 16 bits and floats from 0 to 1 need none.
+        skip_broken: Whether to leave out images that cannot be read. The notes name them.
+        groups: (n,) ids, which are equal for images that belong together, as frames of one video.
+        samples: How many images to take. None takes 2,000, or 500 of large images.
+        seed: Fixes which images are taken.
+        precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
+        device: "auto", "cpu" or "cuda".
+        cache: Whether slow outputs may be kept on disk, so that a later run finds them.
+        cache_key: Vouches for a model of your own code, whose outputs are otherwise not kept on
+            disk. Change it whenever that code, or anything that it reads, changes.
+    """
+
+    task: Any = "auto"
+    top_k: int = 1
+    false_accept: float = 0.01
+    score: Callable[[Any, Any, Any], Any] | None = None
     layer: str | None = None
     pool: str = "auto"
     preprocess: Callable[[Any], Any] | None = None
-    size: tuple[int, int] | None = None
+    size: Any = None
     head_classes: Any = None
+    layout: str | None = None
+    value_range: tuple[float, float] | None = None
     skip_broken: bool = False
+    groups: Any = None
+    samples: int | None = None
+    seed: int = 0
     precision: str = "float32"
+    device: Any = "auto"
     cache: bool = True
     cache_key: str | None = None
 
     def __post_init__(self) -> None:
         one_of("precision", self.precision, PRECISIONS)
         one_of("pool", self.pool, POOLS)
-        one_of("task", self.task, TASKS)
+        if self.score is not None and not callable(self.score):
+            raise TypeError(
+                f"score must be fn(outputs, reference_outputs, targets), not {self.score!r}."
+            )
+        if self.score is not None and self.task != "auto":
+            raise ValueError("score= is a task of your own. Give that or task=, and not both.")
         if not isinstance(self.cache, bool) or not isinstance(self.cache_key, str | None):
             raise TypeError(
                 "cache must be True or False, and cache_key a string. The environment variable "
@@ -54,15 +101,88 @@ class ExtractionOptions:
                 "head_classes must be a list of the head's classes in order, or a dict from each "
                 f"label to its output, not {self.head_classes!r}."
             )
-        if self.head_classes is not None and self.task not in ("auto", "classification"):
-            raise ValueError(f"head_classes does not apply to {self.task}. Leave it out.")
         # A widget keeps its options, so later changes to the user's list must not reach them.
-        vars(self).update(size=check_size(self.size), head_classes=_private(self.head_classes))
+        vars(self).update(
+            size=check_size(self.size),
+            head_classes=_private(self.head_classes),
+            seed=whole("seed", self.seed, 0),
+        )
+
+
+class StudyKeywords(TypedDict, total=False):
+    """`StudyOptions`, for type checkers."""
+
+    task: Any
+    top_k: int
+    false_accept: float
+    score: Callable[[Any, Any, Any], Any] | None
+    layer: str | None
+    pool: str
+    preprocess: Callable[[Any], Any] | None
+    size: int | tuple[int, int] | None
+    head_classes: Sequence[Any] | Mapping[Any, Any] | None
+    layout: str | None
+    value_range: tuple[float, float] | None
+    skip_broken: bool
+    groups: Any
+    samples: int | None
+    seed: int
+    precision: str
+    device: Any
+    cache: bool
+    cache_key: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions:
+    """What a check or an audit asks of a model.
+
+    Args:
+        max_drop: The loss that is allowed; 0.01 is one point.
+        confidence: A wrong "within" and a wrong "outside" each have at most half of the rest.
+        min_score: A floor for the untransformed score.
+        stop_early: False scores every image at every value.
+    """
+
+    max_drop: float = 0.01
+    confidence: float = 0.95
+    min_score: float | None = None
+    stop_early: bool = True
+
+    def __post_init__(self) -> None:
+        floor = None if self.min_score is None else real("min_score", self.min_score)
+        if floor is not None and not 0 < floor < 1:
+            raise ValueError(f"min_score is a share between 0 and 1, not {floor:g}. 80 % is 0.8.")
+        if not isinstance(self.stop_early, bool | np.bool_):
+            raise TypeError(f"stop_early must be True or False, not {self.stop_early!r}.")
+        vars(self).update(
+            max_drop=check_max_drop(self.max_drop),
+            confidence=confidence_level(self.confidence),
+            min_score=floor,
+        )
+
+
+class CheckKeywords(StudyKeywords, total=False):
+    """`StudyOptions`, and those of `CheckOptions` that are always passed by name."""
+
+    min_score: float | None
+    stop_early: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FitOptions:
-    """How images are split, and features fitted and compared; `analyze` explains each field."""
+    """How an analysis splits its images, and fits and compares their features.
+
+    Args:
+        l1_ratio: The elastic net's α, above 0 and at most 1.
+        lambdas: How many values of λ to choose, or the values.
+        scale: "global" divides all features by one number, "feature" each by its own.
+        gain: "remove" divides each value's features by their overall spread, against the
+            reference's, before layers are fitted. "auto" does so for brightness; "keep" never.
+        holdout: The share of images that layers are scored on, and not fitted on.
+        seed: Fixes which images are taken.
+        measure: "svcca", "pwcca" or "procrustes" is computed too, and shown in place of CKA.
+    """
 
     l1_ratio: float = 0.1
     lambdas: int | Array = 20
@@ -98,12 +218,37 @@ class FitOptions:
         return vars(self) | {"lambdas": np.asarray(self.lambdas).tolist()}
 
 
-Options = TypeVar("Options", ExtractionOptions, FitOptions)
+class FitKeywords(TypedDict, total=False):
+    """`FitOptions`, for type checkers."""
+
+    l1_ratio: float
+    lambdas: Any
+    scale: str
+    gain: str
+    holdout: float
+    measure: str
+
+
+class AnalysisKeywords(StudyKeywords, FitKeywords):
+    """All options of an analysis, for type checkers."""
+
+
+Options = TypeVar("Options", StudyOptions, CheckOptions, FitOptions)
 
 
 def select(kind: type[Options], given: Mapping[str, Any]) -> Options:
     """Options of that `kind`, from those entries of `given` that are its fields."""
     return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
+
+
+def check_max_drop(max_drop: object) -> float:
+    """Return `max_drop` as a float if it is a share from 0 to below 1."""
+    share = real("max_drop", max_drop)
+    if not 0 <= share < 1:
+        raise ValueError(
+            f"max_drop is a share from 0 to below 1, but it is {share:g}. One point is 0.01."
+        )
+    return share
 
 
 def check_l1_ratio(l1_ratio: object) -> float:

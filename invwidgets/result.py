@@ -14,8 +14,9 @@ from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.storage import save_findings
 from invwidgets.metrics.behavior import Behavior
 from invwidgets.metrics.names import DIVERGENCES, MERGES, Divergence
-from invwidgets.metrics.tolerance import Check, check_max_drop
 from invwidgets.metrics.verdict import Verdict
+from invwidgets.options import check_max_drop
+from invwidgets.scores.answer import Check
 from invwidgets.validation import Array, confidence_level, known_keywords, one_of, read_only, whole
 from invwidgets.views import text
 from invwidgets.views.pictures import stored_view

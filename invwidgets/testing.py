@@ -5,7 +5,7 @@ from typing import Any
 from invwidgets.api import analyze
 from invwidgets.checks.api import check
 from invwidgets.checks.result import ModelCheck
-from invwidgets.metrics.tolerance import check_max_drop
+from invwidgets.options import check_max_drop
 from invwidgets.result import Result
 from invwidgets.similarity.properties import check_similarity
 from invwidgets.transforms.sweep import Sweep

@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -114,15 +115,9 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def known_keywords(function: Callable[P, R], *others: Callable[..., Any]) -> Callable[P, R]:
-    """Make a misspelled keyword's TypeError suggest the right one, of its own or the `others`'."""
-    known = [
-        name
-        for each in (function, *others)
-        for name, parameter in inspect.signature(each).parameters.items()
-        if name != "self"
-        and parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.VAR_KEYWORD)
-    ]
+def known_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a misspelled keyword's TypeError suggest the right one."""
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -137,6 +132,26 @@ def known_keywords(function: Callable[P, R], *others: Callable[..., Any]) -> Cal
     return checked
 
 
-def passes_options_to(*others: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A decorator that refuses keywords known neither to its function nor to the `others`."""
-    return lambda function: known_keywords(function, *others)
+def takes_options(*sources: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator for a function whose `**options` are the keyword-only arguments of `sources`.
+
+    They join its signature and the "Args:" that end its docstring, and any other is refused.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature, text = inspect.signature(function), inspect.cleandoc(function.__doc__ or "")
+        found = {n: p for n, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
+        text += "" if "\nArgs:" in text else "\n\nArgs:"
+        for source in sources:
+            for name, parameter in inspect.signature(source).parameters.items():
+                if parameter.kind == parameter.KEYWORD_ONLY and name not in found:
+                    found[name] = parameter
+                    entry = re.search(
+                        rf"\n    {name}:.*(\n {{8}}.*)*", inspect.getdoc(source) or ""
+                    )
+                    text += entry[0] if entry else ""
+        vars(function)["__signature__"] = signature.replace(parameters=list(found.values()))
+        function.__doc__ = text
+        return known_keywords(function)
+
+    return decorate

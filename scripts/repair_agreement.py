@@ -16,15 +16,16 @@ import numpy as np
 import torch
 
 import invwidgets as iw
-from invwidgets.data.loading import load_images
+from invwidgets.data.images import ImageSet
+from invwidgets.data.loading import load_data
 from invwidgets.data.sampling import order_of
-from invwidgets.features.inputs import InputPipeline
-from invwidgets.metrics.tolerance import points
+from invwidgets.modalities.images import ImageModality
+from invwidgets.models.adapters import adapt
 from invwidgets.models.loading import load_model
-from invwidgets.models.wrapper import prepare_model
-from invwidgets.options import ExtractionOptions
+from invwidgets.options import StudyOptions
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
+from invwidgets.wording import points
 from scripts.repository.figures import show
 
 _WITHOUT_INVWIDGETS = """
@@ -53,11 +54,11 @@ def main() -> None:
     repair = iw.repair(result, model, data, worst, action=options.action, progress=False)
     print(repair)
 
-    images, prepared = load_images(options.test), prepare_model(model, torch.device("cpu"))
-    assert images.labels is not None
-    taken = order_of(images, None, 0, 0).part(slice(options.samples))
-    pipeline = InputPipeline(images, prepared, ExtractionOptions())
-    pixels, truth = pipeline.pixels(taken.indices), np.array(images.labels.names)[taken.codes]
+    images, prepared = load_data(options.test), adapt(model, torch.device("cpu"))
+    assert isinstance(images, ImageSet) and images.labels is not None
+    taken = order_of(images, 0).part(slice(options.samples))
+    pipeline = ImageModality(images, prepared, StudyOptions())
+    pixels, truth = pipeline.load(taken.indices), np.array(images.labels.names)[taken.codes]
     reported, lines = repair.table().query("kind == 'repaired'"), []
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         file, batches = Path(folder) / "model.pt2", Path(folder) / "inputs.pt"

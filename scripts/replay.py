@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 import invwidgets as iw
-from invwidgets.checks.sequential import SequentialTest, plan_looks
-from invwidgets.metrics.tolerance import Limits
 from invwidgets.models.loading import load_model
+from invwidgets.scores.estimates import Limits
+from invwidgets.scores.sequential import SequentialTest, plan_looks
+from invwidgets.scores.table import ScoreTable
 from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.sweep import axis_of
@@ -33,13 +34,12 @@ class _KnownScores:
     """`Scores` that are copied from complete arrays when they are asked for."""
 
     def __init__(self, reference: Array, swept: Array, groups: Array) -> None:
-        self._reference, self._swept, self.groups = reference, swept, groups
-        self.reference, self.swept = np.full(reference.shape, np.nan), np.full(swept.shape, np.nan)
-        self.compared = np.broadcast_to(self.reference, swept.shape)
+        self._reference, self._swept = reference, swept
+        self.table = ScoreTable(reference=reference * np.nan, swept=swept * np.nan, groups=groups)
 
-    def fill(self, steps: Sequence[int], images: int) -> None:
-        self.reference[:images] = self._reference[:images]
-        self.swept[list(steps), :images] = self._swept[list(steps), :images]
+    def fill(self, steps: Sequence[int], count: int) -> None:
+        self.table.reference[:count] = self._reference[:count]
+        self.table.swept[list(steps), :count] = self._swept[list(steps), :count]
 
     def obstacle(self) -> str | None:
         return None
@@ -62,7 +62,7 @@ def replay(
     scores = _KnownScores(reference, swept, np.arange(count) if groups is None else groups)
     test = SequentialTest(scores, limits, plan_looks(count, max_drop, 0.95, stop_early))
     test.run()
-    passes = np.isfinite(scores.reference).sum() + np.isfinite(scores.swept).sum()
+    passes = np.isfinite(scores.table.reference).sum() + np.isfinite(scores.table.swept).sum()
     return Replayed(limits.label(test.drops, test.shortfall), int(passes))
 
 

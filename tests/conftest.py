@@ -10,7 +10,7 @@ from PIL import Image
 
 import invwidgets as iw
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
-from invwidgets.models.extractor import Extractor
+from invwidgets.features.extractor import Extractor
 from invwidgets.sparse import fit, moments
 from tests.pretend_gpu import pretend_gpu
 

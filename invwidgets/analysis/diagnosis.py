@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Literal, TypeAlias
 from weakref import WeakKeyDictionary
@@ -10,8 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from invwidgets.analysis.readings import readings_of
-from invwidgets.metrics.tolerance import Estimate, points
+from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array
+from invwidgets.wording import points
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -69,10 +70,8 @@ def diagnosis_of(findings: Findings) -> Diagnosis:
 def _diagnose(findings: Findings) -> Diagnosis:
     lost = float(max(0, findings.losses.max())) if findings.is_scored else np.nan
     gain = low = high = np.nan
-    if (hits := _held_out_hits(findings)) is not None:
-        own, new = (each[each[: findings.steps].mean(1).argmin()] for each in hits)
-        groups = findings.predictions.groups[_is_held_out(findings)]
-        estimate = Estimate.of(new.astype(np.int8) - own, groups, _TAIL, _TAIL)
+    if tables := _held_out_tables(findings):
+        estimate = tables[1].gain_over(tables[0], _TAIL)
         # The loss is itself an estimate, so it does not bound the interval from above.
         gain, low = (min(float(each), lost) for each in (estimate.mean, estimate.low()))
         high = float(estimate.high)
@@ -99,10 +98,10 @@ def split_of_loss(findings: Findings) -> Array | None:
     The second is the head's loss less the new head's gain on the held-out images. No curve is let
     above the one before it. None if no new head could be tried.
     """
-    if (hits := _held_out_hits(findings)) is None:
+    if (tables := _held_out_tables(findings)) is None:
         return None
     steps, layers = findings.steps, findings.transfer[-1].diagonal()
-    gain = (hits[1].mean(1) - hits[0].mean(1))[:steps]
+    gain = tables[1].swept.mean(1) - tables[0].swept.mean(1)
     curves = [findings.losses, findings.losses - gain, layers[findings.info.reference] - layers]
     return np.minimum.accumulate([curve[:steps] for curve in curves]).clip(0)
 
@@ -112,19 +111,19 @@ def _is_held_out(findings: Findings) -> Array:
     return np.isin(findings.predictions.images, findings.indices[findings.held_out])
 
 
-def _held_out_hits(findings: Findings) -> tuple[Array, Array] | None:
-    """Whether the head, and a new one, are right on each held-out image at each value (τ, h)."""
-    predictions, new = findings.predictions, findings.new_head_hits
-    if new is None or _why_no_new_head(findings):
+def _held_out_tables(findings: Findings) -> tuple[ScoreTable, ScoreTable] | None:
+    """The scores of the head, and of a new one, on the held-out images."""
+    if findings.new_head_hits is None or _why_no_new_head(findings):
         return None
-    own = (predictions.predicted == predictions.truth)[:, _is_held_out(findings)]
-    return own, new[:, np.isin(findings.indices[findings.held_out], predictions.images)]
+    own = findings.table.part(_is_held_out(findings))
+    is_scored = np.isin(findings.indices[findings.held_out], findings.predictions.images)
+    return own, replace(own, swept=findings.new_head_hits[:, is_scored].astype(float))
 
 
 def _why_no_new_head(findings: Findings) -> str:
     """A sentence on why no new head can be held against the model's; empty if one can."""
-    if findings.task_scores:
-        return f"A new head does not apply to the task {findings.task_scores.task!r}."
+    if not findings.classifies:
+        return f"A new head does not apply to the task {findings.task.name!r}."
     if not findings.settings.get("labelled", True):
         return "Without labels, no new head can be tried."
     if not findings.predictions.comparable:
@@ -132,6 +131,8 @@ def _why_no_new_head(findings: Findings) -> str:
     if not _is_held_out(findings).any():
         return "To try a new head, hold some images out."
     if findings.new_head_hits is None:
+        if findings.settings.get("top_k", 1) >= len(findings.info.class_names):
+            return "A new head for so few classes could not be wrong. Lower top_k."
         return "No new head was tried for this result. Analyze again for that."
     return ""
 
@@ -142,9 +143,9 @@ def _summary(
     if np.isnan(lost):
         return "No image is scored, so there is no loss to explain. Raise holdout."
     if obstacle := findings.paired_drops(0, 0.95)[2]:
-        return f"The loss says nothing here. {findings.opening} {obstacle}"
+        return f"The loss says nothing here. {findings.task.opening} {obstacle}"
     if advice == "nothing":
-        images = f"{len(findings.changes[1]):,} images"
+        images = f"{len(findings.table):,} images"
         return f"There is little to repair: on these {images}, no value loses 2 points."
     retrain = "Train the network with this transform as augmentation."
     if np.isnan(gain[0]):

@@ -10,25 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from invwidgets.analysis.predictions import Predictions
+from invwidgets.analysis.predictions import Predictions, TaskInfo
 from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.behavior import Behavior
 from invwidgets.metrics.divergences import custom_matrix, custom_value
 from invwidgets.metrics.names import Divergence
 from invwidgets.metrics.reference import Criterion
-from invwidgets.metrics.tolerance import (
-    ALL_THE_SAME,
-    AT_CHANCE,
-    WITHOUT_LABELS,
-    Check,
-    Estimate,
-    Limits,
-    conclude,
-    percent,
-)
-from invwidgets.metrics.verdict import MIN_HELD_OUT, NO_OP_REASON, Verdict
+from invwidgets.metrics.verdict import Verdict
 from invwidgets.models.layers import Layer
+from invwidgets.scores.answer import Check, conclude, nothing_to_lose
+from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.table import ScoreTable
 from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.tasks.chance import NO_OP_REASON
 from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.builtin import Operation
 from invwidgets.validation import Array
@@ -77,20 +71,7 @@ class Thumbnails:
     """Thumbnails of a few of the scored images."""
 
     positions: Array  # (g,) among the scored images
-    pictures: Array  # (τ, g, 1 or 3, height, width), uint8
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TaskScores:
-    """An embedding's or a segmenter's score, from 0 to 1, for each of m images."""
-
-    task: str  # as `check` names it
-    opening: str  # a sentence on the untransformed score
-    obstacle: str | None  # a sentence on why "within" would mean nothing
-    groups: Array  # (m,)
-    reference: Array  # (m,), untransformed
-    swept: Array  # (τ, m)
-    cosine: Array | None  # (τ,), an embedding's mean cosine to the untransformed image's
+    pictures: Array  # (τ, g, 1 or 3, height, width) of uint8, or (τ, g) of texts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -110,6 +91,8 @@ class Findings:
     cka_debiased: Array
     cka_error: float  # the largest standard error of a cell; 0 if they are exact
     transfer: Array  # (k, slots, slots): held-out accuracy, by λ, slot fitted at, slot tested at
+    table: ScoreTable  # it is empty in a draft, unless the model is a classifier
+    task: TaskInfo
     predictions: Predictions
     verdict: Verdict | None  # None until the analysis is complete
     converged: bool  # whether every sparse layer meets the optimality conditions
@@ -124,7 +107,6 @@ class Findings:
     combined_accuracy: Array | None = None  # (slots,): of the densest combined layer, held out
     new_head_hits: Array | None = None  # (τ, held-out images): where a new head is right
     depth: tuple[tuple[str, ...], Array] | None = None  # a depth profile's layers, and its matrix
-    task_scores: TaskScores | None = None  # with them, the check is about that task
     # If these are only the first images: how many there will be, and how many the layers need.
     draft: tuple[int, int] | None = None
 
@@ -152,7 +134,12 @@ class Findings:
     def nbytes(self) -> int:
         """About how many bytes of memory these findings hold."""
         paths = [*self.paths, *self.halves, *self.associativity.merged.values()]
-        arrays = (self.transfer, self.predictions.predicted, *self.divergences.values())
+        arrays = (
+            self.transfer,
+            self.predictions.predicted,
+            self.table.swept,
+            *self.divergences.values(),
+        )
         weights = sum(rows_of(path).nnz for path in paths if path)
         return 16 * weights + sum(array.nbytes for array in arrays)
 
@@ -210,68 +197,41 @@ class Findings:
             reason = "There is no head, and no image is held out. Raise holdout."
             return Check("inconclusive", reason, None, None, nothing[:, 0], nothing)
         limits, drops, obstacle = self.paired_drops(max_drop, confidence)
-        return conclude(limits, drops, self.opening, obstacle)
+        return conclude(limits, drops, self.task.opening, obstacle)
 
     @property
     def is_scored(self) -> bool:
         """Whether any image has a score."""
-        return self.task_scores is not None or len(self.predictions.images) > 0
+        return len(self.table) > 0
 
-    @cached_property
-    def changes(self) -> tuple[Array, Array]:
-        """The score that each scored image loses at each value (τ, m), and their groups (m,)."""
-        if scores := self.task_scores:
-            return scores.reference - scores.swept, scores.groups
-        predictions = self.predictions
-        if not predictions.comparable:
-            return predictions.flipped, predictions.groups
-        right = np.vstack([predictions.reference, predictions.predicted]) == predictions.truth
-        return right[:1].astype(np.int8) - right[1:], predictions.groups
+    @property
+    def classifies(self) -> bool:
+        """Whether the scores are those of the `predictions`."""
+        return self.task.name == "classification"
 
     def paired_drops(
         self, max_drop: float, confidence: float
     ) -> tuple[Limits, Estimate, str | None]:
         """What `check` goes by. The last is a sentence on why "within" would mean nothing."""
         if confidence not in self._drops:
-            (changes, groups), risk = self.changes, (1 - confidence) / 2
-            drops = [Estimate.of(row, groups, risk, risk) for row in changes]
+            table, risk = self.table, (1 - confidence) / 2
+            drops = [table.drop(step, len(table), risk, risk) for step in range(self.steps)]
             self._drops[confidence] = Estimate.stacked(drops)
         tested = np.arange(self.steps) != self.info.reference
         limits = Limits(axis=self.info.axis, tested=tested, max_drop=max_drop)
-        obstacle = NO_OP_REASON if self.no_op[tested].all() else self._obstacle
-        return limits, self._drops[confidence], obstacle
+        obstacle = NO_OP_REASON if self.no_op[tested].all() else self.task.obstacle
+        return limits, self._drops[confidence], obstacle or nothing_to_lose(self.table, max_drop)
 
     @cached_property
     def _drops(self) -> dict[float, Estimate]:
         return {}
 
     @cached_property
-    def _obstacle(self) -> str | None:
-        predictions = self.predictions
-        if self.task_scores:
-            return self.task_scores.obstacle
-        if len(np.unique(np.vstack([predictions.reference, predictions.predicted]))) == 1:
-            return ALL_THE_SAME
-        at_chance = predictions.at_chance and len(predictions.images) >= MIN_HELD_OUT
-        return AT_CHANCE if at_chance else None
-
-    @property
-    def opening(self) -> str:
-        """The sentence on the untransformed score, with which a check's reason begins."""
-        if self.task_scores:
-            return self.task_scores.opening
-        predictions = self.predictions
-        whose = "" if predictions.head != "sparse" else ", by a sparse layer in place of a head"
-        if not predictions.comparable:
-            return f"{WITHOUT_LABELS.removesuffix('.')}{whose}."
-        return f"Right on {percent(predictions.behavior.reference_accuracy)}{whose}."
-
-    @cached_property
     def losses(self) -> Array:
         """The mean score that is lost at each value, (τ,); NaN where it is unknown."""
         if not self.is_scored:
             return np.full(self.steps, np.nan)
-        return np.where(self.done, self.changes[0].mean(1), np.nan)
+        return np.where(self.done, self.table.changes.mean(1), np.nan)
 
     @cached_property
     def criteria(self) -> dict[Criterion, float]:

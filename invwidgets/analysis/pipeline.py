@@ -14,7 +14,6 @@ from invwidgets.analysis.evidence import verdict_of
 from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.analysis.sources import OnCpu, SlotFeatures, Source
 from invwidgets.analysis.stages import (
-    ALL_STAGES,
     PathFitter,
     PathResults,
     PathStage,
@@ -23,7 +22,6 @@ from invwidgets.analysis.stages import (
     SimilarityResults,
     SimilarityStage,
     SlotFit,
-    Stages,
 )
 from invwidgets.features.spill import SpillStore
 from invwidgets.options import FitOptions
@@ -41,14 +39,11 @@ _NO_OPS_NAMED = 8
 
 
 class Analysis:
-    """One run of the chosen `stages`. Creating it reads the reference.
+    """One run of the four stages. Creating it reads the reference.
 
-    Iterate over `steps()` to do the work. After any step, each stage gives its `results()`, and
-    with all four a `snapshot()` joins them. After a cancel, `steps()` goes on where it stopped.
+    Iterate over `steps()` to do the work. After any step, `snapshot()` joins what the stages
+    know. After a cancel, `steps()` goes on where it stopped.
     If a GPU runs out of memory, the stages start again on the CPU; the model stays where it is.
-
-    Attributes:
-        predictions, probes, paths, similarity: The stages; None for one that does not run.
     """
 
     def __init__(
@@ -56,9 +51,8 @@ class Analysis:
         source: Source,
         options: FitOptions,
         check_cancelled: CancelCheck = never_cancelled,
-        stages: Stages = ALL_STAGES,
     ) -> None:
-        self._options, self._info, self._stages = options, source.info, stages
+        self._options, self._info = options, source.info
         try:
             self._start(source, check_cancelled)
         except torch.cuda.OutOfMemoryError:
@@ -83,7 +77,7 @@ class Analysis:
         return self._or_on_cpu(partial(self._snapshot, check_cancelled), check_cancelled)
 
     def _start(self, source: Source, check_cancelled: CancelCheck) -> None:
-        self._source, options, stages = source, self._options, self._stages
+        self._source, options = source, self._options
         reference = source.read(self._info.reference, check_cancelled)
         self._unfinished: SlotFeatures | None = reference  # read, but not yet taken in
         self._finished: list[int] = []
@@ -91,16 +85,10 @@ class Analysis:
         self._reading_notes = dict[str, None]()
         self._constant = int((~varying_features(reference.features)).sum())
         self._store = SpillStore()
-        self._fitter = self.paths = None
-        if stages.paths or (stages.predictions and source.head is None):
-            self._fitter = PathFitter(source, options, reference.features)
-        if stages.paths and self._fitter:
-            self.paths = PathStage(source, self._fitter, reference.features, check_cancelled)
-        self.predictions = PredictionStage(source) if stages.predictions else None
-        self.probes = ProbeStage(source) if stages.probes else None
-        self.similarity = (
-            SimilarityStage(source, options, self._store) if stages.similarity else None
-        )
+        self._fitter = PathFitter(source, options, reference.features)
+        self._paths = PathStage(source, self._fitter, reference.features, check_cancelled)
+        self._predictions, self._probes = PredictionStage(source), ProbeStage(source)
+        self._similarity = SimilarityStage(source, options, self._store)
 
     def _or_on_cpu(self, work: Callable[[], T], check_cancelled: CancelCheck) -> T:
         with suppress(torch.cuda.OutOfMemoryError):
@@ -112,15 +100,18 @@ class Analysis:
         return work()
 
     def _snapshot(self, check_cancelled: CancelCheck) -> Findings:
-        assert self.predictions and self.probes and self.paths and self.similarity
-        similarity = self.similarity.results(check_cancelled)
-        paths = self.paths.results(check_cancelled)
+        similarity = self._similarity.results(check_cancelled)
+        paths = self._paths.results(check_cancelled)
+        predictions = self._predictions.results()
+        table, task = self._source.scores(predictions)
         findings = Findings(
             info=self._info,
             indices=self._source.sample.indices,
             held_out=self._source.sample.held_out,
-            predictions=self.predictions.results(),
-            probes=self.probes.results(check_cancelled),
+            table=table,
+            task=task,
+            predictions=predictions,
+            probes=self._probes.results(check_cancelled),
             paths=paths.paths,
             divergences=paths.divergences,
             halves=paths.halves,
@@ -142,23 +133,18 @@ class Analysis:
         )
         if findings.probes is None:
             return findings
-        hits = self.probes.new_head_hits(check_cancelled)
+        hits = self._probes.new_head_hits(check_cancelled)
         return replace(findings, verdict=verdict_of(findings), new_head_hits=hits)
 
     def _add(self, slot: int, check_cancelled: CancelCheck) -> None:
         read = self._unfinished = self._unfinished or self._source.read(slot, check_cancelled)
         check_cancelled()
-        fit = SlotFit(self._fitter, read.features) if self._fitter else None
-        if self.predictions:
-            self.predictions.add(slot, read.predicted_outputs, fit)
-        if self.probes or self.paths or self.similarity:
-            stored = read.stored or self._store.keep(read.features)
-            if self.probes:
-                self.probes.add(slot, stored)
-            if self.paths and fit:
-                self.paths.add(slot, fit, stored)
-            if self.similarity:
-                self.similarity.add(slot, read.features, stored)
+        fit, stored = SlotFit(self._fitter, read.features), read.stored
+        stored = stored or self._store.keep(read.features)
+        self._predictions.add(slot, read.predicted, fit)
+        self._probes.add(slot, stored)
+        self._paths.add(slot, fit, stored)
+        self._similarity.add(slot, read.features, stored)
         if read.no_op:
             self._no_op[slot] = True
         self._reading_notes |= dict.fromkeys(read.notes)
@@ -194,10 +180,8 @@ class Analysis:
                 f"Constant features: {self._constant:,} of {self._info.width:,} have one value for "
                 "all untransformed images, and so say nothing about them."
             )
-        if self._fitter and self._fitter.removes_gain:
+        if self._fitter.removes_gain:
             yield "Each value's overall gain is divided out before its layers are fitted."
-        if source.head:
-            yield from source.head.notes
         if (apart := paths.variability["cosine"]) > _NOISY_VARIABILITY:
             yield (
                 f"Layers fitted on two halves of the images lie {apart:.2f} apart by cosine, so "

@@ -6,8 +6,13 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from invwidgets.metrics.behavior import Behavior, beats_chance, behavior
+from invwidgets.metrics.behavior import Behavior, behavior
+from invwidgets.metrics.verdict import MIN_HELD_OUT
+from invwidgets.scores.table import ScoreTable
+from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance
+from invwidgets.tasks.classification import WITHOUT_LABELS, Classification
 from invwidgets.validation import Array
+from invwidgets.wording import percent
 
 # Whose predictions they are: the model's own head's, those that the user gave with the features,
 # or those of the reference's densest sparse layer, which serves where there is no head.
@@ -20,9 +25,19 @@ HEAD_DESCRIPTIONS: dict[HeadKind, str] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class TaskInfo:
+    """What the scores of an analysis are."""
+
+    name: str  # as `task=` takes it, or "score"
+    score_name: str  # such as "mean IoU"
+    opening: str  # a sentence on the untransformed score
+    obstacle: str | None  # a sentence on why "within" would mean nothing
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Predictions:
-    """The predictions for the m images that are scored."""
+    """The predictions for m images. With `top_k`, the true class counts if it is among the best."""
 
     head: HeadKind
     source: str  # that head in words
@@ -55,6 +70,27 @@ class Predictions:
     def at_chance(self) -> bool:
         """Whether the untransformed images are classified no better than by chance."""
         return self.comparable and not beats_chance(self.reference, self.truth)
+
+    def scored(self) -> tuple[ScoreTable, TaskInfo]:
+        """Their scores as a classifier's, for predictions that no running task has scored."""
+        truth = self.truth if self.comparable else self.reference
+        reference, swept = (
+            Classification.scores(a, truth) for a in (self.reference, self.predicted)
+        )
+        table = ScoreTable(reference=reference, swept=swept, groups=self.groups)
+        whose = ", by a sparse layer in place of a head" if self.head == "sparse" else ""
+        opening = WITHOUT_LABELS.removesuffix(".")
+        if self.comparable and len(table):
+            opening = f"Right on {percent(table.reference_score)}"
+        obstacle = AT_CHANCE if self.at_chance and len(table) >= MIN_HELD_OUT else None
+        if len(np.unique(np.vstack([self.reference, self.predicted]))) == 1:
+            obstacle = ALL_THE_SAME
+        return table, TaskInfo(
+            name="classification",
+            score_name="accuracy",
+            opening=f"{opening}{whose}.",
+            obstacle=obstacle,
+        )
 
     def by_class(self, events: Array, classes: int) -> Array:
         """Each class's share of images with `events` (m,); NaN for a class with no images."""

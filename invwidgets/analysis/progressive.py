@@ -112,14 +112,14 @@ class ProgressiveAnalysis:
         sample, _ = model.decode(size.images, check_cancelled)
         slots = coarse_to_fine(len(info.values), info.reference)
         for slot in slots[: size.steps + info.slots - len(info.values)]:
-            model.read(sample, slot, check_cancelled)
+            model.features(sample, slot, check_cancelled)
             wait = model.progress.seconds_for(_FIRST_STEPS * (model.count - size.images))
             if wait is not None and wait < 2 * PATIENCE_SECONDS and not self._steps_drawn:
                 return False
         return True
 
     def _draft(self, size: DraftSize, check_cancelled: CancelCheck) -> Findings:
-        source = ModelSource(self.model, check_cancelled, size.images)
+        source = ModelSource(self.model, check_cancelled, size.images, is_scored=False)
         analysis = Analysis(source, self.model.options, check_cancelled)
         for done in analysis.steps(check_cancelled):
             if done == size.steps:

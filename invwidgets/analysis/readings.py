@@ -10,9 +10,10 @@ import numpy as np
 from invwidgets.analysis.evidence import unlike_the_reference
 from invwidgets.metrics.behavior import Z_95
 from invwidgets.metrics.reference import rank_in_words
-from invwidgets.metrics.tolerance import Estimate, percent, points
 from invwidgets.notes import Note
+from invwidgets.scores.estimates import Estimate
 from invwidgets.sparse.path import rows_of
+from invwidgets.wording import percent, points
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -62,8 +63,8 @@ def _sides(findings: Findings) -> str:
     if not all(map(len, sides)):
         return ""
     milder, worse = sorted((side[losses[side].argmax()] for side in sides), key=losses.__getitem__)
-    changes, groups = findings.changes
-    difference = changes[worse].astype(float) - changes[milder]
+    changes, groups = findings.table.changes, findings.table.groups
+    difference = changes[worse] - changes[milder]
     error = difference.std() / np.sqrt(Estimate.of(difference, groups, 0, 0).count)
     is_one_sided = losses[worse] > 2 * losses[milder] and difference.mean() > Z_95 * error
     first = f"{points(losses[worse])} points at {info.value_labels[worse]}"
@@ -91,9 +92,9 @@ def _layers(findings: Findings) -> str:
 
 def _classes(findings: Findings) -> str:
     step, predictions, names = findings.worst_step, findings.predictions, findings.info.class_names
-    if findings.task_scores or not findings.losses[step] >= _LEAST_LOSS:
+    if not findings.classifies or not findings.losses[step] >= _LEAST_LOSS:
         return ""
-    losses = predictions.by_class(findings.changes[0][step], len(names))
+    losses = predictions.by_class(findings.table.changes[step], len(names))
     sizes = np.bincount(predictions.truth, minlength=len(names))
     losing = np.flatnonzero((sizes >= _FEWEST_IN_A_CLASS) & (losses > 0))
     worst = losing[np.argsort(-losses[losing], kind="stable")][:_NAMED].tolist()

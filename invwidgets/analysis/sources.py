@@ -1,36 +1,54 @@
 """Where an analysis gets the features of each slot: from a model, or from the user's array."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
-from invwidgets.analysis.class_mapping import ClassMapper, Head, given_head
-from invwidgets.analysis.classification import classes_of, task_name
 from invwidgets.analysis.findings import AnalysisInfo
+from invwidgets.analysis.predictions import HeadKind, Predictions, TaskInfo
+from invwidgets.analysis.pseudo_labels import pseudo_labels
 from invwidgets.analysis.size import AnalysisSize, check_analysis_size
-from invwidgets.analysis.stages import ALL_STAGES, Stages
 from invwidgets.data.labels import Labels, encode
 from invwidgets.data.sampling import Sample, take, with_copies_joined
-from invwidgets.features.reader import FeatureReader, first_non_finite_row
+from invwidgets.features.cache import FeatureCache
+from invwidgets.features.extractor import FeatureBatch, first_non_finite_row
 from invwidgets.metrics.calibration import shipped
-from invwidgets.models.extractor import FeatureBatch
 from invwidgets.options import FitOptions
-from invwidgets.runtime.hashing import content_key
+from invwidgets.runtime.hashing import content_digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker
+from invwidgets.scores.scoring import Reference, Scoring
+from invwidgets.scores.table import ScoreTable
 from invwidgets.similarity.tiles import Matrix
 from invwidgets.sparse.moments import check_width
+from invwidgets.study import Study
+from invwidgets.tasks import Classification, Embedding
+from invwidgets.tasks.base import Scorer
+from invwidgets.tasks.class_mapping import Head, given_head
+from invwidgets.tasks.classification import ClassScorer, NoHeadError
+from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import Sweep, check_values
 from invwidgets.validation import Array, as_array, finite, numeric, whole
+
+_ASSUMED_HEAD = (
+    "The model's last linear layer is assumed to be a classifier's head. If it is an embedding's "
+    'projection, the flips mean nothing: pass task="embedding".'
+)
+_NO_TASK = 'To ask whether an embedding still finds its images, pass task="embedding".'
+_MAY_BE_A_SEGMENTER = (
+    "The model's output is a map. If it is a segmenter's, which should move with the image, pass "
+    'task="segmentation". If it holds features, pass pool="mean".'
+)
 
 
 class SlotFeatures(NamedTuple):
     """The n images of an analysis at one slot."""
 
     features: torch.Tensor  # (n, d), contiguous, on the analysis's device
-    predicted_outputs: Array | None  # (n,) indices of the head's outputs
+    predicted: Array | None  # (n,) indices into the head's names; −1 for an unscored image
     stored: Matrix | None = None  # where the features can be read again, if anywhere
     no_op: bool = False  # whether the transform changes no pixel, though this is not the reference
     notes: tuple[str, ...] = ()
@@ -42,6 +60,7 @@ class Source(Protocol):
     info: AnalysisInfo
     sample: Sample
     head: Head | None
+    head_kind: HeadKind
     labelled: bool  # False if the classes are pseudo-labels
     notes: tuple[str, ...]
     settings: dict[str, Any]  # its part of the result's
@@ -49,6 +68,9 @@ class Source(Protocol):
 
     def read(self, slot: int, check_cancelled: CancelCheck) -> SlotFeatures:
         """One slot's features."""
+
+    def scores(self, predictions: Predictions) -> tuple[ScoreTable, TaskInfo]:
+        """The scores of the slots that have been read, whose `predictions` these are."""
 
     def image_name(self, index: int) -> str:
         """What to call the image at `index` of the user's data."""
@@ -59,54 +81,43 @@ class OnCpu:
 
     def __init__(self, source: Source) -> None:
         self._source, self.device = source, torch.device("cpu")
-        self.info, self.sample, self.head = source.info, source.sample, source.head
-        self.labelled, self.settings = source.labelled, source.settings
         note = "The GPU ran out of memory, so the layers and CKA were computed on the CPU."
         self.notes: tuple[str, ...] = (*source.notes, note)
         if isinstance(source, ArraySource):  # Its features need not go there and back.
             source.device = self.device
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
 
     def read(self, slot: int, check_cancelled: CancelCheck) -> SlotFeatures:
         """One slot's features."""
         read = self._source.read(slot, check_cancelled)
         return read._replace(features=read.features.cpu())
 
-    def image_name(self, index: int) -> str:
-        """What the other source calls the image at `index`."""
-        return self._source.image_name(index)
-
 
 class ModelSweep:
-    """A model under a sweep, on the first `count` readable images of `order`.
-
-    Creating it refuses what cannot work, before any features are computed.
+    """A study under a sweep. Creating it makes the trial passes, and refuses what cannot work.
 
     Attributes:
         info: What is analyzed. It has no class names yet if the images have no labels.
         slot_values: The sweep's value at each slot; None stands for no transform at all.
         progress: Counts the passes of all sources made from it.
-        task: The model's, as `check` names it.
+        notes: On what the sweep does to the images, and to the task.
     """
 
     def __init__(
-        self,
-        name: str,
-        reader: FeatureReader,
-        sweep: Sweep,
-        order: Sample,
-        count: int,
-        options: FitOptions,
-        stages: Stages = ALL_STAGES,
+        self, study: Study, sweep: Sweep, options: FitOptions, cache: FeatureCache
     ) -> None:
-        self.reader, self.sweep, self.options, self.order = reader, sweep, options, order
-        inputs, extractor, labels = reader.inputs, reader.extractor, reader.inputs.data.labels
-        self.task = task_name(reader.model, inputs.data, reader.options)
-        self.count = len(take(order, labels, count, options.holdout))
-        self.slot_values, self.class_mapper = slot_values(sweep), ClassMapper(reader)
-        self.progress = ProgressTracker(len(self.slot_values) * count)
+        self.study, self.sweep, self.options, labels = study, sweep, options, study.data.labels
+        self.count = len(take(study.order, labels, study.count, options.holdout))
+        self.reader = study.reader(sweep, cache)
+        inputs, extractor = self.reader.inputs, self.reader.extractor
+        self.notes = (*inputs.notes_on_sweep(sweep), *study.task.check_sweep(inputs, sweep))
+        self.slot_values = slot_values(sweep)
+        self.progress = ProgressTracker(len(self.slot_values) * self.count)
         self._decoded: dict[int, tuple[Sample, tuple[str, ...]]] = {}
         self.info = AnalysisInfo(
-            model=name,
+            model=study.name,
             layer=extractor.description,
             width=extractor.width,
             transform=sweep.name,
@@ -118,36 +129,39 @@ class ModelSweep:
             operation=sweep.fn if isinstance(sweep.fn, Operation) else None,
             layers=tuple(extractor.layers),
         )
-        size = AnalysisSize(
-            images=count,
-            steps=len(sweep),
-            lambdas=options.rows,
-            classes=len(self.info.class_names),
-            width=extractor.width,
-            image_bytes=inputs.decoded_bytes,
-        )
-        fits_paths = stages.paths or (stages.predictions and not self.class_mapper.outputs)
-        if fits_paths:
-            check_width(extractor.width)
-        check_analysis_size(size, fits_paths, stages.probes)
 
     @property
     def settings(self) -> dict[str, Any]:
         """How the features are got, as a result's `settings` hold it."""
-        inputs, options, operation = self.reader.inputs, self.reader.options, self.info.operation
-        preprocess = options.preprocess
+        data, options, task = self.study.data, self.study.options, self.study.task
+        preprocess, operation = options.preprocess, self.info.operation
         return {
-            "data": inputs.data.origin,
-            "task": options.task,
+            "data": data.origin,
+            "task": "auto" if (options.task, options.score) == ("auto", None) else task.name,
+            **task.settings,
+            "output": "given" if callable(task.output) else task.output,
             "layer": options.layer,
             "pool": options.pool,
             "precision": options.precision,
             "preprocess": None if preprocess is None else getattr(preprocess, "__name__", "given"),
             "size": options.size,
-            "value_range": inputs.data.value_range,
-            "frame": list(inputs.frame.shape),
+            "value_range": getattr(data, "value_range", None),
+            "frame": list(self.reader.inputs.shape),
             "transform_options": operation.to_settings() if operation else None,
         }
+
+    def check_size(self) -> None:
+        """Refuse an analysis that is too large, now that the number of features is known."""
+        check_width(self.info.width)
+        size = AnalysisSize(
+            images=self.count,
+            steps=len(self.sweep),
+            lambdas=self.options.rows,
+            classes=len(self.info.class_names),
+            width=self.info.width,
+            image_bytes=self.reader.inputs.decoded_bytes,
+        )
+        check_analysis_size(size)
 
     def decode(self, count: int, check_cancelled: CancelCheck) -> tuple[Sample, tuple[str, ...]]:
         """The first `count` readable images, and notes on how they were read."""
@@ -158,13 +172,13 @@ class ModelSweep:
 
         if count in self._decoded:
             return self._decoded[count]
-        inputs = self.reader.inputs
+        inputs, order = self.reader.inputs, self.study.order
         try:
-            positions, notes = inputs.readable(self.order.indices, count, on_image)
+            positions, notes = inputs.readable(order.indices, count, on_image)
         finally:
             if self.progress.decoded is not None:
                 self.progress.record_decoded(None)
-        sample = self.order.part(positions)
+        sample = order.part(positions)
         if notes and count == self.count:
             take(sample, inputs.data.labels, len(sample), self.options.holdout)
             self.progress.total = len(self.slot_values) * len(sample)
@@ -172,78 +186,177 @@ class ModelSweep:
         self._decoded[count] = sample, (*notes, *inputs.notes_on(sample.indices))
         return self._decoded[count]
 
-    def read(self, sample: Sample, slot: int, check_cancelled: CancelCheck) -> FeatureBatch:
-        """The features of `sample` at one slot."""
-        value = self.slot_values[slot]
-        return self.reader.read(sample.indices, self.sweep, value, check_cancelled, self.progress)
+    def chunks(
+        self, sample: Sample, slot: int, check_cancelled: CancelCheck
+    ) -> Iterator[tuple[Array, FeatureBatch]]:
+        """Each chunk of `sample`, as positions in the data, with what it gives at one slot."""
+        reader, indices, value = self.reader, sample.indices, self.slot_values[slot]
+        batches = reader.chunks(indices, self.sweep, value, check_cancelled, self.progress)
+        return zip(reader.split(indices), batches, strict=True)
+
+    def features(self, sample: Sample, slot: int, check_cancelled: CancelCheck) -> torch.Tensor:
+        """The features (n, d) of `sample` at one slot."""
+        return torch.cat([each.features for _, each in self.chunks(sample, slot, check_cancelled)])
 
     def disk_key(self) -> str | None:
         """Stands in any kernel for the finished analysis; None if that cannot be told beforehand.
 
         That is so for images in files too, since decoding them all would hold up the first draft,
-        and for a segmenter, since the key does not cover masks.
+        and for a task that reads more than the sample and its labels.
         """
-        if self.reader.inputs.needs_decoding or self.task == "segmentation":
+        study, inputs = self.study, self.reader.inputs
+        is_plain = isinstance(study.task, Classification | Embedding) and study.task.output is None
+        sample, labels = study.order.part(slice(self.count)), study.data.labels
+        features = (
+            is_plain
+            and not inputs.decoded_bytes
+            and self.reader.disk_key(sample.indices, self.sweep)
+        )
+        if not features:
             return None
-        sample, data = self.order.part(slice(self.count)), self.reader.inputs.data
-        features = self.reader.disk_key(sample.indices, self.sweep)
-        if features is None:
-            return None
-        classes = (self.reader.options.head_classes, self.class_mapper.output_names)
-        labels = data.labels and data.labels.classes
-        info = vars(replace(self.info, layers=()))
-        rest = (vars(sample), self.options.to_settings(), self.settings, self.reader.inputs.notes)
-        return content_key([features, classes, labels, data.names, info, rest, vars(shipped())])
+        classes = (study.options.head_classes, study.model.output_names, labels and labels.classes)
+        info, options = vars(replace(self.info, layers=())), self.options.to_settings()
+        rest = (vars(sample), options, self.settings, inputs.notes, vars(shipped()))
+        return content_digest([features, classes, study.data.names, info, rest])
 
 
 class ModelSource:
     """The `Source` for the first `count` images of a `ModelSweep`; by default for all of them.
 
-    Creating it decodes them and reads the reference, which settles the classes and the head.
+    Creating it decodes them and reads the reference, which settles the classes and the head. The
+    task scores each slot as it is read. Unless `is_scored`, only a classifier's does.
     """
 
+    head_kind: HeadKind = "own"
+
     def __init__(
-        self, model: ModelSweep, check_cancelled: CancelCheck, count: int | None = None
+        self,
+        model: ModelSweep,
+        check_cancelled: CancelCheck,
+        count: int | None = None,
+        is_scored: bool = True,
     ) -> None:
-        self._model, inputs = model, model.reader.inputs
+        self._model, reader, study = model, model.reader, model.study
         sample, reading_notes = model.decode(count or model.count, check_cancelled)
-        reference = model.read(sample, model.info.reference, check_cancelled)
-        labels, seed = inputs.data.labels, model.options.seed
-        classes = classes_of(labels, model.class_mapper, sample.indices, reference, seed)
-        task, assumed = _task_in_words(model, classes.head)
-        description = model.reader.describe(task)
-        self.info = replace(model.info, class_names=classes.names, description=description)
-        self.sample, self.head = replace(sample, codes=classes.codes), classes.head
-        self.labelled, self.device = inputs.data.labels is not None, model.reader.device
+        group_of = study.order.group_of
+        self._items = ScoredItems(
+            reader, model.sweep, sample.indices, len(sample), group_of, check_cancelled, True
+        )
+        parts = []
+        for indices, batch in model.chunks(sample, model.info.reference, check_cancelled):
+            self._items.keep_reference(indices, batch)
+            parts.append(batch.features)
+        features, self.sample = torch.cat(parts), sample
+        self._first_rows, self._unread = parts[0], {model.info.reference: features}
+
+        self._classifies = isinstance(study.task, Classification)
+        scorer = self._scorer() if is_scored or self._classifies else None
+        self._scoring = Scoring(Reference(scorer), model.sweep) if scorer else None
+        if self._scoring:
+            self._scoring.fill([], len(self._items))
+        self._classifier = scorer if isinstance(scorer, ClassScorer) else None
+        self.head = self._classifier.head if self._classifier else None
+        self.labelled, self.device = study.data.labels is not None, reader.device
+        names, self._first_output, label_notes = model.info.class_names, 0, tuple[str, ...]()
+        if not self.labelled:
+            codes, names, note = pseudo_labels(
+                features.cpu().numpy(),
+                self._predicted(model.info.reference),
+                self.head.names if self.head else (),
+                model.options.seed,
+            )
+            self.sample, self._first_output = replace(sample, codes=codes), len(names)
+            self.head = self.head and replace(
+                self.head, codes=self.head.codes + len(names), names=names + self.head.names
+            )
+            label_notes = (note,)
+        task, task_notes = self._task_in_words(scorer)
+        self.info = replace(model.info, class_names=names, description=reader.describe(task))
         self.notes = (
-            *inputs.notes,
+            *reader.inputs.notes,
             *reading_notes,
-            *inputs.padding_notes(model.sweep),
-            *model.reader.extractor.notes,
-            *classes.notes,
-            *assumed,
+            *model.notes,
+            *reader.extractor.notes,
+            *label_notes,
+            *task_notes,
         )
         self.settings = model.settings
-        self._first_rows = reference.features[: model.reader.chunk_size].clone()
-        self._unread = {self.info.reference: reference}
 
     def read(self, slot: int, check_cancelled: CancelCheck) -> SlotFeatures:
         """One slot's features, from a cache or from the model."""
-        model = self._model
-        batch = self._unread.pop(slot, None) or model.read(self.sample, slot, check_cancelled)
-        predicted = None
-        if self.head and batch.outputs is not None:
-            predicted = self.head.ranked(batch.outputs.cpu().numpy())[:, 0]
+        model, is_reference = self._model, slot == self.info.reference
+        self._items.before_read, features = check_cancelled, self._unread.pop(slot, None)
+        if features is None:
+            parts, scoring = [], None if is_reference else self._scoring
+            for indices, batch in model.chunks(self.sample, slot, check_cancelled):
+                if scoring:
+                    scoring.record(slot, indices, batch)
+                parts.append(batch.features)
+            if scoring:  # The task may have chosen images beside ours.
+                scoring.fill([slot], len(self._items))
+            features = torch.cat(parts)
         return SlotFeatures(
-            features=batch.features,
-            predicted_outputs=predicted,
-            no_op=slot != self.info.reference and self._changes_nothing(slot, batch.features),
-            notes=model.reader.cache.disk.notes,
+            features=features,
+            predicted=self._predicted(slot),
+            no_op=not is_reference and self._changes_nothing(slot, features),
+            notes=model.reader.notes,
+        )
+
+    def scores(self, predictions: Predictions) -> tuple[ScoreTable, TaskInfo]:
+        """The task's scores. Only a model that has no task is judged by a sparse layer's."""
+        task, scoring = self._model.study.task, self._scoring
+        if scoring:
+            reference = scoring.reference
+            return scoring.snapshot(), TaskInfo(
+                name=task.name,
+                score_name=task.score_name,
+                opening=reference.opening,
+                obstacle=reference.obstacle,
+            )
+        table, info = predictions.scored()
+        if not self._classifies:
+            return table.part(np.arange(0)), replace(info, name=task.name)
+        return table, replace(
+            info, obstacle=_MAY_BE_A_SEGMENTER if self._gives_maps else info.obstacle
         )
 
     def image_name(self, index: int) -> str:
         """The name of the file at `index` of the user's data, or else its number."""
-        return self._model.reader.inputs.data.name(index)
+        return self._model.study.data.name(index)
+
+    @property
+    def _gives_maps(self) -> bool:
+        return self._model.reader.extractor.gives_maps and self._model.study.options.pool == "auto"
+
+    def _scorer(self) -> Scorer | None:
+        """None for a model of features alone, for which no task was named or is plain."""
+        task = self._model.study.task
+        try:
+            return task.scorer(self._items)
+        except NoHeadError:
+            if task != Classification():
+                raise
+            return None
+
+    def _predicted(self, slot: int) -> Array | None:
+        if self._classifier is None:
+            return None
+        at = None if slot == self._model.info.reference else SweepStep(self._model.sweep, slot)
+        rows = self._items.rows_of(self.sample.indices)
+        return np.where(rows < 0, -1, self._classifier.answers[at][rows] + self._first_output)
+
+    def _task_in_words(self, scorer: Scorer | None) -> tuple[str, tuple[str, ...]]:
+        """What the analysis takes the model for, and the notes on that."""
+        study = self._model.study
+        if not self._classifies:
+            task = scorer.description if scorer else study.task.name
+            notes = scorer.notes if scorer else ()
+            return f"{task}; in the views of classes, a sparse layer stands in for a head", notes
+        if scorer:
+            return scorer.description, (*scorer.notes, *([_ASSUMED_HEAD] if scorer.doubt else []))
+        notes = (_MAY_BE_A_SEGMENTER if self._gives_maps else _NO_TASK,)
+        task = "none of its own, so a sparse layer stands in for a head"
+        return task, notes if study.options.layer is None else ()
 
     def _changes_nothing(self, slot: int, features: torch.Tensor) -> bool:
         model, reference = self._model, self._first_rows
@@ -251,11 +364,13 @@ class ModelSource:
         if (features[: len(reference)] - reference).abs().max() > 1e-3 * reference.abs().max():
             return False
         value = model.sweep.values[slot].item()
-        return not model.reader.inputs.changes_pixels(self.sample.indices, model.sweep, value)
+        return not model.reader.inputs.changes(self.sample.indices, model.sweep, value)
 
 
 class ArraySource:
     """The `Source` for features that the user computed; `analyze_features` explains them."""
+
+    head_kind: HeadKind = "given"
 
     def __init__(
         self,
@@ -302,7 +417,7 @@ class ArraySource:
                 )
             outputs, codes = encode("predictions", array.ravel(), array.size)
             self.head = given_head(outputs, labels)
-            self._predicted = list(codes.reshape(steps, count))
+            self._predicted = list(self.head.codes[codes].reshape(steps, count))
             if slot == steps:
                 self._predicted.append(self._predicted[self._step_nearest_to_reference()])
 
@@ -320,6 +435,10 @@ class ArraySource:
         self.progress.record(slot, len(indices), None)
         predicted = self._predicted[slot][indices] if self._predicted else None
         return SlotFeatures(features, predicted, stored)
+
+    def scores(self, predictions: Predictions) -> tuple[ScoreTable, TaskInfo]:
+        """Those of the given predictions, or else of a sparse layer."""
+        return predictions.scored()
 
     def image_name(self, index: int) -> str:
         """The number of the image at `index`, in words."""
@@ -358,28 +477,6 @@ class ArraySource:
                 f"{self.info.value_labels[step]}, whose features are nearest to it.",
             )
         return step
-
-
-def _task_in_words(model: ModelSweep, head: Head | None) -> tuple[str, tuple[str, ...]]:
-    """What the analysis takes the model for, and a note if that is only an assumption."""
-    reader, scores = model.reader, model.reader.extractor.scores
-    if model.task != "classification":
-        return f"{model.task}; in the views of classes, a sparse layer stands in for a head", ()
-    if head and scores:
-        if head.comparable or scores.evidence == "stated":
-            return head.description, ()
-        return head.description, (
-            "The model's last linear layer is assumed to be a classifier's head. If it is an "
-            'embedding\'s projection, the flips mean nothing: pass task="embedding".',
-        )
-    task = "none of its own, so a sparse layer stands in for a head"
-    note = 'To ask whether an embedding still finds its images, pass task="embedding".'
-    if reader.extractor.gives_maps:
-        note = (
-            "The model's output is a map, and is assumed to be features. If it is a segmenter's, "
-            'which should move with the image, pass task="segmentation".'
-        )
-    return task, (note,) if reader.options.layer is None else ()
 
 
 def slot_values(sweep: Sweep) -> list[float | None]:

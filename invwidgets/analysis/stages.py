@@ -4,24 +4,20 @@ Each takes in one slot at a time with `add`, gives what it has so far with `resu
 of the others.
 """
 
-from __future__ import annotations
-
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
-from invwidgets.analysis.class_mapping import Head
-from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS, Predictions
+from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS, HeadKind, Predictions
+from invwidgets.analysis.sources import Source
 from invwidgets.features.spill import SpillStore
 from invwidgets.metrics.associativity import Associativity, associativity
-from invwidgets.metrics.behavior import beats_chance
 from invwidgets.metrics.divergences import compare
 from invwidgets.metrics.names import DIVERGENCES
-from invwidgets.metrics.probes import new_head_hits, probe_accuracies
+from invwidgets.metrics.probes import new_head_classes, probe_accuracies
 from invwidgets.metrics.transfer import TransferMatrix, predict
 from invwidgets.options import FitOptions
 from invwidgets.runtime.progress import CancelCheck
@@ -31,25 +27,12 @@ from invwidgets.similarity.tiles import Matrix
 from invwidgets.sparse.fit import fit_path, fit_paths, fits_on_gpu, lambda_grid
 from invwidgets.sparse.moments import Moments, Scaler, check_width
 from invwidgets.sparse.path import SparsePath
+from invwidgets.tasks.chance import beats_chance
+from invwidgets.tasks.class_mapping import Head
+from invwidgets.tasks.classification import Classification
 from invwidgets.validation import Array
 
-if TYPE_CHECKING:
-    from invwidgets.analysis.sources import Source
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stages:
-    """Which stages an analysis runs."""
-
-    predictions: bool = False
-    probes: bool = False
-    paths: bool = False
-    similarity: bool = False
-
-
 _BATCH_BYTES = 2**28  # of the Gram matrices that a GPU fits together
-
-ALL_STAGES = Stages(predictions=True, probes=True, paths=True, similarity=True)
 
 
 class PathFitter:
@@ -124,24 +107,24 @@ class PredictionStage:
 
     def __init__(self, source: Source) -> None:
         self._source, names = source, source.info.class_names
+        self._kind: HeadKind = source.head_kind if source.head else "sparse"
         self._head = source.head or Head(
-            kind="sparse", codes=np.arange(len(names)), names=names, comparable=source.labelled
+            codes=np.arange(len(names)), names=names, comparable=source.labelled
         )
         # A model's own head has seen none of these images, but a sparse layer is fitted on some.
         self._scored = source.sample.held_out
-        if self._head.kind == "own":
+        if self._kind == "own":
             self._scored = self._head.can_predict(source.sample.codes)
-        elif self._head.kind == "given":
+        elif self._kind == "given":
             self._scored = np.ones(len(source.sample), bool)
         self._predicted = np.full((source.info.slots, self._scored.sum()), -1, np.int32)
         self._reference_path: SparsePath | None = None
 
-    def add(self, slot: int, predicted_outputs: Array | None, fit: SlotFit | None) -> None:
+    def add(self, slot: int, predicted: Array | None, fit: SlotFit) -> None:
         """Take in a slot. Without a head it needs the slot's `fit`, and the reference first."""
-        if self._head.kind != "sparse":
-            self._predicted[slot] = self._head.codes[predicted_outputs][self._scored]
+        if predicted is not None:
+            self._predicted[slot] = predicted[self._scored]
             return
-        assert fit is not None
         self._reference_path = self._reference_path or fit.path
         columns = fit.fitter.scaler.columns(fit.features[self._scored] / fit.gain)
         self._predicted[slot] = predict(self._reference_path, columns)[-1]
@@ -150,8 +133,8 @@ class PredictionStage:
         """The predictions so far."""
         source, scored = self._source, self._source.sample.part(self._scored)
         return Predictions(
-            head=self._head.kind,
-            source=HEAD_DESCRIPTIONS[self._head.kind],
+            head=self._kind,
+            source=HEAD_DESCRIPTIONS[self._kind],
             images=scored.indices,
             files=tuple(map(source.image_name, scored.indices.tolist())),
             groups=scored.groups,
@@ -189,18 +172,24 @@ class ProbeStage:
         )
 
     def new_head_hits(self, check_cancelled: CancelCheck) -> Array | None:
-        """What the function of that name gives; None without labels. Every slot must be in."""
-        source, info = self._source, self._source.info
-        if not source.labelled:
+        """Whether a new head is right on each held-out image, (τ, h); None if none can be tried."""
+        source, info, sample = self._source, self._source.info, self._source.sample
+        top_k, classes = source.settings.get("top_k", 1), len(info.class_names)
+        if not source.labelled or top_k >= classes:
             return None
-        return new_head_hits(
+        best = new_head_classes(
             self._read,
-            source.sample,
+            sample,
             reference=info.reference,
             steps=len(info.values),
-            classes=len(info.class_names),
+            classes=classes,
+            top_k=top_k,
             check_cancelled=check_cancelled,
         )
+        if best is None:
+            return None
+        truth = sample.codes[sample.held_out]
+        return Classification.scores(Classification.answers(best, truth), truth).astype(bool)
 
     def _read(self, slot: int, rows: Array) -> Tensor:
         return self._features[slot].read(self._source.device, rows)

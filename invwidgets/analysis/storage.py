@@ -10,15 +10,21 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from invwidgets.analysis.findings import AnalysisInfo, Findings, TaskScores, Thumbnails
-from invwidgets.analysis.predictions import Predictions
-from invwidgets.analysis.stored_notes import read_head_kind, read_notes
+from invwidgets.analysis.findings import AnalysisInfo, Findings, Thumbnails
+from invwidgets.analysis.predictions import (
+    HEAD_KINDS,
+    HeadKind,
+    Predictions,
+    TaskInfo,
+)
+from invwidgets.analysis.stored_notes import read_notes
 from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.divergences import PathComparison
-from invwidgets.metrics.names import DIVERGENCES, MERGES, SCORE_NAMES
+from invwidgets.metrics.names import DIVERGENCES, MERGES
 from invwidgets.metrics.verdict import LABELS, Verdict
 from invwidgets.notes import Note, kind_of
 from invwidgets.runtime import container
+from invwidgets.scores.table import ScoreTable
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
 from invwidgets.sparse.path import SparsePath, rows_of
@@ -26,7 +32,14 @@ from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import check_values
 from invwidgets.validation import Array, one_of
 
-FORMAT, VERSION = "invwidgets result", 2
+FORMAT, VERSION = "invwidgets result", 3
+
+_HEADS_BY_SOURCE: dict[str, HeadKind] = {
+    "the model's own head": "own",
+    "a sparse layer standing in for the head (held-out images)": "sparse",
+}
+# Files of version 2 hold scores only for these tasks, and do not say what they are called.
+_SCORE_NAMES = {"embedding": "recall", "verification": "match rate", "segmentation": "mean IoU"}
 
 
 def save_findings(
@@ -35,7 +48,6 @@ def save_findings(
     """Write complete `findings` to a file, atomically. `packed` compresses it, which takes time."""
     info, predictions, associativity = findings.info, findings.predictions, findings.associativity
     assert findings.verdict is not None
-    thumbnails = findings.thumbnails
     content = {
         "settings": findings.settings,
         "model": info.model,
@@ -58,7 +70,7 @@ def save_findings(
         "combined_accuracy": findings.combined_accuracy,
         "new_head_hits": findings.new_head_hits,
         "depth": findings.depth,
-        "task_scores": findings.task_scores and _pack_task_scores(findings.task_scores),
+        "task_scores": _pack_scores(findings.table, findings.task),
         "probes": findings.probes,
         "layers_beat_chance": findings.layers_beat_chance,
         "notes": findings.notes,
@@ -93,8 +105,7 @@ def save_findings(
             "names": predictions.names,
             "comparable": predictions.comparable,
         },
-        "gallery": thumbnails
-        and {"positions": thumbnails.positions, "pictures": thumbnails.pictures},
+        "gallery": findings.thumbnails and _pack_gallery(findings.thumbnails),
     }
     container.write(path, FORMAT, VERSION, content, packed)
 
@@ -133,7 +144,10 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             )
         label = one_of("verdict", stored["verdict"]["label"], LABELS)
         probability = stored["verdict"].get("probability")
-        depth, task_scores = stored.get("depth"), stored.get("task_scores")
+        depth, scores = stored.get("depth"), stored.get("task_scores")
+        table, task = _unpack_scores(scores, steps) if scores else predictions.scored()
+        if task.name == "classification" and len(table) != len(predictions.images):
+            raise ValueError("the scores are not those of the predictions")
         # A file that is older than a divergence lacks it, and holds no features to compute it from.
         divergences = {name: np.full(square, np.nan) for name in DIVERGENCES}
         variability = dict.fromkeys(DIVERGENCES, np.nan)
@@ -178,7 +192,8 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
                 stored.get("new_head_hits"), steps, int(stored["held_out"].sum())
             ),
             depth=depth and (_texts(depth[0]), _shaped(depth[1], len(depth[0]), steps)),
-            task_scores=task_scores and _unpack_task_scores(task_scores, steps),
+            table=table,
+            task=task,
             layers_beat_chance=bool(stored.get("layers_beat_chance", True)),
             converged=bool(stored["converged"]),
             no_op=_shaped(stored["idle"], steps),
@@ -220,7 +235,7 @@ def _unpack_predictions(entry: dict[str, Any], info: AnalysisInfo) -> Prediction
         raise ValueError("the class names differ")
     return Predictions(
         source=str(entry["source"]),
-        head=read_head_kind(str(entry["source"]), entry.get("head")),
+        head=_head_kind(str(entry["source"]), entry.get("head")),
         images=_shaped(entry["images"], count),
         files=files,
         groups=_indices(entry["groups"], count, count),
@@ -232,34 +247,47 @@ def _unpack_predictions(entry: dict[str, Any], info: AnalysisInfo) -> Prediction
     )
 
 
-def _pack_task_scores(scores: TaskScores) -> dict[str, Any]:
+def _pack_scores(table: ScoreTable, task: TaskInfo) -> dict[str, Any]:
     return {
-        "task": scores.task,
-        "opening": scores.opening,
-        "obstacle": scores.obstacle,
-        "groups": np.unique(scores.groups, return_inverse=True)[1],
-        "reference": scores.reference.astype(np.float64),
-        "swept": scores.swept.astype(np.float64),
-        "cosine": scores.cosine,
+        "task": task.name,
+        "score_name": task.score_name,
+        "opening": task.opening,
+        "obstacle": task.obstacle,
+        "groups": np.unique(table.groups, return_inverse=True)[1],
+        "reference": table.reference,
+        "swept": table.swept,
+        "cosine": table.cosine,
     }
 
 
-def _unpack_task_scores(entry: dict[str, Any], steps: int) -> TaskScores:
+def _unpack_scores(entry: dict[str, Any], steps: int) -> tuple[ScoreTable, TaskInfo]:
     count = len(entry["reference"])
-    return TaskScores(
-        task=one_of("task", entry["task"], SCORE_NAMES),
-        opening=str(entry["opening"]),
-        obstacle=entry["obstacle"] and str(entry["obstacle"]),
+    table = ScoreTable(
         groups=_indices(entry["groups"], count, count),
         reference=_shaped(entry["reference"], count),
         swept=_shaped(entry["swept"], steps, count),
         cosine=_if_any(entry["cosine"], steps),
     )
+    return table, TaskInfo(
+        name=str(entry["task"]),
+        score_name=str(entry.get("score_name") or _SCORE_NAMES[entry["task"]]),
+        opening=str(entry["opening"]),
+        obstacle=entry["obstacle"] and str(entry["obstacle"]),
+    )
 
 
-def _unpack_gallery(entry: dict[str, Array], predictions: Predictions) -> Thumbnails:
+def _pack_gallery(thumbnails: Thumbnails) -> dict[str, Any]:
+    pictures = thumbnails.pictures
+    content = {"texts": pictures.tolist()} if pictures.dtype == object else {"pictures": pictures}
+    return {"positions": thumbnails.positions, **content}
+
+
+def _unpack_gallery(entry: dict[str, Any], predictions: Predictions) -> Thumbnails:
     steps, count = predictions.predicted.shape
     positions = _indices(entry["positions"], count, None)
+    if "texts" in entry:
+        texts = np.array(list(map(_texts, entry["texts"])), object)
+        return Thumbnails(positions, _shaped(texts, steps, len(positions)))
     pictures = _shaped(entry["pictures"], steps, len(positions), None, None, None)
     if pictures.dtype != np.uint8 or pictures.shape[2] not in (1, 3):
         raise ValueError("the pictures are not images")
@@ -285,3 +313,10 @@ def _indices(array: Array, bound: int, *shape: int | None) -> Array:
 
 def _texts(values: list[Any]) -> tuple[str, ...]:
     return tuple(map(str, values))
+
+
+def _head_kind(source: str, kind: Any) -> HeadKind:
+    """The stored `kind` of a head, or for an older file the kind that its `source` describes."""
+    if kind is None:
+        return _HEADS_BY_SOURCE.get(source, "given")
+    return HEAD_KINDS[HEAD_KINDS.index(kind)]

@@ -1,13 +1,12 @@
-"""Reads the notes, reasons and head of a saved result or survey.
+"""Reads the notes and reasons of a saved result or survey.
 
 Files of release 0.1.0 state the kind of each only through its English wording. That wording is
-frozen here, and nowhere else may a sentence be read as a flag.
+frozen here. Only the readers of such files may read a sentence as a flag.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-from invwidgets.analysis.predictions import HEAD_KINDS, HeadKind
 from invwidgets.notes import NOTE_KINDS, Note, NoteKind
 
 _KINDS_BY_OPENING: dict[str, NoteKind] = {
@@ -16,10 +15,6 @@ _KINDS_BY_OPENING: dict[str, NoteKind] = {
     "Steady: ": "steady",
     "Unclear: ": "unclear",
     "Changed: ": "changed",
-}
-_HEADS_BY_SOURCE: dict[str, HeadKind] = {
-    "the model's own head": "own",
-    "a sparse layer standing in for the head (held-out images)": "sparse",
 }
 
 
@@ -33,13 +28,6 @@ def read_notes(texts: Sequence[Any], kinds: Sequence[Any] | None) -> tuple[Note,
         Note(sentence, kind if kind in NOTE_KINDS else "plain")
         for sentence, kind in zip(sentences, kinds, strict=True)
     )
-
-
-def read_head_kind(source: str, kind: Any) -> HeadKind:
-    """The stored `kind` of a head, or for an older file the kind that its `source` describes."""
-    if kind is None:
-        return _HEADS_BY_SOURCE.get(source, "given")
-    return HEAD_KINDS[HEAD_KINDS.index(kind)]
 
 
 def _kind_by_opening(sentence: str) -> NoteKind:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from invwidgets.analysis.findings import Findings, Thumbnails
-from invwidgets.features.inputs import InputPipeline
+from invwidgets.modalities.base import Modality
 from invwidgets.similarity.tiles import spans
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
@@ -15,7 +15,7 @@ _MOST_IMAGES, _FRAGILE, _BYTES = 48, 8, 16 * 2**20
 _BATCH_VALUES = 2**20
 
 
-def with_thumbnails(findings: Findings, inputs: InputPipeline, sweep: Sweep) -> Findings:
+def with_thumbnails(findings: Findings, inputs: Modality, sweep: Sweep) -> Findings:
     """`findings` with thumbnails, at every value, of the images that tell the most."""
     indices, values = findings.predictions.images, sweep.values.tolist()
     if len(indices) == 0:
@@ -23,13 +23,16 @@ def with_thumbnails(findings: Findings, inputs: InputPipeline, sweep: Sweep) -> 
     shape = inputs.pictures(indices[:1], sweep, values[0], THUMBNAIL).shape[1:]
     count = min(_MOST_IMAGES, max(1, _BYTES // (len(values) * int(np.prod(shape)))), len(indices))
     positions = _most_telling(findings, count)
-    pictures = np.zeros((len(values), count, *shape), np.uint8)
-    size = _BATCH_VALUES // int(np.prod(inputs.frame.shape))
+    pictures = np.zeros((len(values), count, *shape), np.uint8 if shape else object)
+    size = _BATCH_VALUES // int(np.prod(inputs.shape))
     batches = [indices[positions[span]] for span in spans(count, size)]
     for step, value in enumerate(values):
         taken = np.concatenate(
             [inputs.pictures(batch, sweep, value, THUMBNAIL) for batch in batches]
         )
+        if not shape:  # They are texts.
+            pictures[step] = taken
+            continue
         # A user's transform may change the size from one value to the next.
         rows, columns = (
             np.arange(new) * old // new for new, old in zip(shape[1:], taken.shape[2:], strict=True)

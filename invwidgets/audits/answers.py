@@ -4,21 +4,16 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from invwidgets.audits.findings import AuditFindings, Row
 from invwidgets.checks.cards import deciding_intervals
-from invwidgets.checks.result import ModelCheck, obstacle_of
-from invwidgets.metrics.tolerance import (
-    floor_sentence,
-    loss_in_words,
-    new_groups,
-    percent,
-    points,
-    points_in_words,
-)
-from invwidgets.metrics.verdict import NO_OP_REASON
+from invwidgets.checks.result import ModelCheck, judge, obstacle_of
+from invwidgets.scores.answer import floor_sentence, loss_in_words, new_groups, points_in_words
+from invwidgets.scores.findings import AuditFindings, Row
+from invwidgets.tasks.chance import NO_OP_REASON
+from invwidgets.wording import percent, points
 
 # From worst to best. A row is "open" while more of the images at hand may settle it.
 Status: TypeAlias = Literal["outside", "failed", "inconclusive", "open", "within", "not applicable"]
@@ -68,9 +63,7 @@ class RowAnswer:
             return self.row.error or self.row.inapplicable
         if self.step is None:
             return (
-                ""
-                if self.status == "open"
-                else f"scores {points(float(np.nanmean(found.reference)))} %"
+                "" if self.status == "open" else f"scores {points(found.table.reference_score)} %"
             )
         return loss_in_words(found.limits, found.drops, self.step)
 
@@ -82,9 +75,19 @@ class RowAnswer:
         return self.check.reason + (self.row.error and f" At another value: {self.row.error}")
 
 
+_checks: WeakKeyDictionary[Row, ModelCheck] = WeakKeyDictionary()
+
+
+def _check_of(row: Row) -> ModelCheck | None:
+    """The answer that a row's findings give. A live audit keeps most rows between looks."""
+    if row.findings and row not in _checks:
+        _checks[row] = judge(row.findings)
+    return _checks.get(row)
+
+
 def row_answers(findings: AuditFindings) -> list[RowAnswer]:
     """The answer of each row, worst first."""
-    answers = [RowAnswer(number, row, row.check) for number, row in enumerate(findings.rows)]
+    answers = [RowAnswer(number, row, _check_of(row)) for number, row in enumerate(findings.rows)]
     return sorted(answers, key=lambda a: (_RANKS[a.status], -np.nan_to_num(a.loss[0], nan=-1)))
 
 
@@ -118,9 +121,7 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     worst = next((each for each in answers if each.step is not None), None)
     if worst and worst.row.findings and worst.step is not None:
         limits, drops, name = worst.row.findings.limits, worst.row.findings.drops, worst.row.name
-        loss = loss_in_words(
-            limits, drops, worst.step, " to the baseline" * limits.against_baseline
-        )
+        loss = loss_in_words(limits, drops, worst.step)
         subject = "Untransformed, it" if name == "untransformed" else f"The worst is {name}, which"
         sentences.append(f"{subject} loses {loss}; your limit is {limit}.")
     if failed := [each.row.name for each in answers if each.row.error]:
@@ -136,9 +137,9 @@ def _on_references(findings: AuditFindings) -> list[str]:
     for name, found in ((row.name, row.findings) for row in findings.rows if row.findings):
         floor = floor_sentence(found.limits, found.shortfall) if found.shortfall else ""
         faults = list(filter(None, [floor, obstacle_of(found)]))
-        gap = np.nanmean(findings.reference[: len(found.reference)] - found.reference)
+        gap = np.nanmean(findings.reference[: len(found.table)] - found.table.reference)
         if gap > findings.max_drop or (gap and faults):
-            score = percent(float(np.nanmean(found.reference)))
+            score = percent(found.table.reference_score)
             own += [f"Under {name} even the reference is changed, and scores {score}.", *faults]
         elif found.obstacle == NO_OP_REASON:
             own.append(f"Under {name}: {NO_OP_REASON}")

@@ -1,65 +1,86 @@
 """`audit`: the check over a suite of sweeps."""
 
-import inspect
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from tqdm.auto import tqdm
 
 from invwidgets.audits.result import Audit
-from invwidgets.audits.run import AuditRun
-from invwidgets.checks.api import check
-from invwidgets.models.wrapper import Model
+from invwidgets.audits.storage import FORMAT, load_audit
+from invwidgets.models.adapters import Model
 from invwidgets.notes import warn_of_misleading_scores
+from invwidgets.options import CheckKeywords, CheckOptions, StudyOptions, select
+from invwidgets.runtime.container import format_of
 from invwidgets.runtime.devices import within_cores
+from invwidgets.scores.audit import AuditRun
+from invwidgets.scores.findings import AuditFindings
 from invwidgets.transforms.sweep import Sweep
-from invwidgets.validation import passes_options_to
+from invwidgets.validation import takes_options
 
 
-@passes_options_to(check)
+class AuditKeywords(CheckKeywords, total=False):
+    """`StudyOptions` and `CheckOptions`, for type checkers."""
+
+    max_drop: float
+    confidence: float
+
+
+@takes_options(CheckOptions, StudyOptions)
 def audit(
     model: Model,
     data: Any = None,
     sweeps: Sweep | Sequence[Sweep] | Mapping[str, Sweep] | None = None,
     baseline: Model | Audit | None = None,
-    **options: Any,
+    *,
+    progress: bool = True,
+    **options: Unpack[AuditKeywords],
 ) -> Audit:
-    """Check a model under every sweep of a suite. The other options are those of `check`.
+    """Check a model under every sweep of a suite.
 
     The overall label keeps the error rates of one check. A transform that raises is reported in
     its row, and the others go on.
 
     Args:
+        model, data: As in `check`.
         sweeps: A list, or a dict from names to sweeps. None is `camera()`.
         baseline: A model; or its audit of the same images and sweeps with `stop_early=False`, or
             that audit's file. The question then is whether `model` scores more than `max_drop`
             below it at any value, untransformed included.
+        progress: Whether to show a progress bar.
     """
-    arguments = audit_arguments(model, data, sweeps, baseline, options)
-    run = AuditRun(arguments)
-    hidden = not arguments["progress"]
+    run, hidden = open_audit(model, data, sweeps, baseline, options), not progress
     with within_cores(), tqdm(desc="audit", unit=" passes", leave=False, disable=hidden) as bar:
 
         def show_progress() -> None:
             bar.update(run.passes - bar.n)
 
-        for _ in run.steps(run.inputs.max_drop, show_progress):
+        for _ in run.steps(run.asked.max_drop, show_progress):
             pass
         found = Audit(run.findings())
     warn_of_misleading_scores(found.notes)
     return found
 
 
-def audit_arguments(
-    model: Model, data: Any, sweeps: Any, baseline: Any, options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """All arguments of an audit by name, with the defaults of `check` for the `options`."""
-    if "sweep" in options:
-        raise TypeError("An audit takes sweeps=, which is a list, and not sweep=.")
+def open_audit(
+    model: Model,
+    data: Any,
+    sweeps: Any,
+    baseline: Any,
+    options: Mapping[str, Any],
+    private: bool = False,
+) -> AuditRun:
+    """An audit that is ready to run, from the arguments of `audit`."""
+    settings, asked = select(StudyOptions, options), select(CheckOptions, options)
+    return AuditRun(model, data, sweeps, checked_baseline(baseline), settings, asked, private)
+
+
+def checked_baseline(baseline: Any) -> Model | AuditFindings | None:
+    """The argument `baseline`, with an audit or its file as its findings."""
     if isinstance(baseline, int | float):
         raise TypeError(
             f"baseline must be a model or an audit. For a limit, pass max_drop={baseline}."
         )
-    bound = inspect.signature(check).bind(model, data, **options)
-    bound.apply_defaults()
-    return bound.arguments | {"sweeps": sweeps, "baseline": baseline}
+    if isinstance(baseline, str | os.PathLike) and format_of(baseline) == FORMAT:
+        return load_audit(baseline)
+    return baseline._findings if isinstance(baseline, Audit) else baseline

@@ -3,12 +3,9 @@
 import numpy as np
 
 from invwidgets.audits.answers import RowAnswer, overall_label, overall_reason
-from invwidgets.audits.findings import AuditFindings
 from invwidgets.checks.cards import check_cards
-from invwidgets.checks.controls import control_sentences
-from invwidgets.checks.findings import CheckFindings
-from invwidgets.checks.result import obstacle_of
-from invwidgets.metrics.tolerance import points
+from invwidgets.checks.result import control_sentences, obstacle_of
+from invwidgets.scores.findings import AuditFindings, CheckFindings
 from invwidgets.views.cards import (
     Badge,
     BadgeLabel,
@@ -19,6 +16,7 @@ from invwidgets.views.cards import (
     TextCard,
     ValueState,
 )
+from invwidgets.wording import points
 
 _WHOLE_WIDTH = 100
 _LETTERS = 46  # that the boxes of one row can hold

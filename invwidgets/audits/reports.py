@@ -7,8 +7,8 @@ from typing import Any
 
 from invwidgets.audits.answers import RowAnswer, more_images, overall_label, overall_reason
 from invwidgets.audits.cards import audit_cards, detail_cards, title_of
-from invwidgets.audits.findings import AuditFindings
-from invwidgets.checks.controls import control_sentences
+from invwidgets.checks.result import control_sentences
+from invwidgets.scores.findings import AuditFindings
 from invwidgets.views.archive import AuditArchive
 from invwidgets.views.assets import palettes
 from invwidgets.views.html import write_html

@@ -14,9 +14,9 @@ import numpy as np
 from invwidgets.audits import reports
 from invwidgets.audits.answers import more_images, overall_label, overall_reason, row_answers
 from invwidgets.audits.cards import ranges_card, title_of
-from invwidgets.audits.findings import AuditFindings
 from invwidgets.audits.storage import save_audit
 from invwidgets.checks.result import ModelCheck
+from invwidgets.scores.findings import AuditFindings
 from invwidgets.validation import one_of
 from invwidgets.views.mpl import ranges_figure
 

@@ -6,29 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from invwidgets.audits.findings import AuditFindings, Row
-from invwidgets.checks.findings import CheckFindings, Control, Example, Thumbnail
 from invwidgets.checks.result import judge
-from invwidgets.metrics.tolerance import Estimate, Limits
 from invwidgets.runtime import container
+from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.findings import (
+    AuditFindings,
+    CheckFindings,
+    Control,
+    Example,
+    Row,
+    Thumbnail,
+)
+from invwidgets.scores.table import ScoreTable
 from invwidgets.transforms.axis import Axis
 from invwidgets.validation import Array, read_only
 
-FORMAT, VERSION = "invwidgets audit", 1
+FORMAT, VERSION = "invwidgets audit", 2
 
 # The entries that are stored as they are. Files rely on these names.
 _OF_AUDIT = (
     *("model", "baseline", "description", "opening", "max_drop", "confidence", "samples"),
-    *("reference", "images_key", "scoring", "passes"),
+    *("indices", "reference", "images_key", "scoring", "passes"),
 )
 _OF_ROW = ("name", "key", "error", "inapplicable", "settled_at")
 _OF_CHECK = (
-    *("model", "task", "description", "opening", "obstacle", "indices", "reference", "scores"),
-    *("baseline", "cosine", "class_codes", "passes"),
+    *("model", "task", "description", "opening", "obstacle", "indices", "class_codes", "passes"),
 )
+_OF_TABLE = ("reference", "groups", "baseline", "cosine")
 _OF_LIMITS = ("tested", "max_drop", "min_score", "other_tests", "against_baseline")
 _OF_ESTIMATE = ("lost", "gained", "count", "images", "risk_high", "risk_low")
-_PICTURE = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
+_PICTURE = re.compile(
+    r"data:(image/png|image/jpeg|text/plain;charset=utf-8);base64,[A-Za-z0-9+/=]*"
+)
 
 
 def save_audit(findings: AuditFindings, target: Any) -> None:
@@ -44,6 +53,8 @@ def save_audit(findings: AuditFindings, target: Any) -> None:
 def load_audit(path: str | os.PathLike[str]) -> AuditFindings:
     """Read what `save_audit` wrote."""
     with container.reading(path, FORMAT, VERSION) as stored:
+        if "indices" not in stored:
+            _migrate_version_1(stored)
         rows = (
             Row(**_taken(row, _OF_ROW), findings=row["check"] and _unpack_check(row["check"]))
             for row in stored["rows"]
@@ -52,9 +63,24 @@ def load_audit(path: str | os.PathLike[str]) -> AuditFindings:
         return AuditFindings(**_taken(stored, _OF_AUDIT), notes=notes, rows=tuple(rows))
 
 
+def _migrate_version_1(stored: dict[str, Any]) -> None:
+    """It has the images' positions only in its rows, no groups, and every task's options."""
+    checks = [row["check"] for row in stored["rows"] if row["check"]]
+    stored["indices"] = checks[0]["indices"] if checks else np.zeros(0, np.int64)
+    for check in checks:
+        check["groups"] = np.arange(len(check["indices"]))  # Its estimates allow for the true ones.
+    defaults, scoring = {"top_k": 1, "false_accept": 0.01, "score": None}, stored["scoring"]
+    stored["scoring"] = {k: v for k, v in scoring.items() if (k, v) not in defaults.items()}
+    if scoring["task"] == "score":
+        name = re.search(r"Task: your own score, (\w+)", stored["description"])
+        stored["scoring"]["score"] = name[1] if name else ""
+
+
 def _pack_check(findings: CheckFindings) -> dict[str, Any]:
     limits, shortfall = findings.limits, findings.shortfall
     return _entries(findings, _OF_CHECK) | {
+        **_entries(findings.table, _OF_TABLE),
+        "scores": findings.table.swept,
         "limits": _entries(limits, _OF_LIMITS),
         "axis": _pack_axis(limits.axis),
         "drops": _entries(findings.drops, _OF_ESTIMATE),
@@ -73,6 +99,7 @@ def _unpack_check(stored: dict[str, Any]) -> CheckFindings:
     shortfall = {name: each.reshape(()) for name, each in (stored["shortfall"] or {}).items()}
     findings = CheckFindings(
         **_taken(stored, _OF_CHECK),
+        table=ScoreTable(swept=read_only(stored["scores"]), **_taken(stored, _OF_TABLE)),
         limits=Limits(axis=_unpack_axis(stored["axis"]), **_taken(stored["limits"], _OF_LIMITS)),
         drops=Estimate(**_taken(stored["drops"], _OF_ESTIMATE)),
         shortfall=Estimate(**shortfall) if shortfall else None,

@@ -1,27 +1,28 @@
-"""`check`: from its arguments to a task, through the sequential test, to the answer."""
+"""`check`: from its arguments to a study, through the sequential test, to the answer."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
-import torch
 from tqdm.auto import tqdm
 
-from invwidgets.checks.images import DECODED_BYTES
-from invwidgets.checks.inputs import CheckInputs, general_notes
 from invwidgets.checks.result import ModelCheck, judge
-from invwidgets.checks.run import SweepCheck
-from invwidgets.checks.sequential import plan_looks
-from invwidgets.metrics.tolerance import Limits
-from invwidgets.models.wrapper import Model
+from invwidgets.features.cache import FeatureCache
+from invwidgets.models.adapters import Model
 from invwidgets.notes import warn_of_misleading_scores
+from invwidgets.options import CheckKeywords, CheckOptions, StudyOptions, select
 from invwidgets.runtime.devices import within_cores
+from invwidgets.scores.check import SweepCheck, check_size, reference_of
+from invwidgets.scores.estimates import Limits
+from invwidgets.scores.sequential import plan_looks
+from invwidgets.study import open_study, read_data, sample_size
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, axis_of, check_sweep
-from invwidgets.validation import known_keywords
+from invwidgets.validation import takes_options
+
+_DECODED_BYTES = 48 * 2**20  # Images beyond these are decoded again when they are next needed.
 
 
-@known_keywords
+@takes_options(CheckOptions, StudyOptions)
 def check(
     model: Model,
     data: Any = None,
@@ -29,76 +30,55 @@ def check(
     max_drop: float = 0.01,
     confidence: float = 0.95,
     *,
-    task: str = "auto",
-    top_k: int = 1,
-    false_accept: float = 0.01,
-    score: Callable[[Any, Any, Any], Any] | None = None,
-    min_score: float | None = None,
-    stop_early: bool = True,
-    layer: str | None = None,
-    pool: str = "auto",
-    preprocess: Callable[[Any], torch.Tensor] | None = None,
-    size: int | tuple[int, int] | None = None,
-    head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
-    layout: str | None = None,
-    value_range: tuple[float, float] | None = None,
-    skip_broken: bool = False,
-    precision: str = "float32",
-    cache: bool = True,
-    cache_key: str | None = None,
-    samples: int | None = None,
-    groups: Any = None,
-    device: str | torch.device = "auto",
-    seed: int = 0,
     progress: bool = True,
+    **options: Unpack[CheckKeywords],
 ) -> ModelCheck:
     """Whether a model's score falls by at most `max_drop` at every value of a sweep.
 
-    It fits nothing, and stops as soon as its label is settled. `model`, `sweep` and the options
-    from `layer` on are as in `analyze`. The sweep may also be a joint one, such as
-    `rotation(steps=7) * scaling(steps=5)`.
+    It fits nothing, and stops as soon as its label is settled.
 
     Args:
-        data: As in `analyze`. For segmentation, also `(images, masks)` as arrays, lists or two
-            folders. With `score`, `(images, targets)` may hold any targets.
+        model: A torch module, a function of a batch, a fitted scikit-learn estimator, an ONNX
+            session, a .onnx, .pt2 or TorchScript file, a built-in name, or "timm:NAME",
+            "torchvision:NAME" or "hf:REPOSITORY".
+        data: `(images, labels)`, `(images, masks)`, images alone, a dataset, a loader, a data
+            frame, or the path of a folder, ZIP file or table. With `score`, the targets may be
+            anything. None is the built-in sample.
+        sweep: The transform and its values; None is `rotation()`. It may be a joint one, such as
+            `rotation(steps=7) * scaling(steps=5)`.
         max_drop: The loss that is allowed; 0.01 is one point.
         confidence: A wrong "within" and a wrong "outside" each have at most half of the rest.
-        task: "classification", "embedding", "verification" or "segmentation". "auto" takes the
-            one that the model or the targets make plain, and otherwise asks.
-        top_k: How many of the best classes, or of the nearest images, count as right.
-        false_accept: For verification, the share of false pairs that the threshold lets through.
-        score: Your own task: `fn(outputs, reference_outputs, targets)` gives each image of a batch
-            a score from 0 to 1. `reference_outputs` are those for the untransformed images.
-        min_score: A floor for the untransformed score.
-        stop_early: False scores every image at every value.
+        progress: Whether to show a progress bar.
     """
-    arguments = dict(locals())
     sweep = rotation() if sweep is None else check_sweep(sweep, joint=True)
-    inputs, axis = CheckInputs(arguments, len(sweep), DECODED_BYTES), axis_of(sweep)
-    prepared = inputs.prepared(model)
+    asked = select(CheckOptions, {"max_drop": max_drop, "confidence": confidence, **options})
+    settings, axis = select(StudyOptions, options), axis_of(sweep)
+    dataset = read_data(data, settings).unread(_DECODED_BYTES)
+    check_size(sample_size(model, dataset, settings), len(sweep))
+    study = open_study(model, dataset, settings)
     limits = Limits(
-        axis=axis, tested=axis.changing, max_drop=inputs.max_drop, min_score=inputs.min_score
+        axis=axis, tested=axis.changing, max_drop=asked.max_drop, min_score=asked.min_score
     )
     with (
         within_cores(),
         tqdm(desc=sweep.name, unit=" passes", leave=False, disable=not progress) as bar,
     ):
-        reader = inputs.reader(prepared, sweep)
+        reader = study.reader(sweep, FeatureCache(), with_features=False)
 
         def show_progress() -> None:
             bar.update(reader.extractor.passes - bar.n)
 
-        reference = inputs.reference(reader, sweep, show_progress)
-        looks = plan_looks(len(reference.images), inputs.max_drop, inputs.confidence, stop_early)
+        reference = reference_of(study, reader, sweep, asked, show_progress)
+        looks = plan_looks(len(reference.items), asked.max_drop, asked.confidence, asked.stop_early)
         running = SweepCheck(reference, sweep, limits, looks)
         running.test.run()
         running.run_controls()
         running.find_examples()
-        findings = running.findings(inputs.name, reader.extractor.passes)
+        findings = running.findings(study.name, reader.extractor.passes)
     size_note = (
-        f"The check had {len(reference.images):,} of {len(inputs.images):,} images to choose from, "
+        f"The check had {len(reference.items):,} of {len(dataset):,} images to choose from, "
         f"and made {findings.passes:,} passes."
     )
-    notes = (size_note, *general_notes(reference), *findings.notes)
+    notes = (size_note, *reference.notes, *findings.notes)
     warn_of_misleading_scores(notes)
     return judge(replace(findings, notes=notes))

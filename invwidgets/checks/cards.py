@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from invwidgets.checks.findings import CheckFindings
-from invwidgets.metrics.tolerance import percent, points
+from invwidgets.scores.findings import CheckFindings
 from invwidgets.validation import Array
 from invwidgets.views.cards import (
     Card,
@@ -19,6 +18,7 @@ from invwidgets.views.cards import (
     TextCard,
 )
 from invwidgets.views.scales import loss_scale, round_range
+from invwidgets.wording import percent, points
 
 _CAPTION_LETTERS, _CLASSES, _NAMED_VALUES = 18, 8, 9
 
@@ -29,7 +29,7 @@ def check_cards(findings: CheckFindings, classes: bool = False) -> list[Card]:
     if axis.factors:
         cards.append(_grid_card(findings))
     elif len(axis.values) > 1:
-        cards += [_scores_card(findings)] if findings.baseline is not None else []
+        cards += [_scores_card(findings)] if findings.table.baseline is not None else []
         cards.append(_loss_card(findings))
     step = findings.limits.deciding_step(findings.drops)
     if classes and findings.class_codes is not None and step is not None:
@@ -58,7 +58,7 @@ def _steps(findings: CheckFindings, factor: int | None = None) -> Steps:
 
 
 def _against(findings: CheckFindings) -> str:
-    return "the untransformed images" if findings.baseline is None else "the baseline"
+    return "the untransformed images" if findings.table.baseline is None else "the baseline"
 
 
 def _loss_card(findings: CheckFindings) -> Card:
@@ -86,8 +86,8 @@ def _loss_card(findings: CheckFindings) -> Card:
 
 
 def _scores_card(findings: CheckFindings) -> Card:
-    assert findings.baseline is not None
-    both = np.ma.masked_invalid([findings.scores, findings.baseline])
+    assert findings.table.baseline is not None
+    both = np.ma.masked_invalid([findings.table.swept, findings.table.baseline])
     both[:, both.mask.any(0)] = np.ma.masked
     means = both.mean(2).filled(np.nan)
     return CurvesCard(
@@ -131,8 +131,7 @@ def _grid_card(findings: CheckFindings) -> Card:
 
 
 def _classes_card(findings: CheckFindings, codes: Array, step: int) -> Card:
-    before = findings.reference if findings.baseline is None else findings.baseline[step]
-    after = findings.scores[step]
+    before, after = findings.table.compared[step], findings.table.swept[step]
     seen = np.isfinite(before - after)
     counts = np.bincount(codes[seen])
     first, second = (np.bincount(codes[seen], each[seen]) for each in (before, after))
@@ -146,7 +145,7 @@ def _classes_card(findings: CheckFindings, codes: Array, step: int) -> Card:
         header=[
             "class",
             "images",
-            "before" if findings.baseline is None else "baseline",
+            "before" if findings.table.baseline is None else "baseline",
             "now",
             "lost",
         ],
@@ -164,6 +163,7 @@ def _classes_card(findings: CheckFindings, codes: Array, step: int) -> Card:
 
 def _examples_card(findings: CheckFindings) -> Card:
     examples = findings.examples
+    change = "lose the most" if findings.table.baseline is None else "got worse"
     groups = [
         PictureGroup(
             title=pictures[0].title,
@@ -181,7 +181,7 @@ def _examples_card(findings: CheckFindings) -> Card:
     ]
     return PicturesCard(
         name="worst",
-        title=f"The images that {'lose the most' if findings.baseline is None else 'got worse'}",
+        title=f"The images that {change}",
         help=f"Each column is one image that loses against {_against(findings)}, at the mildest "
         "tested value at which it loses that much.",
         groups=groups,

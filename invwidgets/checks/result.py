@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from invwidgets.checks.cards import answer_card, check_cards
-from invwidgets.checks.controls import control_sentences
-from invwidgets.checks.findings import CheckFindings
-from invwidgets.metrics.tolerance import Check, conclude, percent
+from invwidgets.scores.answer import Check, conclude, nothing_to_lose, points_in_words
+from invwidgets.scores.findings import CheckFindings
 from invwidgets.validation import Array, read_only
 from invwidgets.views.mpl import draw, literal
+from invwidgets.wording import percent, points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_NOTHING_TO_LOSE = "That is no more than your limit, so it has nothing to lose."
+# A control explains much of a loss from this share on.
+_MUCH = 0.5
 _STOPPED_EARLY = (
     "It stopped at the first failure that it could show, so other values may lose more, and that "
     "loss tends to look larger than it is. stop_early=False scores everything."
@@ -65,7 +66,7 @@ class ModelCheck(Check):
     @property
     def worst_case(self) -> float | None:
         """The mean over images of each one's lowest score; None if some were not computed."""
-        return _worst_case(self._findings)
+        return self._findings.table.worst_case
 
     def scalars(self) -> dict[str, float]:
         """The answer as a flat dict of numbers, for a logger. What is unknown is left out."""
@@ -135,7 +136,7 @@ def judge(findings: CheckFindings) -> ModelCheck:
     limits, drops, axis = findings.limits, findings.drops, findings.limits.axis
     found = conclude(limits, drops, findings.opening, obstacle_of(findings), findings.shortfall)
     explanations, notes = control_sentences(findings)
-    if np.isnan(findings.scores).any() and found.label == "outside":
+    if not findings.table.is_complete and found.label == "outside":
         notes.append(_STOPPED_EARLY)
     values, breaks_at = axis.values, None
     if axis.factors:
@@ -159,10 +160,10 @@ def judge(findings: CheckFindings) -> ModelCheck:
         description=findings.description,
         values=read_only(values),
         indices=findings.indices,
-        scores=findings.scores.reshape(*axis.shape, -1),
-        reference_score=float(np.nanmean(findings.reference)),
+        scores=findings.table.swept.reshape(*axis.shape, -1),
+        reference_score=findings.table.reference_score,
         breaks_at=breaks_at,
-        cosine=None if findings.cosine is None else findings.cosine.reshape(axis.shape),
+        cosine=None if findings.table.cosine is None else findings.table.cosine.reshape(axis.shape),
         fragile=tuple(example.name for example in findings.examples),
         passes=findings.passes,
         notes=(*findings.notes, *notes),
@@ -172,25 +173,38 @@ def judge(findings: CheckFindings) -> ModelCheck:
 
 def obstacle_of(findings: CheckFindings) -> str | None:
     """A sentence on why "within" would mean nothing at the limit of the `findings`; or None."""
-    has_nothing_to_lose = np.nanmean(findings.reference) <= findings.limits.max_drop
-    return findings.obstacle or (_NOTHING_TO_LOSE if has_nothing_to_lose else None)
-
-
-def _worst_case(findings: CheckFindings) -> float | None:
-    return None if np.isnan(findings.scores).any() else float(findings.scores.min(0).mean())
+    return findings.obstacle or nothing_to_lose(findings.table, findings.limits.max_drop)
 
 
 def _further_sentences(findings: CheckFindings) -> list[str]:
     """On an embedding's cosine, and on the worst case over a grid."""
     axis, sentences = findings.limits.axis, []
-    if findings.cosine is not None:
-        cosine = np.where(axis.changing, findings.cosine, np.nan)
+    if findings.table.cosine is not None:
+        cosine = np.where(axis.changing, findings.table.cosine, np.nan)
         if not np.isnan(cosine).all():
             step = int(np.nanargmin(cosine))
             sentences.append(
                 f"The mean cosine to the untransformed image falls to {cosine[step]:.3f}, at "
                 f"{axis.value_labels[step]}."
             )
-    if axis.factors and (worst := _worst_case(findings)) is not None:
+    if axis.factors and (worst := findings.table.worst_case) is not None:
         sentences.append(f"With each image at its own worst cell, it scores {percent(worst)}.")
     return sentences
+
+
+def control_sentences(findings: CheckFindings) -> tuple[list[str], list[str]]:
+    """Sentences on the controls that explain much of the loss, and a note on all of them."""
+    if not findings.controls:
+        return [], []
+    limits, step = findings.limits, findings.controls[0].step
+    where, loss = limits.axis.value_labels[step], float(findings.drops.mean[step])
+    sentences = [
+        f"The {each.cause} alone loses {points_in_words(each.drop, limits)} at {where}, so it may "
+        "explain much of that."
+        for each in findings.controls
+        if each.is_shown and each.drop >= _MUCH * loss
+    ]
+    names = {"resampling": "resampling there and back", "border": "the border alone"}
+    parts = (f"{names[each.cause]} loses {points(max(0, each.drop))}" for each in findings.controls)
+    note = f"Controls at {where}, where {points_in_words(loss, limits)} are lost: "
+    return sentences, [f"{note}{', and '.join(parts)}."]

@@ -13,17 +13,19 @@ from invwidgets.cli.options import (
     STATUS,
     add_answer_arguments,
     add_model_arguments,
-    analysis_keywords,
+    data_of,
+    keywords_of,
     sweep_from,
     with_flags,
 )
 from invwidgets.cli.terminal import print_line
+from invwidgets.options import FitOptions, StudyOptions
 from invwidgets.runtime.files import check_writable
 from invwidgets.validation import confidence_level
 
 if TYPE_CHECKING:
-    from invwidgets.metrics.tolerance import Check
     from invwidgets.result import Result
+    from invwidgets.scores.answer import Check
 
 _FRAGILE_IMAGES_LISTED = 5
 
@@ -45,8 +47,8 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("--out and --html would overwrite an input or each other. Rename them.")
 
     from invwidgets.api import analyze
-    from invwidgets.metrics.tolerance import check_max_drop
     from invwidgets.models.loading import load_model
+    from invwidgets.options import check_max_drop
     from invwidgets.result import findings_of
     from invwidgets.views.text import as_text
 
@@ -54,10 +56,9 @@ def run(options: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
         result = analyze(
             load_model(options.model, options.checkpoint),
-            options.data,
+            data_of(options),
             sweep,
-            progress=not options.quiet,
-            **analysis_keywords(options),
+            **keywords_of(options, (StudyOptions, FitOptions)),
         )
     if options.out:
         result.save(options.out)

@@ -8,8 +8,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from invwidgets.cli.check import add_task_arguments, data_of, task_keywords
-from invwidgets.cli.options import STATUS, add_model_arguments, with_flags
+from invwidgets.cli.check import add_check_arguments
+from invwidgets.cli.options import STATUS, add_model_arguments, data_of, keywords_of, with_flags
 from invwidgets.cli.terminal import print_line
 from invwidgets.runtime import container
 from invwidgets.runtime.files import atomic_write, check_writable
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--baseline-checkpoint", type=Path, metavar="FILE", help="weights for it, or else for MODEL"
     )
-    add = add_task_arguments(parser)
+    add = add_check_arguments(parser)
     add("--out", metavar="FILE", help="save the audit")
     add("--html", metavar="FILE", help="write a page for a reviewer")
     add("--markdown", nargs="?", const="-", metavar="FILE", help="write Markdown, or else print it")
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
         sweeps, data, baseline = _suite(options), data_of(options), _baseline(options)
         model = load_model(options.model, options.checkpoint)
-        answer = audit(model, data, sweeps, baseline, **task_keywords(options))
+        answer = audit(model, data, sweeps, baseline, **keywords_of(options))
     findings, rows = answer._findings, answer._answers
     text, markdown = with_flags(str(answer)), with_flags(reports.as_markdown(findings, rows))
     if options.out:

@@ -14,7 +14,8 @@ from invwidgets.cli.options import (
     STATUS,
     add_answer_arguments,
     add_model_arguments,
-    analysis_keywords,
+    data_of,
+    keywords_of,
     sweep_from,
     with_flags,
 )
@@ -27,40 +28,15 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets check` to `parser`."""
     add_model_arguments(parser, fits=False)
-    add_task_arguments(parser)
+    add_check_arguments(parser)
 
 
-def add_task_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
-    """Add the arguments on the task and the answer. Returns what adds more to the latter."""
-    add = parser.add_argument_group("task, as in invwidgets.check").add_argument
-    add("--masks", metavar="FOLDER", help="a segmenter's masks, named as the images in DATA are")
-    add("--top-k", type=int, default=1, metavar="COUNT")
-    add("--false-accept", type=float, default=0.01, metavar="SHARE")
-    add("--score", metavar="FILE.py:NAME", help="fn(outputs, reference_outputs, targets)")
+def add_check_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """Add the arguments on the answer of a check. Returns what adds more to their group."""
     add = add_answer_arguments(parser)
     add("--min-score", type=float, metavar="SHARE", help="a floor for the untransformed score")
     add("--no-stop-early", dest="stop_early", action="store_false", help="score everything")
     return add
-
-
-def data_of(options: argparse.Namespace) -> Any:
-    """The argument `data` that DATA and --masks give."""
-    if options.masks and not options.data:
-        raise ValueError("--masks needs the folder of their images as DATA.")
-    return (options.data, options.masks) if options.masks else options.data
-
-
-def task_keywords(options: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `check` or `audit` that the parsed arguments give."""
-    from invwidgets.models.loading import imported
-
-    names = ("max_drop", "confidence", "top_k", "false_accept", "min_score", "stop_early")
-    return {
-        **{name: getattr(options, name) for name in names},
-        "score": imported(options.score) if options.score else None,
-        "progress": not options.quiet,
-        **analysis_keywords(options),
-    }
 
 
 def run(options: argparse.Namespace) -> int:
@@ -72,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
 
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
         model = load_model(options.model, options.checkpoint)
-        answer = check(model, data, sweep, **task_keywords(options))
+        answer = check(model, data, sweep, **keywords_of(options))
     text = with_flags(str(answer))
     if options.json:
         text = json.dumps(_as_json(answer, options), indent=2, allow_nan=False)

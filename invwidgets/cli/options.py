@@ -3,32 +3,21 @@
 import argparse
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from invwidgets.options import POOLS, PRECISIONS, TASKS
+from invwidgets import tasks
+from invwidgets.options import POOLS, PRECISIONS, CheckOptions, StudyOptions
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS, KINDS
 from invwidgets.transforms.sweep import Sweep
 
 STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
 
-_CHECK_KEYWORDS = ("top_k", "false_accept", "min_score", "score")
-_ANALYSIS_KEYWORDS = (
-    "task",
-    "layer",
-    "pool",
-    "size",
-    "value_range",
-    "samples",
-    "holdout",
-    "seed",
-    "device",
-    "skip_broken",
-    "precision",
-    "cache",
-    "cache_key",
-)
+# The keywords that have a flag, which messages are to name in their place.
+_FLAGGED = {each.name for each in fields(StudyOptions)} - {"layout", "groups"}
+_FLAGGED |= {"holdout", "min_score", "steps", "values"}
 
 
 def add_model_arguments(
@@ -41,7 +30,7 @@ def add_model_arguments(
         "model",
         metavar="MODEL",
         help="a built-in name, timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.py:NAME, "
-        "or a .pt2 or TorchScript file",
+        "or a .onnx, .pt2 or TorchScript file",
     )
     add(
         "data",
@@ -89,7 +78,11 @@ def add_shared_arguments(
         metavar="NAME",
         help="the classes in the order of the outputs, or LABEL=OUTPUT for each label",
     )
-    add("--task", choices=TASKS, help="what the model's outputs are")
+    add("--task", choices=("auto", *tasks.NAMES), help="what the model's outputs are")
+    add("--masks", metavar="FOLDER", help="a segmenter's masks, named as their images are")
+    add("--top-k", type=int, metavar="COUNT")
+    add("--false-accept", type=float, metavar="SHARE")
+    add("--score", metavar="FILE.py:NAME", help="fn(outputs, reference_outputs, targets)")
     add("--layer")
     add("--pool", choices=POOLS)
     add("--size", type=int, metavar="PIXELS")
@@ -108,31 +101,35 @@ def add_shared_arguments(
     add("--skip-broken", action="store_true")
     add("--precision", choices=PRECISIONS)
     add("--no-cache", dest="cache", action="store_false", help="keep no features on disk")
-    add("--cache-key", metavar="TEXT", help="lets a plain function's features be cached")
+    add("--cache-key", metavar="TEXT", help="lets the outputs of your own code be kept on disk")
 
 
-def analysis_keywords(options: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `analyze` that the parsed arguments give."""
+def data_of(options: argparse.Namespace) -> Any:
+    """The argument `data` that DATA and --masks give."""
+    if options.masks and not options.data:
+        raise ValueError("--masks needs the folder of their images as DATA.")
+    return (options.data, options.masks) if options.masks else options.data
+
+
+def keywords_of(
+    options: argparse.Namespace, kinds: tuple[Any, ...] = (StudyOptions, CheckOptions)
+) -> dict[str, Any]:
+    """The keywords that the parsed arguments give for those `kinds` of options, and `progress`."""
     from invwidgets.models.loading import imported
 
-    given = {
-        name: value
-        for name in _ANALYSIS_KEYWORDS
-        if (value := getattr(options, name, None)) is not None
+    given: dict[str, Any] = {
+        each.name: getattr(options, each.name, None) for kind in kinds for each in fields(kind)
     }
-    return given | {
-        "preprocess": imported(options.preprocess) if options.preprocess else None,
-        "head_classes": _head_classes(options.head_classes),
-    }
+    given |= {name: given[name] and imported(given[name]) for name in ("preprocess", "score")}
+    given |= {"head_classes": _head_classes(options.head_classes), "progress": not options.quiet}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def with_flags(message: str) -> str:
     """A message of the Python API, with its keywords as this command spells them."""
     message = message.replace("stop_early=False", "--no-stop-early")
     message = message.replace("value_range=(black, white)", "--value-range BLACK WHITE")
-    keywords = "|".join(
-        (*_ANALYSIS_KEYWORDS, *_CHECK_KEYWORDS, "preprocess", "head_classes", "steps", "values")
-    )
+    keywords = "|".join(_FLAGGED)
     return re.sub(
         rf"\b({keywords})=(True|(?=[\w\"']))?",
         lambda match: "--" + match[1].replace("_", "-") + (" " if match[2] == "" else ""),

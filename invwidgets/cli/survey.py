@@ -4,8 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from invwidgets.cli.options import add_shared_arguments, analysis_keywords, sweep_from
+from invwidgets.cli.options import add_shared_arguments, data_of, keywords_of, sweep_from
 from invwidgets.cli.terminal import print_line
+from invwidgets.options import FitOptions, StudyOptions
 from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.camera import camera
@@ -65,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
         metadata = pd.read_csv(options.metadata, dtype={"name": str}, encoding="utf-8-sig")
     result = survey(
         models[0] if len(models) == 1 else models,
-        options.data,
+        data_of(options),
         camera() if options.audit else sweep,
         max_drop=options.max_drop,
         architecture=options.architecture,
@@ -73,8 +74,7 @@ def run(options: argparse.Namespace) -> int:
         folder=options.out,
         client=options.scheduler,
         workers=options.workers,
-        progress=not options.quiet,
-        **analysis_keywords(options),
+        **keywords_of(options, (StudyOptions, FitOptions)),
     )
     if options.csv:
         result.to_csv(options.csv)

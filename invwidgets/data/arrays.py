@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from invwidgets.data.bands import TOLERANCE
-from invwidgets.validation import Array, finite, numeric
+from invwidgets.validation import Array, finite
 
 LAYOUTS = ("NCHW", "NHWC", "NHW", "raw")
 CHANNELS = (1, 3, 4)
@@ -14,14 +14,11 @@ CHANNELS = (1, 3, 4)
 def as_image_array(images: Any, layout: str | None, range_is_given: bool) -> Array:
     """`images` as (n, channels, height, width). The result may share memory with them.
 
-    Unless `range_is_given`, they must come out as uint8, uint16, or floats in [0, 1]. With the
-    layout "raw" they stay as they are.
+    Unless `range_is_given`, they must come out as uint8, uint16, or floats in [0, 1].
     """
-    array = numeric("inputs", images) if layout == "raw" else finite("images", images)
+    array = finite("images", images)
     if array.size == 0 or array.ndim == 0:
         raise ValueError("There are no images. Give images of at least two classes.")
-    if layout == "raw":
-        return array
     layout = layout or _guess_layout(array.shape)
     if len(layout) != array.ndim:
         raise ValueError(f"layout={layout!r} does not fit images of shape {array.shape}.")

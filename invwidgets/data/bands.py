@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from invwidgets.data.dataset import DataError
 from invwidgets.validation import Array, pair, real
 
 # Floats may pass 0 and 1 by this much, as they do after a resize.
@@ -16,7 +17,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _CLEAR_OR_OPAQUE = 0.75
 
 
-class MisfitError(ValueError):
+class MisfitError(DataError):
     """An image is sound, but cannot reach the model as it is. Such an image is never skipped."""
 
 

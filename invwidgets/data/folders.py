@@ -8,7 +8,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
-from invwidgets.data.dataset import ImageSet
 from invwidgets.data.files import (
     FileFinder,
     FileTree,
@@ -18,6 +17,7 @@ from invwidgets.data.files import (
     read_file,
     tree_at,
 )
+from invwidgets.data.images import ImageSet
 from invwidgets.data.label_table import LabelTable, split_kind
 from invwidgets.data.labels import Labels
 from invwidgets.data.masks import folders_of_images_and_masks, mask_files
@@ -58,7 +58,7 @@ def read_data_frame(columns: Mapping[str, Sequence[Any]]) -> ImageSet:
     """The images that a data frame names, in the order of its rows."""
     table = table_of_columns(columns)
     openers = [partial(read_file, Path(path).expanduser()) for path in table.paths]
-    labels = Labels.of(table.labels, len(openers)) if table.labels else None
+    labels = Labels.of(table.labels, len(openers), "table") if table.labels else None
     return ImageSet(openers, labels, table.paths, table.groups, table.notes, "given data frame")
 
 
@@ -87,7 +87,7 @@ def _by_folders(tree: FileTree, origin: str) -> ImageSet:
     labels = None
     if len({name.partition("/")[0] for name in names if "/" in name}) > 1:
         total, names = len(names), [name for name in names if "/" in name]
-        labels = Labels.of([name.partition("/")[0] for name in names], len(names))
+        labels = Labels.of([name.partition("/")[0] for name in names], len(names), "folders")
         if total > len(names):
             notes += (f"{total - len(names)} images outside the class folders are left out.",)
     unread = [name for name in others if name.count("/") <= len(shared)]
@@ -181,7 +181,9 @@ def _by_table(content: bytes, tree: FileTree, origin: str, found: int | None = N
         notes = (f"The {'labels' if table.labels else 'files'} come from {name}.{unnamed}", *notes)
     return ImageSet(
         [partial(tree.read, file) for file in rows],
-        Labels.of([table.labels[row] for row in kept], len(kept)) if table.labels else None,
+        Labels.of([table.labels[row] for row in kept], len(kept), "table")
+        if table.labels
+        else None,
         list(rows),
         [table.groups[row] for row in kept] if table.groups else None,
         notes,

@@ -80,14 +80,6 @@ class Frame:
         return (whole_side - part) // 2 if self.floor else round((whole_side - part) / 2)
 
 
-@dataclass(frozen=True)
-class RawFrame:
-    """Stands in for a `Frame` where the inputs are no images, and stay as they are."""
-
-    shape: tuple[int, ...]  # of one input
-    crop: None = None
-
-
 def check_size(size: object) -> tuple[int, int] | None:
     """Check the argument `size=`, and return it as (height, width)."""
     if size is None:

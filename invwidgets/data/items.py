@@ -86,10 +86,12 @@ def read_items(source: Any, raw: bool) -> Items:
         )
         if (first := next(stream, None)) is None:
             return Items([], None, None, ())
-        keys = _keys_of(first, _named_classes(source)) if isinstance(first, Mapping) else _Keys()
+        keys = (
+            _keys_of(first, _named_classes(source), raw) if isinstance(first, Mapping) else _Keys()
+        )
         image, target = keys.split(first)
         # A column of labels spares decoding the pictures that are never taken.
-        is_picture = isinstance(image, Image.Image) or _is_undecoded(image)
+        is_picture = not raw and (isinstance(image, Image.Image) or _is_undecoded(image))
         is_plain = is_picture and isinstance(target, str | int | np.generic)
         targets = _label_column(source, keys) if is_plain and _is_indexed(source) else None
         if targets:
@@ -175,12 +177,16 @@ def _named_classes(source: Any) -> dict[str, Sequence[str]]:
     return {key: each.names for key, each in features.items() if getattr(each, "names", None)}
 
 
-def _keys_of(item: Mapping[Any, Any], named_classes: Mapping[str, Any]) -> _Keys:
+def _keys_of(item: Mapping[Any, Any], named_classes: Mapping[str, Any], raw: bool) -> _Keys:
     targets = [key for key in _TARGET_KEYS if key in item][:1]
     targets = targets or [key for key in (*named_classes, *_OTHER_LABEL_KEYS) if key in item]
     targets = list(dict.fromkeys(targets))
     images = [key for key in _IMAGE_KEYS if key in item][:1]
     images = images or [key for key in item if key not in targets and is_image(item[key])]
+    if raw and not images:
+        images = [key for key in item if key not in targets]
+    if len(images) != 1 and raw:
+        raise ValueError(f"data yields the keys {list(item)}. Pass (a list of items, targets).")
     if len(images) != 1:
         raise ValueError(f"data yields the keys {list(item)}. Name one 'image', one 'label'.")
     if len(targets) > 1:
@@ -219,8 +225,8 @@ def _read_all(
     size = 0
     for position, item in enumerate(items):
         image, target = keys.split(item)
-        image, target = own_image(image), _own_target(target)
-        if isinstance(image, Image.Image | partial):
+        image, target = _own(image) if raw else own_image(image), _own(target)
+        if isinstance(image, Image.Image | partial) and not raw:
             size += len(image()) if isinstance(image, partial) else 3 * image.width * image.height
             if indexed and size > _KEPT_BYTES:
                 image = partial(_fetch_picture, source, keys, position)
@@ -229,23 +235,25 @@ def _read_all(
             expected = max(size, image.nbytes * len(source) if indexed else 0)
             cure = "Pass the folder itself, or a part such as a torch.utils.data.Subset."
             check_fits("Reading data", 2 * expected, cure)
-        batched = isinstance(image, np.ndarray) and _is_batch(image, target, source, raw)
+        batched = isinstance(image, np.ndarray) and _is_batch(image, target, source)
+        if raw:
+            batched = getattr(source, "batch_size", None) is not None
         images += list(image) if batched else [image]
         targets += list(target) if batched and target is not None else [target]
     return images, None if all(target is None for target in targets) else targets
 
 
-def _own_target(target: Any) -> Any:
-    """A tensor or an array as an array of our own, and any other target as it is."""
-    return as_array("labels", target).copy()[()] if hasattr(target, "shape") else target
+def _own(value: Any) -> Any:
+    """A tensor or an array as an array of our own, and anything else as it is."""
+    return as_array("data", value).copy()[()] if hasattr(value, "shape") else value
 
 
-def _is_batch(image: Array, target: Any, source: Any, raw: bool) -> bool:
+def _is_batch(image: Array, target: Any, source: Any) -> bool:
     """Whether an item's `image` is several. With three axes it may be one, or gray ones."""
-    if image.ndim != 3 and not raw:
+    if image.ndim != 3:
         return image.ndim > 3
     has_batches = getattr(source, "batch_size", None) is not None
-    if target is None or raw:
+    if target is None:
         return has_batches
     several = isinstance(target, np.ndarray | list | tuple) and np.size(target) > 0
     if not several or (_is_indexed(source) and are_masks([target])):

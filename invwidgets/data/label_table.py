@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
-from invwidgets.data.labels import is_missing
+import numpy as np
+
+from invwidgets.data.labels import Labels, is_missing
 
 # The cells of each row, by its line number.
 Rows: TypeAlias = dict[int, list[str]]
@@ -74,7 +76,8 @@ def interpret(
     elif candidates:
         labels = _classes(table.labels(candidates[0]))
     if group is not None:
-        groups = list(map(str, _classes(list(table.filled(group, "group").values()))))
+        ids = _classes(list(table.filled(group, "group").values()))
+        groups = [str(each).casefold() for each in ids]
     notes = table.notes(candidates, splits, {files[0], group})
     return LabelTable(list(table.column(files[0]).values()), labels, groups, tuple(notes))
 
@@ -281,13 +284,32 @@ def _placeholders(counts: Counter[str]) -> list[str]:
 
 
 def _classes(labels: list[str]) -> list[str] | list[int]:
-    """Whole numbers, however written; or text, where case and spacing make no new class."""
+    """Whole numbers, however written; or text, where spacing makes no new class."""
     counts = Counter(labels)
     numbers = {label: _WHOLE_NUMBER.fullmatch(label) for label in counts}
     if all(numbers.values()) and not any(re.match(r"0\d", label) for label in counts):
         return [int(number[1]) for number in map(numbers.get, labels) if number]
-    labels = [" ".join(label.split()) for label in labels]
-    spellings: dict[str, str] = {}
-    for label, _ in Counter(labels).most_common():
-        spellings.setdefault(label.casefold(), label)
-    return [spellings[label.casefold()] for label in labels]
+    return [" ".join(label.split()) for label in labels]
+
+
+def with_one_spelling(labels: Labels, declared: Collection[str]) -> Labels:
+    """A table's `labels`, where a stray " Dog" has become "dog".
+
+    Other labels that differ only in letter case are refused, unless they are `declared` as classes.
+    """
+    sizes, usual, names = np.bincount(labels.codes), dict[str, int](), labels.names
+    merged = np.arange(len(names))
+    for code in np.lexsort((np.char.lower(names) != names, -sizes)).tolist():
+        other = usual.setdefault(names[code].casefold(), code)
+        if other == code or (names[code] in declared and names[other] in declared):
+            continue
+        if len(names[code]) == 1 or sizes[code] > max(1, _RARE * sizes[other]):
+            raise ValueError(
+                f"The labels {names[other]!r} and {names[code]!r} differ only in letter case. If "
+                "they are one class, spell them alike. If they are two, name all classes in "
+                "head_classes=, or pass (a list of files, labels)."
+            )
+        merged[code] = other
+    if len(set(merged)) == len(merged):
+        return labels
+    return Labels.of(labels.classes[merged[labels.codes]], len(labels), "table")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,15 +20,16 @@ class Labels:
     codes: Array  # (n,) indices into `classes`
     classes: Array  # the distinct labels as given, sorted
     names: tuple[str, ...]
+    origin: Literal["given", "folders", "table"] = "given"
 
     def __len__(self) -> int:
         return len(self.codes)
 
     @classmethod
-    def of(cls, labels: Any, count: int) -> "Labels":
+    def of(cls, labels: Any, count: int, origin: Any = "given") -> "Labels":
         """Each distinct one of `count` labels as a class."""
         classes, codes = encode("labels", labels, count)
-        return cls(codes, classes, tuple(map(str, classes)))
+        return cls(codes, classes, tuple(map(str, classes)), origin)
 
 
 def is_missing(text: str) -> bool:

@@ -1,11 +1,12 @@
-"""Makes an ImageSet of whatever the user passes as `data`."""
+"""Makes a Dataset of whatever the user passes as `data`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -13,18 +14,20 @@ from PIL import Image
 from invwidgets.data import fashion
 from invwidgets.data.arrays import LAYOUTS, as_image_array
 from invwidgets.data.bands import check_value_range
-from invwidgets.data.dataset import ImageSet, Opener
+from invwidgets.data.dataset import Dataset
 from invwidgets.data.decoding import SUFFIXES
 from invwidgets.data.files import read_file
 from invwidgets.data.folders import read_data_frame, read_path, read_unlabelled
-from invwidgets.data.items import has_items, is_image, own_image, read_items
-from invwidgets.data.labels import encode_labels
+from invwidgets.data.images import ImageSet, Opener
+from invwidgets.data.items import Items, has_items, is_image, own_image, read_items
+from invwidgets.data.label_table import with_one_spelling
+from invwidgets.data.labels import encode, encode_labels
 from invwidgets.data.masks import are_masks, paired_folders
+from invwidgets.data.raw import RawSet
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import as_array, one_of
 
-# What may come with the images: one class for each; that or a mask; or anything, kept as it is.
-Expected: TypeAlias = Literal["labels", "labels or masks", "anything"]
+_ClassNames: TypeAlias = Sequence[str] | None
 
 _FORMS = (
     "Pass (images, labels), images alone, a dataset, a loader, a data frame, or the path of a "
@@ -32,33 +35,41 @@ _FORMS = (
 )
 
 
-def expected_for(task: str) -> Expected:
-    """What may come with the images of an analysis whose model has that `task`."""
-    return "labels or masks" if task == "segmentation" else "labels"
-
-
-def load_images(
+def load_data(
     data: Any,
     layout: str | None = None,
     value_range: Any = None,
     *,
+    groups: Any = None,
+    skip_broken: bool = False,
+    classes: Collection[str] = (),
+    any_targets: bool = False,
     private: bool = False,
-    expects: Expected = "labels",
-) -> ImageSet:
-    """Read `data` once. With `private`, later changes to its arrays do not reach the result."""
-    if isinstance(data, ImageSet):
-        return data
-    _refuse_sweeps(data)
-    value_range = check_value_range(value_range)
-    if layout is not None and one_of("layout", layout, LAYOUTS) == "raw":
-        if data is None or isinstance(data, str | os.PathLike):
-            raise ValueError(
-                'layout="raw" is for arrays, tensors and datasets of those, not for files.'
-            )
-        if value_range:
-            raise ValueError('layout="raw" leaves inputs as they are. Leave out value_range=.')
-    images = _load(data, layout, value_range is not None, private, expects)
-    return replace(images, value_range=value_range)
+) -> Dataset:
+    """Read `data` once. A Dataset has been read, and keeps its own settings.
+
+    Args:
+        classes: Names that are known to be classes, even if they differ only in letter case.
+        any_targets: Whether the targets may be anything, and not only labels or masks.
+        private: Whether to copy the user's arrays, so that later changes do not reach the result.
+    """
+    found = data
+    if not isinstance(found, Dataset):
+        _refuse_sweeps(data)
+        value_range = check_value_range(value_range)
+        if layout is not None and one_of("layout", layout, LAYOUTS) == "raw":
+            found = _with_targets(*_raw_items(data, value_range, private), any_targets)
+        else:
+            images, targets, names = _images(data, layout, value_range is not None, private)
+            images = replace(images, value_range=value_range)
+            found = _with_targets(images, targets, names, any_targets)
+        if groups is not None:
+            found = replace(found, groups=encode("groups", groups, len(found))[1].tolist())
+        found = replace(found, skip_broken=skip_broken)
+    if found.labels and found.labels.origin == "table":
+        labels = with_one_spelling(found.labels, classes)
+        return found if labels is found.labels else replace(found, labels=labels)
+    return found
 
 
 def _refuse_sweeps(data: Any) -> None:
@@ -73,42 +84,68 @@ def _refuse_sweeps(data: Any) -> None:
         )
 
 
-def _load(
-    data: Any, layout: str | None, range_is_given: bool, private: bool, expects: Expected
-) -> ImageSet:
-    if data is None:
-        images, labels = fashion.read_sample()
-        encoded = encode_labels(labels, len(images), fashion.CLASS_NAMES)
-        return ImageSet(images[:, None], encoded, origin="built-in Fashion-MNIST")
-    if isinstance(data, str | os.PathLike):
-        return read_path(Path(data).expanduser())
+def _raw_items(data: Any, value_range: Any, private: bool) -> tuple[RawSet, Any, _ClassNames]:
+    """The items of `data` as they are, their targets, and the names of their classes."""
+    if data is None or isinstance(data, str | os.PathLike):
+        raise ValueError('layout="raw" is for arrays, lists and datasets, not for files.')
+    if value_range:
+        raise ValueError('layout="raw" leaves inputs as they are. Leave out value_range=.')
     if isinstance(data, Mapping):
         raise TypeError(_refusal_of_mapping(data))
-    if hasattr(data, "columns") and layout != "raw":
+    if _is_array(data):
+        data = (data, None)
+    if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], str):
+        return RawSet.of(data[0], private), data[1], None
+    items = _items_of(data, raw=True)
+    found = replace(RawSet.of(items.images, private), notes=items.notes)
+    return found, items.targets, items.class_names
+
+
+def _images(
+    data: Any, layout: str | None, range_is_given: bool, private: bool
+) -> tuple[ImageSet, Any, _ClassNames]:
+    """The images of `data`, any targets that come apart from them, and their classes' names."""
+    if data is None:
+        images, labels = fashion.read_sample()
+        found = ImageSet(images[:, None], origin="built-in Fashion-MNIST")
+        return found, labels, fashion.CLASS_NAMES
+    if isinstance(data, str | os.PathLike):
+        return read_path(Path(data).expanduser()), None, None
+    if isinstance(data, Mapping):
+        raise TypeError(_refusal_of_mapping(data))
+    if hasattr(data, "columns"):
         columns = {str(name): list(data[name]) for name in data.columns}
         if not any(cells and is_image(cells[0]) for cells in columns.values()):
-            return read_data_frame(columns)
+            return read_data_frame(columns), None, None
         data = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    if hasattr(data, "shape") and not isinstance(getattr(data, "features", None), Mapping):
+    if _is_array(data):
         data = (data, None)
     if not _is_images_and_targets(data):
-        if not has_items(data):
-            raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
-        items = read_items(data, layout == "raw")
+        items = _items_of(data, raw=False)
         found = replace(_image_set_of(items.images, layout, range_is_given), notes=items.notes)
-        return _with_targets(found, items.targets, items.class_names, expects)
+        return found, items.targets, items.class_names
     given, targets = data
     if isinstance(given, str | os.PathLike):
         found, targets = _folder_with(Path(given).expanduser(), targets)
     elif hasattr(given, "shape") and not _holds_objects(given):
         array, mapped = as_image_array(given, layout, range_is_given), isinstance(given, np.memmap)
-        array = array.copy() if private and not mapped else array
-        found = ImageSet(array, None, mapped=mapped, raw=layout == "raw")
+        found = ImageSet(array.copy() if private and not mapped else array, mapped=mapped)
     else:
         found = _image_set_of([own_image(image) for image in given], layout, range_is_given)
     if callable(targets):
         targets = _targets_of_paths(targets, found.names, Path())
-    return _with_targets(found, targets, None, expects)
+    return found, targets, None
+
+
+def _is_array(data: Any) -> bool:
+    """A Hugging Face dataset has a shape too."""
+    return hasattr(data, "shape") and not isinstance(getattr(data, "features", None), Mapping)
+
+
+def _items_of(data: Any, raw: bool) -> Items:
+    if not has_items(data):
+        raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
+    return read_items(data, raw)
 
 
 def _refusal_of_mapping(data: Mapping[Any, Any]) -> str:
@@ -160,26 +197,24 @@ def _targets_of_paths(
     return targets
 
 
-def _with_targets(
-    images: ImageSet, given: Any, class_names: Sequence[str] | None, expects: Expected
-) -> ImageSet:
-    """`images` with what was `given` for each, as labels or as targets."""
+def _with_targets(data: Dataset, given: Any, names: _ClassNames, any_targets: bool) -> Dataset:
+    """`data` with what was `given` for each item: labels, masks, or with `any_targets` anything."""
     if given is None:
-        return images
-    if expects != "anything" and not are_masks(given):
-        return replace(images, labels=encode_labels(given, len(images), class_names))
-    if expects == "labels":
+        return data
+    if not (any_targets or are_masks(given)):
+        return replace(data, labels=encode_labels(given, len(data), names))
+    if len(given) != len(data):
         raise ValueError(
-            "The labels are masks, and sparse layers need one class for each image. Test a "
-            "segmenter with check(), or leave the masks out."
-        )
-    if len(given) != len(images):
-        raise ValueError(
-            f"The lengths differ: {len(images)} images but {len(given)} targets. Give one for each "
+            f"The lengths differ: {len(data)} images but {len(given)} targets. Give one for each "
             "image."
         )
     is_array = hasattr(given, "shape") and not _holds_objects(given)
-    return replace(images, targets=as_array("targets", given) if is_array else list(given))
+    targets = as_array("targets", given) if is_array else list(given)
+    first = targets[0]
+    if isinstance(first, int | np.integer | np.bool_ | str) and not are_masks(given):
+        with suppress(TypeError, ValueError):  # Targets that are classes serve as labels too.
+            data = replace(data, labels=encode_labels(given, len(data), names))
+    return replace(data, targets=targets)
 
 
 def _is_images_and_targets(data: Any) -> bool:
@@ -205,12 +240,7 @@ def _image_set_of(images: list[Any], layout: str | None, range_is_given: bool) -
     arrays = all(isinstance(image, np.ndarray) for image in images)
     if arrays and len({(image.shape, image.dtype) for image in images}) == 1:
         array = as_image_array(np.stack(images), layout, range_is_given)
-        return ImageSet(array, None, raw=layout == "raw")
-    if layout == "raw":
-        raise ValueError(
-            'layout="raw" needs arrays or tensors of one shape and type, to form batches. '
-            "Pad or cut them to one length."
-        )
+        return ImageSet(array)
     names = [
         os.fspath(image) if isinstance(image, str | os.PathLike) else getattr(image, "filename", "")
         for image in images

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from invwidgets.data.dataset import ImageSet, Opener
 from invwidgets.data.decoding import SUFFIXES, open_picture
 from invwidgets.data.files import image_files, read_file, tree_at
+from invwidgets.data.images import ImageSet, Opener
 from invwidgets.validation import Array, numeric
 
 # What a mask's file may have after the name of its image.

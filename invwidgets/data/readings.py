@@ -45,11 +45,6 @@ class Reading(NamedTuple):
 def notes_on(readings: Sequence[Reading], range_is_given: bool) -> Iterator[str]:
     """What the user should know about how these images were read."""
     count = len(readings)
-    if (distinct := len({each.digest for each in readings})) < count:
-        yield (
-            f"Only {distinct:,} of {count:,} images are distinct. Exact copies count as one group, "
-            "and not as independent images."
-        )
     changes = Counter(change for each in readings for change in each.changes)
     for change, sentence in _CHANGES.items():
         if changes[change]:

@@ -4,17 +4,17 @@ Order and split depend on the labels, the groups and the seed alone. So a smalle
 the start of a larger one, and each start is stratified by class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from invwidgets.data.dataset import ImageSet
+from invwidgets.data.dataset import Dataset
 from invwidgets.data.labels import Labels, check_two_classes, encode
 from invwidgets.validation import Array, whole
 
-MIN_IMAGES = 10
+MIN_IMAGES, FIRST_LOOK = 10, 32
 
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -32,6 +32,13 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @property
+    def group_of(self) -> Array:
+        """The groups by position in the data; 0 for an image that is not in the sample."""
+        groups = np.zeros(self.available, np.int64)
+        groups[self.indices] = self.groups
+        return groups
 
     def part(self, rows: slice | Array) -> "Sample":
         """The sample of the images at `rows` of this one."""
@@ -61,9 +68,28 @@ def arrange(labels: Labels | None, count: int, groups: Any, holdout: float, seed
     return Sample(indices, codes, units, held_out[units], second_half[units], count)
 
 
-def order_of(data: ImageSet, groups: Any, holdout: float, seed: int) -> Sample:
-    """Order and split all of `data`, with its own table's groups unless others are given."""
-    return arrange(data.labels, len(data), data.groups if groups is None else groups, holdout, seed)
+def order_of(data: Dataset, seed: int, holdout: float = 0) -> Sample:
+    """Order and split all of `data`."""
+    return arrange(data.labels, len(data), data.groups, holdout, seed)
+
+
+def shuffled(ordered: Sample, count: int, seed: int) -> Array:
+    """The positions of all images in a random order, of which a check takes the first `count`.
+
+    Those are the first of `ordered`, as in an analysis, unless that would favor a rare class.
+    """
+    indices, sizes = ordered.indices.copy(), np.bincount(ordered.codes)
+    is_fair = count >= max(MIN_IMAGES, 2 * len(sizes)) and sizes.min() * count >= len(ordered)
+    np.random.default_rng([seed, 1]).shuffle(indices[: count if is_fair else None])
+    return indices
+
+
+def look_sizes() -> Iterator[int]:
+    """The numbers of images at which a check may stop: 32, 48, 64, 96, 128 and so on."""
+    size = FIRST_LOOK
+    while True:
+        yield from (size, size * 3 // 2)
+        size *= 2
 
 
 def first_of_groups(groups: Array, digests: Sequence[bytes]) -> Array:
@@ -84,6 +110,23 @@ def first_of_groups(groups: Array, digests: Sequence[bytes]) -> Array:
     return firsts(connected_components(ties, directed=False)[1])
 
 
+def effective_count(values: Array, groups: Array) -> float:
+    """How many independent images would pin down the mean of `values` as well as these do.
+
+    Images of one group tend to agree. Where nothing varies, or few groups show any event, the
+    variance cannot tell by how much, and the count leans toward that of the groups.
+    """
+    sizes = np.bincount(groups)
+    images, fewest = len(values), len(values) ** 2 / float(sizes @ sizes)
+    deviations = values - values.mean()
+    if fewest == images or not deviations.any():
+        return fewest
+    # One imagined group that changes as a whole keeps a lucky sample from looking independent.
+    size = images / fewest
+    between = float(np.sum(np.bincount(groups, deviations) ** 2)) + size**2
+    return images / min(size, max(1, between / (float(deviations @ deviations) + size)))
+
+
 def with_copies_joined(sample: Sample, digests: Sequence[bytes]) -> Sample:
     """`sample`, where each copy of an image has that image's group and its side of each split."""
     if len(set(digests)) == len(digests):
@@ -95,7 +138,7 @@ def with_copies_joined(sample: Sample, digests: Sequence[bytes]) -> Sample:
     return replace(joined, held_out=sample.held_out[first], second_half=sample.second_half[first])
 
 
-def default_count(data: ImageSet, pixels: int) -> int:
+def default_count(data: Dataset, pixels: int) -> int:
     """How many images to take when the user does not say: fewer if each has many `pixels`."""
     count = 2000 if pixels <= 96 * 96 else 500
     return min(len(data), max(count, 10 * fewest_images(data.labels)))

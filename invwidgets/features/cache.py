@@ -1,10 +1,11 @@
 """The cache of features: in memory for one widget, and on disk for all kernels.
 
-Both go by one key, a SHA-256 of all that the features depend on. A file appears only whole, by a
+Both go by one key, which the reader makes. A file appears only whole, by a
 rename. So kernels share the folder without locks, and the worst that one can do to another is to
 make it compute a chunk again. docs/speed.md describes the cache.
 """
 
+import json
 import math
 import os
 import re
@@ -13,19 +14,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import platformdirs
 import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
 
-from invwidgets.models.extractor import FeatureBatch
+from invwidgets.features.extractor import FeatureBatch
+from invwidgets.models.outputs import all_tensors
 from invwidgets.runtime.files import atomic_write
 from invwidgets.runtime.lru import LRUCache
+from invwidgets.validation import as_array
 
 T = TypeVar("T")
 
-VERSION = 2
+VERSION = 3
 WIDGET_MEMORY_BYTES = 128 * 2**20
 # Features go to disk only if computing them took longer than this, and as much again for each MB.
 WORTH_SECONDS = 0.05
@@ -58,12 +63,12 @@ class FeatureCache:
         batch = self.memory.get(key.digest)
         if batch is None and key.on_disk and (stored := self.disk.read(key.digest, ".npz", _load)):
             batch = stored.to(device)
-            self.memory.put(key.digest, batch, _size(batch))
+            self.memory.put(key.digest, batch, size_of(batch))
         return batch
 
     def put(self, key: Key, batch: FeatureBatch, seconds: float) -> None:
         """Keep features that took `seconds` to compute."""
-        size = _size(batch)
+        size = size_of(batch)
         self.memory.put(key.digest, batch, size)
         if key.on_disk and seconds >= WORTH_SECONDS * (1 + size / 1e6):
             self.disk.write(key.digest, ".npz", size, lambda path: _save(batch, path))
@@ -121,6 +126,12 @@ class DiskCache:
                 "kernel computes them again. INVWIDGETS_CACHE chooses another folder.",
             )
             return
+        except (TypeError, NotImplementedError):
+            self.notes = (
+                "The model's outputs could not be cached on disk. Have it return tensors, arrays "
+                "or numbers, in lists, tuples or dicts.",
+            )
+            return
         if self._trusted is not None:
             self._trusted.add(key)
 
@@ -153,21 +164,42 @@ def has_room(folder: str | Path, size: int) -> bool:
     return shutil.disk_usage(folder).free >= size + _RESERVED_BYTES
 
 
-def _size(batch: FeatureBatch) -> int:
-    return sum(tensor.nbytes for tensor in batch if tensor is not None)
+def size_of(value: Any) -> int:
+    """About how many bytes the tensors and arrays in `value` take, with their container."""
+    return 1000 + sum(each.nbytes for each in all_tensors(value))
 
 
 def _load(path: Path) -> FeatureBatch:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-        arrays = {name: torch.from_numpy(stored[name]) for name in stored}
-    return FeatureBatch(arrays["features"], arrays.get("outputs"))
+        structure, kinds = json.loads(stored["structure"].item())
+        leaves = [_leaf(stored.get(f"leaf{at}"), *kind) for at, kind in enumerate(kinds)]
+    return FeatureBatch(*pytree.tree_unflatten(leaves, pytree.treespec_loads(structure)))
+
+
+def _leaf(array: Any, kind: str, detail: Any) -> Any:
+    if kind == "tensor":
+        return torch.from_numpy(array).to(getattr(torch, detail))
+    return detail if kind == "plain" else array[()] if detail else array
 
 
 def _save(batch: FeatureBatch, path: Path) -> None:
-    tensors = {"features": batch.features, "outputs": batch.outputs}
-    arrays = {name: each.cpu().numpy() for name, each in tensors.items() if each is not None}
+    """Without pickle: each tensor or array by itself, and all else as JSON."""
+    leaves, structure = pytree.tree_flatten(tuple(batch))
+    arrays, kinds = dict[str, Any](), list[tuple[str, Any]]()
+    for at, leaf in enumerate(leaves):
+        if isinstance(leaf, Tensor):
+            arrays[f"leaf{at}"] = as_array("outputs", leaf)
+            kinds.append(("tensor", str(leaf.dtype).removeprefix("torch.")))
+        elif isinstance(leaf, np.ndarray | np.generic) and not leaf.dtype.hasobject:
+            arrays[f"leaf{at}"] = leaf
+            kinds.append(("array", isinstance(leaf, np.generic)))
+        elif type(leaf) in (bool, int, float, str, type(None)):
+            kinds.append(("plain", leaf))
+        else:
+            raise TypeError(type(leaf))
+    text = json.dumps([pytree.treespec_dumps(structure), kinds])
     with atomic_write(path, durable=False) as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+        np.savez(file, structure=text, **arrays)
 
 
 def _path(key: str, suffix: str) -> Path:

@@ -1,17 +1,20 @@
-"""Working storage for features that are needed again, and may not all fit in memory."""
+"""Working storage for features and outputs that are needed again, and may not all fit in memory."""
 
 import os
+import pickle
 import tempfile
-from collections.abc import Iterable
+import weakref
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.features.cache import cache_folder, has_room
+from invwidgets.features.cache import cache_folder, disk_capacity, has_room, size_of
 from invwidgets.runtime.devices import free_bytes
 from invwidgets.runtime.limits import check_fits
 from invwidgets.similarity.tiles import Matrix
@@ -40,6 +43,41 @@ class SpillStore:
             check_fits("The features", self._in_memory + size, cure)
         self._in_memory += size
         return Matrix(features)
+
+
+class KeptValues:
+    """Keeps any values by key: in memory at first, then in a nameless file while it has room."""
+
+    def __init__(self) -> None:
+        self._in_memory, self._bytes = dict[Hashable, Any](), 0
+        self._places: dict[Hashable, int] = {}
+        self._file: IO[bytes] | None = None
+
+    def get(self, key: Hashable) -> Any:
+        """The value under `key`; None if it was not kept."""
+        if self._file is None or key not in self._places:
+            return self._in_memory.get(key)
+        self._file.seek(self._places[key])
+        return pickle.load(self._file)
+
+    def put(self, key: Hashable, value: Any) -> None:
+        """Keep `value`, if that is possible."""
+        self._bytes += (size := size_of(value))
+        if self._bytes <= MEMORY_BYTES:
+            self._in_memory[key] = value
+        elif self._bytes <= disk_capacity():
+            with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
+                if folder := _folder_with_room(size):
+                    self._write(key, pickle.dumps(value), folder)
+
+    def _write(self, key: Hashable, content: bytes, folder: str | Path) -> None:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        place = self._file.seek(0, os.SEEK_END)
+        self._file.write(content)
+        self._file.flush()
+        self._places[key] = place
 
 
 def stack_rows(chunks: Iterable[Tensor], count: int) -> Array | Tensor:

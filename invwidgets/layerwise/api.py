@@ -5,25 +5,22 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-import torch
 from tqdm.auto import tqdm
 
-from invwidgets.analysis.size import default_samples
-from invwidgets.data.loading import load_images
 from invwidgets.data.sampling import MIN_IMAGES, order_of
 from invwidgets.features.cache import FeatureCache
 from invwidgets.layerwise.comparisons import Comparison, DepthProfile, comparisons, profiles
 from invwidgets.layerwise.sides import LayerwiseInputs, ModelLayers, Responses, Side, are_responses
-from invwidgets.models.names import model_name
-from invwidgets.models.wrapper import Model, prepare_model
+from invwidgets.models.adapters import Model, model_name
 from invwidgets.notes import kind_of
-from invwidgets.options import ExtractionOptions, select
+from invwidgets.options import StudyOptions, select
 from invwidgets.runtime.devices import resolve_device, within_cores
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.similarity.names import MEASURES
+from invwidgets.study import open_study, read_data, sample_size
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
-from invwidgets.validation import one_of, passes_options_to, whole
+from invwidgets.validation import one_of, takes_options, whole
 
 T = TypeVar("T", DepthProfile, Comparison)
 
@@ -36,59 +33,43 @@ def layerwise_inputs(
     data: Any,
     sweep: Sweep | None,
     measure: str,
+    given: Mapping[str, Any],
     private: bool = False,
-    /,
-    *,
-    pool: str = "auto",
-    preprocess: Any = None,
-    size: Any = None,
-    layout: str | None = None,
-    value_range: tuple[float, float] | None = None,
-    skip_broken: bool = False,
-    precision: str = "float32",
-    cache: bool = True,
-    cache_key: Any = None,
-    samples: int | None = None,
-    device: str | torch.device = "auto",
-    seed: int = 0,
-) -> tuple[LayerwiseInputs, list[ExtractionOptions]]:
+) -> tuple[LayerwiseInputs, list[StudyOptions]]:
     """Check a comparison's arguments. Returns what its sides share, and the options of each.
 
     With `private`, later changes to the user's arrays do not reach the comparison.
     """
-    arguments = dict(locals())
     pairs = {
-        name: arguments[name]
+        name: given[name]
         for name in _OPTIONS_OF_A_SIDE
-        if isinstance(arguments[name], list) and len(arguments[name]) == len(sides) == 2
+        if isinstance(given.get(name), list) and len(given[name]) == len(sides) == 2
     }
     options = [
-        select(ExtractionOptions, arguments | {name: pair[index] for name, pair in pairs.items()})
+        select(StudyOptions, {**given, **{name: pair[index] for name, pair in pairs.items()}})
         for index in range(len(sides))
     ]
     sweep = rotation() if sweep is None else check_sweep(sweep)
-    images = load_images(data, layout, value_range, private=private)
-    if samples is None:
-        models = [side for side in sides if not are_responses(side)]
-        counts = [default_samples(model, images, options[0].size) for model in models]
-        samples = min(counts, default=len(images))
-    if not MIN_IMAGES <= whole("samples", samples, 0) <= len(images):
+    dataset = read_data(data, options[0], private)
+    counts = [sample_size(each, dataset, options[0]) for each in sides if not are_responses(each)]
+    count = min(counts, default=options[0].samples or len(dataset))
+    if not MIN_IMAGES <= whole("samples", count, 0) <= len(dataset):
         raise ValueError(
-            f"{samples} samples are asked for, of {len(images)} images. Give at least {MIN_IMAGES} "
+            f"{count} samples are asked for, of {len(dataset)} images. Give at least {MIN_IMAGES} "
             "images, and no more samples than images."
         )
     inputs = LayerwiseInputs(
-        images=images,
-        order=order_of(images, None, 0, whole("seed", seed, 0)).indices,
-        count=samples,
+        images=dataset,
+        order=order_of(dataset, options[0].seed).indices,
+        count=count,
         sweep=sweep,
         measure=one_of("measure", measure, MEASURES),
-        device=resolve_device(device),
+        device=resolve_device(options[0].device),
     )
     return inputs, options
 
 
-@passes_options_to(layerwise_inputs)
+@takes_options(StudyOptions)
 def depth_profile(
     model: Model,
     data: Any = None,
@@ -101,22 +82,21 @@ def depth_profile(
 ) -> DepthProfile:
     """Each layer's similarity to itself on the untransformed images, at each value of a sweep.
 
+    Nothing is scored, so the options of a task have no effect.
+
     Args:
         layers: Names from `named_modules()`. None takes the model's blocks.
         measure: "cka", which is debiased, "svcca", "pwcca" or "procrustes".
-        options: As in `analyze`: pool, preprocess, size, layout, value_range, skip_broken,
-            precision, cache,
-            cache_key, samples, device and seed.
+        progress: Whether to show a progress bar.
     """
-    name = model_name(model)
-    inputs, (extraction,) = layerwise_inputs([model], data, sweep, measure, **options)
-    prepared = prepare_model(model, inputs.device)
+    inputs, (settings,) = layerwise_inputs([model], data, sweep, measure, options)
+    study = open_study(model, inputs.images, settings)
     with within_cores():
-        side = ModelLayers(name, prepared, inputs, extraction, FeatureCache(), layers)
+        side = ModelLayers(study, inputs, FeatureCache(), layers)
         return _last(profiles(side, inputs, never_cancelled), inputs.sweep, progress)
 
 
-@passes_options_to(layerwise_inputs)
+@takes_options(StudyOptions)
 def compare_models(
     first: Any,
     second: Any = None,
@@ -130,25 +110,24 @@ def compare_models(
 ) -> Comparison:
     """Every layer of one model against every layer of another, at each value of a sweep.
 
+    `preprocess`, `size` and `cache_key` may be a list of two, one for each side.
+
     Args:
         first: A model; or responses with a row for each image of `data`, as a matrix or a dict
             of named matrices. A dict of two names and models gives both sides; of one, this side.
         second: Another model, or other responses.
         layers: The names for each side. None takes a model's blocks.
-        options: As in `depth_profile`. `preprocess`, `size` and `cache_key` may be a list of two,
-            one for each side.
+        progress: Whether to show a progress bar.
     """
     names, given = named_sides(first, second)
-    inputs, extractions = layerwise_inputs(given, data, sweep, measure, **options)
+    inputs, settings = layerwise_inputs(given, data, sweep, measure, options)
     layer_names, cache = check_layer_pair(layers), FeatureCache()
 
     def side(index: int) -> Side:
         if are_responses(given[index]):
             return Responses(names[index], given[index], inputs)
-        model = prepare_model(given[index], inputs.device)
-        return ModelLayers(
-            names[index], model, inputs, extractions[index], cache, layer_names[index]
-        )
+        study = open_study(given[index], inputs.images, settings[index], names[index])
+        return ModelLayers(study, inputs, cache, layer_names[index])
 
     with within_cores():
         return _last(comparisons(side(0), side(1), inputs, never_cancelled), inputs.sweep, progress)

@@ -7,13 +7,9 @@ from typing import Any, Protocol
 
 import torch
 
-from invwidgets.data.dataset import ImageSet
+from invwidgets.data.dataset import Dataset
 from invwidgets.features.cache import FeatureCache
-from invwidgets.features.reader import FeatureReader
 from invwidgets.features.spill import stack_rows
-from invwidgets.models.extractor import Wanted
-from invwidgets.models.wrapper import PreparedModel
-from invwidgets.options import ExtractionOptions
 from invwidgets.runtime.devices import or_on_cpu
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
@@ -21,6 +17,7 @@ from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.inputs import as_rows, centered
 from invwidgets.similarity.pairwise import Representation
 from invwidgets.similarity.tiles import Matrix
+from invwidgets.study import Study
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
@@ -29,7 +26,7 @@ from invwidgets.validation import Array
 class LayerwiseInputs:
     """What the sides of a comparison share: the first `count` readable images of `order`."""
 
-    images: ImageSet
+    images: Dataset
     order: Array  # the positions of all images
     count: int
     sweep: Sweep
@@ -54,34 +51,22 @@ class Side(Protocol):
 
 
 class ModelLayers:
-    """The `Side` of a model: the named `layers`, or for None its blocks."""
+    """The `Side` of a model: the named `layers`, or for None the study's layer or its blocks."""
 
     def __init__(
         self,
-        name: str,
-        model: PreparedModel,
+        study: Study,
         inputs: LayerwiseInputs,
-        options: ExtractionOptions,
         cache: FeatureCache,
         layers: Sequence[str] | None = None,
     ) -> None:
         if isinstance(layers, str) or (layers is not None and len(layers) == 0):
             raise TypeError(f"layers must be a list of names from named_modules(), not {layers!r}.")
         self._inputs = inputs
-        self._reader = reader = FeatureReader(
-            model,
-            inputs.images,
-            options,
-            cache,
-            order=inputs.order,
-            trial_sweep=inputs.sweep,
-            wanted=Wanted(layers=() if layers is None else layers),
-        )
-        self.name, self.names, self.notes = (
-            name,
-            reader.extractor.names,
-            (*reader.inputs.notes, *reader.extractor.notes),
-        )
+        layers = layers or list(filter(None, [study.options.layer]))
+        self._reader = reader = study.reader(inputs.sweep, cache, layers=layers)
+        self.name, self.names = study.name, reader.extractor.names
+        self.notes = (*reader.inputs.notes, *reader.extractor.notes)
         count, widths = inputs.count, reader.extractor.widths
         check_fits(
             f"{count:,} images × {sum(widths):,} features of {len(widths)} layers",

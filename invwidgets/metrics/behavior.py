@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from invwidgets.data.sampling import effective_count
 from invwidgets.validation import Array
 
 Z_95 = 1.959963984540054
@@ -76,38 +77,3 @@ def rate(events: Array, groups: Array) -> tuple[float, float, float]:
     middle = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return share, min(share, max(0.0, middle - reach)), max(share, min(1.0, middle + reach))
-
-
-def effective_count(values: Array, groups: Array) -> float:
-    """How many independent images would pin down the mean of `values` as well as these do.
-
-    Images of one group tend to agree. Where nothing varies, or few groups show any event, the
-    variance cannot tell by how much, and the count leans toward that of the groups.
-    """
-    sizes = np.bincount(groups)
-    images, fewest = len(values), len(values) ** 2 / float(sizes @ sizes)
-    deviations = values - values.mean()
-    if fewest == images or not deviations.any():
-        return fewest
-    # One imagined group that changes as a whole keeps a lucky sample from looking independent.
-    size = images / fewest
-    between = float(np.sum(np.bincount(groups, deviations) ** 2)) + size**2
-    return images / min(size, max(1, between / (float(deviations @ deviations) + size)))
-
-
-def beats_chance(predictions: Array, truth: Array) -> bool:
-    """Whether predictions agree with the truth clearly more than the same ones shuffled would."""
-    if len(truth) == 0:
-        return False
-    size = max(predictions.max(), truth.max()) + 1
-    predicted_shares = np.bincount(predictions, minlength=size) / len(truth)
-    true_shares = np.bincount(truth, minlength=size) / len(truth)
-    chance = float(predicted_shares @ true_shares)
-    third_order = float((predicted_shares * true_shares) @ (predicted_shares + true_shares))
-    variance = max(0, chance + chance**2 - third_order) / len(truth)
-    return clearly_above(float(np.mean(predictions == truth)), chance, variance)
-
-
-def clearly_above(score: float, chance: float, variance: float) -> bool:
-    """Whether `score` beats `chance` by three standard errors, and a twentieth of the way to 1."""
-    return bool(score > chance + max(3 * np.sqrt(variance), (1 - chance) / 20))

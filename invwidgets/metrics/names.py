@@ -18,13 +18,6 @@ DIVERGENCES = {
 
 MERGES = ("max", "magnitude")
 
-# What each task's score is called.
-SCORE_NAMES = {
-    "classification": "accuracy",
-    "embedding": "recall",
-    "verification": "match rate",
-    "segmentation": "mean IoU",
-}
 
 # The tolerances that the views offer.
 MAX_DROPS = (0.005, 0.01, 0.02, 0.05, 0.1)

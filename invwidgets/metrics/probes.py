@@ -10,6 +10,7 @@ from torch.nn import functional
 from invwidgets.data.sampling import Sample
 from invwidgets.runtime.limits import release_memory
 from invwidgets.runtime.progress import CancelCheck
+from invwidgets.tasks.class_mapping import ranked_outputs
 from invwidgets.validation import Array
 
 # The verdict is calibrated with these three, for features whose variances add up to 1. The small
@@ -139,21 +140,22 @@ def fit_dense_head(
     )
 
 
-def new_head_hits(
+def new_head_classes(
     read: Callable[[int, Array], Tensor],
     sample: Sample,
     *,
     reference: int,
     steps: int,
     classes: int,
+    top_k: int,
     check_cancelled: CancelCheck,
 ) -> Array | None:
-    """Whether a dense head, fitted as a repair would fit it, is right on each held-out image.
+    """The `top_k` best classes of each held-out image, by a dense head fitted as in a repair.
 
-    The arguments are those of `probe_accuracies`.
+    The other arguments are those of `probe_accuracies`.
 
     Returns:
-        (steps, held-out images); None if no image is held out, or the features are constant.
+        (steps, held-out images, top_k); None if none is held out, or the features are constant.
     """
     training, held_out = np.flatnonzero(~sample.held_out), np.flatnonzero(sample.held_out)
     untransformed = read(reference, training[:MOST_IMAGES])
@@ -174,8 +176,8 @@ def new_head_hits(
         check_cancelled()
         pieces = read(step, held_out).split(_READ_AT_ONCE)
         scores = torch.cat([(piece - mean) / spread @ weights.T for piece in pieces]) + bias
-        predicted.append(scores.argmax(1).cpu().numpy())
-    return np.stack(predicted) == sample.codes[held_out]
+        predicted.append(ranked_outputs(scores.cpu().numpy(), count=top_k))
+    return np.stack(predicted)
 
 
 def spread_over(rows: Array, steps: int, views: int) -> tuple[Array, Array]:

@@ -9,12 +9,12 @@ from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
 from invwidgets.metrics.calibration import shipped
 from invwidgets.metrics.reference import Criterion, rank_in_words
 from invwidgets.notes import Note, kind_of
+from invwidgets.tasks.chance import NO_OP_REASON
 from invwidgets.validation import Array
 
 LABELS = ("invariant", "variant", "inconclusive")
 MIN_HELD_OUT = 30
 
-NO_OP_REASON = "The transform changes no pixels at any value, so nothing was tested."
 
 # The classifiers whose accuracies are signals, in the order of `Evidence.accuracies`.
 _CLASSIFIERS = {

@@ -12,11 +12,6 @@ from torch.nn import functional
 from invwidgets.models.layers import Layer, Trace
 from invwidgets.models.outputs import Field, main_field, main_tensor, tensor_at, tensor_fields
 
-DETECTOR_REFUSAL = (
-    "The model is an object detector, and no built-in task scores boxes. Pass "
-    "score=fn(outputs, reference_outputs, targets) to check, to score each image from 0 to 1."
-)
-
 # What a model may apply to its last linear layer without changing which class wins.
 _Activations = tuple[Callable[[Tensor], Tensor], ...]
 _OF_EACH_LOGIT: _Activations = (lambda logits: logits, torch.sigmoid, functional.logsigmoid)
@@ -87,11 +82,18 @@ def find_scores(trace: Trace, count: int, classes: int, stated: bool) -> ScoreOu
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def as_scores(output: Any) -> Tensor:
-    """A head's output as (n, classes). One logit stands for two classes, the first scoring 0."""
+def as_logits(output: Any, threshold: float = 0) -> Tensor:
+    """A head's output as (n, classes). A single score stands for two, the first with a logit of 0.
+
+    Its `threshold` tells a logit (0) from a probability (a half) and from that one's logarithm.
+    """
     scores = main_tensor(output)[0]
     scores = scores.reshape(len(scores), -1)
-    return functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+    if scores.shape[1] > 1:
+        return scores
+    if threshold:
+        scores = (scores if threshold > 0 else scores.exp()).logit(1e-7)
+    return functional.pad(scores, (1, 0))
 
 
 def is_detection(output: Any) -> bool:

@@ -82,9 +82,9 @@ def forward_hooks(modules: dict[str, nn.Module], listener: Listener) -> Iterator
         yield
 
 
-def trace(model: Callable[[Tensor], Any], inputs: Tensor) -> Trace:
-    """Run `model` on `inputs`, and note what each of its modules gives."""
-    modules, images = submodules(model), tuple(inputs.shape)
+def trace(model: Callable[[Any], Any], inputs: Any, pick: Callable[[Any], Any]) -> Trace:
+    """Run `model` on `inputs`, and note what each of its modules gives. `pick` gets its output."""
+    modules, images = submodules(model), tuple(getattr(inputs, "shape", [len(inputs)]))
     seen: list[tuple[Layer, Tensor | None]] = []
     totals: dict[str, int] = {}
     first_shapes: set[Shape] = set()
@@ -103,7 +103,7 @@ def trace(model: Callable[[Tensor], Any], inputs: Tensor) -> Trace:
                 seen.append((Layer(name, name, call, shape, linear, axes), logits))
 
     with forward_hooks(modules, record):
-        output = model(inputs)
+        output = pick(model(inputs))
     named = {
         replace(layer, name=f"{layer.name}@{layer.call}") if totals[layer.name] > 1 else layer: kept
         for layer, kept in seen

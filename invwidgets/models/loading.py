@@ -3,7 +3,6 @@
 import importlib.util
 import inspect
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +10,36 @@ import cloudpickle
 import torch
 from torch import nn
 
-from invwidgets.models.builtin import load_builtin
+from invwidgets.models.adapters import adapt, source_key
+from invwidgets.models.adapters.modules import SOURCE_ATTRIBUTE
 from invwidgets.models.checkpoints import Checkpoint
 from invwidgets.models.libraries import load_named
-from invwidgets.models.names import library_of, model_name
-from invwidgets.models.recipes import builtin_models
+from invwidgets.models.names import is_name, library_of
 from invwidgets.validation import suggest
 
 
 def load_model(name: str, checkpoint: Path | None) -> Any:
     """What `analyze` takes for a model's `name`, FILE.py:NAME or file, with `checkpoint` loaded."""
-    if library_of(name):
-        if checkpoint is None:
-            return name
-        return _with_name(load_named(name, checkpoint), f"{name} ({checkpoint.name})")
-    if ".py:" in name or name.endswith(".py"):
-        model = imported(name)
-        if _is_factory(model):
-            model = model()
-    elif name not in builtin_models() and (Path(name).suffix or Path(name).is_file()):
-        model = _load_exported(Path(name))
-    elif checkpoint:
-        model = load_builtin(model_name(name))
-    else:
+    is_code = not library_of(name) and (".py:" in name or name.endswith(".py"))
+    if not (is_code or is_name(name) or Path(name).is_file()) and Path(name).suffix:
+        raise FileNotFoundError(f"There is no model file {name}.")
+    if not (is_code or checkpoint):
         return name
-    if checkpoint:
-        if not isinstance(model, nn.Module):
+    model: Any
+    if checkpoint and library_of(name):
+        model, title = load_named(name, checkpoint), f"{name} ({checkpoint.name})"
+    else:
+        model = imported(name) if is_code else adapt(name, torch.device("cpu")).module
+        model, title = model() if _is_factory(model) else model, Path(name).name
+        if checkpoint and not isinstance(model, nn.Module):
             raise TypeError(f"--checkpoint needs a torch module, and {name} is none.")
-        Checkpoint(checkpoint).load_into(model)
-    return _with_name(model, Path(name).name) if isinstance(model, nn.Module) else model
+        if checkpoint:
+            Checkpoint(checkpoint).load_into(model)
+    if isinstance(model, nn.Module):
+        vars(model).update(
+            {"__name__": title, SOURCE_ATTRIBUTE: "" if is_code else source_key(name)}
+        )
+    return model
 
 
 def imported(spec: str) -> Any:
@@ -74,25 +74,3 @@ def _is_factory(model: Any) -> bool:
     except TypeError:
         return inspect.isclass(model)
     return True
-
-
-def _load_exported(path: Path) -> nn.Module:
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no model file {path}.")
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            scripted = any(name.endswith("/constants.pkl") for name in archive.namelist())
-        if path.suffix == ".pt2":
-            return torch.export.load(path).module()
-        if scripted:
-            return torch.jit.load(path, map_location="cpu")
-    raise ValueError(
-        f"{path} holds no architecture. Name one, such as timm:resnet18 or FILE.py:NAME. Give it "
-        "to a survey as architecture= or --architecture. Give it to another command as MODEL, and "
-        f"pass --checkpoint {path}."
-    )
-
-
-def _with_name(model: Any, name: str) -> nn.Module:
-    vars(model)["__name__"] = name
-    return model

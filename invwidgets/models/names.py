@@ -1,39 +1,14 @@
-"""What `model=` accepts, as far as can be told without importing torch."""
+"""The names of models, and the libraries that they come from."""
 
 from invwidgets.models.recipes import builtin_models
-from invwidgets.validation import suggest
 
 # The prefix of a model's name, and the package that loads it.
 LIBRARIES = {"timm": "timm", "torchvision": "torchvision", "hf": "transformers"}
 
 
-def model_name(model: object) -> str:
-    """What to call `model`. Anything that cannot be a model is refused."""
-    if isinstance(model, str):
-        if model.endswith(".pt2") and library_of(model) is None:
-            raise ValueError(
-                f"{model} is a file, which only the command line opens. In Python, pass "
-                f"torch.export.load({model!r}).module()."
-            )
-        if model not in builtin_models() and library_of(model) is None:
-            raise ValueError(
-                f"Unknown model {model!r}. {suggest(model, builtin_models())} Or name a pretrained "
-                "one: timm:NAME, torchvision:NAME or hf:REPOSITORY."
-            )
-        return model
-    if isinstance(model, type):
-        raise TypeError(f"model is the class {model.__name__}. Pass an instance of it.")
-    if not callable(model) and not is_estimator(model):
-        raise TypeError(
-            "model must be a name, a scikit-learn estimator, a torch module or a function, not a "
-            f"{type(model).__name__}. If it is a state dict, load it into its module first."
-        )
-    return getattr(model, "__name__", type(model).__name__).replace("<lambda>", "function")
-
-
-def is_estimator(model: object) -> bool:
-    """Whether `model` comes from scikit-learn, or follows its interface."""
-    return hasattr(model, "get_params") and hasattr(model, "fit")
+def is_name(model: object) -> bool:
+    """Whether `model` is the name of a built-in model, or of a library's."""
+    return is_hub_name(model) or (isinstance(model, str) and model in builtin_models())
 
 
 def is_hub_name(model: object) -> bool:

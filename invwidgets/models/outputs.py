@@ -1,6 +1,7 @@
 """From whatever a layer returns to an (n, d) matrix."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,7 +15,6 @@ Field: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[int, ...]
 
 _USUAL_FIELDS = ("logits", "pooler_output", "last_hidden_state", "features", "out")
-_EMBEDDING_FIELDS = ("image_embeds", "embedding", "embeddings")
 # Neighbors must differ this many times more along one axis for it to be surely the channels.
 _CLEARLY_ROUGHER = 1.2
 
@@ -26,6 +26,18 @@ class Axes:
     batch: int = 0  # 1 for a sequence-first layer
     channels_last: bool = False  # as in tokens (n, tokens, d), or a map (n, height, width, d)
     guessed: bool = False  # whether the trial left `channels_last` open
+
+
+def picked(output: Any, choice: int | str | Callable[[Any], Any] | None) -> Any:
+    """The part of a model's `output` that a task's `output=` chooses; for None, all of it."""
+    if choice is None or callable(choice):
+        return output if choice is None else choice(output)
+    if isinstance(output, Mapping | tuple | list):
+        with suppress(LookupError, TypeError):
+            return output[choice]  # type: ignore[index]
+    parts = list(output) if isinstance(output, Mapping) else tensor_fields(output)
+    offer = "a single tensor" if parts == [None] else f"the parts {parts}"
+    raise ValueError(f"output={choice!r} is not in what the model returns, which is {offer}.")
 
 
 def main_tensor(output: Any) -> tuple[Tensor, str]:
@@ -47,18 +59,12 @@ def main_field(output: Any) -> Field:
             return (usual or fields)[0]
         raise ValueError(
             f"The output has the fields {fields}, and it is unclear which holds the features. "
-            "Name a layer=, or wrap the model in a function that returns one of them."
+            "Name a layer=, or choose one with a task's output=."
         )
     raise TypeError(
         f"The model returned {type(output).__name__}. It must return a tensor or an array, with "
         "one row for each image."
     )
-
-
-def embedding_field(output: Any) -> str | None:
-    """The key of a dict `output` whose name says that it holds the embedding; else None."""
-    fields = tensor_fields(output)
-    return next((key for key in _EMBEDDING_FIELDS if key in fields), None)
 
 
 def tensor_at(output: Any, field: Field) -> Tensor:

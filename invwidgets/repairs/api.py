@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from tqdm.auto import tqdm
 
 from invwidgets.metrics.names import MERGES
-from invwidgets.metrics.tolerance import check_max_drop
-from invwidgets.models.wrapper import Model
+from invwidgets.models.adapters import Model
+from invwidgets.options import StudyOptions, check_max_drop
 from invwidgets.repairs.finetune import FineTuneOptions
 from invwidgets.repairs.heads import classes_served
 from invwidgets.repairs.inputs import RepairInputs, repair_inputs
@@ -22,7 +22,7 @@ from invwidgets.result import Result
 from invwidgets.runtime.devices import within_cores
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.sweep import Sweep
-from invwidgets.validation import one_of, passes_options_to, whole
+from invwidgets.validation import one_of, takes_options, whole
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -39,7 +39,7 @@ _ACTIONS_OF_AN_OPTION = {
 }
 
 
-@passes_options_to(repair_inputs)
+@takes_options(repair_inputs, StudyOptions)
 def repair(
     result: Result,
     model: Model,
@@ -60,7 +60,8 @@ def repair(
     """Make a more invariant copy of the model that `result` tested. The original is untouched.
 
     Args:
-        model, data: Those of the analysis.
+        model, data: Those of the analysis. Its task, layer, pool, size and seed are taken from
+            the result, and any other options for the two must be passed again.
         sweep: The result's, which is needed only for a transform of your own; or a list of any
             sweeps to repair for at once.
         action: "auto" tries all but the last, and takes what helps most, or nothing.
@@ -75,9 +76,7 @@ def repair(
         off: Features to hold at their means: a list, or a count of the costliest.
         refit: Whether to fit the head anew without them.
         epochs, learning_rate: Of fine-tuning. None suits them to the model's size.
-        options: `test` takes labelled images of your own to report on. `suite` lists the other
-            transforms whose cost is reported, by default those of `camera()`. The rest are as in
-            the analysis: preprocess, head_classes, layout, groups, cache, cache_key and device.
+        progress: Whether to show a progress bar.
     """
     if one_of("action", action, ("auto", *ACTIONS)) == "auto" and off is not None:
         action = "switch_off"
@@ -120,7 +119,7 @@ def repair(
         return carry_out(search, plan)
 
 
-@passes_options_to(repair_inputs)
+@takes_options(repair_inputs, StudyOptions)
 def rank_features(
     result: Result,
     model: Model,

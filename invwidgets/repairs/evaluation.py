@@ -1,7 +1,7 @@
 """The images that a repair is reported on, under every transform of its report."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from invwidgets.data.dataset import ImageSet
+from invwidgets.data.dataset import Dataset
 from invwidgets.data.sampling import first_of_groups, order_of
-from invwidgets.features.reader import FeatureReader
 from invwidgets.metrics.behavior import Behavior, behavior
+from invwidgets.models.heads import as_logits
 from invwidgets.repairs.finetune import scores_of
 from invwidgets.repairs.heads import LinearHead
 from invwidgets.repairs.inputs import FEWEST_HELD_OUT, RepairData
 from invwidgets.repairs.sweeps import with_other_border
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
-from invwidgets.transforms.builtin import Operation
-from invwidgets.transforms.camera import camera
+from invwidgets.scores.table import ScoreTable
+from invwidgets.tasks.class_mapping import ranked_outputs
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
 
@@ -41,8 +41,9 @@ class Condition:
 class Answers(NamedTuple):
     """What one model says on the test images."""
 
-    predicted: list[Array]  # for each condition, the classes (values, images)
-    confidence: Array  # (images,): the probability that it gives its answer, untransformed
+    predicted: list[Array]  # for each condition, the classes that count (values, images)
+    tables: list[ScoreTable]  # their scores
+    confidence: Array  # (images,): the probability that it gives its best `top_k`, untransformed
 
 
 class Evaluation:
@@ -69,7 +70,7 @@ class Evaluation:
         size = 4 * data.info.width * sum(len(c.values) * c.count for c in self.conditions)
         check_fits("The test images' features", size, "Give fewer test images, or suite=[].")
         self._features: list[Tensor] = []
-        predicted, start = list[Array](), 0
+        predicted, start, untransformed = list[Array](), 0, torch.empty(0)
         done, total = 0, sum(len(each.values) for each in self.conditions)
         for each in self.conditions:
             if test is None and each.role == "repaired":  # These were read with the others.
@@ -82,48 +83,70 @@ class Evaluation:
                 batches = [read(value, check_cancelled) for value in each.values]
                 self._features.append(torch.stack([b.features.cpu().float() for b in batches]))
                 if data.head:
-                    scores = [b.outputs.cpu().float() for b in batches if b.outputs is not None]
-                    best = [data.head.ranked(values.numpy())[:, 0] for values in scores]
-                    predicted.append(data.head.codes[np.stack(best)])
-                    if each.role == "untransformed":
-                        confidence = _confidence(scores[0])
+                    scores = torch.stack([b.outputs.float() for b in batches])
+                    predicted.append(self._counted(scores, data.head.codes))
+                    untransformed = scores[0] if each.role == "untransformed" else untransformed
             on_value(done := done + len(each.values), total)
-        self.own = Answers(predicted, confidence) if data.head else None
+        self.own = self._answers(predicted, untransformed) if data.head else None
 
     def of_head(self, head: LinearHead) -> Answers:
         """The answers of a linear `head` on the model's features."""
-        scores = head.scores(self._features[0][0])
-        return Answers(list(map(head.predict, self._features)), _confidence(scores))
+        task = self._data.inputs.task
+        predicted = [
+            head.answers(each, self.truth[: each.shape[1]], task) for each in self._features
+        ]
+        return self._answers(predicted, head.scores(self._features[0][0]))
 
     def of_model(self, model: nn.Module, codes: Array, check_cancelled: CancelCheck) -> Answers:
         """The answers of another `model`, whose outputs stand for the classes `codes`."""
-        predicted, confidence = [], np.zeros(0)
+        predicted, untransformed = [], torch.empty(0)
         for each in self.conditions:
             run = partial(scores_of, model, self._reader, self.indices[: each.count], each.sweep)
-            scores = [run(value, check_cancelled).cpu() for value in each.values]
-            predicted.append(codes[torch.stack(scores).argmax(2).numpy()])
-            if each.role == "untransformed":
-                confidence = _confidence(scores[0])
-        return Answers(predicted, confidence)
+            scores = torch.stack([run(value, check_cancelled).cpu() for value in each.values])
+            predicted.append(self._counted(scores, codes))
+            untransformed = scores[0] if each.role == "untransformed" else untransformed
+        return self._answers(predicted, untransformed)
 
     def behavior(self, source: str, answers: Answers) -> Behavior:
         """The accuracy and flips along the repair's sweeps, one after the other."""
         swept = np.concatenate(answers.predicted[1 : 1 + len(self._data.inputs.sweeps)])
         return behavior(source, swept, answers.predicted[0][0], self.truth, self.groups)
 
-    def _take(self, test: ImageSet) -> None:
+    @property
+    def _threshold(self) -> float:
+        """Of a single score, which only the model's own head can give."""
+        return self._data.head.threshold if self._data.head else 0
+
+    def _counted(self, scores: Tensor, codes: Array) -> Array:
+        """The classes that count, for `scores` (values, images, outputs) of the classes `codes`."""
+        task = self._data.inputs.task
+        best = codes[ranked_outputs(scores.numpy(), self._threshold, task.top_k)]
+        return task.answers(best, self.truth[: scores.shape[1]])
+
+    def _answers(self, predicted: list[Array], untransformed: Tensor) -> Answers:
+        """The `predicted` classes with their scores, given the head's `untransformed` outputs."""
+        scores = [self._data.inputs.task.scores(p, self.truth[: p.shape[1]]) for p in predicted]
+        tables = [
+            ScoreTable(reference=scores[0][0, :count], swept=each, groups=self.groups[:count])
+            for each, count in zip(scores, (c.count for c in self.conditions), strict=True)
+        ]
+        logits = as_logits(untransformed, self._threshold)
+        are_probabilities = (
+            untransformed.shape[1] > 1
+            and logits.min() >= 0
+            and logits.sum(1).sub(1).abs().max() < 1e-3
+        )
+        shares = logits if are_probabilities else logits.softmax(1)
+        confidence = shares.topk(self._data.inputs.task.top_k).values.sum(1)
+        return Answers(predicted, tables, confidence.double().numpy())
+
+    def _take(self, test: Dataset) -> None:
         """Take those of the user's `test` images that can be read, and that no repair has seen."""
         data, labels = self._data, test.labels
         assert labels is not None
-        order = order_of(test, None, 0, 0)
-        self._reader = FeatureReader(
-            data.reader.model,
-            test,
-            data.reader.options,
-            data.inputs.cache,
-            order=order.indices,
-            trial_sweep=data.inputs.sweep,
-        )
+        order = order_of(test, 0)
+        study = replace(data.inputs.study, data=test, order=order)
+        self._reader = study.reader(data.inputs.sweep, data.inputs.cache)
         inputs = self._reader.inputs
         positions, self.notes = inputs.readable(order.indices, len(order))
         order = order.part(positions)
@@ -152,22 +175,10 @@ class Evaluation:
         is_large = self._reader.extractor.is_large
         count = min(count, _IMAGES_ELSEWHERE_FOR_A_BACKBONE if is_large else _IMAGES_ELSEWHERE)
         repaired = {each.name for each in inputs.sweeps}
-        for sweep in self._default_suite() if inputs.suite is None else inputs.suite:
+        modality = self._reader.inputs
+        usual = (s for s in modality.data.default_suite() if not modality.why_inapplicable(s))
+        for sweep in usual if inputs.suite is None else inputs.suite:
             axis = axis_of(sweep)
             ends = [sweep.values[step].item() for step in set(axis.ends) if axis.changing[step]]
             if sweep.name not in repaired:
                 yield Condition("elsewhere", sweep, sorted(ends), count)
-
-    def _default_suite(self) -> Iterator[Sweep]:
-        """Those of `camera` that apply to the images."""
-        bands = self._reader.inputs.frame.shape[0]
-        for sweep in () if self._reader.inputs.data.raw else camera():
-            assert isinstance(sweep.fn, Operation)
-            if bands in (sweep.fn.kind.channels or [bands]):
-                yield sweep
-
-
-def _confidence(scores: Tensor) -> Array:
-    """The largest probability of each row of `scores` (n, outputs), which may be probabilities."""
-    are_probabilities = scores.min() >= 0 and scores.sum(1).sub(1).abs().max() < 1e-3
-    return (scores if are_probabilities else scores.softmax(1)).amax(1).double().numpy()

@@ -79,7 +79,7 @@ def with_head(data: RepairData, head: LinearHead | None, in_place: bool) -> tupl
 
     With `head` None it stays as it is. With `in_place`, the head replaces the final linear layer.
     """
-    prepared, own_codes = data.inputs.model, data.head.codes if data.head else None
+    prepared, own_codes = data.inputs.study.model, data.head.codes if data.head else None
     model = prepared.call
     if isinstance(model, nn.Module):
         with lock_for(model):  # During a forward pass, the copy would get the pass's hooks.
@@ -91,12 +91,12 @@ def with_head(data: RepairData, head: LinearHead | None, in_place: bool) -> tupl
     if own_codes is not None and sorted(own_codes) == codes.tolist():  # Callers expect that order.
         weight, bias, codes = weight[own_codes], bias[own_codes], own_codes
 
-    extractor, options = data.reader.extractor, data.inputs.extraction
-    name = extractor.head_module
+    extractor, options = data.reader.extractor, data.inputs.study.options
+    name = extractor.head_layer.module if extractor.head_layer else None
+    # An ensemble's last linear layer is only its last member's.
+    gives_scores = data.score_output and data.score_output.producer == extractor.head_layer
     repaired: nn.Module
-    if name is not None and (
-        in_place or (own_codes is None and name and extractor.head_gives_scores)
-    ):
+    if name is not None and (in_place or (own_codes is None and name and gives_scores)):
         assert isinstance(model, nn.Module)
         old = model.get_submodule(name)
         assert isinstance(old, nn.Linear)

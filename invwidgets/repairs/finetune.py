@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from invwidgets.features.reader import FeatureReader
-from invwidgets.models.heads import as_scores
+from invwidgets.models.heads import as_logits
+from invwidgets.models.outputs import main_tensor
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
@@ -71,7 +72,10 @@ def fine_tune(
     random = np.random.default_rng(data.inputs.options.seed)
     reader, indices, sweep = data.reader, data.sample.indices[rows], data.inputs.sweep
     sweeps = [sweep, data.inputs.sweep_with_other_borders or sweep]
-    first_scores = scores_of(model, reader, indices, sweep, sweep.identity, check_cancelled)
+    threshold = data.head.threshold if data.head else 0
+    first_scores = as_logits(
+        scores_of(model, reader, indices, sweep, sweep.identity, check_cancelled), threshold
+    )
     for _ in range(epochs):
         for batch in np.array_split(random.permutation(len(rows)), batches):
             check_cancelled()
@@ -85,7 +89,7 @@ def fine_tune(
                 inputs = [torch.cat(inputs)]
             right = torch.from_numpy(codes == data.sample.codes[rows[batch], None])
             targets = first_scores[batch], right.to(first_scores.device)
-            loss, size = _in_pieces(partial(_backward, model, inputs, *targets), size)
+            loss, size = _in_pieces(partial(_backward, model, threshold, inputs, *targets), size)
             if not loss.isfinite():
                 raise ValueError("Fine-tuning diverged. Call it with a lower learning_rate.")
             done += 1
@@ -114,7 +118,12 @@ def _in_pieces(run: Callable[[int], Tensor], size: int) -> tuple[Tensor, int]:
 
 
 def _backward(
-    model: nn.Module, inputs: list[Tensor], first_scores: Tensor, right: Tensor, size: int
+    model: nn.Module,
+    threshold: float,
+    inputs: list[Tensor],
+    first_scores: Tensor,
+    right: Tensor,
+    size: int,
 ) -> Tensor:
     """Set the gradients for one batch, in passes of at most `size` images. Returns the loss."""
     model.zero_grad()
@@ -122,7 +131,9 @@ def _backward(
     for piece in (piece for each in inputs for piece in each.split(size)):
         rows, start = slice(start, start + len(piece)), start + len(piece)
         with torch.enable_grad():
-            loss = _loss(as_scores(model(piece)).float(), first_scores[rows], right[rows])
+            loss = _loss(
+                as_logits(model(piece), threshold).float(), first_scores[rows], right[rows]
+            )
             loss = loss * (len(piece) / len(right))
             loss.backward()
         total += loss.detach()
@@ -141,7 +152,9 @@ def _loss(scores: Tensor, first_scores: Tensor, right: Tensor) -> Tensor:
 def _inputs(
     model: nn.Module, reader: FeatureReader, indices: Array, sweep: Sweep, value: float | None
 ) -> Tensor:
-    inputs = reader.inputs.model_inputs(reader.inputs.pixels(indices), sweep, value)
+    inputs = reader.inputs.model_inputs(reader.inputs.load(indices), sweep, value)
+    if not isinstance(inputs, Tensor):
+        raise ValueError("Fine-tuning needs inputs that are tensors. Try a new head.")
     weights = next(model.parameters())
     return inputs.to(weights.device, weights.dtype if inputs.is_floating_point() else None)
 
@@ -161,7 +174,8 @@ def scores_of(
         parts = []
         for chunk in np.split(indices, range(size, len(indices), size)):
             check_cancelled()
-            parts.append(as_scores(model(_inputs(model, reader, chunk, sweep, value))).float())
+            output = main_tensor(model(_inputs(model, reader, chunk, sweep, value)))[0]
+            parts.append(output.reshape(len(chunk), -1).float())
         return torch.cat(parts)
 
     return _in_pieces(run, reader.chunk_size)[0]

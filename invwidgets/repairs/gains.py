@@ -6,10 +6,11 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from invwidgets.metrics.tolerance import Estimate, points
 from invwidgets.repairs.evaluation import Answers, Evaluation
 from invwidgets.repairs.sweeps import border_of
+from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array
+from invwidgets.wording import points
 
 # In the order of the report.
 Kind: TypeAlias = Literal[
@@ -53,61 +54,54 @@ def gains_of(
     """All rows of a repair's report. The first is the worst accuracy over all of its sweeps."""
 
     def paired(
-        kind: Kind, name: str, border: str, old: Array, new: Array, groups: Array, tests: int = 1
+        kind: Kind, name: str, border: str, old: ScoreTable, new: ScoreTable, tests: int = 1
     ) -> Gain:
-        tail = _TAIL / tests
-        estimate = Estimate.of(new.astype(float) - old, groups, tail, tail)
-        ends = float(estimate.low()), float(estimate.high)
-        return Gain(kind, name, border, float(old.mean()), float(new.mean()), *ends, len(old))
-
-    def at_worst(predicted: Array) -> Array:
-        right = predicted == test.truth[: predicted.shape[1]]
-        return right[right.mean(1).argmin()]
+        gain = new.gain_over(old, _TAIL / tests)
+        scores = float(old.at_worst_value.mean()), float(new.at_worst_value.mean())
+        return Gain(kind, name, border, *scores, float(gain.low()), float(gain.high), len(old))
 
     roles = [each.role for each in test.conditions]
-    swept = slice(1, 1 + roles.count("repaired"))
-    old, new = (at_worst(np.concatenate(side.predicted[swept])) for side in (before, after))
-    rows = [paired("worst", "", "", old, new, test.groups)]
-    for each, *sides in zip(test.conditions, before.predicted, after.predicted, strict=True):
+    repaired = (side.tables[1 : 1 + roles.count("repaired")] for side in (before, after))
+    old, new = (min(tables, key=lambda table: table.at_worst_value.mean()) for tables in repaired)
+    rows = [paired("worst", "", "", old, new)]
+    for each, old, new in zip(test.conditions, before.tables, after.tables, strict=True):
         name, border = each.sweep.name, border_of(each.sweep)
         if each.role == "untransformed":
             name = border = ""
         # The other transforms are searched for a loss, so their intervals hold for all together.
         tests = roles.count("elsewhere") if each.role == "elsewhere" else 1
-        old, new = map(at_worst, sides)
-        rows.append(paired(each.role, name, border, old, new, test.groups[: each.count], tests))
+        rows.append(paired(each.role, name, border, old, new, tests))
 
-    old, new = (side.predicted[0][0] == test.truth for side in (before, after))
-    sizes = np.bincount(test.truth)
-    changes = np.bincount(test.truth, new.astype(float) - old) / np.maximum(sizes, 1)
+    old, new, sizes = before.tables[0], after.tables[0], np.bincount(test.truth)
+    changes = np.bincount(test.truth, new.reference - old.reference) / np.maximum(sizes, 1)
     code = int(np.where(sizes > 0, changes, np.inf).argmin())
     members, classes = test.truth == code, int((sizes > 0).sum())
-    groups = test.groups[members]
-    rows.append(paired("class", class_names[code], "", old[members], new[members], groups, classes))
-    answers = (before.confidence, old), (after.confidence, new)
-    rows.append(_resampled("confidence", test.groups, *answers))
-    rows.append(_resampled("calibration error", test.groups, *answers))
+    rows.append(
+        paired("class", class_names[code], "", old.part(members), new.part(members), classes)
+    )
+    rows += _calibration(test.groups, before, after)
     return tuple(sorted(rows, key=lambda row: get_args(Kind).index(row.kind)))
 
 
-def _resampled(kind: Kind, groups: Array, *sides: tuple[Array, Array]) -> Gain:
-    """The mean confidence, or its gap to the accuracy in ten bins. Groups are resampled whole.
-
-    Each of the two `sides` holds the confidences (n,), and whether the answers are right.
-    """
+def _calibration(groups: Array, before: Answers, after: Answers) -> Iterator[Gain]:
+    """The mean confidence, and its gap to the accuracy in ten bins. Groups are resampled whole."""
     units = np.unique(groups, return_inverse=True)[1]
     weights = np.random.default_rng(0).exponential(size=(_RESAMPLES, units.max() + 1))[:, units]
     weights = np.vstack([np.ones(len(units)), weights])
     weights /= weights.sum(1, keepdims=True)
-    figures = []
-    for confidence, right in sides:
-        bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
-        gaps = np.eye(_BINS)[bins] * (confidence - right)[:, None]
-        figures.append(
-            weights @ confidence if kind == "confidence" else np.abs(weights @ gaps).sum(1)
-        )
-    low, high = np.quantile((figures[1] - figures[0])[1:], [_TAIL, 1 - _TAIL]).tolist()
-    return Gain(kind, "", "", float(figures[0][0]), float(figures[1][0]), low, high, len(units))
+
+    def error(side: Answers) -> Array:
+        bins = np.minimum(side.confidence * _BINS, _BINS - 1).astype(int)
+        gaps = np.eye(_BINS)[bins] * (side.confidence - side.tables[0].reference)[:, None]
+        return np.abs(weights @ gaps).sum(1)
+
+    figures: dict[Kind, tuple[Array, Array]] = {
+        "confidence": (weights @ before.confidence, weights @ after.confidence),
+        "calibration error": (error(before), error(after)),
+    }
+    for kind, (old, new) in figures.items():
+        low, high = np.quantile((new - old)[1:], [_TAIL, 1 - _TAIL]).tolist()
+        yield Gain(kind, "", "", float(old[0]), float(new[0]), low, high, len(units))
 
 
 def gain_sentences(gains: tuple[Gain, ...]) -> Iterator[str]:

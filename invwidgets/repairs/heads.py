@@ -10,11 +10,13 @@ from torch.nn import functional
 
 from invwidgets.metrics.associativity import merged
 from invwidgets.metrics.probes import dense_head_views, fit_dense_head
-from invwidgets.models.heads import as_scores
+from invwidgets.models.heads import as_logits
 from invwidgets.repairs.inputs import RepairData
 from invwidgets.sparse.fit import fit_path
 from invwidgets.sparse.moments import Moments, Scaler
 from invwidgets.sparse.path import SparsePath
+from invwidgets.tasks.class_mapping import ranked_outputs
+from invwidgets.tasks.classification import Classification
 from invwidgets.validation import Array
 
 # The result's path goes on for this many rows, to this share of its last λ.
@@ -39,9 +41,10 @@ class LinearHead:
         """The output with the highest score, for `features` (…, d)."""
         return self.scores(features).argmax(-1)
 
-    def predict(self, features: Tensor) -> Array:
-        """The classes of `features` (…, d)."""
-        return self.codes[self.outputs(features).numpy()]
+    def answers(self, features: Tensor, truth: Array, task: Classification) -> Array:
+        """The classes (…, n) that count for the `task`, for `features` (…, n, d)."""
+        best = ranked_outputs(self.scores(features).numpy(), count=task.top_k)
+        return task.answers(self.codes[best], truth)
 
     @property
     def features_used(self) -> int:
@@ -79,19 +82,20 @@ class HeadFitter:
     @cached_property
     def own(self) -> LinearHead | None:
         """The model's final linear layer, if its predictions are that layer's on the features."""
-        data, name = self._data, self._data.reader.extractor.head_module
-        if name is None or data.head is None or data.own_predictions is None:
+        data, layer = self._data, self._data.reader.extractor.head_layer
+        if layer is None or data.head is None or data.own_predictions is None:
             return None
-        assert isinstance(data.inputs.model.call, nn.Module)
-        linear = data.inputs.model.call.get_submodule(name)
+        assert isinstance(data.inputs.study.model.call, nn.Module)
+        linear = data.inputs.study.model.call.get_submodule(layer.module)
         assert isinstance(linear, nn.Linear)
         weight = linear.weight.detach().float().cpu()
         bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
         head = LinearHead(
-            as_scores(weight.T).T, as_scores(bias.float().cpu()[None])[0], data.head.codes
+            as_logits(weight.T).T, as_logits(bias.float().cpu()[None])[0], data.head.codes
         )
         slot = data.info.reference
-        agreement = np.mean(head.predict(data.features[slot]) == data.own_predictions[slot])
+        answers = head.answers(data.features[slot], data.sample.codes, data.inputs.task)
+        agreement = np.mean(answers == data.own_predictions[slot])
         return head if agreement > _LEAST_AGREEMENT else None
 
     @cached_property

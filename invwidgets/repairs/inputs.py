@@ -1,6 +1,6 @@
 """What a repair works on: its checked arguments, and their features in a three-way split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,70 +8,70 @@ from typing import Any
 import numpy as np
 import torch
 
+from invwidgets import tasks
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.sources import ModelSource, ModelSweep, slot_values
-from invwidgets.analysis.stages import Stages
-from invwidgets.data.dataset import ImageSet
-from invwidgets.data.loading import load_images
-from invwidgets.data.sampling import Sample, arrange, order_of
+from invwidgets.data.dataset import Dataset
+from invwidgets.data.frame import check_size
+from invwidgets.data.sampling import Sample, arrange
 from invwidgets.features.cache import FeatureCache
-from invwidgets.features.reader import FeatureReader
-from invwidgets.models.names import is_estimator, model_name
-from invwidgets.models.wrapper import Model, PreparedModel, prepare_model
-from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.models.adapters import Model
+from invwidgets.options import FitOptions, StudyOptions, select
 from invwidgets.repairs.sweeps import checked_sweeps, in_turn, with_other_border
 from invwidgets.result import Result
-from invwidgets.runtime.devices import resolve_device
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
+from invwidgets.study import Study, open_study, read_data
+from invwidgets.tasks.classification import ClassDecoder, Classification
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import Array, suggest
 
 _PASS_THE_SAME = "Pass the model, data and options that the result was made with."
 _TEST_SHARE, FEWEST_HELD_OUT = 2 / 3, 30
 _MOST_DIFFERING = 0.05  # of the predictions; another device or precision may change a few
+# The options that a result holds. A repair takes them from there, and refuses others.
+_FROM_THE_RESULT = ("layer", "pool", "size", "seed")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RepairInputs:
-    """A result, with the model, images and sweep that it came from."""
+    """A result, with the study and the sweep that it came from."""
 
     findings: Findings
-    model: PreparedModel  # a private copy, taken when the repair was asked for
+    study: Study  # its model is a private copy, taken when the repair was asked for
     original_device: torch.device  # where the user keeps theirs
-    images: ImageSet
-    order: Sample
-    extraction: ExtractionOptions  # those of the analysis
     sweeps: tuple[Sweep, ...]  # those to repair for
     cache: FeatureCache
-    test: ImageSet | None = None  # the user's images to report on
-    suite: tuple[Sweep, ...] | None = None  # those to report the costs under; None is `camera()`
+    test: Dataset | None = None  # the user's images to report on
+    suite: tuple[Sweep, ...] | None = None  # those to report the costs under; None is the default
 
     @classmethod
     def checked(
         cls,
         findings: Findings,
         model: Model,
-        *,
-        images: ImageSet,
-        order: Sample,
-        extraction: ExtractionOptions,
+        data: Dataset,
+        options: StudyOptions,
         sweeps: tuple[Sweep, ...],
-        device: object,
         cache: FeatureCache,
     ) -> "RepairInputs":
         """The inputs, with a copy of `model`, if it is one that can be repaired."""
-        if is_estimator(model):
-            raise TypeError(
-                "A scikit-learn estimator cannot become a torch module. Refit its last step, say "
-                "as a SparseLinearClassifier, on transformed images."
-            )
-        if images.labels is None:
+        _refuse_other_tasks(findings)
+        if data.labels is None:
             raise ValueError(
                 "A repair needs labels, to tell better from worse. Give labelled images."
             )
-        prepared = prepare_model(model, resolve_device(device))
-        if prepared.shared:
+        # Broken images are skipped, since a repair reads some that the analysis never did.
+        data = replace(data, skip_broken=True)
+        options = replace(options, samples=None, precision="float32")
+        study = open_study(model, data, options, findings.info.model, findings.settings["holdout"])
+        if not study.model.runs_in_torch:
+            raise TypeError(
+                "A repair is a torch module, and this model cannot become one. Repair the module "
+                "that it was exported from. Of a scikit-learn estimator, refit the last step on "
+                "transformed images, say as a SparseLinearClassifier."
+            )
+        if study.model.shared:
             raise ValueError(
                 "The model cannot be copied, and a repair never changes the original. Remove what "
                 "copy.deepcopy refuses, such as a lock or an open file; for a function, call "
@@ -80,14 +80,16 @@ class RepairInputs:
         parameters = model.parameters() if isinstance(model, torch.nn.Module) else ()
         return cls(
             findings=findings,
-            model=prepared,
+            study=study,
             original_device=next((each.device for each in parameters), torch.device("cpu")),
-            images=images,
-            order=order,
-            extraction=extraction,
             sweeps=sweeps,
             cache=cache,
         )
+
+    @cached_property
+    def task(self) -> Classification:
+        """What judges a head."""
+        return self.study.task if isinstance(self.study.task, Classification) else Classification()
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -117,43 +119,62 @@ def repair_inputs(
     *,
     test: Any = None,
     suite: Sequence[Sweep] | None = None,
-    preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
-    head_classes: Any = None,
-    layout: str | None = None,
-    value_range: tuple[float, float] | None = None,
-    groups: Any = None,
-    cache: bool = True,
-    cache_key: str | None = None,
-    device: str | torch.device = "auto",
+    **given: Any,
 ) -> RepairInputs:
-    """Check a repair's arguments. Most are those of `analyze` that a result cannot hold."""
-    arguments = dict(locals())
+    """Check a repair's arguments. The options are those of the analysis.
+
+    Args:
+        test: Labelled images of your own to report on.
+        suite: The other transforms whose cost is reported, by default those of `camera()`.
+    """
     if not isinstance(result, Result):
         raise TypeError(f"result must be what analyze returned, not a {type(result).__name__}.")
-    model_name(model)
-    findings, settings = result._findings, result.settings
-    if settings.get("preprocess") and preprocess is None:
-        raise ValueError("The result was made with preprocess=. Pass the same here.")
-    value_range = value_range or settings.get("value_range")
-    images = load_images(data, layout, value_range, private=True)
+    findings = result._findings
+    _refuse_other_tasks(findings)
+    options = _options_of(result.settings, given)
     if test is not None:
-        test = _checked_test(load_images(test, layout, value_range, private=True), findings)
-    inputs = RepairInputs.checked(
-        findings,
-        model,
-        images=images,
-        order=order_of(images, groups, settings["holdout"], settings["seed"]),
-        extraction=select(ExtractionOptions, settings | arguments),
-        sweeps=_sweeps_to_repair(findings, sweep),
-        device=device,
-        cache=FeatureCache(),
-    )
+        test = read_data(test, replace(options, groups=None, skip_broken=True), private=True)
+        test = _checked_test(test, findings)
+    dataset, sweeps = read_data(data, options, private=True), _sweeps_to_repair(findings, sweep)
+    inputs = RepairInputs.checked(findings, model, dataset, options, sweeps, FeatureCache())
+    if getattr(inputs.study.task, "top_k", 1) != result.settings.get("top_k", 1):
+        raise ValueError(f"The result was made with another top_k=. {_PASS_THE_SAME}")
     return replace(
         inputs, test=test, suite=None if suite is None else checked_sweeps("suite", suite)
     )
 
 
-def _checked_test(test: ImageSet, findings: Findings) -> ImageSet:
+def _options_of(settings: Mapping[str, Any], given: Mapping[str, Any]) -> StudyOptions:
+    """The options of the analysis: those that were `given` again, and else the result's."""
+    if settings.get("preprocess") and given.get("preprocess") is None:
+        raise ValueError("The result was made with preprocess=. Pass the same here.")
+    held = [*_FROM_THE_RESULT, "value_range", *(() if "task" in given else ("task", "top_k"))]
+    stored = {name: settings[name] for name in held if name in settings}
+    options = select(StudyOptions, stored | {k: v for k, v in given.items() if v is not None})
+    stored["size"] = check_size(stored.get("size"))
+    for name in _FROM_THE_RESULT:
+        if stored.get(name, getattr(options, name)) != getattr(options, name):
+            raise ValueError(f"The result was made with another {name}=. {_PASS_THE_SAME}")
+    return options
+
+
+def _refuse_other_tasks(findings: Findings) -> None:
+    name, settings = findings.task.name, findings.settings
+    if name not in tasks.NAMES or not getattr(tasks, tasks.NAMES[name]).can_be_repaired:
+        raise ValueError(
+            f"A repair fits a head to labels, and so cannot mend the task {name!r}. Train the "
+            "model with the transform as augmentation."
+        )
+    if settings.get("output") is not None:
+        raise ValueError(
+            "A repair needs the model's main output, and the result was made with output=. Wrap "
+            "the model in a module that returns that part, and analyze this."
+        )
+    if findings.classifies and settings.get("top_k", 1) >= len(findings.info.class_names):
+        raise ValueError("A new head for so few classes could not be wrong. Lower top_k.")
+
+
+def _checked_test(test: Dataset, findings: Findings) -> Dataset:
     if test.labels is None:
         raise ValueError("test= needs labels, to tell better from worse. Give labelled images.")
     known = findings.info.class_names
@@ -176,8 +197,11 @@ class RepairData:
         training_features: The same, but half of the training images have the other border.
         train, validation, test: The rows of `sample` to fit on, to choose on, and to report on.
         head: The model's own head, if its outputs are known to be the classes; otherwise None.
-        own_predictions: (slots, n), the classes that this head predicts; None without it.
+        own_predictions: (slots, n), this head's answers as the task counts them; None without it.
+        score_output: Where the model's output holds scores; None if it has none.
     """
+
+    validation: Array
 
     def __init__(
         self,
@@ -196,16 +220,9 @@ class RepairData:
         )
         self.classes, self.steps = len(self.info.class_names), len(self.info.values)
         order = _images_to_read(inputs)
-        # Broken images are skipped, since a repair reads some that the analysis never did.
-        extraction = replace(inputs.extraction, skip_broken=True, precision="float32")
-        self.reader = reader = FeatureReader(
-            inputs.model,
-            inputs.images,
-            extraction,
-            inputs.cache,
-            order=order.indices,
-            trial_sweep=inputs.sweep,
-        )
+        study = replace(inputs.study, order=order, count=len(order))
+        swept = ModelSweep(study, sweep, inputs.options, inputs.cache)
+        self.reader = reader = swept.reader
         if reader.extractor.width != self.info.width:
             raise ValueError(
                 f"This model has {reader.extractor.width:,} features, and the result's had "
@@ -213,20 +230,20 @@ class RepairData:
             )
         size = 4 * self.info.slots * len(order) * self.info.width
         check_fits("The features of a repair", 3 * size, "Analyze fewer images or steps.")
-        swept = ModelSweep(
-            self.info.model, reader, inputs.sweep, order, len(order), inputs.options, Stages()
-        )
-        source = ModelSource(swept, check_cancelled)
+        source = ModelSource(swept, check_cancelled, is_scored=False)
         self.sample = source.sample
         self._check_split(order)
         own = source.head if source.head and source.head.comparable else None
         # A head is trained further only if it has every class, and is the model's main output.
-        scores = reader.extractor.scores
+        decoder = reader.extractor.decoder
+        self.score_output = scores = decoder.found if isinstance(decoder, ClassDecoder) else None
         is_whole = own and scores and scores.is_main and own.can_predict(self.sample.codes).all()
         self.head = own if is_whole else None
         self.train, self.validation, self.test = self._split()
 
-        self.features = torch.empty(self.info.slots, len(self.sample), self.info.width)
+        self.features: torch.Tensor = torch.empty(
+            self.info.slots, len(self.sample), self.info.width
+        )
         predicted = np.zeros(self.features.shape[:2], np.int64)
         self.own_predictions = predicted if self.head else None
         other = inputs.sweep_with_other_borders
@@ -235,8 +252,8 @@ class RepairData:
         for done, slot in enumerate(slots, 1):
             read = source.read(slot, check_cancelled)
             self.features[slot] = read.features
-            if own:
-                predicted[slot] = own.codes[read.predicted_outputs]
+            if read.predicted is not None:
+                predicted[slot] = read.predicted
             if slot == self.info.reference:
                 self._check_against_result(predicted[slot] if own else None, source.notes)
             if other:
@@ -247,7 +264,7 @@ class RepairData:
     def seen(self) -> Array:
         """The fingerprints of the images that this or an earlier repair fits or chooses on."""
         indices = self.sample.indices[np.concatenate([self.train, self.validation])]
-        return np.union1d(self.reader.inputs.fingerprints(indices), self.inputs.model.seen)
+        return np.union1d(self.reader.inputs.fingerprints(indices), self.inputs.study.model.seen)
 
     def _mix_borders(self, slot: int, other: Sweep, check_cancelled: CancelCheck) -> None:
         """So that a head cannot learn the transform from black corners, or from their absence."""
@@ -270,7 +287,7 @@ class RepairData:
         raise ValueError(f"These images or their groups are not the result's. {_PASS_THE_SAME}")
 
     def _split(self) -> tuple[Array, Array, Array]:
-        findings, sample, labels = self.inputs.findings, self.sample, self.inputs.images.labels
+        findings, sample, labels = self.inputs.findings, self.sample, self.inputs.study.data.labels
         assert labels is not None
         fitted = np.isin(sample.indices, findings.indices[~findings.held_out])
         rest = np.flatnonzero(~np.isin(sample.groups, sample.groups[fitted]))
@@ -303,7 +320,7 @@ class RepairData:
 
 def _images_to_read(inputs: RepairInputs) -> Sample:
     """The result's images, and then later ones whose groups it did not fit on."""
-    findings, order, labels = inputs.findings, inputs.order, inputs.images.labels
+    findings, order, labels = inputs.findings, inputs.study.order, inputs.study.data.labels
     assert labels is not None
     if labels.names != findings.info.class_names or findings.indices.max() >= len(order):
         raise ValueError(f"These are not the result's images. {_PASS_THE_SAME}")

@@ -121,7 +121,7 @@ def carry_out(search: RepairSearch, plan: Plan, tried: list[PlanScore] | None = 
     """The repair that `plan` gives. `tried` holds the scores behind it, if it was recommended."""
     data, (model, codes) = search.data, search.model(plan)
     vars(model)["__name__"] = f"{data.info.model} (repaired)"  # What an analysis will call it.
-    seen = data.inputs.model.seen if plan.changes_nothing and data.head else data.seen
+    seen = data.inputs.study.model.seen if plan.changes_nothing and data.head else data.seen
     vars(model)[SEEN_ATTRIBUTE] = seen
     # torch.export cannot save weights that lie channels last without a warning.
     move(model, data.inputs.original_device).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -170,10 +170,12 @@ def summarize(search: RepairSearch, plan: Plan, recommended: bool) -> str:
 
 
 def _shipment(data: RepairData, classes: tuple[str, ...], seen: Array) -> Shipment:
-    pipeline, original = data.reader.inputs, data.inputs.model.call
-    pixels = pipeline.pixels(data.sample.indices[:_COMPARED_IMAGES])
-    inputs = pipeline.model_inputs(pixels, data.inputs.sweep, None).cpu()
-    shapes = None
+    pipeline, original = data.reader.inputs, data.inputs.study.model.call
+    pixels = pipeline.load(data.sample.indices[:_COMPARED_IMAGES])
+    inputs = pipeline.model_inputs(pixels, data.inputs.sweep, None)
+    if not isinstance(inputs, torch.Tensor):
+        return Shipment(inputs=inputs, preprocessing="", classes=classes, seen=seen)
+    inputs, shapes = inputs.cpu(), None
     if isinstance(original, nn.Module):
         shapes = {name: value.shape for name, value in original.state_dict().items()}
         dtypes = (each.dtype for each in original.parameters() if inputs.is_floating_point())
@@ -188,25 +190,10 @@ def _shipment(data: RepairData, classes: tuple[str, ...], seen: Array) -> Shipme
 
 
 def _preprocessing_in_words(data: RepairData, inputs: torch.Tensor) -> str:
-    pipeline, known = data.reader.inputs, data.reader.inputs.preprocessing
-    shape = ", ".join(["n", *map(str, inputs.shape[1:])])
-    expects = (
-        f"The model takes {str(inputs.dtype).removeprefix('torch.')} batches of shape ({shape})"
+    modality, shape = data.reader.inputs, ", ".join(["n", *map(str, inputs.shape[1:])])
+    steps = modality.steps_in_words()
+    steps += [] if modality.user_preprocess is None else ["passed through your preprocess"]
+    return (
+        f"The model takes {str(inputs.dtype).removeprefix('torch.')} batches of shape ({shape}): "
+        f"{', '.join(steps)}. None of that is in the file."
     )
-    if pipeline.data.raw and pipeline.user_preprocess is None:
-        return f"{expects}, with the inputs as they were given."
-    frame, steps = pipeline.frame, []
-    if not pipeline.data.raw:
-        bands = {1: "gray", 3: "RGB"}.get(frame.shape[0], f"{frame.shape[0]} bands")
-        black, white = pipeline.data.value_range or ("black", "white")
-        steps.append("images in {}, resized and cropped to {} × {}".format(bands, *frame.shape[1:]))
-        if frame.crop:
-            steps.append("cut to the middle {} × {}".format(*frame.crop))
-        scale = f"with {black} at 0 and {white} at 1"
-        steps.append("as one PIL picture each" if pipeline.takes_pictures else scale)
-    if pipeline.user_preprocess is not None:
-        steps.append("passed through your preprocess")
-    elif known and not pipeline.is_plain:
-        mean, deviation = ([round(each, 6) for each in part] for part in (known.mean, known.std))
-        steps.append(f"less {mean} and divided by {deviation}, as in {known.source}")
-    return f"{expects}: {', '.join(steps)}. None of that is in the file."

@@ -25,11 +25,11 @@ _TOLERANCE = 1e-4  # of the largest output
 class Shipment:
     """What a file needs beside the model."""
 
-    inputs: Tensor  # a few images as the model takes them, on the CPU; they are not written
+    inputs: Any  # a few images as the model takes them, on the CPU; they are not written
     preprocessing: str  # in words
     classes: tuple[str, ...]
     seen: Array  # the fingerprints of the images that the repair has seen
-    weight_shapes: dict[str, torch.Size] | None  # of the original, if it is a module
+    weight_shapes: dict[str, torch.Size] | None = None  # of the original, if it is a module
 
     @property
     def description(self) -> str:
@@ -55,6 +55,8 @@ def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
         raise ValueError(
             'End the name with ".pt2" for the whole model, or with ".safetensors" for its weights.'
         )
+    if not isinstance(shipment.inputs, Tensor):
+        raise ValueError("Such a file takes only tensors. Use torch.save(repair.model, path).")
     private = _Scores(move(copy.deepcopy(model), torch.device("cpu"))).eval()
     for tensor in (*private.parameters(), *private.buffers()):
         # torch.export cannot save a tensor that is transposed, or a part of a larger one.

@@ -10,7 +10,8 @@ import numpy as np
 from torch import nn
 
 from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS
-from invwidgets.metrics.behavior import Z_95, Behavior, effective_count
+from invwidgets.data.sampling import effective_count
+from invwidgets.metrics.behavior import Z_95, Behavior
 from invwidgets.metrics.names import MERGES
 from invwidgets.repairs.evaluation import Answers, Evaluation
 from invwidgets.repairs.export import with_head
@@ -19,6 +20,7 @@ from invwidgets.repairs.gains import Gain, gains_of
 from invwidgets.repairs.heads import HeadFitter, LinearHead, feature_costs
 from invwidgets.repairs.inputs import RepairData, RepairInputs
 from invwidgets.runtime.progress import CancelCheck
+from invwidgets.scores.table import ScoreTable
 from invwidgets.sparse.path import SparsePath
 from invwidgets.validation import Array
 
@@ -85,10 +87,18 @@ class PlanScore:
     """How a plan does on the validation images."""
 
     plan: Plan
-    right: Array  # (slots, images)
-    accuracy: float  # on the untransformed images
-    worst_accuracy: float
+    table: ScoreTable
     features_used: int
+
+    @property
+    def accuracy(self) -> float:
+        """On the untransformed images."""
+        return self.table.reference_score
+
+    @cached_property
+    def worst_accuracy(self) -> float:
+        """At the value where it is lowest."""
+        return float(self.table.at_worst_value.mean())
 
 
 class FineTuned(NamedTuple):
@@ -203,7 +213,7 @@ class RepairSearch:
 
     def check_can_fine_tune(self) -> None:
         """Refuse a model that has nothing to train."""
-        original = self.data.inputs.model.call
+        original = self.data.inputs.study.model.call
         if not isinstance(original, nn.Module) or next(original.parameters(), None) is None:
             raise ValueError("Fine-tuning needs a torch module with weights. Try a new head.")
 
@@ -219,20 +229,17 @@ class RepairSearch:
 
     def score(self, plan: Plan) -> PlanScore:
         """How a plan with a linear head does on the validation images."""
-        data = self.data
+        data, task = self.data, self.data.inputs.task
+        sample = data.sample.part(data.validation)
         if head := self.head(plan):
-            predicted = head.predict(self._validation_features)
+            predicted = head.answers(self._validation_features, sample.codes, task)
         else:
             assert data.own_predictions is not None
             predicted = data.own_predictions[:, data.validation]
-        right = predicted == data.sample.codes[data.validation]
-        return PlanScore(
-            plan=plan,
-            right=right,
-            accuracy=float(right[data.info.reference].mean()),
-            worst_accuracy=float(right[: data.steps].mean(1).min()),
-            features_used=self.features_used(plan),
-        )
+        scores = task.scores(predicted, sample.codes)
+        reference, swept = scores[data.info.reference], scores[: data.steps]
+        table = ScoreTable(reference=reference, swept=swept, groups=sample.groups)
+        return PlanScore(plan=plan, table=table, features_used=self.features_used(plan))
 
     def best_row(self, plan: Plan, max_features: int | None, max_drop: float | None) -> Plan:
         """`plan` at its path's best row within `max_features`; with `max_drop`, the sparsest."""
@@ -293,13 +300,8 @@ class RepairSearch:
 
     def _gains(self, score: PlanScore) -> bool:
         """Whether its worst accuracy is higher by a point, and by more than luck would give."""
-        data = self.data
-        after, before = (
-            each.right[each.right[: data.steps].mean(1).argmin()]
-            for each in (score, self._unchanged)
-        )
-        change = after.astype(float) - before
-        error = change.std() / np.sqrt(effective_count(change, data.sample.groups[data.validation]))
+        change = score.table.at_worst_value - self._unchanged.table.at_worst_value
+        error = change.std() / np.sqrt(effective_count(change, score.table.groups))
         return bool(change.mean() >= max(_LEAST_GAIN, Z_95 * error))
 
     def _answers(self, plan: Plan) -> Answers:

@@ -1,7 +1,6 @@
 """The models of a survey, before any is loaded."""
 
 import copy
-import hashlib
 import math
 import os
 from collections import Counter
@@ -11,18 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
+from invwidgets.models.adapters import adapt, model_name, source_key
 from invwidgets.models.checkpoints import Checkpoint
 from invwidgets.models.loading import load_model
-from invwidgets.models.names import library_of, model_name
-from invwidgets.models.recipes import builtin_models
-from invwidgets.runtime.hashing import digest
-from invwidgets.surveys import keys_v1
-from invwidgets.surveys.keys import model_key
+from invwidgets.models.names import is_name
+from invwidgets.runtime.hashing import digest, file_digest, function_key
 from invwidgets.surveys.records import COLUMNS, natural_order
 
-_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors")
+_SUFFIXES = (".pt", ".pth", ".pt2", ".onnx", ".ckpt", ".safetensors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,36 +48,24 @@ class Candidate:
         return Path(file) if name else None
 
     def key(self, cache_key: str | None) -> str:
-        """Changes when what the model computes does, and not when its files are moved.
+        """Stands for what the model computes, wherever its files lie; empty if that is not known.
 
-        It is empty if that cannot be known without loading the model: it comes from a Python file,
-        its builder reads files, or only the workers can see its checkpoint.
+        A user's code is known only by their `cache_key`, and a file only if it can be read here.
         """
-        if self.python_file:
-            return ""
+        is_builder = self.checkpoint and not isinstance(self.model, str | nn.Module)
         try:
-            weights = [_file_hash(self.checkpoint)] if self.checkpoint else []
-            if isinstance(self.model, str) and not _is_name(self.model):
-                model = model_key(_file_hash(Path(self.model)), None)
-            else:  # A builder's model can be looked at, so it needs no promise.
-                model = model_key(self.model, None if self.checkpoint else cache_key)
-        except OSError:
+            source = "" if self.python_file or is_builder else source_key(self.model)
+            if not source and cache_key is None:
+                return ""
+            if self.python_file:
+                source = digest(cache_key, file_digest(self.python_file), _split(self.model)[1])
+            elif is_builder:
+                source = digest(cache_key, function_key(self.model))
+            elif not source:
+                source = digest(cache_key, adapt(self.model, torch.device("cpu")).key)
+            return digest(source, self.checkpoint and file_digest(self.checkpoint))
+        except (OSError, ValueError):  # The worker reports why the model cannot be loaded.
             return ""
-        return digest(model, *weights) if model else ""
-
-    def key_v1(self) -> str | None:
-        """The key that release 0.1.0 gave the model; None if it did not cover all of the model."""
-        if not isinstance(self.model, str) or self.python_file:
-            return None
-        try:
-            if not _is_name(self.model):
-                return keys_v1.exported_model_key(Path(self.model), self.checkpoint)
-            location = self.model.partition(":")[2].removeprefix("local-dir:")
-            if location and Path(location).is_dir():
-                return None
-            return keys_v1.named_model_key(self.model, self.checkpoint)
-        except OSError:
-            return None
 
 
 def list_candidates(models: Any, architecture: Any) -> list[Candidate]:
@@ -143,7 +129,7 @@ def _json_value(value: Any) -> Any:
 def _distinct_names(models: list[Any]) -> list[str]:
     """A distinct name for each model. Files go by their names, or by their paths if needed."""
     texts = [os.fspath(m) if isinstance(m, str | os.PathLike) else model_name(m) for m in models]
-    short = [text if _is_name(text) else Path(text).name for text in texts]
+    short = [text if is_name(text) else Path(text).name for text in texts]
     shorts, wholes = Counter(short), Counter(texts)
     return [
         name if shorts[name] == 1 else text if wholes[text] == 1 else f"{name} ({number})"
@@ -156,14 +142,10 @@ def _candidate(name: str, model: Any, architecture: Any) -> Candidate:
         model_name(model)
         return Candidate(name, model)
     text = _absolute(os.fspath(model))
-    if architecture is None or _is_name(text) or _split(text)[1] or text.endswith(".pt2"):
+    if architecture is None or is_name(text) or _split(text)[1] or text.endswith((".pt2", ".onnx")):
         return Candidate(name, text)
     builder = _absolute(architecture) if isinstance(architecture, str) else architecture
     return Candidate(name, builder, Path(text))
-
-
-def _is_name(text: str) -> bool:
-    return text in builtin_models() or library_of(text) is not None
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -176,10 +158,5 @@ def _absolute(text: str) -> str:
     """`text` with its file's path made absolute, since a worker has its own working folder."""
     file, name = _split(text)
     path = Path(file).expanduser()
-    is_file = not _is_name(text) and (path.suffix or path.exists())
+    is_file = not is_name(text) and (path.suffix or path.exists())
     return f"{path.resolve()}{name}" if is_file else text
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

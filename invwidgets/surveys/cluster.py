@@ -113,16 +113,21 @@ def _use_cores(count: int) -> None:
 
 
 def completed(
-    client: Client, function: Callable[[Any, Any], Any], tasks: dict[str, Any], shared: Any
-) -> Generator[tuple[str, Any, bool], None, None]:
+    client: Client,
+    function: Callable[[Any, Any], Any],
+    tasks: dict[str, Any],
+    shared: Any,
+    anew: set[str],
+) -> Generator[tuple[str, Any], None, None]:
     """Run `function(task, shared)` for each of `tasks`, which are given by label.
 
-    As each ends, this yields its label, its value or exception, and whether it was taken over.
+    As each ends, this yields its label, and its value or exception.
     A task stays published on the scheduler until its answer has been used. So if this process is
-    killed, the next one finds it running or done, and takes it over in place of starting it again.
+    killed, the next one finds it running or done, and takes it over in place of starting it again,
+    unless its label is among those to be run `anew`.
     """
     shared_future = _submit(client, "shared", _identity, shared)
-    published = set(client.list_datasets())
+    published = set(client.list_datasets()) - anew
     waiting = sorted(tasks, key=lambda label: label not in published)[::-1]
     running: dict[Future[Any], str] = {}
     ended = threading.Event()
@@ -142,7 +147,7 @@ def completed(
             ended.clear()
             for future in [each for each in running if each.status in ("finished", "error")]:
                 label = running[future]
-                yield label, future.exception() or future.result(), label in published
+                yield label, future.exception() or future.result()
                 client.unpublish_dataset(running.pop(future))
             if any(future.cancelled() for future in running):
                 raise ConnectionError(

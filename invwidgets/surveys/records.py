@@ -125,6 +125,8 @@ class Record:
     def check_columns(self, max_drop: float) -> dict[str, Any]:
         """The columns that follow from the check, and from an audit. Unknown values are None."""
         label = WorstDrop.of_all(self.drops.values()).label(max_drop) if self.drops else None
+        if label == "within" and self.score is not None and self.score <= max_drop:
+            label = "inconclusive"  # It has nothing to lose.
         if not self.is_audit:
             return {"check": label}
         drops = {f"drop_{name}": each.drop for name, each in self.drops.items()}

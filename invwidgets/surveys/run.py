@@ -11,32 +11,28 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from invwidgets.api import analyze
-from invwidgets.audits.api import audit
-from invwidgets.audits.suite import checked_suite
-from invwidgets.checks.api import check
-from invwidgets.metrics.tolerance import check_max_drop
+from invwidgets.options import CheckOptions, FitOptions, StudyOptions, check_max_drop
 from invwidgets.runtime.hashing import digest
 from invwidgets.surveys.candidates import checked_metadata, list_candidates
 from invwidgets.surveys.folder import SurveyFolder
 from invwidgets.surveys.inputs import SurveyInputs
-from invwidgets.surveys.keys import UNKNOWN
 from invwidgets.surveys.last_run import RunState, next_run_file, write_run
 from invwidgets.surveys.records import Record
 from invwidgets.surveys.survey import Survey
 from invwidgets.surveys.worker import Outcome, Task, run_task
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
-from invwidgets.validation import passes_options_to, whole
+from invwidgets.validation import takes_options, whole
 
 
-@passes_options_to(analyze, audit, check)  # type: ignore[has-type]
+@takes_options(StudyOptions, FitOptions, CheckOptions)
 def survey(
     models: Any,
     data: Any = None,
     sweep: Sweep | Sequence[Sweep] | Mapping[str, Sweep] | None = None,
     *,
     max_drop: float = 0.01,
+    baseline: Any = None,
     architecture: Any = None,
     metadata: Any = None,
     folder: str | os.PathLike[str] | None = None,
@@ -49,7 +45,8 @@ def survey(
 
     Each result is written as it arrives. Run again, the survey analyzes only the models that are
     new, have changed or had failed. A model that fails is recorded, and the rest go on. The
-    folder keeps its earlier result, and those of models that this run leaves out.
+    folder keeps its earlier result, and those of models that this run leaves out. With code of your
+    own, results are reused only under a `cache_key`.
 
     Args:
         models: A list, a dict from names to models, or a folder of files. Each is what `analyze`
@@ -57,6 +54,7 @@ def survey(
         sweep: One sweep, under which each model is analyzed. With a list or a dict of them, such
             as `camera()`, each is audited.
         max_drop: The limit for the table's column "check", and for audits.
+        baseline: For audits, as in `audit`.
         architecture: What files of weights are loaded into: a name such as "timm:resnet18",
             "FILE.py:NAME", a module, or a function that builds one.
         metadata: A dict of values for each name, or a data frame with a row for each.
@@ -71,25 +69,30 @@ def survey(
     if workers is not None and whole("workers", workers, 1) and client is not None:
         raise ValueError("workers= starts workers here, and client= has its own. Give only one.")
     max_drop = check_max_drop(max_drop)
-    if isinstance(sweep, list | tuple | Mapping):
-        suite = checked_suite(sweep, options.get("layout"))
-        inputs = SurveyInputs(data, suite, options | {"max_drop": max_drop})
-    else:
-        inputs = SurveyInputs(data, rotation() if sweep is None else check_sweep(sweep), options)
-    store = SurveyFolder(folder, inputs, candidates)
+    if not isinstance(sweep, list | tuple | Mapping):
+        sweep = rotation() if sweep is None else check_sweep(sweep)
+    options |= {} if baseline is None else {"baseline": baseline}
+    inputs = SurveyInputs(data, sweep, options, max_drop)
+    store = SurveyFolder(folder, inputs)
 
     records: dict[str, Record] = {}
     tasks: list[Task] = []
+    repeated = 0
     for candidate in candidates:
         name, key = candidate.name, inputs.key_of(candidate)
-        finished = store.finished(name)
-        if finished and key in ("", finished.key):
+        if (finished := store.finished(name)) and key and key == finished.key:
             records[name] = replace(finished, metadata=metadata.get(name, finished.metadata))
             if records[name].metadata != finished.metadata:
                 store.write(records[name])
-        if not (key and name in records):
-            finished_key = finished.key if finished else ""
-            tasks.append(Task(candidate=candidate, key=key, finished_key=finished_key))
+        else:
+            tasks.append(Task(candidate=candidate, key=key))
+            repeated += bool(finished and not key)
+    if repeated:
+        warnings.warn(
+            f"{repeated} finished results are computed again, since your own code may have changed "
+            'unseen. To reuse them, pass cache_key="1", and change that whenever the code changes.',
+            stacklevel=3,
+        )
 
     run_file = next_run_file(store.path)
     states: dict[str, RunState] = dict.fromkeys(names, "done")
@@ -106,14 +109,12 @@ def survey(
             disable=not progress,
         )
         with bar, closing(_outcomes(tasks, inputs, client, workers)) as outcomes:
-            for name, outcome, is_final in outcomes:
-                if outcome is not None:
-                    records[name] = replace(outcome.record, metadata=metadata.get(name, {}))
-                    store.write(records[name], outcome.result)
-                if is_final:
-                    states[name] = "failed" if records[name].error else "done"
-                    write_run(run_file, states)
-                    bar.update()
+            for name, outcome in outcomes:
+                records[name] = replace(outcome.record, metadata=metadata.get(name, {}))
+                store.write(records[name], outcome.result)
+                states[name] = "failed" if records[name].error else "done"
+                write_run(run_file, states)
+                bar.update()
 
     this_run = (replace(records[name], last_run=states[name]) for name in names)
     result = Survey(this_run, store.path, max_drop)
@@ -128,29 +129,23 @@ def survey(
 
 def _outcomes(
     tasks: list[Task], inputs: SurveyInputs, client: Any, workers: int | None
-) -> Generator[tuple[str, Outcome | None, bool], None, None]:
-    """The outcomes of `tasks` as they arrive: a model's name, an outcome, and if it is the last.
+) -> Generator[tuple[str, Outcome], None, None]:
+    """Each model's name and outcome, as they arrive.
 
-    A task that a killed survey left on the cluster is taken over. Unless its key was known in
-    advance, its model may have changed since, so it is then run again to check the outcome.
+    A task that a killed survey left on the cluster is taken over, if its model's key is known.
     """
     from invwidgets.surveys.cluster import completed, connected
 
-    code_is_known = inputs.key.code != UNKNOWN
-    pending = {
-        f"invwidgets-{digest(str(inputs.key), task.candidate.name, task.key)[:32]}": task
+    labelled = {
+        f"invwidgets-{digest(inputs.key, task.candidate.name, task.key)[:32]}": task
         for task in tasks
     }
+    unknown = {label for label, task in labelled.items() if not task.key}
     with connected(client, workers, len(tasks)) as dask:
         shared = replace(inputs.for_workers, workers=tuple(sorted(dask.nthreads())))
-        while pending:
-            current, pending = pending, {}
-            with closing(completed(dask, run_task, current, shared)) as answers:
-                for label, outcome, taken_over in answers:
-                    task = current[label]
-                    if isinstance(outcome, BaseException):  # It brought down its workers, say.
-                        outcome = Outcome.of_error(task.candidate.name, outcome)
-                    if taken_over and not (task.key and code_is_known):
-                        key = outcome.record.key if outcome else task.finished_key
-                        pending[label] = replace(task, finished_key=key if code_is_known else "")
-                    yield task.candidate.name, outcome, label not in pending
+        with closing(completed(dask, run_task, labelled, shared, unknown)) as answers:
+            for label, outcome in answers:
+                name = labelled[label].candidate.name
+                if isinstance(outcome, BaseException):  # It brought down its workers, say.
+                    outcome = Outcome.of_error(name, outcome)
+                yield name, outcome

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.audits.findings import AuditFindings
-from invwidgets.metrics.tolerance import Estimate, Limits
+from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.findings import AuditFindings
 from invwidgets.surveys.records import QuantizedArray, ResultSummary, WorstDrop
 from invwidgets.validation import Array
 from invwidgets.views.sparse_layers import layer_picture

@@ -164,7 +164,7 @@ class Survey:
         return record
 
     def _limit(self, max_drop: float | None) -> float:
-        from invwidgets.metrics.tolerance import check_max_drop
+        from invwidgets.options import check_max_drop
 
         return self._max_drop if max_drop is None else check_max_drop(max_drop)
 

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,12 @@ from invwidgets.analysis.storage import save_findings
 from invwidgets.api import analyze
 from invwidgets.audits.api import audit
 from invwidgets.audits.storage import save_audit
-from invwidgets.data.bands import check_value_range
-from invwidgets.data.dataset import ImageSet
-from invwidgets.data.loading import load_images
+from invwidgets.data.dataset import Dataset
+from invwidgets.options import StudyOptions, select
 from invwidgets.result import findings_of
-from invwidgets.runtime.introspection import library_version
+from invwidgets.runtime.lru import LRUCache
+from invwidgets.study import read_data
 from invwidgets.surveys.candidates import Candidate
-from invwidgets.surveys.keys import model_key
 from invwidgets.surveys.records import Record
 from invwidgets.surveys.summaries import drops_of_analysis, drops_of_audit, summarize
 from invwidgets.transforms.sweep import Sweep
@@ -33,6 +31,7 @@ from invwidgets.transforms.sweep import Sweep
 # For each module that a FILE.py:NAME brought into this process, the run that imported it.
 _run_of_module: dict[str, str] = {}
 _importing = threading.Lock()
+_data_of_run: LRUCache[Dataset] = LRUCache(1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +39,7 @@ class SharedInputs:
     """What is sent to the workers once, for all models."""
 
     run: str  # differs for each call of `survey`, since a worker may outlive the files it has read
-    data: ImageSet | Path  # a path is read by each worker
+    data: Dataset | Path  # a path is read by each worker
     sweep: Sweep | list[Sweep]  # a list is a suite for `audit`
     options: dict[str, Any]  # for `analyze` or `audit`
     workers: tuple[str, ...] = ()  # the addresses of all, when the survey began
@@ -51,8 +50,7 @@ class Task:
     """One model to analyze."""
 
     candidate: Candidate
-    key: str  # the model's; empty if it cannot be known before the model is loaded
-    finished_key: str  # that of the result in the folder; empty if there is none to reuse
+    key: str  # empty if it is not known what the result rests on, so that it is never reused
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +66,8 @@ class Outcome:
         return cls(Record(name, None, f"{type(error).__name__}: {error}"))
 
 
-def run_task(task: Task, shared: SharedInputs) -> Outcome | None:
-    """Analyze one model; None if, once loaded, it proves unchanged. It never raises."""
+def run_task(task: Task, shared: SharedInputs) -> Outcome:
+    """Analyze one model. It never raises."""
     with _own_gpu(shared):
         return _run(task, shared)
 
@@ -87,19 +85,12 @@ def _own_gpu(shared: SharedInputs) -> AbstractContextManager[object]:
     return torch.cuda.device(rank % torch.cuda.device_count())
 
 
-def _run(task: Task, shared: SharedInputs) -> Outcome | None:
+def _run(task: Task, shared: SharedInputs) -> Outcome:
     name, key = task.candidate.name, task.key
     try:
         with _fresh_imports(task.candidate.python_file, shared.run):
             model = task.candidate.load()
-        if not key and (isinstance(model, str) or model is not task.candidate.model):
-            # The loaded model holds whatever its builder read: other files, or the environment.
-            key = model_key(model, shared.options.get("cache_key"))
-        if key and key == task.finished_key:
-            return None
-        data = shared.data
-        if isinstance(data, Path):
-            data = _read(data, check_value_range(shared.options.get("value_range")), shared.run)
+        data = _read(shared) if isinstance(shared.data, Path) else shared.data
         result = io.BytesIO()
         if isinstance(shared.sweep, list):
             answer = audit(model, data, shared.sweep, **shared.options)
@@ -138,11 +129,13 @@ def _fresh_imports(file: Path | None, run: str) -> Iterator[None]:
         finally:
             for name in set(sys.modules) - before:
                 source = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-                if source.is_relative_to(file.parent) and library_version(name) is None:
+                if source.is_relative_to(file.parent) and "site-packages" not in source.parts:
                     _run_of_module[name] = run
 
 
-@lru_cache(1)
-def _read(path: Path, value_range: tuple[float, float] | None, run: str) -> ImageSet:
-    """The images at `path`, which are decoded once for all the models of a run."""
-    return load_images(path, None, value_range)
+def _read(shared: SharedInputs) -> Dataset:
+    """The images at the survey's path, which are decoded once for all the models of a run."""
+    if (dataset := _data_of_run.get(shared.run)) is None:
+        dataset = read_data(shared.data, select(StudyOptions, shared.options))
+        _data_of_run.put(shared.run, dataset, 1)
+    return dataset

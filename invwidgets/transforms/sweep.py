@@ -28,14 +28,15 @@ class Sweep:
 
     Args:
         fn: `fn(images, value) -> images`. Images are float32 tensors in [0, 1], of shape
-            (n, channels, height, width). It is called on batches and must be deterministic.
+            (n, channels, height, width). With layout="raw" they are the items as given, as a
+            tensor or a list. It is called on batches and must be deterministic.
         values: (τ,) rising or falling numbers. Integers reach `fn` as integers.
         name: The axis label; by default the name of `fn`.
         unit: Written after each value, such as "°".
         identity: The value at which `fn` leaves images as they are, if there is one.
     """
 
-    fn: Callable[[Tensor, Any], Tensor]
+    fn: Callable[[Any, Any], Any]
     values: Array
     name: str
     unit: str
@@ -43,7 +44,7 @@ class Sweep:
 
     def __init__(
         self,
-        fn: Callable[[Tensor, Any], Tensor],
+        fn: Callable[[Any, Any], Any],
         values: Any,
         name: str | None = None,
         unit: str = "",
@@ -143,7 +144,8 @@ class JointTransform:
         warp = self.warp_at(cell)
         for factor, value in zip(self.factors, self.values_at(cell), strict=True):
             if not _moves_pixels(factor):
-                images = images if value is None else torch.as_tensor(factor.fn(images, value))
+                images = images if value is None else factor.fn(images, value)
+                images = torch.as_tensor(images) if isinstance(images, np.ndarray) else images
             elif warp:
                 images, warp = move(images, warp), None
         return images

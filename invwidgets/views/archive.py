@@ -8,6 +8,7 @@ import numpy as np
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.metrics.names import DIVERGENCES, MAX_DROPS
+from invwidgets.modalities.previews import data_url
 from invwidgets.views.analysis import (
     CLASS_ROWS,
     EXAMPLES,
@@ -20,7 +21,7 @@ from invwidgets.views.analysis import (
 )
 from invwidgets.views.assets import palettes
 from invwidgets.views.cards import Card, Picture
-from invwidgets.views.packing import Floats, Integers, OptionalIndices, data_url
+from invwidgets.views.packing import Floats, Integers, OptionalIndices
 from invwidgets.views.pictures import stored_preview, stored_view
 from invwidgets.views.scales import COLOR_SCALES, FINE_SHARE
 from invwidgets.views.scene import ViewOptions

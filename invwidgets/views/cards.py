@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
+from invwidgets.modalities.previews import data_url
 from invwidgets.transforms.axis import Axis
 from invwidgets.validation import Array
-from invwidgets.views.packing import Curves, Floats, Notes, OptionalIndices, data_url
+from invwidgets.views.packing import Curves, Floats, Notes, OptionalIndices
 from invwidgets.views.scales import Scale, tick_indices
 
 # A text card of this name is drawn above the others, as a model's name and answer, and a
@@ -132,7 +133,7 @@ class CurvesCard(Card):
 
 @dataclass(frozen=True, kw_only=True)
 class Picture:
-    """One image."""
+    """One image, or the text of an item that is none."""
 
     url: str | None  # from `data_url`; None where a saved result does not keep it
     description: str  # for those who cannot see it

@@ -13,8 +13,8 @@ from torch.nn import functional
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.sources import ModelSource, ModelSweep
 from invwidgets.data.sampling import Sample
-from invwidgets.features.inputs import apply_transform
 from invwidgets.features.reader import FeatureReader
+from invwidgets.modalities.images import ImageModality, apply_transform
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.transforms.photometric import as_bytes
@@ -66,21 +66,24 @@ class FeatureReport:
         if model.reader.inputs.data.labels:  # Pseudo-labels depend on all the images.
             wanted = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * len(findings.info.class_names))
             count = min(count, chunk * -(-wanted // chunk))
-        source = ModelSource(model, check_cancelled, count)
+        source = ModelSource(model, check_cancelled, count, is_scored=False)
         untransformed = source.read(findings.info.reference, check_cancelled).features
-        swept = (model.read(source.sample, step, check_cancelled) for step in range(findings.steps))
+        swept = (
+            model.features(source.sample, step, check_cancelled) for step in range(findings.steps)
+        )
         return cls(
             findings=findings,
             reader=model.reader,
             sweep=model.sweep,
             sample=source.sample,
             untransformed=untransformed.cpu().numpy(),
-            means=torch.stack([batch.features.mean(0) for batch in swept]).cpu().numpy(),
+            means=torch.stack([features.mean(0) for features in swept]).cpu().numpy(),
         )
 
     def cards(self, feature: int, row: int, check_cancelled: CancelCheck) -> list[Card]:
         """The cards of one feature, with its weights at the λ `row`."""
         steps = self.head.steps if self.head else Steps.of(self.findings.info.axis)
+        has_pixels = isinstance(self.reader.inputs, ImageModality)
         return [
             self._part_card(feature, self.head) if self.head else self._weight_card(feature, row),
             CurvesCard(
@@ -97,12 +100,7 @@ class FeatureReport:
                 percent=False,
             ),
             self._classes_card(feature, row),
-            # Raw inputs have no pixels to cover.
-            *(
-                []
-                if self.reader.inputs.data.raw
-                else [self._pictures_card(feature, check_cancelled)]
-            ),
+            *([self._pictures_card(feature, check_cancelled)] if has_pixels else []),
         ]
 
     def occlusion_map(
@@ -113,7 +111,8 @@ class FeatureReport:
         The image at `index` of the data is covered at `patches` × `patches` places in turn.
         """
         inputs, sweep = self.reader.inputs, self.sweep
-        image = apply_transform(inputs.pixels(np.array([index])), sweep, None, torch.device("cpu"))
+        assert isinstance(inputs, ImageModality)
+        image = apply_transform(inputs.load(np.array([index])), sweep, None, torch.device("cpu"))
         edges = [image[..., 0, :], image[..., -1, :], image[..., 0], image[..., -1]]
         border = torch.cat(edges, 2).median(2).values[..., None, None]
         rows, columns = (_bands(length, patches) for length in image.shape[2:])

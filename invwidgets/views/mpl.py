@@ -12,6 +12,7 @@ from matplotlib import colormaps
 from matplotlib.colors import FuncNorm
 from matplotlib.ticker import PercentFormatter
 
+from invwidgets.modalities.previews import pixels_of, text_of
 from invwidgets.views.cards import (
     BarsCard,
     Card,
@@ -26,7 +27,6 @@ from invwidgets.views.cards import (
     TableCard,
     TextCard,
 )
-from invwidgets.views.packing import pixels_of
 from invwidgets.views.scales import fixed
 
 if TYPE_CHECKING:
@@ -232,7 +232,10 @@ def _bands(card: CurvesCard, axes: Axes) -> None:
 def _pictures(card: PicturesCard, axes: Axes) -> None:
     for row, group in enumerate(card.groups):
         for column, picture in enumerate(group.pictures):
-            if picture.url:
+            if (text := text_of(picture.url or "")) is not None:
+                lines = literal(textwrap.fill(text, 18, max_lines=7, placeholder="…"))
+                axes.text(column, row - 0.1, lines, ha="center", va="center", size=7)
+            elif picture.url:
                 box = (column - 0.4, column + 0.4, row + 0.3, row - 0.5)
                 axes.imshow(pixels_of(picture.url), extent=box)
             color, caption = ORANGE if picture.marked else "black", literal(picture.caption)

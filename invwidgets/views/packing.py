@@ -4,7 +4,6 @@ Every message is made of dataclasses. `python -m scripts.protocol` writes their 
 """
 
 import base64
-import io
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
@@ -12,7 +11,6 @@ from functools import cache, partial
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_type_hints
 
 import numpy as np
-from PIL import Image
 
 from invwidgets.notes import NoteKind, kind_of
 from invwidgets.validation import Array
@@ -89,17 +87,3 @@ def _encoders(dataclass_type: type) -> dict[str, Callable[[Any], Any]]:
         name: hint.__metadata__[0].encode if hasattr(hint, "__metadata__") else to_json
         for name, hint in get_type_hints(dataclass_type, include_extras=True).items()
     }
-
-
-def data_url(pixels: Array, exact: bool = False) -> str:
-    """A uint8 (1 or 3, height, width) image. Color goes as JPEG, unless it must be `exact`."""
-    buffer, kind = io.BytesIO(), "png" if exact or len(pixels) == 1 else "jpeg"
-    picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-    picture.save(buffer, kind, compress_level=3, quality=90)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def pixels_of(url: str) -> Array:
-    """The image in a `data_url`, as uint8 (height, width, 3)."""
-    content = base64.b64decode(url.partition(",")[2])
-    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))

@@ -6,11 +6,11 @@ import numpy as np
 
 from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.analysis.thumbnails import THUMBNAIL
-from invwidgets.features.inputs import InputPipeline
+from invwidgets.modalities.base import Modality
+from invwidgets.modalities.previews import data_url
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 from invwidgets.views.cards import Picture
-from invwidgets.views.packing import data_url
 from invwidgets.views.scene import ModelView
 
 _PREVIEW = 224
@@ -19,7 +19,7 @@ _PREVIEW = 224
 class LivePictures:
     """Any image, transformed on request."""
 
-    def __init__(self, inputs: InputPipeline, sweep: Sweep, indices: Array) -> None:
+    def __init__(self, inputs: Modality, sweep: Sweep, indices: Array) -> None:
         @lru_cache(64)
         def url(position: int, step: int) -> str:
             value = sweep.values[step].item()
@@ -55,9 +55,7 @@ def stored_view(findings: Findings) -> ModelView:
     return ModelView(findings, findings.info.summary, False, StoredPictures(findings))
 
 
-def live_preview(
-    inputs: InputPipeline, sweep: Sweep, info: AnalysisInfo, index: int
-) -> list[Picture]:
+def live_preview(inputs: Modality, sweep: Sweep, info: AnalysisInfo, index: int) -> list[Picture]:
     """What the model sees of one image at both ends of the range, and between them."""
     values = info.values.tolist()
     return [

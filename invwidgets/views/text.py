@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from invwidgets.analysis.diagnosis import diagnosis_of
-from invwidgets.metrics.names import SCORE_NAMES
-from invwidgets.metrics.tolerance import loss_in_words, percent
 from invwidgets.notes import MISLEADING, kind_of
+from invwidgets.scores.answer import loss_in_words
+from invwidgets.wording import percent
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -51,13 +51,12 @@ def answer(
 
 def _score(findings: Findings) -> str:
     """The untransformed score, as "91 % accuracy"."""
-    predictions = findings.predictions
-    if scores := findings.task_scores:
-        return f"{percent(float(scores.reference.mean()))} {SCORE_NAMES[scores.task]}"
-    whose = "a stand-in sparse layer's " if predictions.head == "sparse" else ""
-    if not predictions.comparable:
+    predictions, score = findings.predictions, percent(findings.table.reference_score)
+    is_stand_in = findings.classifies and predictions.head == "sparse"
+    whose = "a stand-in sparse layer's " if is_stand_in else ""
+    if findings.classifies and not predictions.comparable:
         return f"{whose}100 % agreement with its untransformed predictions"
-    return f"{whose}{percent(predictions.behavior.reference_accuracy)} accuracy"
+    return f"{whose}{score} {findings.task.score_name}"
 
 
 def verdict_lines(
@@ -73,9 +72,9 @@ def verdict_lines(
 
 def facts(findings: Findings) -> list[str]:
     """What stands beside the verdict: the behavior, the features and the notes."""
-    behavior, info, scores = findings.behavior, findings.info, findings.task_scores
+    behavior, info, scores = findings.behavior, findings.info, findings.table
     lines = []
-    if scores and scores.cosine is not None:
+    if scores.cosine is not None:
         step = int(scores.cosine.argmin())
         lines.append(
             f"An embedding's mean cosine to the untransformed image's is {scores.cosine[step]:.3f} "

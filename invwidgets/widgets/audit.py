@@ -1,25 +1,23 @@
 """The audit, live: rows fill in as passes are spent, and the limit is a slider."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import replace
 from time import monotonic
-from typing import Any
+from typing import Any, Unpack
 
 import ipywidgets as ipw
 import traitlets
 
-from invwidgets.audits.api import audit_arguments
+from invwidgets.audits.api import AuditKeywords, audit, open_audit
 from invwidgets.audits.cards import audit_cards
-from invwidgets.audits.findings import AuditFindings
 from invwidgets.audits.result import Audit
-from invwidgets.audits.run import AuditRun, Stage
-from invwidgets.checks.api import check
 from invwidgets.metrics.names import MAX_DROPS
-from invwidgets.metrics.tolerance import check_max_drop
-from invwidgets.models.wrapper import Model
-from invwidgets.options import ExtractionOptions
+from invwidgets.models.adapters import Model
+from invwidgets.options import check_max_drop
+from invwidgets.scores.audit import AuditRun, Stage
+from invwidgets.scores.findings import AuditFindings
 from invwidgets.transforms.sweep import Sweep
-from invwidgets.validation import one_of, passes_options_to
+from invwidgets.validation import one_of, takes_options
 from invwidgets.views.cards import Card
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.explore import explore
@@ -43,8 +41,8 @@ class AuditExplorer(CardWidget):
     max_drop = Trait(lambda _, value: check_max_drop(value), help="The loss that is allowed.")
     transform = Trait(optional(text), help="The name of the row that is open, or None.")
 
-    def __init__(self, arguments: Mapping[str, Any], background: bool | None) -> None:
-        self._run, self._arguments = AuditRun(arguments, private=True), arguments
+    def __init__(self, audit: AuditRun, samples: int | None, background: bool | None) -> None:
+        self._run, self._samples = audit, samples
         super().__init__(background)
         self._task: LatestTask[AuditFindings] = self._new_task(self._draw)
         self._shown: tuple[AuditFindings, Audit] | None = None
@@ -59,7 +57,7 @@ class AuditExplorer(CardWidget):
         self._below = ipw.VBox()
         self.children = [*self.children, styled(ipw.Box([self._why]), "iw-toolbar"), self._below]
         self.add_class("iw-audit")
-        self.max_drop, self._alert = self._run.inputs.max_drop, ""
+        self.max_drop, self._alert = self._run.asked.max_drop, ""
         self.observe(self._changed, ["max_drop", "transform"])
         self.refresh()
 
@@ -90,14 +88,16 @@ class AuditExplorer(CardWidget):
             run.report(_progress(findings, Stage.LABELS))
             yield findings
 
-        foreground = any(model.shared for model in audit.models)
+        foreground = any(study.model.shared for study in audit.studies)
         self._task.start(
             work, outcome=status.outcome, progress=status.progress, foreground=foreground
         )
 
     def __repr__(self) -> str:
         return (
-            "<invwidgets audit>" if self._closed else f"<invwidgets audit: {self._run.inputs.name}>"
+            "<invwidgets audit>"
+            if self._closed
+            else f"<invwidgets audit: {self._run.studies[0].name}>"
         )
 
     @traitlets.validate("transform")
@@ -163,11 +163,7 @@ class AuditExplorer(CardWidget):
             return "This row has no sweep to explore"
         if rows[0].findings.limits.axis.factors:
             return "The explorer takes one transform, and not a grid"
-        return (
-            "The explorer takes no masks or other targets"
-            if self._run.inputs.images.targets is not None
-            else ""
-        )
+        return ""
 
     def _toggle_explorer(self) -> None:
         """Open the explorer on the chosen row's sweep, or close it if that is open already."""
@@ -189,21 +185,19 @@ class AuditExplorer(CardWidget):
             self._draw()
 
     def _explorer(self, sweep: Sweep) -> ipw.Widget:
-        inputs, model = self._run.inputs, self._run.models[0]
-        names = [*(field.name for field in fields(ExtractionOptions)), "groups", "seed", "device"]
+        study = self._run.studies[0]
         return explore(
-            {inputs.name: model.call},
-            inputs.images,
+            {study.name: study.model},
+            study.data.unread(),
             sweep,
-            samples=self._arguments["samples"],
             state={"max_drop": self.max_drop},
             background=self._worker.background,
-            **{name: self._arguments[name] for name in names},
+            **vars(replace(study.options, samples=self._samples)),
         )
 
     def _release(self) -> None:
         self._shown = self._drawn = self._opened = None
-        self._drop("_run", "_arguments")
+        self._drop("_run")
 
 
 def _progress(findings: AuditFindings, stage: Stage) -> Progress:
@@ -212,7 +206,7 @@ def _progress(findings: AuditFindings, stage: Stage) -> Progress:
     return Progress(done, max(1, len(rows)), _UNITS[stage])
 
 
-@passes_options_to(check)  # type: ignore[has-type]
+@takes_options(audit)  # type: ignore[has-type]
 def explore_audit(
     model: Model = "no-augmentation",
     data: Any = None,
@@ -220,10 +214,11 @@ def explore_audit(
     baseline: Model | Audit | None = None,
     *,
     background: bool | None = None,
-    **options: Any,
+    **options: Unpack[AuditKeywords],
 ) -> AuditExplorer:
     """`audit` as a widget. Once the labels are settled, it goes on to the safe ranges.
 
     `background` is as in `explore`.
     """
-    return AuditExplorer(audit_arguments(model, data, sweeps, baseline, options), background)
+    running = open_audit(model, data, sweeps, baseline, options, private=True)
+    return AuditExplorer(running, options.get("samples"), background)

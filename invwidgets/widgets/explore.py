@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
-from invwidgets.data.loading import expected_for, load_images
 from invwidgets.metrics.names import Divergence
-from invwidgets.options import ExtractionOptions, FitOptions, select
+from invwidgets.options import AnalysisKeywords, FitOptions, StudyOptions, select
+from invwidgets.study import read_data
 from invwidgets.transforms.sweep import Sweep
-from invwidgets.validation import known_keywords
+from invwidgets.validation import takes_options
 from invwidgets.widgets.explorer.codegen import changed_arguments
 from invwidgets.widgets.explorer.viewer import Viewer
 from invwidgets.widgets.explorer.widget import Explorer
 from invwidgets.widgets.explorer.workspace import Workspace
 
 if TYPE_CHECKING:
-    import torch
-
-    from invwidgets.models.wrapper import Model
+    from invwidgets.models.adapters import Model
     from invwidgets.result import Result
 
 # All that `explore` can use beside a finished result. The last two concern only work, so they
@@ -27,7 +25,7 @@ if TYPE_CHECKING:
 _VIEWER_ARGUMENTS = ("model", "divergence", "state", "hide", "background", "device")
 
 
-@known_keywords
+@takes_options(StudyOptions, FitOptions)
 def explore(
     model: Model | Sequence[Model] | Mapping[str, Model] | Result | None = None,
     data: Any = None,
@@ -37,35 +35,15 @@ def explore(
     depth: bool = False,
     state: Mapping[str, Any] | None = None,
     hide: Iterable[str] = (),
-    task: str = "auto",
-    layer: str | None = None,
-    pool: str = "auto",
-    preprocess: Callable[[torch.Tensor], torch.Tensor] | None = None,
-    size: int | tuple[int, int] | None = None,
-    head_classes: Sequence[Any] | Mapping[Any, Any] | None = None,
-    layout: str | None = None,
-    value_range: tuple[float, float] | None = None,
-    skip_broken: bool = False,
-    precision: str = "float32",
-    cache: bool = True,
-    cache_key: str | None = None,
-    samples: int | None = None,
-    groups: Any = None,
-    l1_ratio: float = 0.1,
-    lambdas: Any = 20,
-    scale: str = "global",
-    gain: str = "auto",
-    holdout: float = 0.25,
-    measure: str = "cka",
-    device: str | torch.device = "auto",
-    seed: int = 0,
     background: bool | None = None,
+    **options: Unpack[AnalysisKeywords],
 ) -> Explorer | Viewer:
-    """Open the explorer. The other options are those of `analyze`.
+    """Open the explorer.
 
     Args:
         model: One model, a list, or a dict from names to models; None offers the built-in ones.
             A `Result` opens in the same views, with no model to run.
+        data: As in `analyze`.
         sweep: The sweep to start with, or several. The built-in ones are always on offer.
         divergence: The one to start with. A function joins the four built-in ones.
         depth: Whether to start with the depth profile shown.
@@ -75,8 +53,9 @@ def explore(
         background: Whether to work in a thread. None does, except where nothing would show its
             updates: in a headless run, Colab and marimo.
     """
-    arguments = dict(locals())
-    given = changed_arguments(explore, arguments)
+    viewing = {"divergence": divergence, "depth": depth, "state": state, "hide": hide}
+    arguments = {"model": model, "data": data, "sweep": sweep, **viewing, **options}
+    given = changed_arguments(explore, arguments | {"background": background})
     # Importing that module takes torch, and without it there can be no Result.
     if isinstance(model, getattr(sys.modules.get("invwidgets.result"), "Result", ())):
         if needless := [name for name in given if name not in _VIEWER_ARGUMENTS]:
@@ -86,15 +65,13 @@ def explore(
             )
         return Viewer(cast("Result", model), divergence=divergence, state=state, hide=hide)
 
-    extraction, options = select(ExtractionOptions, arguments), select(FitOptions, arguments)
-    workspace = Workspace(model, sweep, extraction, options, device)
-    images = load_images(data, layout, value_range, private=True, expects=expected_for(task))
-    workspace.add_data(images, groups, skip_broken)
+    settings, fitting = select(StudyOptions, options), select(FitOptions, options)
+    workspace = Workspace(model, read_data(data, settings, private=True), sweep, settings, fitting)
     return Explorer(
         workspace,
         _repairer,
         divergence=divergence,
-        samples=samples,
+        samples=settings.samples,
         depth=bool(depth),
         background=background,
         state=state,

@@ -19,11 +19,11 @@ from invwidgets.layerwise.api import (
 from invwidgets.layerwise.comparisons import Comparison, comparisons, pair_card
 from invwidgets.layerwise.sides import ModelLayers, Responses, Side, are_responses, response_rows
 from invwidgets.models.recipes import builtin_models
-from invwidgets.models.wrapper import prepare_model
+from invwidgets.options import StudyOptions
 from invwidgets.similarity.names import MEASURES
-from invwidgets.transforms.builtin import SWEEPS
+from invwidgets.study import open_study
 from invwidgets.transforms.sweep import Sweep, axis_of
-from invwidgets.validation import one_of, passes_options_to, real
+from invwidgets.validation import one_of, real, takes_options
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.progress import ProgressBar
@@ -61,13 +61,13 @@ class Pair(CardWidget):
         )
         names = [side if o else name for side, o, name in zip(sides, is_open, names, strict=True)]
         self._layers = check_layer_pair(layers)
-        self._shared, self._options = layerwise_inputs(sides, data, sweep, measure, True, **options)
+        self._shared, self._options = layerwise_inputs(sides, data, sweep, measure, options, True)
         self._choices = [
             _choices(name, None if o else side, len(self._shared.images))
             for name, side, o in zip(names, sides, is_open, strict=True)
         ]
         sweep = self._shared.sweep
-        others = {name: make() for name, make in SWEEPS.items() if name != sweep.name}
+        others = {s.name: s for s in self._shared.images.built_in_sweeps() if s.name != sweep.name}
         self._sweeps, self._cache = {sweep.name: sweep} | others, FeatureCache(WIDGET_MEMORY_BYTES)
         super().__init__(background)
         self._task: LatestTask[Comparison] = self._new_task(self._draw, outcome_seconds=0.15)
@@ -147,11 +147,9 @@ class Pair(CardWidget):
             if are_responses(side):
                 makers.append(partial(Responses, name, side, inputs))
                 continue
-            model, options = prepare_model(side, inputs.device), self._options[index]
-            shared |= model.shared
-            makers.append(
-                partial(ModelLayers, name, model, inputs, options, self._cache, self._layers[index])
-            )
+            study = open_study(side, inputs.images, self._options[index], name)
+            shared |= study.model.shared
+            makers.append(partial(ModelLayers, study, inputs, self._cache, self._layers[index]))
         steps = len(inputs.sweep)
 
         def work(run: Run) -> Iterator[Comparison]:
@@ -185,7 +183,7 @@ def _choices(name: str, side: Any, images: int) -> dict[str, Any]:
     return {name: private}
 
 
-@passes_options_to(layerwise_inputs)
+@takes_options(StudyOptions)
 def explore_pair(
     first: Any = None,
     second: Any = None,

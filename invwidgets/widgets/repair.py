@@ -17,7 +17,9 @@ from typing import Any
 import ipywidgets as ipw
 import numpy as np
 
+from invwidgets.data.dataset import Dataset
 from invwidgets.metrics.names import MERGES
+from invwidgets.options import StudyOptions
 from invwidgets.repairs.api import check_off
 from invwidgets.repairs.cards import before_and_after, listed_features, path_card, ranking_card
 from invwidgets.repairs.export import WithNewHead
@@ -36,10 +38,9 @@ from invwidgets.repairs.search import (
 )
 from invwidgets.repairs.sweeps import steps_of
 from invwidgets.result import Result
-from invwidgets.runtime.devices import is_demanded
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
-from invwidgets.validation import one_of, passes_options_to, whole
+from invwidgets.validation import one_of, takes_options, whole
 from invwidgets.views.cards import Card
 from invwidgets.views.feature import FeatureReport, NamedHead
 from invwidgets.views.mpl import draw
@@ -190,7 +191,7 @@ class Repairer(CardWidget):
         """
         search, plan = self._ready(), self._request.plan.essentials
         explorer = self._explorer_with_unseen_images(search)
-        workspace, layer = explorer._workspace, search.data.inputs.extraction.layer
+        workspace, layer = explorer._workspace, search.data.inputs.study.options.layer
         if plan not in self._added:
             model = carry_out(search, plan).model
             name = self._added[plan] = workspace.add_model(model, f"{self._name} (repaired)")
@@ -212,13 +213,12 @@ class Repairer(CardWidget):
         inputs, explorer = search.data.inputs, self._explorer
         if explorer is not None and explorer.comm is not None:
             if self._unseen_data is None:
-                self._unseen_data = _add_unseen_images(explorer._workspace, search)
+                self._unseen_data = explorer._workspace.add_data(_unseen_images(search))
             return explorer
-        device = inputs.model.device  # A GPU that "auto" chose must not become a demand.
-        asked = device if device.type == "cpu" or is_demanded(device) else "auto"
-        models, sweeps = {self._name: inputs.model.call}, list(inputs.sweeps)
-        workspace = Workspace(models, sweeps, inputs.extraction, inputs.options, asked)
-        self._added, self._unseen_data = {}, _add_unseen_images(workspace, search)
+        models, options = {self._name: inputs.study.model}, inputs.study.options
+        unseen = _unseen_images(search)
+        workspace = Workspace(models, unseen, list(inputs.sweeps), options, inputs.options)
+        self._added, self._unseen_data = {}, unseen.origin
         self._explorer = explorer = Explorer(
             workspace, Repairer, background=self._worker.background
         )
@@ -361,12 +361,12 @@ class Repairer(CardWidget):
         self._drop("_last_work")
 
 
-def _add_unseen_images(workspace: Workspace, search: RepairSearch) -> str:
-    """Offer the images that the repair reports on, and return their name."""
-    images = search.data.inputs.test or search.data.inputs.images
+def _unseen_images(search: RepairSearch) -> Dataset:
+    """The images that the repair reports on."""
+    images = search.data.inputs.test or search.data.inputs.study.data
     order = np.argsort(search.test.indices)
     unseen = images.part(search.test.indices[order], "images that the repair has not seen")
-    return workspace.add_data(unseen, search.test.groups[order], skip_broken=True)
+    return replace(unseen, groups=search.test.groups[order].tolist())
 
 
 def _score(search: RepairSearch, request: RepairRequest, recommended: bool) -> _Outcome:
@@ -396,7 +396,7 @@ def _report(search: RepairSearch, _: CancelCheck) -> FeatureReport:
     )
 
 
-@passes_options_to(repair_inputs)
+@takes_options(repair_inputs, StudyOptions)
 def explore_repair(
     result: Result,
     model: Any,

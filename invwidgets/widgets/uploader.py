@@ -9,8 +9,8 @@ from typing import IO, Literal, TypeAlias, TypedDict
 
 import anywidget
 
-from invwidgets.data.dataset import ImageSet
 from invwidgets.data.folders import read_archive
+from invwidgets.data.images import ImageSet
 from invwidgets.views.assets import bundle
 
 MAX_UPLOAD_BYTES = 2 * 10**9

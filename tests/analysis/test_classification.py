@@ -5,7 +5,7 @@ import pytest
 from scipy.cluster.vq import kmeans2
 from torch import nn
 
-from invwidgets.analysis.classification import _clusters
+from invwidgets.analysis.pseudo_labels import _clusters
 from invwidgets.data.fashion import CLASS_NAMES
 from invwidgets.models.builtin import load_builtin
 from tests.helpers import quietly

@@ -61,7 +61,7 @@ def images_in(cards):
 def test_drafts_grow_in_images_and_transforms_and_end_in_the_direct_result(watch, fashion):
     Counted.images = 0
     result, seen = watch(Large(), fashion, samples=400, cache=False)
-    assert Counted.images == 400 * 11
+    assert Counted.images == (400 + 3) * 11  # Three images probe each value.
     sizes = [(images_in(cards), 11 - len(cards["matrix"]["pending_rows"])) for cards in seen]
     assert (sizes[0], sizes[-1]) == ((16, 3), (400, 11))
     assert all(a <= c and b <= d for (a, b), (c, d) in pairwise(sizes))

@@ -110,7 +110,7 @@ def test_a_cut_or_altered_file_is_refused(saved):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "format version 3.*Upgrade invwidgets"),
+        ({"version": 4}, "format version 4.*Upgrade invwidgets"),
         ({"format": "other"}, "not an invwidgets result"),
         ({"classes": ["one"]}, "damaged"),
         ({"width": 3}, "damaged"),

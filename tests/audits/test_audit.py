@@ -5,8 +5,7 @@ import pytest
 import torch
 
 import invwidgets as iw
-from invwidgets.audits.api import audit_arguments
-from invwidgets.audits.run import AuditRun
+from invwidgets.audits.api import open_audit
 from tests.audits.helpers import (
     COUNT,
     DATA,
@@ -97,7 +96,7 @@ def test_the_error_rates_hold_over_a_suite_at_the_boundary():
 
 
 def test_the_intervals_do_not_depend_on_the_limit_and_no_image_is_scored_twice():
-    run = AuditRun(audit_arguments(MIXED, DATA, SUITE, None, OPTIONS))
+    run = open_audit(MIXED, DATA, SUITE, None, OPTIONS)
     for limit in (0.5, 0.02, 0.001, 0.5):
         list(run.steps(limit, lambda: None, safe_ranges=True))
     assert run.passes < 10 * COUNT + 30
@@ -185,7 +184,7 @@ def test_the_camera_does_not_blame_its_own_borders():
         ({"sweeps": {"untransformed": SUITE[0]}}, "Two rows"),
         ({"sweeps": ["rotation"]}, "must be a Sweep"),
         ({"sweeps": None}, "default suite needs images"),
-        ({"sweep": SUITE[0]}, "takes sweeps="),
+        ({"sweep": SUITE[0]}, "Did you mean 'sweeps'"),
         ({"baseline": 0.01}, "pass max_drop=0.01"),
         ({"max_dorp": 0.1}, "max_drop"),
         ({"max_drop": 2}, "One point is 0.01"),

@@ -41,7 +41,7 @@ def test_images_are_paired_value_by_value(earlier):
         audit(NEW, baseline=OLD, stop_early=False)["b"].interval
     )
     worse = found["b"].indices[(changes > 0).any(0)]
-    assert set(found["b"].fragile) <= {f"image {index}" for index in worse}
+    assert set(found["b"].fragile) <= {f"item {index}" for index in worse}
     assert len(found["b"].fragile) == 6
 
 
@@ -89,7 +89,6 @@ def other_data():
     [
         ({"data": other_data()}, "of other images"),
         ({"data": (DATA[0], 1 - DATA[1]), "head_classes": [1, 0]}, "of other images"),
-        ({"seed": 1}, "of other images"),
         ({"samples": 500}, "of other images"),
         ({"sweeps": [nudge(0, [0, 0.5, 1])]}, "a has other values"),
         ({"sweeps": {"a": nudge(1)}}, "a has other values, settings or code"),
@@ -121,8 +120,10 @@ def test_a_saved_audit_is_a_baseline_for_the_same_photos_elsewhere(folder, tmp_p
     moved = moved.rename(tmp_path / "elsewhere")
     found = iw.audit(coarse_pixels, moved, baseline=tmp_path / "old", max_drop=0.1, **options)
     assert (found.label, found["blur"].drop.tolist()) == ("within", [0, 0, 0])
+    first, second, *_ = sorted(moved.glob("*/*"))
+    first.write_bytes(second.read_bytes())
     with pytest.raises(ValueError, match="of other images"):
-        iw.audit(coarse_pixels, folder, baseline=iw.load(tmp_path / "old"), **options)
+        iw.audit(coarse_pixels, moved, baseline=iw.load(tmp_path / "old"), **options)
 
 
 def test_scores_of_another_meaning_are_refused(fashion):

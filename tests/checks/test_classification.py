@@ -181,7 +181,7 @@ def test_the_users_model_arrays_and_random_state_stay_as_they_were(fashion):
         ({"min_score": 80}, "80 % is 0.8"),
         ({"max_drop": 1}, "One point is 0.01"),
         ({"task": "embeding"}, "Did you mean 'embedding'"),
-        ({"false_accept": 0.1}, "only to task"),
+        ({"false_accept": 0.1}, "false_accept does not apply"),
         ({"task": "embedding", "min_score": 0.5}, "1 by definition"),
         ({"task": "embedding", "score": len}, "not both"),
         ({"score": "accuracy"}, "score must be fn"),

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 from torch import nn
 
 import invwidgets as iw
-from invwidgets.checks import embedding, inputs
+from invwidgets.tasks import embedding, gallery
 from tests.checks.helpers import as_batch, check, full_check, in_data_order, transformed
 from tests.helpers import coarse_pixels, quietly, seeded
 
@@ -85,7 +85,7 @@ def test_a_field_that_is_called_the_embedding_is_taken(fashion):
 
 
 def test_a_gallery_past_the_limit_is_refused_at_once(fashion, monkeypatch, passes):
-    monkeypatch.setattr(inputs, "MAX_GALLERY", 399)
+    monkeypatch.setattr(gallery, "MAX_GALLERY", 399)
     with pytest.raises(ValueError, match=r"limit is 399\. Lower samples"):
         check(coarse_pixels, fashion[0], task="embedding")
     assert passes.images == 0

@@ -123,7 +123,7 @@ def test_raw_inputs_say_what_they_need(waves, folder):
     for data, sweep, message in [
         (waves, TURN, "sweep of your own"),
         (folder, HUM, "not for files"),
-        (([np.ones(3), np.ones(4)], [0, 1]), HUM, "one length"),
+        (waves, iw.Sweep(lambda batch, _: batch[:1], [0, 1]), "one input for each"),
     ]:
         with pytest.raises(ValueError, match=message):
             check(pitch, data, sweep, layout="raw")

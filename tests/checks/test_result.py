@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import invwidgets as iw
-from invwidgets.metrics.tolerance import Estimate, Limits, conclude
 from invwidgets.models.builtin import load_builtin
+from invwidgets.scores.answer import conclude
+from invwidgets.scores.estimates import Estimate, Limits
 from invwidgets.transforms.axis import Axis
 from tests.checks.helpers import as_batch, check, full_check
 

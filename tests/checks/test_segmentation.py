@@ -10,7 +10,6 @@ from torch import nn
 
 import invwidgets as iw
 from tests.checks.helpers import as_batch, check, full_check, in_data_order, transformed
-from tests.helpers import quietly
 
 GRAYS = np.array([30, 130, 230], np.uint8)
 
@@ -199,8 +198,6 @@ def test_masks_that_cannot_be_right_are_refused(scenes, tmp_path):
     (tmp_path / "masks" / "im07.png").unlink()
     with pytest.raises(ValueError, match=r"im07\.bmp there is none"):
         check(by_gray, folders)
-    with pytest.raises(ValueError, match=r"segmenter with check"):
-        quietly(by_gray, scenes)
 
 
 def test_a_blind_or_constant_segmenter_is_never_within(scenes):

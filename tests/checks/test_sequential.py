@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from invwidgets.checks.sequential import plan_looks
+from invwidgets.scores.sequential import plan_looks
 from scripts.replay import replay
 
 COUNT, LIMIT, RUNS = 1000, 0.05, 400

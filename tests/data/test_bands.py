@@ -9,8 +9,8 @@ from PIL import Image
 
 import invwidgets as iw
 from invwidgets.data.frame import Frame
-from invwidgets.data.loading import load_images
-from invwidgets.features.inputs import _for_the_eye
+from invwidgets.data.loading import load_data
+from invwidgets.modalities.images import _for_the_eye
 from tests.data.helpers import Spy, analyzed, notes_of
 from tests.helpers import assert_same, coarse_pixels, seeded
 
@@ -86,7 +86,7 @@ TIFFS = {
 def test_every_band_of_a_tiff_is_read_in_full(tmp_path, form, bands):
     (image,) = noise(bands, count=1)
     TIFFS[form](tmp_path / "a.tif", image)
-    images = load_images(tmp_path)
+    images = load_data(tmp_path)
     (pixels,) = images.read(np.array([0]), images.natural_frame(None, None))
     np.testing.assert_allclose(pixels, image / 65535, atol=1e-7)
 
@@ -223,7 +223,7 @@ def test_infrared_that_a_file_calls_alpha_is_never_blended(tmp_path):
     images = noise(4, "u1", high=256)
     data = saved(tmp_path, images, lambda path, x: Image.fromarray(last(x)).save(path))
     assert_model_sees(images / 255, data)
-    read = load_images(data)
+    read = load_data(data)
     assert np.allclose(read.read(np.arange(12), Frame(20, 24, 3)), images[:, :3] / 255)
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 import invwidgets as iw
 from invwidgets.data import decoding, files
 from invwidgets.data.frame import Frame
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import load_data
 from tests.data.helpers import analyzed
 from tests.helpers import assert_same, coarse_pixels
 
@@ -30,7 +30,7 @@ def copy(folder, tmp_path):
 
 def quarters(path):
     """The color at the middle of each quarter of the image at `path`, as it is read."""
-    pixels = load_images([path]).read(np.array([0]), Frame(64, 96))[0]
+    pixels = load_data([path]).read(np.array([0]), Frame(64, 96))[0]
     pixels = pixels if pixels.dtype == np.uint8 else np.rint(255 * pixels)
     return pixels[:, 16::32, 24::48].transpose(1, 2, 0).astype(int)
 
@@ -102,7 +102,7 @@ def test_mixed_sizes_are_cropped_and_not_distorted(tmp_path):
         y, x = np.ogrid[:height, :width]
         disk = np.hypot(y - height / 2, x - width / 2) < min(height, width) / 4
         Image.fromarray(disk).save(tmp_path / f"{name}.png")
-    images = load_images(tmp_path)
+    images = load_data(tmp_path)
     disks = images.read(np.arange(2), images.natural_frame(None, None))[:, 0] > 127
     assert disks.shape == (2, 224, 224)
     np.testing.assert_allclose([disks.any(1).sum(1), disks.any(2).sum(1)], 112, atol=3)

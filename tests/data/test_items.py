@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import load_data
 from tests.data.helpers import analyzed
 from tests.helpers import assert_same, coarse_pixels
 
@@ -21,13 +21,13 @@ def rows(**columns):
     ("image", "label"), [("image", "label"), ("img", "labels"), ("scan", "category"), ("x", "y")]
 )
 def test_usual_keys_are_found_and_the_rest_is_named(image, label):
-    images = load_images(rows(**{image: IMAGES, label: LABELS, "source": range(24)}))
+    images = load_data(rows(**{image: IMAGES, label: LABELS, "source": range(24)}))
     assert images.labels.codes.tolist() == LABELS.tolist()
     assert images.notes == (f"The labels are the data's {label!r}. Ignored: 'source'.",)
 
 
 def test_an_unknown_label_key_is_named():
-    images = load_images(rows(image=IMAGES, diagnosis=LABELS))
+    images = load_data(rows(image=IMAGES, diagnosis=LABELS))
     assert images.labels is None
     assert "'diagnosis' is ignored" in images.notes[0]
 
@@ -35,16 +35,16 @@ def test_an_unknown_label_key_is_named():
 def test_one_hot_labels_are_classes():
     one_hot = np.eye(3, dtype="f4")[LABELS]
     for data in ((IMAGES, one_hot), list(zip(IMAGES, one_hot, strict=True))):
-        assert load_images(data).labels.codes.tolist() == LABELS.tolist()
+        assert load_data(data).labels.codes.tolist() == LABELS.tolist()
     one_hot[4] = 1
     with pytest.raises(ValueError, match="give image 4 3 classes"):
-        load_images((IMAGES, one_hot))
+        load_data((IMAGES, one_hot))
 
 
 @pytest.mark.parametrize("missing", ["NA", "#DIV/0!", "", None])
 def test_a_missing_label_in_a_list_is_no_class(missing):
     with pytest.raises(ValueError, match="index 23"):
-        load_images((IMAGES, ["a", "b"] * 11 + ["a", missing]))
+        load_data((IMAGES, ["a", "b"] * 11 + ["a", missing]))
 
 
 @pytest.mark.backbones
@@ -89,21 +89,21 @@ class TestHuggingFace:
 
     def test_sixteen_bits_are_kept(self, datasets):
         deep = IMAGES[..., 0].astype(np.uint16) * 256 + IMAGES[..., 1]
-        images = load_images(self.build(datasets, deep, label=LABELS))
+        images = load_data(self.build(datasets, deep, label=LABELS))
         read = images.read(np.arange(24), images.natural_frame(None, None))
         np.testing.assert_allclose(read[:, 0], deep / 65535, atol=1e-7)
 
     def test_what_is_ambiguous_is_refused(self, datasets):
         dataset = self.build(datasets, label=LABELS)
         with pytest.raises(TypeError, match=r"splits, pass one of them, such as data\['test'\]"):
-            load_images(datasets.DatasetDict(train=dataset, test=dataset))
+            load_data(datasets.DatasetDict(train=dataset, test=dataset))
         with pytest.raises(ValueError, match="could be 'fine' or 'coarse'"):
-            load_images(self.build(datasets, fine=LABELS, coarse=LABELS))
+            load_data(self.build(datasets, fine=LABELS, coarse=LABELS))
 
     def test_the_minus_one_of_a_hidden_test_set_is_no_class(self, datasets):
-        assert load_images(self.build(datasets, label=[-1] * 24)).labels is None
+        assert load_data(self.build(datasets, label=[-1] * 24)).labels is None
         with pytest.raises(ValueError, match="index 23 is −1"):
-            load_images(self.build(datasets, label=[*LABELS[1:], -1]))
+            load_data(self.build(datasets, label=[*LABELS[1:], -1]))
 
     def test_files_keep_all_their_bands(self, datasets, tmp_path):
         deep = np.random.default_rng(0).integers(0, 65536, (4, 13, 20, 20), np.uint16)
@@ -113,7 +113,7 @@ class TestHuggingFace:
         dataset = datasets.Dataset.from_dict({"image": paths, "label": [0, 1, 0, 1]})
         dataset = dataset.cast_column("image", datasets.Image())
         for data in (dataset, dataset.remove_columns("label"), dataset.to_pandas()):
-            images = load_images(data)
+            images = load_data(data)
             read = images.read(np.arange(4), images.natural_frame(None, None))
             np.testing.assert_allclose(read, deep / 65535, atol=1e-7)
         assert dataset.features["image"].decode
@@ -127,10 +127,10 @@ def test_an_image_folder_of_deep_files_is_read_in_full_or_gets_a_note(tmp_path):
     for at, image in enumerate(deep):
         (tmp_path / str(at // 12)).mkdir(exist_ok=True)
         Image.fromarray(image).save(tmp_path / str(at // 12) / f"{at:02}.png")
-    images = load_images(datasets.ImageFolder(tmp_path))
+    images = load_data(datasets.ImageFolder(tmp_path))
     read = images.read(np.arange(24), images.natural_frame(None, None))
     np.testing.assert_allclose(read[:, 0], deep / 65535, atol=1e-7)
     assert (
         "has clipped them"
-        in load_images(datasets.ImageFolder(tmp_path, transforms.ToTensor())).notes[0]
+        in load_data(datasets.ImageFolder(tmp_path, transforms.ToTensor())).notes[0]
     )

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import load_data
 from tests.data.helpers import analyzed, write_files
 from tests.helpers import assert_same, coarse_pixels
 
@@ -79,7 +79,7 @@ def table(tmp_path):
 @pytest.mark.parametrize("variant", SAME)
 def test_variants_read_like_the_clean_table(table, variant):
     table.write_bytes(SAME[variant].encode())
-    images = load_images(table)
+    images = load_data(table)
     assert images.names == [f"img/{name}.jpg" for name in "abcd"]
     assert images.labels.names == ("café", "dog")
     assert images.labels.codes.tolist() == [0, 1, 1, 0]
@@ -89,7 +89,7 @@ def test_variants_read_like_the_clean_table(table, variant):
 def test_other_tables_name_the_cause(table, message):
     table.write_bytes(REFUSED[message])
     with pytest.raises(ValueError, match=message):
-        load_images(table)
+        load_data(table)
 
 
 def test_a_table_gives_the_result_of_class_folders_and_keeps_its_groups_together(folder, tmp_path):
@@ -112,7 +112,7 @@ def test_a_table_gives_the_result_of_class_folders_and_keeps_its_groups_together
 
 def test_a_group_is_the_same_however_it_is_written(table):
     table.write_text("path,label,group\na.jpg,x,7\nb.jpg,y,7.0\nc.jpg,x,8\nd.jpg,y,8\n")
-    assert load_images(table).groups == ["7", "7", "8", "8"]
+    assert load_data(table).groups == ["7", "7", "8", "8"]
 
 
 def test_the_folder_is_walked_only_if_a_path_is_not_as_written(table, monkeypatch):
@@ -121,10 +121,10 @@ def test_the_folder_is_walked_only_if_a_path_is_not_as_written(table, monkeypatc
         os, "walk", lambda *args, **kwargs: walks.append(1) or walk(*args, **kwargs)
     )
     table.write_text(CLEAN, "utf-8")
-    names = load_images(table).names
+    names = load_data(table).names
     assert not walks
     table.write_text(SAME["path case"], "utf-8")
-    assert load_images(table).names == names
+    assert load_data(table).names == names
     assert len(walks) == 1
 
 
@@ -138,7 +138,7 @@ def test_a_missing_value_is_refused_by_line(table, cell, others):
         "path,label\na.jpg,{0}\nb.jpg,{1}\nc.jpg,{2}\nd.jpg,{0}\n".format(*others, cell)
     )
     with pytest.raises(ValueError, match=rf"Line 4 of .* {re.escape(repr(cell))}"):
-        load_images(table)
+        load_data(table)
 
 
 @pytest.mark.parametrize(
@@ -156,13 +156,13 @@ def test_odd_class_names_stay_classes(table, names):
     table.write_text(
         'path,kind\na.jpg,"{0}"\nb.jpg,"{1}"\nc.jpg,"{0}"\nd.jpg,"{1}"\n'.format(*names)
     )
-    assert load_images(table).labels.names == tuple(sorted(names))
+    assert load_data(table).labels.names == tuple(sorted(names))
 
 
 @pytest.mark.parametrize("header", ["image,split", "image,Subset", "image,part"])
 def test_splits_are_no_labels(table, header):
     table.write_text(f"{header}\na.jpg,train\nb.jpg,val\nc.jpg,test\nd.jpg,train\n")
-    images = load_images(table)
+    images = load_data(table)
     assert images.labels is None
     assert "splits, test, train, val, are no classes" in images.notes[0]
 
@@ -176,7 +176,7 @@ def test_numbered_files_are_told_from_numbered_rows_and_labels(tmp_path):
         ",id,y\n0,4,0\n1,2,1\n2,5,1",
     ):
         (tmp_path / "train.csv").write_text(text)
-        images = load_images(tmp_path / "train.csv")
+        images = load_data(tmp_path / "train.csv")
         assert images.names == ["train/002.png", "train/004.png", "train/005.png"]
         assert images.labels.codes.tolist() == [1, 0, 1]
 
@@ -185,7 +185,7 @@ def test_an_id_of_two_files_is_refused(table):
     (table.parent / "img" / "b.png").touch()
     table.write_text(SAME["ids"], "utf-8")
     with pytest.raises(ValueError, match=r"b could be img/b\.jpg or img/b\.png"):
-        load_images(table)
+        load_data(table)
 
 
 def test_metadata_jsonl_labels_its_folder_and_names_what_is_ignored(table):
@@ -195,7 +195,7 @@ def test_metadata_jsonl_labels_its_folder_and_names_what_is_ignored(table):
     ]
     file = table.with_name("metadata.jsonl")
     file.write_text("\r\n".join(map(json.dumps, rows)), "utf-8-sig")
-    images = load_images(table.parent)
+    images = load_data(table.parent)
     assert images.labels.classes[images.labels.codes].tolist() == [3, 5, 3]
     assert images.notes == (
         "The labels come from metadata.jsonl. It leaves out 1 images.",
@@ -203,7 +203,7 @@ def test_metadata_jsonl_labels_its_folder_and_names_what_is_ignored(table):
     )
     file.write_text(json.dumps(rows[0] | {"label": [3, 5]}))
     with pytest.raises(ValueError, match=r"Line 1 .* several labels"):
-        load_images(table.parent)
+        load_data(table.parent)
 
 
 def test_a_data_frame_and_its_columns_give_the_result_of_lists(folder):
@@ -225,7 +225,7 @@ def test_a_data_frame_and_its_columns_give_the_result_of_lists(folder):
     frame.loc[497, "label"] = None
     for data in (frame, (frame.path, frame.label)):
         with pytest.raises(ValueError, match=r"Row 3 .* no label|missing value .* at index 3"):
-            load_images(data)
+            load_data(data)
 
 
 @pytest.mark.parametrize(
@@ -240,11 +240,11 @@ def test_a_data_frame_and_its_columns_give_the_result_of_lists(folder):
 )
 def test_numbers_are_labels_however_they_are_written(table, text):
     table.write_text(text)
-    images = load_images(table)
+    images = load_data(table)
     assert (images.names, images.labels.classes.tolist()) == (["img/a.jpg", "img/b.jpg"], [5, 10])
 
 
 def test_a_first_row_whose_file_is_missing_is_no_header(table):
     table.write_text("gone,0\na,0\nb,1\n")
     with pytest.raises(ValueError, match=r"Line 1 of .* names no image file"):
-        load_images(table)
+        load_data(table)

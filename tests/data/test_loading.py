@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 import invwidgets as iw
 from invwidgets.data.frame import Frame
-from invwidgets.data.loading import load_images
+from invwidgets.data.loading import load_data
 from invwidgets.runtime import limits
 from tests.data.helpers import analyzed
 from tests.helpers import assert_same, coarse_pixels
@@ -64,7 +64,7 @@ def test_every_form_gives_the_same_result(few, expected, form):
 
 def test_color_channels_may_come_last():
     images = np.random.default_rng(0).random((12, 9, 7, 3))
-    loaded = load_images((images, np.arange(12) % 2)).images
+    loaded = load_data((images, np.arange(12) % 2)).items
     np.testing.assert_array_equal(loaded, images.transpose(0, 3, 1, 2))
 
 
@@ -95,7 +95,7 @@ def test_reading_a_dataset_makes_no_other_thread_repeat_its_random_numbers(few, 
         return torch.rand((), dtype=torch.float64).item()
 
     with ThreadPoolExecutor(1) as other_thread:
-        load_images(Slow(*few)).read(np.arange(100), Frame(28, 28))
+        load_data(Slow(*few)).read(np.arange(100), Frame(28, 28))
     drawn += [draw() for _ in range(10)]
     assert len(set(drawn)) == len(drawn) >= 110
 
@@ -108,7 +108,7 @@ def test_an_iterable_dataset_is_not_indexed(few):
         def __iter__(self):
             return zip(*few, strict=True)
 
-    np.testing.assert_array_equal(load_images(Stream()).images[:, 0], few[0])
+    np.testing.assert_array_equal(load_data(Stream()).items[:, 0], few[0])
 
 
 def test_an_ambiguous_layout_is_settled_by_an_argument():

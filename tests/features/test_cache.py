@@ -15,7 +15,7 @@ import torch
 import invwidgets as iw
 from invwidgets.features import cache as cache_module
 from invwidgets.features.cache import FeatureCache, Key
-from invwidgets.models.extractor import FeatureBatch
+from invwidgets.features.extractor import FeatureBatch
 from tests.helpers import Counted, assert_same, coarse_pixels, quietly
 
 SWEEP = iw.rotation(-10, 10, 3)
@@ -38,7 +38,7 @@ def save_or_die(file, **arrays):
         os._exit(9)
 
 np.savez = save_or_die
-result = quietly(Counted(), samples=500)
+result = quietly(Counted(), samples=500, cache_key="1")
 print(Counted.images, result.matrix().sum().hex())
 """
 
@@ -51,7 +51,7 @@ def _every_chunk_is_worth_it(monkeypatch):
 def computed(model, data, sweep=SWEEP, **options):
     """How many images a run sends through a `Counted`, and its result."""
     Counted.images = 0
-    result = quietly(model, data, sweep, **options)
+    result = quietly(model, data, sweep, **{"cache_key": "1"} | options)
     return Counted.images, result
 
 
@@ -76,21 +76,19 @@ def test_a_second_run_computes_nothing_and_gives_the_same(fashion):
 
 
 @pytest.mark.parametrize(
-    "change", ["weight", "code", "global", "preprocess", "border", "layer", "precision"]
+    "change", ["weight", "key", "global", "preprocess", "border", "layer", "precision"]
 )
 def test_whatever_changes_the_features_changes_the_key(fashion, change, monkeypatch):
     computed(Counted(), fashion)
     model, options = Counted(), {}
     if change == "weight":
         model.net[4].weight.data[0, 0] += 1e-3
-    elif change == "code":  # It differs only on whole batches, so the trial pass cannot tell.
-        forward = Counted.forward
-        monkeypatch.setattr(Counted, "forward", lambda s, x: forward(s, x * (1 + (len(x) > 2))))
     elif change == "global":
         monkeypatch.setattr(Counted, "gain", 2)
     else:
         options = {
             "preprocess": {"preprocess": lambda x: 1 - x},
+            "key": {"cache_key": "2"},
             "border": {"sweep": iw.rotation(-10, 10, 3, border="reflect")},
             "layer": {"layer": "net.4"},
             "precision": {"precision": "bfloat16"},
@@ -112,17 +110,18 @@ def test_a_users_transform_is_known_by_what_it_makes(fashion):
     assert [computed(Counted(), fashion, powers(e))[0] for e in (0, 0, 1)] == [1200, 0, 400]
 
 
-def test_a_function_is_cached_only_under_a_key(fashion, cache):
-    net = Counted().eval()
-    assert computed(lambda x: net(x), fashion)[0] == computed(net, fashion, cache=False)[0] == 1200
+@pytest.mark.parametrize("wrap", [lambda net: net, lambda net: lambda x: net(x)])
+def test_a_users_code_is_kept_on_disk_only_under_a_key(fashion, cache, wrap):
+    model = wrap(Counted().eval())
+    assert computed(model, fashion, cache_key=None)[0] == 1200
+    assert computed(model, fashion, cache=False)[0] == 1200
     assert list(cache.iterdir()) == []
-    counts = [computed(lambda x: net(x), fashion, cache_key=key)[0] for key in "aab"]
-    assert counts == [1200, 0, 1200]
+    assert [computed(model, fashion, cache_key=key)[0] for key in "aab"] == [1200, 0, 1200]
 
 
 def test_quick_features_are_not_written(fashion, cache, monkeypatch):
     monkeypatch.setattr(cache_module, "WORTH_SECONDS", 60)
-    quietly(Counted(), fashion)
+    computed(Counted(), fashion)
     assert list(cache.iterdir()) == []
 
 
@@ -170,7 +169,7 @@ def test_a_disk_that_fails_costs_only_the_cache(fashion, cache, monkeypatch, tmp
     else:
         (tmp_path / "file").touch()
         monkeypatch.setenv("INVWIDGETS_CACHE", str(tmp_path / "file"))
-    result = quietly(Counted(), fashion)
+    result = computed(Counted(), fashion)[1]
     assert sum("could not be cached" in note for note in result.notes) == 1
     assert_same(result, quietly(Counted(), fashion, cache=False), 0)
     assert list(cache.iterdir()) == []
@@ -182,7 +181,7 @@ def test_the_size_is_bounded_and_what_was_used_last_stays(cache, monkeypatch):
     store, keys = FeatureCache(), [Key(f"{number:064x}", True) for number in range(30)]
     for number, key in enumerate(keys):
         store.put(key, chunk(number), seconds=1)
-        for path in cache.glob("v2-*"):  # A second passes, whatever the clock's resolution.
+        for path in cache.glob("v3-*"):  # A second passes, whatever the clock's resolution.
             os.utime(path, (path.stat().st_mtime - 1,) * 2)
         assert store.get(keys[0], "cpu").features[0, 0] == 0
         assert sum(path.stat().st_size for path in cache.iterdir()) <= 10**6
@@ -193,7 +192,7 @@ def test_the_size_is_bounded_and_what_was_used_last_stays(cache, monkeypatch):
 def test_an_explorer_finds_what_analyze_left_until_it_is_refreshed(fashion, explore):
     computed(Counted(), fashion)
     Counted.images = 0
-    explorer = explore(Counted(), fashion, sweep=SWEEP, samples=400)
+    explorer = explore(Counted(), fashion, sweep=SWEEP, samples=400, cache_key="1")
     explorer.wait()
     assert Counted.images == 0
     explorer.refresh()
@@ -206,7 +205,7 @@ def test_bad_settings(fashion, monkeypatch):
         quietly(coarse_pixels, fashion, cache="here")
     monkeypatch.setenv("INVWIDGETS_CACHE_GB", "4 GB")
     with pytest.raises(ValueError, match="number of gigabytes"):
-        quietly(Counted(), fashion)
+        computed(Counted(), fashion)
 
 
 def test_what_cannot_change_the_features_keeps_the_key(fashion, monkeypatch):

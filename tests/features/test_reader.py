@@ -6,9 +6,10 @@ import torch
 from torch import nn
 
 import invwidgets as iw
-from invwidgets.models import extractor
-from invwidgets.models.wrapper import prepare_model
-from invwidgets.options import ExtractionOptions
+from invwidgets.features import extractor
+from invwidgets.features.cache import FeatureCache
+from invwidgets.options import StudyOptions
+from invwidgets.study import open_study
 from tests.helpers import assert_same, coarse_pixels, quietly, seeded, small_net
 
 
@@ -37,12 +38,12 @@ class Residual(nn.Module):
 def test_a_fused_network_gives_the_same(monkeypatch, quirk, layer, norms_left):
     model = seeded(lambda: Residual(quirk))
     images = seeded(lambda: torch.rand(20, 3, 12, 12))
-    prepared = prepare_model(model, torch.device("cpu"))
-    plain = extractor.Extractor(prepared, images[:2], ExtractionOptions(layer=layer))(images)
+    study = open_study(model, images, StudyOptions(layer=layer, device="cpu"))
+    plain = study.reader(iw.rotation(), FeatureCache()).extractor(images)
     monkeypatch.setattr(extractor, "LARGE_NETWORK_VALUES", 0)
-    fused = extractor.Extractor(prepared, images[:2], ExtractionOptions(layer=layer))
+    fused = study.reader(iw.rotation(), FeatureCache()).extractor
     torch.testing.assert_close(tuple(fused(images)), tuple(plain))
-    for network, expected in ((fused._model.call, norms_left), (prepared.call, 2), (model, 2)):
+    for network, expected in ((fused._call, norms_left), (study.model.call, 2), (model, 2)):
         assert sum(isinstance(part, nn.BatchNorm2d) for part in network.modules()) == expected
 
 

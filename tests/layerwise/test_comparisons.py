@@ -133,11 +133,11 @@ def test_each_side_has_its_own_layers_and_preprocessing(fashion):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda d: profile("untrained", d, layer="head"), "Did you mean 'layers'"),
+        (lambda d: profile("untrained", d, layrs="head"), "Did you mean 'layers'"),
         (lambda d: profile("untrained", d, layers=["blok1"]), "Did you mean 'block1'"),
         (lambda d: profile("untrained", d, layers="head"), "a list of names"),
         (lambda d: profile("untrained", d, measure="cca"), "Unknown measure"),
-        (lambda d: profile("untrained", d, samples=401), "no more samples than images"),
+        (lambda d: profile("untrained", d, samples=401), "only 400 images"),
         (lambda d: compared("untrained", np.ones((399, 3)), d), "400 images but 399 rows"),
         (lambda d: compared("untrained", np.ones((400, 3)), d), "responses is constant"),
         (lambda d: compared("untrained", {"IT": np.full(400, np.nan)}, d), "IT contain NaN"),

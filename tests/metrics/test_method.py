@@ -10,8 +10,9 @@ from sklearn.linear_model import ElasticNet
 
 from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
-from invwidgets.metrics.behavior import beats_chance, rate
+from invwidgets.metrics.behavior import rate
 from invwidgets.metrics.names import DIVERGENCES
+from invwidgets.tasks.chance import beats_chance
 from tests.helpers import assert_same, blobs, drifting, of_features
 
 

@@ -146,7 +146,7 @@ def test_nan_scores_are_no_class(accuracy, cnn, data):
     def with_nan(x, cnn):
         return cnn(x).masked_fill(x.sum((1, 2, 3))[:, None] > 400, torch.nan)
 
-    with pytest.raises(ValueError, match=r"scores of .* are NaN"):
+    with pytest.raises(ValueError, match=r"outputs of .* are NaN"):
         accuracy(Wrapped(with_nan, cnn), data)
 
 

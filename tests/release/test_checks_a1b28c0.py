@@ -2,7 +2,6 @@
 
 import json
 import platform
-import sys
 
 import numpy as np
 import pytest
@@ -24,20 +23,10 @@ def assert_same_check(check, expected):
         np.testing.assert_allclose(found["arrays"][key], value, 0, 1e-6, err_msg=key)
 
 
-def forget_cached_calls():
-    """The package may remember a library's version."""
-    for name, module in list(sys.modules.items()):
-        for value in list(vars(module).values()) if name.startswith("invwidgets.") else ():
-            if hasattr(type(value), "cache_clear"):
-                value.cache_clear()
-
-
 @pytest.fixture
 def _recorded_versions(name, tmp_path_factory):
-    """A baseline holds hashes of targets and functions, into which these versions went."""
+    """A baseline holds hashes of targets, into which these versions went."""
     python = RECORDED["python"]
-    if name.startswith("own-") and not python.startswith("{}.{}.".format(*sys.version_info)):
-        pytest.skip(f"the baseline knows its function by the bytecode of Python {python}")
     if versions() == RECORDED:
         yield
         return
@@ -47,9 +36,7 @@ def _recorded_versions(name, tmp_path_factory):
         patch.setattr(platform, "python_version", lambda: python)
         patch.setattr(np, "__version__", RECORDED["numpy"])
         patch.setattr(torch, "__version__", type(torch.__version__)(RECORDED["torch"]))
-        forget_cached_calls()
         yield
-    forget_cached_calls()
 
 
 def against_the_baseline(name, folder, arrays=None, **options):
@@ -62,7 +49,11 @@ def against_the_baseline(name, folder, arrays=None, **options):
 def test_a_check_gives_the_same_numbers(name, mode, tmp_path):
     case = CASES[name]
     for sweep, expected in zip(case.sweeps, EXPECTED["checks"][name][mode], strict=True):
-        assert_same_check(case.run(iw.check, sweep, tmp_path, stop_early=mode == "early"), expected)
+        images, targets = case.arrays()
+        # The release drew an embedding's sample without regard to labels that came as an array.
+        arrays = images, None if name == "embedding" else targets
+        found = case.run(iw.check, sweep, tmp_path, arrays, stop_early=mode == "early")
+        assert_same_check(found, expected)
 
 
 def test_an_audit_opens_whole_and_can_be_saved_again(name, tmp_path):

@@ -127,20 +127,18 @@ def test_a_survey_opens_whole(name):
     pd.testing.assert_frame_equal(found[expected.columns], expected)
 
 
-def test_a_survey_folder_resumes(tmp_path):
+def test_a_survey_goes_on_in_an_old_folder_and_keeps_its_results(tmp_path):
     folder = shutil.copytree(SAMPLES / "survey", tmp_path / "survey")
-    results = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.glob("*.iw")}
-    assert len(results) == 2
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
     with (
         Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as dask,
-        pytest.warns(UserWarning, match="the methods 1 and 2"),
+        pytest.warns(UserWarning, match="version-1"),
     ):
         survey = iw.survey([*SURVEYED, "untrained"], folder=folder, client=dask, **SURVEY_OPTIONS)
-    assert survey.table()["verdict_method"].tolist() == [1, 1, 2]
-    assert "by the methods 1 and 2" in repr(survey)
     assert (survey.names, survey.failures) == ([*SURVEYED, "untrained"], {})
-    assert {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in results} == results
-    assert survey.result("full-rotation").matrix().shape == (3, 3)
+    assert [survey.verdict(name).method for name in survey.names] == [2, 2, 2]
+    assert {path.name: path.read_bytes() for path in (folder / "version-1").iterdir()} == files
+    assert iw.load_survey(folder / "version-1").result("full-rotation").matrix().shape == (3, 3)
     with pytest.raises(ValueError, match="other"):
         iw.survey(SURVEYED, folder=folder, **SURVEY_OPTIONS | {"seed": 1})
 

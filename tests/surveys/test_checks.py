@@ -100,7 +100,7 @@ def test_a_list_of_sweeps_audits_each_model_and_resumes(client, run, tmp_path, m
     ("sweep", "options", "message"),
     [
         (SUITE, {"lambdas": 3}, "not apply to an audit"),
-        (SUITE[0], {"top_k": 3}, "not apply to an analysis"),
+        (SUITE[0], {"min_score": 0.5}, "not apply to an analysis"),
         ([], {}, "0 sweeps"),
         (SUITE, {"samples": 10**6}, "Lower samples"),
     ],

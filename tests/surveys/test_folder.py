@@ -3,7 +3,6 @@
 import shutil
 import sys
 from contextlib import contextmanager
-from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -15,9 +14,8 @@ from PIL import Image
 import invwidgets as iw
 from invwidgets.runtime.files import atomic_write
 from invwidgets.surveys import inputs, worker
-from invwidgets.surveys.candidates import Candidate
 from invwidgets.surveys.inputs import SurveyInputs
-from invwidgets.surveys.records import read_records, write_records
+from invwidgets.surveys.records import Record, write_records
 from tests.helpers import coarse_pixels, small_net
 from tests.surveys.helpers import ROOT, SWEEP
 
@@ -77,11 +75,15 @@ def test_only_new_and_changed_models_are_analyzed_again(analyzed, folder, out, t
     weights.mkdir()
     for name in ("a.pt", "b.pt", "c.pth"):
         save_weights(weights / name)
-    assert len(analyzed(weights, folder, architecture=small_net)) == 3
+    assert len(analyzed(weights, folder, architecture=small_net, cache_key="1")) == 3
     save_weights(weights / "b.pt", 0.01)
     save_weights(weights / "d.pt")
     next(out.glob("c-*.iws")).write_bytes(b"PK\x03\x04 cut short")
-    assert analyzed(weights, folder, architecture=small_net) == ["b.pt", "c.pth", "d.pt"]
+    assert analyzed(weights, folder, architecture=small_net, cache_key="1") == [
+        "b.pt",
+        "c.pth",
+        "d.pt",
+    ]
     for change, cause in (
         ({"sweep": iw.scaling(steps=3)}, "another sweep"),
         ({"seed": 1}, "options"),
@@ -107,18 +109,11 @@ def test_new_metadata_needs_no_analysis(analyzed, out):
     assert iw.load_survey(out).table().epochs.tolist() == [2]
 
 
-def test_a_changed_global_of_a_model_is_noticed(analyzed):
-    names = notebook("POWER = [1]\nmodel = lambda x: coarse_pixels(x ** POWER[0])")
-    models = {"f": names["model"]}
-    assert (analyzed(models), analyzed(models)) == (["f"], [])
-    names["POWER"][0] = 2
-    assert analyzed(models) == ["f"]
-
-
 @pytest.mark.parametrize("role", ["preprocess", "sweep"])
 def test_a_changed_global_of_shared_code_is_refused(analyzed, role):
-    names = notebook("POWER = 1\nf = lambda x, value=1: x ** (POWER * value)")
+    names = notebook("POWER = 1\ndef f(x, value=1): return x ** (POWER * value)")
     options = {role: names["f"] if role == "preprocess" else iw.Sweep(names["f"], [0.5, 2])}
+    options["cache_key"] = "1"
     assert analyzed(["untrained"], **options) == ["untrained"]
     assert analyzed(["untrained"], **options) == []
     names["POWER"] = 2
@@ -153,21 +148,24 @@ def build():
 """
 
 
-def test_a_python_files_own_checkpoint_and_neighbor_are_noticed(analyzed, tmp_path):
+def test_a_python_file_is_run_anew_unless_a_key_vouches_for_it(analyzed, out, tmp_path):
+    def matrix():
+        return iw.load_survey(out).result("nets.py:build").matrix()
+
     (tmp_path / "nets.py").write_text(NETS)
     neighbor, models = tmp_path / "survey_test_layers.py", [f"{tmp_path}/nets.py:build"]
     neighbor.write_text("finish = lambda module, inputs: inputs[0]")
     save_weights(tmp_path / "own.pt")
-    assert (analyzed(models), analyzed(models)) == (["nets.py:build"], [])
-    save_weights(tmp_path / "own.pt", 0.01)
-    assert analyzed(models) == ["nets.py:build"]
-    neighbor.write_text("finish = lambda module, inputs: inputs[0] / 2")
-    assert analyzed(models) == ["nets.py:build"]
-    (tmp_path / "nets.py").write_text(f"# A comment.\n{NETS}")
-    assert analyzed(models) == []
+    analyzed(models)
+    before = matrix()
+    neighbor.write_text("finish = lambda module, inputs: inputs[0].sqrt()")
+    with pytest.warns(UserWarning, match="computed again.*cache_key"):
+        assert analyzed(models) == ["nets.py:build"]
+    assert not np.allclose(matrix(), before)
+    assert [len(analyzed(models, cache_key=key)) for key in "aab"] == [1, 0, 1]
 
 
-def test_a_task_left_on_the_cluster_is_checked_if_its_model_may_have_changed(
+def test_a_task_left_on_the_cluster_is_not_taken_if_its_model_may_have_changed(
     analyzed, client, tmp_path, monkeypatch
 ):
     file, models = tmp_path / "left.py", [f"{tmp_path}/left.py:f"]
@@ -181,16 +179,16 @@ def test_a_task_left_on_the_cluster_is_checked_if_its_model_may_have_changed(
 
 
 def test_an_edited_photo_is_refused_and_a_moved_one_is_not(analyzed, photos, tmp_path):
-    assert analyzed([coarse_pixels], photos, samples=40)
+    assert analyzed(["raw-pixels"], photos, samples=40)
     moved = shutil.copytree(photos, tmp_path / "moved", copy_function=shutil.copyfile)
-    assert analyzed([coarse_pixels], moved, samples=40) == []
+    assert analyzed(["raw-pixels"], moved, samples=40) == []
     edit(moved / "a" / "02.pgm")
     with pytest.raises(ValueError, match="other images"):
-        analyzed([coarse_pixels], moved, samples=40)
+        analyzed(["raw-pixels"], moved, samples=40)
 
 
 def key(data, **options):
-    return SurveyInputs(data, SWEEP, options).key
+    return SurveyInputs(data, SWEEP, options, 0.01).key
 
 
 def test_the_key_notices_any_photo(photos, tmp_path):
@@ -227,66 +225,44 @@ def test_options_count_by_their_values():
     assert len({key(ARRAYS, **change) for change in changes}) == len(changes)
 
 
-def test_the_key_of_version_2_stays_as_it_is(photos):
+def test_the_key_of_version_3_stays_as_it_is(photos):
     """If this fails, every folder on disk is refused."""
     options = {"seed": 1, "lambdas": [0.1], "size": 8}
-    parts = str(key(photos, **options)).split()
-    assert [part[:24] for part in parts] == [
-        "2",
-        "options=2d92e2661eac33fc",
-        "sweep=55675e36ff9334bbf4",
-        "images=08c3e0a8d908ef880",
-        "code=198d35679577ac84fca",
+    assert [part[:20] for part in key(photos, **options).split()] == [
+        "3",
+        "options=bad5a9e80012",
+        "sweep=860bbf25d026fa",
+        "images=f6bf03ab881b3",
+        "code=96b30a10c4b43d3",
+        "baseline=59fc50d4107",
     ]
 
 
-V1_OPTIONS = {"size": 8, "lambdas": [0.1, 0.01], "head_classes": {"0": [1, 2]}, "seed": 3}
+@pytest.mark.parametrize("kind", ["analyses", "audits"])
+def test_results_under_keys_of_version_2_are_set_aside_whole(analyzed, out, kind):
+    shutil.copytree(ROOT / "tests/samples/release-a1b28c0" / f"survey-of-{kind}", out)
+    files = contents(out)
+    with pytest.warns(UserWarning, match="earlier invwidgets.*version-2"):
+        assert analyzed(["untrained"]) == ["untrained"]
+    assert contents(out / "version-2") == files
+    assert analyzed(["untrained"]) == []
 
 
-@pytest.mark.parametrize(
-    ("sweep", "options", "expected"),
-    [
-        (iw.rotation(steps=3), {}, "c8ff5950ce338ced"),
-        (iw.shear(steps=3, axis="y", border="crop"), V1_OPTIONS, "cc5d3666c587bbaf"),
-        (
-            iw.noise(seed=2),
-            {"groups": torch.arange(40) // 2, "measure": "svcca"},
-            "3059809eec45adf9",
-        ),
-        (iw.jpeg(), {"groups": pd.Series(np.arange(40) // 2), "cache": True}, "b5a205d72a8d0181"),
-    ],
-)
-def test_the_keys_of_version_1_are_those_that_the_release_computed(sweep, options, expected):
-    assert SurveyInputs(ARRAYS, sweep, options).key_v1[:16] == expected
+def test_a_replaced_baseline_is_refused(out, tmp_path):
+    def save(model):
+        iw.audit(model, None, [SWEEP], samples=60, stop_early=False, progress=False).save(file)
 
+    def survey():
+        return iw.survey(["untrained"], None, [SWEEP], baseline=file, folder=out, **options)
 
-def test_version_1_keys_of_files(photos, tmp_path):
-    assert SurveyInputs(photos, iw.rotation(steps=3), {}).key_v1[:16] == "715e31765272800e"
-    (weights := tmp_path / "w.pt").write_bytes(b"weights")
-    assert Candidate("a", "timm:resnet18", weights).key_v1()[:16] == "58d70894683a970b"
-    assert Candidate("a", str(weights)).key_v1()[:16] == "79499ce07ad99e61"
-
-
-@pytest.mark.parametrize("doubt", ["photos", "models' code", "preprocess"])
-def test_version_1_results_that_may_be_stale_are_set_aside(analyzed, photos, out, doubt):
-    data = photos if doubt == "photos" else ARRAYS
-    options = {"samples": 40, "lambdas": 3}
-    if doubt == "preprocess":
-        options["preprocess"] = torch.sqrt
-    models = {"named": "raw-pixels", "function": coarse_pixels}
-    analyzed(models, data, **options)
-    old_key = SurveyInputs(data, SWEEP, options).key_v1 or "0" * 64
-    for file in out.glob("*.iws"):
-        (record,), _ = read_records(file)
-        model_key = Candidate(record.name, models[record.name]).key_v1() or "0" * 64
-        write_records(file, [replace(record, key=model_key)], old_key)
-
-    expected = ["function"] if doubt == "models' code" else ["function", "named"]
-    with pytest.warns(UserWarning, match=f"{doubt} changed.*version-1"):
-        assert analyzed(models, data, **options) == expected
-    archived = iw.load_survey(out / "version-1")
-    assert sorted(archived.names) == expected and archived.result("function")
-    assert analyzed(models, data, **options) == []
+    file, options = tmp_path / "release.iwa", {"samples": 60, "workers": 1, "progress": False}
+    save("untrained")
+    before = SurveyInputs(None, [SWEEP], {"baseline": file, "samples": 60}, 0.01).key
+    out.mkdir()
+    write_records(out / "a-0123456789.iws", [Record("a", None, "failed")], before)
+    save("full-rotation")
+    with pytest.raises(ValueError, match="another baseline"):
+        survey()
 
 
 def contents(folder):
@@ -295,7 +271,7 @@ def contents(folder):
 
 def test_a_failure_never_replaces_a_good_result(analyzed, surveyed, out, tmp_path):
     save_weights(weights := tmp_path / "a.pt")
-    analyzed([weights, "untrained"], architecture=small_net)
+    analyzed([weights, "untrained"], architecture=small_net, cache_key="1")
     files, good = contents(out), iw.load_survey(out).table()
     with pytest.warns(UserWarning, match="keeps an earlier result for 1"):
         rerun = surveyed([weights, "untrained"], folder=out)
@@ -306,7 +282,7 @@ def test_a_failure_never_replaces_a_good_result(analyzed, surveyed, out, tmp_pat
     assert loaded.table().last_run.tolist() == ["failed", "done"]
     pd.testing.assert_frame_equal(*(t.drop(columns="last_run") for t in (loaded.table(), good)))
     assert loaded.result("a.pt")
-    assert analyzed([weights, "untrained"], architecture=small_net) == []
+    assert analyzed([weights, "untrained"], architecture=small_net, cache_key="1") == []
     assert set(iw.load_survey(out).table().last_run) == {"done"}
 
 

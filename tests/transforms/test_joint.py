@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 
 import invwidgets as iw
-from invwidgets.runtime.hashing import content_key
+from invwidgets.scores.suite import key_of
 from invwidgets.transforms.geometric import border_alone, resampling_alone
 from invwidgets.transforms.sweep import warp_at
 from tests.checks.helpers import as_batch, check, full_check
@@ -76,7 +76,7 @@ def test_grids_of_other_values_or_code_have_other_keys():
         iw.rotation(steps=3) * other
         for other in (iw.blur(0, 1, 2), iw.blur(0, 2, 2), own(1), own(2))
     ]
-    assert len({content_key(each.fn) for each in joints} - {None}) == 4
+    assert len({key_of(each) for each in joints} - {""}) == 4
 
 
 def test_what_cannot_be_a_grid_is_refused(fashion):

@@ -55,7 +55,7 @@ def test_there_is_one_badge_and_the_worst_cell_is_selected(result, view):
     np.testing.assert_allclose(
         unpack(card_of(viewer, "loss")["curves"][0])[:, 0], 100 * result.check().drop
     )
-    viewer.max_drop = 0.9
+    viewer.max_drop = 0.6
     assert card_of(viewer, "headline")["badges"][0]["label"] == "within"
 
 

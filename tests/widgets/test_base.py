@@ -71,7 +71,7 @@ def test_a_closed_repair_widget_frees_its_model_and_says_that_it_is_closed(fashi
     widget = iw.explore_repair(quietly(model, fashion, SWEEP), model, fashion)
     widget.open_feature(0)
     widget.wait()
-    copied = weakref.ref(widget._search.data.inputs.model.call)
+    copied = weakref.ref(widget._search.data.inputs.study.model.call)
     original = weakref.ref(model)
     del model
     widget.close()

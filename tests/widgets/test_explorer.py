@@ -79,24 +79,23 @@ def test_it_gives_what_analyze_gives(explore):
     np.testing.assert_allclose(shown(explorer, "transfer"), expected.transfer(9), atol=1e-6)
 
 
-def test_a_control_redoes_only_what_depends_on_it(explore):
-    spy = Spy()
-    explorer = explore(sweep=spy.sweep)
+def test_a_control_redoes_only_what_depends_on_it(explore, passes):
+    explorer = explore(cache=False)
 
     def extracted(**changes):
-        spy.seen = {}
+        passes.take()
         for name, value in changes.items():
             setattr(explorer, name, value)
         explorer.wait()
-        return spy.seen
+        return passes.take()
 
     explorer.wait()
-    assert extracted(divergence="cosine", sparsity=3, class_name="Bag", cell=(0, 1)) == {}
-    assert extracted(l1_ratio=0.5) == {}
-    assert extracted(range=(-10, 20)) == {20: 250}
-    assert set(extracted(samples=500).values()) == {250}
-    assert len(extracted(model="all-three")) == 7
-    assert extracted(model="no-augmentation") == {}
+    assert extracted(divergence="cosine", sparsity=3, class_name="Bag", cell=(0, 1)) == 0
+    assert extracted(l1_ratio=0.5) == 0
+    assert extracted(range=(-10, 20)) == 250
+    assert extracted(samples=500) == 7 * 250
+    assert extracted(model="all-three") == 7 * 500
+    assert extracted(model="no-augmentation") == 0
 
 
 def test_traits_and_controls_follow_each_other(explore):

@@ -27,7 +27,7 @@ class Turning(nn.Module):
 
     def forward(self, images):
         turns = self.listed[0] + self.named["nested"]["turns"] + self.array[0] + SETTINGS["turns"]
-        # The trial pass of two images is left alone, so that only the key can notice a change.
+        # The trial pass of two images is left alone, so that only a probe can notice a change.
         return coarse_pixels(images.rot90(int(turns) * (len(images) > 2), (2, 3))[..., :20])
 
 
@@ -114,9 +114,9 @@ def test_a_feature_and_a_repair_reuse_what_the_explorer_computed(
     assert passes.take() == 5 * (1 + 14 * 14)  # Only the occlusion maps of five images are new.
     computed, compute = [], FeatureReader._compute
 
-    def noting(reader, chunk, upcoming, sweep, value, *rest):
+    def noting(reader, chunk, sweep, value, *rest):
         computed.append((sweep.fn, value))
-        return compute(reader, chunk, upcoming, sweep, value, *rest)
+        return compute(reader, chunk, sweep, value, *rest)
 
     monkeypatch.setattr(FeatureReader, "_compute", noting)
     widget = explorer.repair()
@@ -174,7 +174,7 @@ def test_a_new_explorer_finds_the_finished_result_on_disk(explore, cache, monkey
 
     def passes(**options):
         Counted.images = 0
-        return explore(model, **options).wait(), Counted.images
+        return explore(model, cache_key="1", **options).wait(), Counted.images
 
     (first, computed), (second, again) = passes(), passes()
     assert (computed, again) == (7 * 250, 0)

@@ -3,11 +3,26 @@ import { el, fill } from "../core/dom";
 import type { Picture, PictureGroup, PicturesCard } from "../core/protocol";
 import type { Renderer } from "./renderer";
 
-/** An image above its caption, or a blank where a saved result has none. */
-export function figure({ url, description, caption, marked }: Picture): HTMLElement {
-  const image = url
-    ? Object.assign(el("img", "iw-thumbnail"), { src: url, alt: description })
-    : el("div", "iw-thumbnail");
+/** The text in a data URL. */
+function textOf(url: string): string {
+  const bytes = Uint8Array.from(atob(url.slice(url.indexOf(",") + 1)), (c) => c.charCodeAt(0));
+  return new TextDecoder().decode(bytes);
+}
+
+/** An image or a text, or a blank where a saved result has none. */
+function thumbnail({ url, description }: Picture): HTMLElement {
+  if (!url) return el("div", "iw-thumbnail");
+  if (!url.startsWith("data:text/")) {
+    return Object.assign(el("img", "iw-thumbnail"), { src: url, alt: description });
+  }
+  const text = textOf(url);
+  return Object.assign(el("div", "iw-thumbnail iw-text-item", text), { title: text });
+}
+
+/** A thumbnail above its caption. */
+export function figure(picture: Picture): HTMLElement {
+  const { caption, marked } = picture;
+  const image = thumbnail(picture);
   return el("figure", "", image, el("figcaption", marked ? "iw-wrong" : "", caption));
 }
 

@@ -106,7 +106,7 @@ export interface CurvesCard extends CardBase {
   reference: number | null;
 }
 
-/** One image. */
+/** One image, or the text of an item that is none. */
 export interface Picture {
   url: string | null;
   description: string;

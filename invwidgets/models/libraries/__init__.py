@@ -64,15 +64,6 @@ def load_named(name: str, checkpoint: Path | None = None) -> nn.Module:
     return model.eval()
 
 
-def load_whole(name: str) -> nn.Module:
-    """As `load_named`, but a segmenter or a detector of transformers keeps its head."""
-    prefix, _, rest = name.partition(":")
-    if LIBRARIES[prefix] != "transformers":
-        return load_named(name)
-    with PrivateGenerator():
-        return library("transformers").load_whole(rest)  # type: ignore[attr-defined]
-
-
 def preprocessing_of_module(model: nn.Module) -> Preprocessing | None:
     """The preprocessing of a library's model, also of one that was cut short in a Sequential."""
     first = model

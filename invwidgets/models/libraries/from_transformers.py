@@ -10,14 +10,18 @@ from torch import nn
 from invwidgets.data.frame import Frame
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
 
+_HEADS = ("ForSemanticSegmentation", "ForObjectDetection")  # those of other models than classifiers
 _CURE = "Pass preprocess=, as its image processor or as a function together with size=."
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
-    """The pretrained model of a hub repository or a folder, with its classifier if it has one."""
+    """The pretrained model of a hub repository or a folder, with its head if it has one."""
     if outputs is not None:
         raise ValueError("Save a transformers model with save_pretrained, and name it hf:FOLDER.")
     config = transformers.AutoConfig.from_pretrained(name)
+    for saved_as in config.architectures or ():
+        if saved_as.endswith(_HEADS):
+            return getattr(transformers, saved_as).from_pretrained(name)
     classifies = any("ForImageClassification" in kind for kind in config.architectures or ())
     kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
     model = kind.from_pretrained(name)
@@ -29,20 +33,13 @@ def load(name: str, outputs: int | None) -> nn.Module:
     return model
 
 
-def load_whole(name: str) -> nn.Module:
-    """As `load`, but a segmenter or a detector keeps its head too."""
-    for kind in transformers.AutoConfig.from_pretrained(name).architectures or ():
-        if kind.endswith(("ForSemanticSegmentation", "ForObjectDetection")):
-            return getattr(transformers, kind).from_pretrained(name).eval()
-    return load(name, None).eval()
-
-
 def has_head(model: Any) -> bool | None:
     """What the name of the model's class says, if that is one of the library's own."""
     kind = type(model)
     if "ForImageClassification" in kind.__name__:
         return True
-    return False if kind.__module__.startswith("transformers.") else None
+    is_bare = kind.__module__.startswith("transformers.") and not kind.__name__.endswith(_HEADS)
+    return False if is_bare else None
 
 
 def preprocessing(model: Any) -> Preprocessing:

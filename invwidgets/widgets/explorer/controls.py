@@ -87,7 +87,7 @@ class Controls:
     def show(self, state: ExplorerState, code: str) -> None:
         """Make the controls of the traits that take work agree with `state`."""
         self._code.value = code
-        inputs, images = self.inputs, self._workspace.datasets[state.data].images
+        inputs, images = self.inputs, self._workspace.datasets[state.data]
         counts = [n for n in _SAMPLE_COUNTS if fewest_images(images.labels) <= n < len(images)]
         inputs.show("samples", state.samples, sorted({*counts, len(images), state.samples}))
         inputs.show("l1_ratio", state.l1_ratio, sorted({*_L1_RATIOS, state.l1_ratio}))

@@ -15,7 +15,7 @@ def neighbors(workspace: Workspace, request: Request) -> Iterator[Request]:
     Only the built-in models and transforms run unasked. A user's code may be slow, or count calls.
     """
     is_built_in = isinstance(workspace.sweeps[request.transform].fn, Operation)
-    if not is_built_in or workspace.extraction.preprocess or request.layer is not None:
+    if not is_built_in or workspace.study_options.preprocess or request.layer is not None:
         return
     names = list(workspace.models)
     distances = {name: abs(at - names.index(request.model)) for at, name in enumerate(names)}

@@ -2,33 +2,36 @@
 
 Planning happens on the thread of the request: it looks at the user's models as they are now, and
 copies them. The work happens on the worker's thread, and touches only those copies.
+
+An outcome is shown again at once only if all that it rests on is known. With any code of the
+user's, the worker first runs a few images at each value, to see that nothing has changed.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from invwidgets.analysis.findings import Findings
 from invwidgets.analysis.progressive import ProgressiveAnalysis
 from invwidgets.analysis.sources import ModelSweep
 from invwidgets.analysis.storage import load_findings, save_findings
 from invwidgets.analysis.thumbnails import with_thumbnails
-from invwidgets.checks.for_analysis import with_task_scores
 from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
-from invwidgets.features.inputs import InputPipeline
-from invwidgets.features.reader import FeatureReader
+from invwidgets.features.reader import Evidence
 from invwidgets.layerwise.comparisons import DepthProfile, profiles
 from invwidgets.layerwise.sides import LayerwiseInputs, ModelLayers
-from invwidgets.models.wrapper import PreparedModel, prepare_model
+from invwidgets.modalities.base import Modality
+from invwidgets.models.adapters import source_key
+from invwidgets.models.adapters.base import Adapter
 from invwidgets.result import Result
-from invwidgets.runtime.devices import resolve_device
-from invwidgets.runtime.hashing import content_key
 from invwidgets.runtime.limits import has_spare_memory, release_memory
 from invwidgets.runtime.lru import LRUCache
 from invwidgets.runtime.progress import CancelCheck
-from invwidgets.transforms.sweep import Sweep
+from invwidgets.study import Study, given_task, open_study
+from invwidgets.transforms.sweep import Sweep, is_built_in
 from invwidgets.views.cards import Picture
 from invwidgets.views.feature import FeatureReport
 from invwidgets.views.pictures import LivePictures, live_preview
@@ -50,10 +53,11 @@ class Outcome:
 
     request: Request
     sweep: Sweep
-    inputs: InputPipeline | None = None
+    inputs: Modality | None = None
     preview: list[Picture] | None = None  # what the model sees
     findings: Findings | None = None  # the latest snapshot
     pictures: LivePictures | None = None  # of the images that it scores
+    evidence: Evidence | None = None  # once it is complete
 
     @property
     def complete(self) -> bool:
@@ -75,13 +79,19 @@ class Outcome:
         return Result(with_thumbnails(self.findings, self.inputs, self.sweep))
 
 
+class _Key(NamedTuple):
+    request: Request
+    source: str  # stands for all that the answer rests on; empty if there is code of the user's
+
+
 @dataclass(eq=False, kw_only=True)
 class _Job:
     """The work on one request. Once it is planned, only the worker changes it."""
 
-    key: Hashable | None  # None if some input cannot be known, so that nothing may be reused
+    key: _Key | None  # None if some input cannot be tested, so that nothing may be reused
     outcome: Outcome
-    model: PreparedModel | None = None  # None if the outcome was found finished
+    study: Study | None = None  # None if the outcome was found finished
+    earlier: "_Job | None" = None  # for the same request; it is taken over once it is confirmed
     swept: ModelSweep | None = None  # once the model has made its trial pass
     analysis: ProgressiveAnalysis | None = None  # while it is unfinished
 
@@ -90,10 +100,10 @@ class AnalysisService:
     """One explorer's caches, and the work that fills them. Call it under the worker's lock."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._device = workspace, resolve_device(workspace.device)
+        self._workspace = workspace
         self.cache = FeatureCache(WIDGET_MEMORY_BYTES)
         self._finished: LRUCache[Outcome | DepthProfile] = LRUCache(RESULT_BYTES)
-        self._models: dict[tuple[str, str], PreparedModel] = {}  # by name and content
+        self._loaded: dict[str, tuple[str, Adapter]] = {}  # named models, with their sources
         self._jobs: list[_Job] = []
         self._idle_job: _Job | None = None  # the one that was last worked on ahead
 
@@ -101,27 +111,21 @@ class AnalysisService:
         self, requests: list[Request], task: LatestTask[tuple[Outcome, ...]], keep_model: bool
     ) -> None:
         """Have `task` answer `requests`. With `keep_model`, the first one's features can open."""
-        known = filter(None, [self._idle_job, *self._jobs])
-        earlier = {job.key: job for job in known if job.key is not None}
-        contents = {request.model: self._content(request.model) for request in requests}
-        self._models = {key: m for key, m in self._models.items() if key in contents.items()}
+        begun = {job.key: job for job in (self._idle_job, *self._jobs) if job and job.key}
+        names = {request.model for request in requests}
+        self._loaded = {name: each for name, each in self._loaded.items() if name in names}
         jobs: list[_Job] = []
         self._jobs = jobs
         for request in requests:
-            sweep, content = self._workspace.sweep_of(request), contents[request.model]
-            key = self._key(request, sweep, content)
-            outcome = self._finished.get(key)
-            if not isinstance(outcome, Outcome):
-                outcome = Outcome(request=request, sweep=sweep)
-            job = earlier.get(key) or _Job(key=key, outcome=outcome)
+            job = self._job(request, begun)
             if not job.outcome.complete or (keep_model and not jobs):
-                job.model = job.model or self._prepared(request.model, content)
+                job.study = job.study or self._study(request)
             jobs.append(job)
         outcomes, progress = _outcomes(jobs), _progress(jobs)
         if all(outcome.complete for outcome in outcomes):
             task.finish(outcomes, progress)
         else:
-            shared = any(job.model and job.model.shared for job in jobs)
+            shared = any(job.study and job.study.model.shared for job in jobs)
             work = partial(self._work, jobs)
             task.start(work, outcome=outcomes, progress=progress, foreground=shared)
 
@@ -147,36 +151,36 @@ class AnalysisService:
 
     def profile(self, request: Request, task: LatestTask[DepthProfile]) -> None:
         """Have `task` compute the depth profile for `request`."""
-        workspace, content = self._workspace, self._content(request.model)
-        data, sweep = workspace.datasets[request.data], workspace.sweep_of(request)
-        key = self._key(request, sweep, content)
-        key = key and (DepthProfile, key)
+        sweep = self._workspace.sweep_of(request)
+        known = self._key(request, sweep)
+        key = (DepthProfile, known) if known and known.source else None
         if isinstance(finished := self._finished.get(key), DepthProfile):
             task.finish(finished)
             return
-        model, options = self._prepared(request.model, content), workspace.extraction_of(request)
+        study = self._study(replace(request, layer=None))
         inputs = LayerwiseInputs(
-            images=data.images,
-            order=data.order.indices,
-            count=request.samples,
+            images=study.data,
+            order=study.order.indices,
+            count=study.count,
             sweep=sweep,
             measure=request.measure,
-            device=self._device,
+            device=study.model.device,
         )
 
         def work(run: Run) -> Iterator[DepthProfile]:
-            side = ModelLayers(request.model, model, inputs, options, self.cache)
+            side = ModelLayers(study, inputs, self.cache)
             for profile in profiles(side, inputs, run.check_cancelled):
                 yield profile
             if key is not None:
                 self._finished.put(key, profile, profile.matrix.nbytes + profile.indices.nbytes)
 
-        task.start(work, foreground=model.shared)
+        task.start(work, foreground=study.model.shared)
 
     @property
-    def model(self) -> PreparedModel | None:
+    def model(self) -> Adapter | None:
         """The model behind the first request; None if its outcome was found without one."""
-        return self._jobs[0].model if self._jobs else None
+        study = self._jobs[0].study if self._jobs else None
+        return study.model if study else None
 
     def report_maker(self) -> Callable[[CancelCheck], FeatureReport]:
         """What makes the report on the first request's features, from the cache."""
@@ -186,41 +190,51 @@ class AnalysisService:
         """Have everything computed anew, from the image files on."""
         self.cache.refresh()
         self._finished.clear()
-        self._models, self._jobs, self._idle_job = {}, [], None
-        for dataset in self._workspace.datasets.values():
-            dataset.images.forget_decoded()
+        self._loaded, self._jobs, self._idle_job = {}, [], None
+        datasets = self._workspace.datasets
+        datasets.update({name: dataset.unread() for name, dataset in datasets.items()})
+
+    def _job(self, request: Request, begun: dict[_Key, _Job]) -> _Job:
+        """The job for `request`: one that is `begun` or finished, or else a new one."""
+        sweep = self._workspace.sweep_of(request)
+        key = self._key(request, sweep)
+        earlier = begun.get(key) if key else None
+        if earlier is None and isinstance(outcome := self._finished.get(key), Outcome):
+            earlier = _Job(key=key, outcome=outcome)
+        if earlier and key and key.source:
+            return earlier
+        earlier = earlier and (earlier.earlier or earlier)
+        return _Job(key=key, outcome=Outcome(request=request, sweep=sweep), earlier=earlier)
 
     def _job_ahead(self, request: Request) -> _Job | None:
-        """The job for a built-in model's `request`; None if its outcome could not be kept."""
-        sweep = self._workspace.sweep_of(request)
-        key = self._key(request, sweep, self._content(request.model))
-        if key is None:
+        """The job for a built-in model's `request`; None if it would have to be confirmed."""
+        idle = self._idle_job
+        job = self._job(request, {idle.key: idle} if idle and idle.key else {})
+        if not (job.key and job.key.source):
             return None
-        if isinstance(outcome := self._finished.get(key), Outcome):
-            return _Job(key=key, outcome=outcome)
-        if self._idle_job and self._idle_job.key == key:
-            return self._idle_job
-        model = prepare_model(self._workspace.models[request.model], self._device)
-        return _Job(key=key, outcome=Outcome(request=request, sweep=sweep), model=model)
+        if not job.outcome.complete:
+            job.study = job.study or self._study(request, keep_model=False)
+        return job
 
-    def _content(self, name: str) -> str | None:
-        """Stands for the named model as it is now; None if that cannot be known."""
-        return content_key(self._workspace.models[name])
-
-    def _key(self, request: Request, sweep: Sweep, content: str | None) -> Hashable | None:
-        """Stands for every input to the answer; None if one of them cannot be known."""
-        functions = content_key([sweep.fn, self._workspace.extraction.preprocess])
-        mapped = self._workspace.datasets[request.data].images.mapped
-        if content is None or functions is None or mapped:
+    def _key(self, request: Request, sweep: Sweep) -> _Key | None:
+        workspace, options = self._workspace, self._workspace.study_options
+        task = given_task(options)
+        if workspace.datasets[request.data].mapped or (task and task.runs_user_code):
             return None
-        return request, content, functions
+        has_code = not is_built_in(sweep) or options.preprocess is not None
+        return _Key(request, "" if has_code else source_key(workspace.models[request.model]))
 
-    def _prepared(self, name: str, content: str | None) -> PreparedModel:
-        if content is None:
-            return prepare_model(self._workspace.models[name], self._device)
-        if (name, content) not in self._models:
-            self._models[name, content] = prepare_model(self._workspace.models[name], self._device)
-        return self._models[name, content]
+    def _study(self, request: Request, keep_model: bool = True) -> Study:
+        """The study of `request`, with the model as it is now. A named one is loaded once."""
+        workspace, name = self._workspace, request.model
+        model, source = workspace.models[name], source_key(workspace.models[name])
+        if name in self._loaded and self._loaded[name][0] == source:
+            model = self._loaded[name][1]
+        data, options = workspace.datasets[request.data], workspace.study_options_of(request)
+        study = open_study(model, data, options, name, workspace.options.holdout)
+        if source and keep_model:
+            self._loaded[name] = source, study.model
+        return study
 
     def _work(self, jobs: list[_Job], run: Run) -> Iterator[tuple[Outcome, ...] | None]:
         for job in jobs:
@@ -240,6 +254,10 @@ class AnalysisService:
 
     def _steps(self, job: _Job, jobs: list[_Job], run: Run) -> Iterator[bool]:
         """Work on one job, yielding after each step whether its outcome has changed."""
+        if self._takes_over(job, run.check_cancelled):
+            yield True
+            if job.outcome.complete:
+                return
         swept = self._swept(job)
         inputs, sweep = swept.reader.inputs, swept.sweep
         swept.progress.on_change = lambda: run.report(_progress(jobs))
@@ -255,12 +273,13 @@ class AnalysisService:
         for snapshot in [stored] if stored else analysis.snapshots(run.check_cancelled):
             findings = snapshot
             if findings:
-                if findings.verdict and not stored:
-                    findings = with_task_scores(findings, swept, run.check_cancelled)
                 pictures, before = job.outcome.pictures, job.outcome.findings
                 if before is None or len(before.indices) != len(findings.indices):
                     pictures = LivePictures(inputs, sweep, findings.predictions.images)
-                job.outcome = replace(job.outcome, findings=findings, pictures=pictures)
+                evidence = swept.reader.evidence(sweep) if findings.verdict else None
+                job.outcome = replace(
+                    job.outcome, findings=findings, pictures=pictures, evidence=evidence
+                )
             if swept.info.width > _WIDE_FEATURES:
                 release_memory()
             if not job.outcome.complete:
@@ -276,22 +295,28 @@ class AnalysisService:
                 save = partial(save_findings, findings, packed=False)
                 self.cache.disk.write(key, ".iw", findings.nbytes, save)
 
+    def _takes_over(self, job: _Job, check_cancelled: CancelCheck) -> bool:
+        """Go on from the earlier job, if the model and the transform still give what they did."""
+        if (earlier := job.earlier) is None:
+            return False
+        evidence, swept = earlier.outcome.evidence, earlier.swept
+        evidence = evidence or (swept.reader.evidence(swept.sweep) if swept else None)
+        reader, sweep = self._swept(job).reader, job.outcome.sweep
+        holds = evidence is not None and reader.confirms(evidence, sweep, check_cancelled)
+        job.earlier = None
+        if holds:
+            job.outcome = earlier.outcome
+            if not job.outcome.complete:
+                job.swept, job.analysis = swept, earlier.analysis
+        return holds
+
     def _swept(self, job: _Job, cache: FeatureCache | None = None) -> ModelSweep:
         if job.swept is None:
-            assert job.model is not None
-            workspace, request, sweep = self._workspace, job.outcome.request, job.outcome.sweep
-            data, options = workspace.datasets[request.data], workspace.fit_options_of(request)
-            reader = FeatureReader(
-                job.model,
-                data.images,
-                workspace.extraction_of(request),
-                cache or self.cache,
-                order=data.order.indices,
-                trial_sweep=sweep,
-            )
-            job.swept = ModelSweep(
-                request.model, reader, sweep, data.order, request.samples, options
-            )
+            assert job.study is not None
+            options = self._workspace.fit_options_of(job.outcome.request)
+            swept = ModelSweep(job.study, job.outcome.sweep, options, cache or self.cache)
+            swept.check_size()
+            job.swept = swept
         return job.swept
 
     def _feature_report(self, job: _Job, check_cancelled: CancelCheck) -> FeatureReport:

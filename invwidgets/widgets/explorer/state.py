@@ -75,7 +75,7 @@ class ExplorerState(ResultWidget):
         self._open_changes = 1  # Nothing is updated before the widget is whole.
         self.observe(self._changed, [*TRAITS, "_window"])
         try:
-            self.model, self.layer = next(iter(workspace.models)), workspace.extraction.layer
+            self.model, self.layer = next(iter(workspace.models)), workspace.study_options.layer
             self.transform, self.data = next(iter(workspace.sweeps)), next(iter(workspace.datasets))
             self.l1_ratio, self.measure = workspace.options.l1_ratio, workspace.options.measure
             self.divergence, self.sparsity, self.depth = divergence, -1, depth
@@ -126,7 +126,7 @@ class ExplorerState(ResultWidget):
         return {name: getattr(self, name) for name in TRAITS if name in changed}
 
     def _class_names(self) -> Sequence[str]:
-        labels = self._workspace.datasets[self.data].images.labels
+        labels = self._workspace.datasets[self.data].labels
         return labels.names if labels else self._pseudo_classes
 
     def _step_count(self) -> int:

@@ -11,7 +11,7 @@ import ipywidgets as ipw
 import traitlets
 
 from invwidgets.metrics.names import DIVERGENCES, Divergence, divergence_name
-from invwidgets.metrics.tolerance import check_max_drop
+from invwidgets.options import check_max_drop
 from invwidgets.validation import one_of, real, whole
 from invwidgets.views.analysis import VIEWS, analysis_cards
 from invwidgets.views.cards import Card

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as ipw
 
 from invwidgets.analysis.diagnosis import diagnosis_of
-from invwidgets.data.dataset import ImageSet
+from invwidgets.data.bands import check_value_range
+from invwidgets.data.images import ImageSet
 from invwidgets.metrics.names import Divergence
 from invwidgets.models.recipes import summary as builtin_summary
 from invwidgets.runtime.limits import release_memory
@@ -307,12 +308,10 @@ class Explorer(ExplorerState):
         inputs = RepairInputs.checked(
             findings,
             workspace.models[request.model],
-            images=workspace.datasets[request.data].images,
-            order=workspace.datasets[request.data].order,
-            extraction=workspace.extraction_of(request),
-            sweeps=(workspace.sweep_of(request),),
-            device=workspace.device,
-            cache=self._service.cache,
+            workspace.datasets[request.data],
+            workspace.study_options_of(request),
+            (workspace.sweep_of(request),),
+            self._service.cache,
         )
         return self._make_repairer(inputs, self, self._worker.background, action)
 
@@ -402,10 +401,10 @@ class Explorer(ExplorerState):
                 self._draw()
 
     def _uploaded(self, images: ImageSet) -> None:
-        given = next(iter(self._workspace.datasets.values())).images
+        value_range = check_value_range(self._workspace.study_options.value_range)
         # An upload has no arguments, so broken images are left out, and the notes name them.
-        images = replace(images, value_range=given.value_range)
-        self.data = self._workspace.add_data(images, None, skip_broken=True)
+        images = replace(images, value_range=value_range, skip_broken=True)
+        self.data = self._workspace.add_data(images)
 
     def _open_layer(self, layer: str | None, step: int) -> None:
         reference = axis_of(self._workspace.sweep_of(self._requests()[0])).step(None)

@@ -7,19 +7,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from invwidgets.analysis.size import default_samples
-from invwidgets.data.dataset import ImageSet
+from invwidgets.data.dataset import Dataset
 from invwidgets.data.sampling import Sample, order_of, take
-from invwidgets.models.names import is_hub_name, model_name
+from invwidgets.models.adapters import model_name
+from invwidgets.models.names import is_hub_name
 from invwidgets.models.recipes import builtin_models
-from invwidgets.options import ExtractionOptions, FitOptions
-from invwidgets.transforms.builtin import SWEEPS, Operation, geometry_of, resample
+from invwidgets.options import FitOptions, StudyOptions
+from invwidgets.study import read_data, sample_size
+from invwidgets.transforms.builtin import Operation, geometry_of, resample
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import one_of
 from invwidgets.widgets.inputs import even_stops
 
 if TYPE_CHECKING:
-    from invwidgets.models.wrapper import Model
+    from invwidgets.models.adapters import Model
 
 # With more steps, the cards of two models would pass 1 MB.
 MAX_EXPLORER_STEPS = 121
@@ -41,51 +42,44 @@ class Request:
     measure: str
 
 
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    """Images, in the order in which analyses take them."""
-
-    images: ImageSet
-    order: Sample
-    skip_broken: bool
-
-
 class Workspace:
     """The checked arguments of `explore`. With the defaults, making it does not import torch."""
 
     def __init__(
         self,
         model: Any,
+        data: Dataset,
         sweep: Any,
-        extraction: ExtractionOptions,
+        study_options: StudyOptions,
         options: FitOptions,
-        device: object,
     ) -> None:
-        self.extraction, self.options, self.device = extraction, options, device
-        if device != "auto":
+        self.study_options, self.options = replace(study_options, samples=None), options
+        if study_options.device != "auto":
             from invwidgets.runtime.devices import resolve_device
 
-            resolve_device(device)
+            resolve_device(study_options.device)
         self.models = _models_by_name(model)
         given = [] if sweep is None else sweep if isinstance(sweep, list | tuple) else [sweep]
         self.given_sweeps = {check_sweep(each).name: each for each in given}
         if len(self.given_sweeps) < len(given):
             raise ValueError("Two sweeps have the same name. Give each its own name=.")
-        built_in = {name: make() for name, make in SWEEPS.items()}
+        built_in = {each.name: each for each in data.built_in_sweeps()}
         self.sweeps: dict[str, Sweep] = self.given_sweeps | built_in | self.given_sweeps
+        if not self.sweeps:
+            raise ValueError('The built-in sweeps need images. With layout="raw", pass your own.')
         self.datasets: dict[str, Dataset] = {}
+        self._orders: dict[str, Sample] = {}
         self.remarks: dict[str, str] = {}  # a sentence to show with some of the models
+        self.add_data(data)
 
-    def add_data(self, images: ImageSet, groups: Any, skip_broken: bool) -> str:
-        """Offer `images`, if they are enough. Returns their name."""
-        holdout, name = self.options.holdout, images.origin
-        order = order_of(images, groups, holdout, self.options.seed)
-        take(order, images.labels, len(order), holdout)
-        if images.raw:  # The built-in transforms need images.
-            self.sweeps = dict(self.given_sweeps) or self.sweeps
+    def add_data(self, data: Dataset) -> str:
+        """Offer `data`, if it has enough images. Returns its name."""
+        data, holdout = read_data(data, self.study_options), self.options.holdout
+        order, name = order_of(data, self.options.seed, holdout), data.origin
+        take(order, data.labels, len(order), holdout)
         if name in self.datasets:
             name = f"{name} ({len(self.datasets) + 1})"
-        self.datasets[name] = Dataset(images, order, skip_broken)
+        self.datasets[name], self._orders[name] = data, order
         return name
 
     def add_model(self, model: Model, name: str | None) -> str:
@@ -99,15 +93,14 @@ class Workspace:
 
     def default_samples(self, data: str) -> int:
         """How many images to start with, so that the slowest model can bear them."""
-        images = self.datasets[data].images
-        return min(
-            default_samples(model, images, self.extraction.size) for model in self.models.values()
-        )
+        dataset = self.datasets[data]
+        return min(sample_size(each, dataset, self.study_options) for each in self.models.values())
 
     def check_samples(self, data: str, count: int) -> int:
         """Refuse too few or too many images."""
-        dataset = self.datasets[data]
-        return len(take(dataset.order, dataset.images.labels, count, self.options.holdout))
+        return len(
+            take(self._orders[data], self.datasets[data].labels, count, self.options.holdout)
+        )
 
     def sweep(self, transform: str, span: tuple[float, float], steps: int) -> Sweep:
         """The named transform over `span`."""
@@ -139,10 +132,9 @@ class Workspace:
         fitted = geometry.over(*request.range, request.steps).fn
         return Sweep(fitted, sweep.values, sweep.name, sweep.unit, sweep.identity)
 
-    def extraction_of(self, request: Request) -> ExtractionOptions:
-        """How the images of `request` reach its layer."""
-        skip_broken = self.datasets[request.data].skip_broken
-        return replace(self.extraction, layer=request.layer, skip_broken=skip_broken)
+    def study_options_of(self, request: Request) -> StudyOptions:
+        """How many images `request` takes, and how they reach its layer."""
+        return replace(self.study_options, layer=request.layer, samples=request.samples)
 
     def fit_options_of(self, request: Request) -> FitOptions:
         """How the features of `request` are fitted and compared."""
@@ -155,12 +147,13 @@ class Workspace:
             return
         import torch
 
+        from invwidgets.models.adapters import adapt
         from invwidgets.models.layers import check_layer_name
-        from invwidgets.models.wrapper import prepare_model, unwrapped
+        from invwidgets.models.wrapper import unwrapped
 
         ready = isinstance(found, torch.nn.Module) or is_hub_name(found)
         check_layer_name(
-            layer, unwrapped(found) if ready else prepare_model(found, torch.device("cpu")).call
+            layer, unwrapped(found) if ready else adapt(found, torch.device("cpu")).call
         )
 
 

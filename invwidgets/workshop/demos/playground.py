@@ -7,7 +7,7 @@ import ipywidgets as ipw
 import traitlets
 
 from invwidgets.similarity.names import MEASURES
-from invwidgets.validation import one_of, passes_options_to
+from invwidgets.validation import one_of, takes_options
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import captioned, even_stops, styled
 from invwidgets.widgets.traits import Trait, text
@@ -94,7 +94,7 @@ class Playground(CardWidget):
         self._keep_picture(clouds.plot, repr(clouds))
 
 
-@passes_options_to(point_clouds)
+@takes_options(point_clouds)
 def playground(**start: Any) -> Playground:
     """Sliders that change a point cloud, with CKA live. `start` is as in `point_clouds`."""
     return Playground(start)

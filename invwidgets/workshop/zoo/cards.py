@@ -106,7 +106,7 @@ def associativity_card(summary: ResultSummary) -> Card:
 
 def examples_card(summary: ResultSummary, positions: Array) -> Card:
     """The stored examples at `positions`, of a model of the zoo, at five values."""
-    from invwidgets.features.inputs import as_pixels
+    from invwidgets.modalities.images import as_pixels
     from invwidgets.transforms.photometric import as_bytes
     from invwidgets.workshop.zoo.catalog import tested_sweep
 

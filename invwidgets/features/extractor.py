@@ -1,0 +1,378 @@
+"""Runs a model on batches of preprocessed items, and takes its features and outputs."""
+
+import copy
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from invwidgets.features.decoder import Decoding, FeaturesOnly, Trial
+from invwidgets.modalities.base import Batch, Modality
+from invwidgets.models.adapters.base import Adapter
+from invwidgets.models.adapters.functions import refusing_to_train
+from invwidgets.models.fusion import fuse_conv_bn
+from invwidgets.models.layers import (
+    Layer,
+    Trace,
+    blocks,
+    check_layer_name,
+    find_layer,
+    forward_hooks,
+    submodules,
+    trace,
+)
+from invwidgets.models.outputs import Axes, all_tensors, main_tensor, picked, pooled
+from invwidgets.models.wrapper import move
+from invwidgets.options import StudyOptions
+from invwidgets.runtime.devices import computing_in, refuse_if_demanded
+from invwidgets.runtime.hashing import digest
+
+# A network counts as large if its layers put out this many values for one image.
+LARGE_NETWORK_VALUES = 200_000
+
+
+class NotFiniteError(ValueError):
+    """A model gave NaN. It holds a sentence with a gap for the item, and that item's row."""
+
+
+class FeatureBatch(NamedTuple):
+    """What a model gives for n items."""
+
+    features: Tensor  # (n, d); d is 0 if none were asked for
+    outputs: Any  # as the task has decoded them, on the CPU
+
+    @classmethod
+    def joined(cls, parts: Sequence["FeatureBatch"]) -> "FeatureBatch":
+        """One batch of the items of all `parts`, in order."""
+        if len(parts) == 1:
+            return parts[0]
+        features, outputs = zip(*parts, strict=True)
+        if isinstance(outputs[0], Tensor):
+            return cls(torch.cat(features), torch.cat(outputs))
+        return cls(torch.cat(features), outputs[0] and list(chain(*outputs)))
+
+    def to(self, device: torch.device) -> "FeatureBatch":
+        """This batch with its features on `device`."""
+        return self._replace(features=self.features.to(device))
+
+
+class _LayerFeatures(NamedTuple):
+    """One layer's features, and how they were got from what it returned."""
+
+    values: Tensor  # (n, d)
+    field: str  # which part of a tuple or dict they are, in words; empty for a plain tensor
+    pooling: str  # how maps or tokens were reduced, in words; empty if they were not
+
+
+class _Pass(NamedTuple):
+    """All that one forward pass gave."""
+
+    layers: list[_LayerFeatures]
+    returned: Any
+
+
+class Extractor:
+    """Runs one model, and takes features and what a `task` scores from each forward pass.
+
+    Creating it runs the model on `trial`, the inputs for a few items, to learn what it is. A model
+    whose answers are random is refused.
+
+    Args:
+        layers: The names of several layers, whose features then lie side by side, and nothing is
+            scored. An empty sequence takes the model's blocks.
+        with_features: Whether to take features also if the task does not score them.
+
+    Attributes:
+        layers: All layers of the model that give a row for each item.
+        decoder: The task's, for this model.
+        names, widths: Of the layers whose features are taken.
+        description: Where the features are taken, in words.
+        is_large: Whether the model is a backbone, as against a small network.
+        passes: How many items have gone through the model, trials included.
+        notes: What the trials showed that the user should beware of.
+    """
+
+    def __init__(
+        self,
+        model: Adapter,
+        inputs: Modality,
+        trial: Batch,
+        task: Decoding,
+        options: StudyOptions,
+        *,
+        layers: Sequence[str] | None = None,
+        with_features: bool = True,
+    ) -> None:
+        self._model, self._call, self._output = model, model.call, task.output
+        self._pool, self._precision, self.passes = options.pool, "float32", 0
+        self._device, self._dtype = _first_parameter(model.module, inputs.device)
+        self._dtype = self._dtype or inputs.dtype
+        names = [options.layer] if layers is None and options.layer is not None else layers or []
+        names = [check_layer_name(name, model.call) for name in names]
+
+        traced = self._trace(trial)
+        tried = Trial(traced, len(trial), model, inputs, options)
+        self.layers = [layer for layer in traced.layers if layer.name]
+        self.is_large = sum(math.prod(each.shape) for each in self.layers) >= LARGE_NETWORK_VALUES
+        self.decoder = task.decoder(tried) if layers is None else FeaturesOnly()
+
+        self._has_features = with_features or self.decoder.scores_features
+        self._takes_input = self._has_features and layers is None and not names
+        # With no layer taken, the features are the model's output, or one field of it.
+        self._taken, self._field, self._output_axes = list[Layer](), "", traced.output_axes
+        source = self.decoder.feature_source(tried) if self._takes_input else None
+        if isinstance(source, str):
+            self._field, self._output_axes = source, Axes()
+        elif source:
+            self._taken = [source]
+        elif self._has_features and not self._takes_input:
+            self._taken = [find_layer(name, traced.layers) for name in dict.fromkeys(names)]
+            self._taken = self._taken or blocks(model.call, self.layers)
+
+        self._trial = self._run(_copied(trial))
+        self.notes = self._test_independence(trial, traced.output)
+        self._is_fused = self._try_fusion(trial)
+        if options.precision != self._precision:
+            self._precision = options.precision
+            self._trial = self._run(_copied(trial))
+        self.names = tuple(layer.name for layer in self._taken) or ("output",)
+        self.widths = [layer.values.shape[1] for layer in self._trial.layers]
+        first = self._trial.layers[0][1:] if self._trial.layers else ()
+        self.description = ", ".join(filter(None, [self._place(self._taken), *first]))
+
+    def __call__(self, inputs: Batch) -> FeatureBatch:
+        count, (layers, returned) = len(inputs), self._run(inputs)
+        parts = [layer.values for layer in layers] or [torch.empty(count, 0)]
+        features = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        selected = self.decoder.select(returned)
+        if (row := first_non_finite_row(features)) is not None:
+            raise NotFiniteError("The features of {} are NaN or infinite", row)
+        # A score of minus infinity only rules a class out.
+        if (row := _first_row_with_nan(selected, count)) is not None:
+            raise NotFiniteError("The outputs of {} are NaN", row)
+        # Copied, since a model may write its next output into the same memory.
+        decoded = self.decoder.decode(selected)
+        return FeatureBatch(features, pytree.tree_map(_own_copy, decoded))
+
+    @property
+    def runs_on_cpu(self) -> bool:
+        """Whether the model runs on the CPU, whatever device it was meant for."""
+        return self._device.type == "cpu"
+
+    @property
+    def width(self) -> int:
+        """d, the number of features of one image."""
+        return sum(self.widths)
+
+    @property
+    def axes(self) -> Axes | None:
+        """The axes of what the first layer's features are pooled from."""
+        return self._taken[0].axes if self._taken else self._output_axes
+
+    @property
+    def gives_maps(self) -> bool:
+        """Whether the features are pooled from a map that the model returns."""
+        is_output = not (self._taken or self._field)
+        return is_output and main_tensor(self._trial.returned)[0].ndim == 4
+
+    @property
+    def head_layer(self) -> Layer | None:
+        """The final linear layer, if the features are its input."""
+        return self._taken[0] if self._taken and self._takes_input else None
+
+    @property
+    def key(self) -> str:
+        """Stands for how features are taken from the model, and for what it gave on the trial.
+
+        The latter catches a change to the model that a hash of its content cannot see.
+        """
+        taken = [(layer.module, layer.call, layer.axes) for layer in self._taken]
+        how = (self._has_features, self._takes_input, self._pool, self._precision, self._is_fused)
+        output = (callable(self._output) or self._output, self._field, self._output_axes)
+        return digest(taken, how, output, self.decoder, *_tensors_of(self._trial))
+
+    def repeats_trial(self, trial: Batch) -> bool:
+        """Whether the model still gives what it first gave for `trial`, up to rounding."""
+        return _close(_tensors_of(self._run(_copied(trial))), _tensors_of(self._trial))
+
+    def _test_independence(self, trial: Batch, first_output: Any) -> tuple[str, ...]:
+        """Refuse a random model. Returns a note if an image's answer depends on its batch."""
+        expected = all_tensors(self._trial.returned)
+        if not _close(all_tensors(first_output), expected):
+            raise ValueError(
+                "The model is random: it gave two different answers for the same images, and that "
+                "would be blamed on the transform. Switch off its dropout, sampling or "
+                "augmentation; a function must call eval() on the modules that it uses."
+            )
+        if len(trial) < 2 or not expected or any(e.shape[:1] != (len(trial),) for e in expected):
+            return ()
+        first = trial[[0] * len(trial)] if isinstance(trial, Tensor) else trial[:1] * len(trial)
+        twins = all_tensors(self._run(_copied(first)).returned)
+        if _close([each[:1] for each in twins], [each[:1] for each in expected], 1e-3):
+            return ()
+        return (
+            "The model's answer for an image depends on the others in its batch, as with batch "
+            "statistics. Its numbers here hold only for batches like ours.",
+        )
+
+    def _try_fusion(self, trial: Batch) -> bool:
+        """Switch to a faster form of a large CNN, if it gives the same on the trial."""
+        model = self._model
+        convolves = any(type(part) is nn.Conv2d for part in submodules(model.call).values())
+        if not (self.is_large and convolves and self._dtype == torch.float32) or model.shared:
+            return False
+        assert isinstance(model.call, nn.Module)
+        with suppress(Exception):  # A model may depend on its layout or its parts in any way.
+            taken = {layer.module for layer in self._taken}
+            self._call = fuse_conv_bn(model.call, self._sent(trial), taken)
+            if self.repeats_trial(trial):
+                return True
+        self._call = model.call
+        return False
+
+    def _place(self, layers: list[Layer]) -> str:
+        if not layers:
+            return "the model's output"
+        names = ", ".join(repr(layer.name) for layer in layers)
+        return f"the {'input' if self._takes_input else 'output'} of {names}"
+
+    def _sent(self, inputs: Batch) -> Batch:
+        """`inputs` as the model needs them. They count as passes."""
+        self.passes += len(inputs)
+        if not isinstance(inputs, Tensor):
+            return inputs
+        return inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
+
+    def _trace(self, trial: Batch) -> Trace:
+        try:
+            guard = nullcontext() if self._model.is_known else refusing_to_train(self._model)
+            with self._model.evaluating(), guard:
+                pick = partial(picked, choice=self._output)
+                return trace(self._call, self._sent(_copied(trial)), pick)
+        except Exception as error:  # A model may raise anything.
+            if self._device.type == "cuda" and not (self._model.shared and self._model.module):
+                return self._trace_on_cpu(trial, error)
+            if type(error) not in (RuntimeError, AssertionError) or not isinstance(trial, Tensor):
+                raise
+            raise ValueError(
+                f"The model failed on images of shape {tuple(trial.shape[1:])}: {error}\n"
+                "If it needs another size, set size=. If it needs other channels, choose among the "
+                "images' bands with a preprocess= such as lambda x: x[:, :3]."
+            ) from error
+
+    def _trace_on_cpu(self, trial: Batch, error_on_gpu: Exception) -> Trace:
+        """Keep the model on the CPU from now on. If it fails there too, that error is raised."""
+        self._device, module = torch.device("cpu"), self._model.module
+        if module is not None:
+            move(module, self._device)
+        traced = self._trace(trial)
+        if module is not None:  # A function cannot be moved, so nobody expects that of it.
+            refuse_if_demanded(self._model.device, "the model", error_on_gpu)
+        return traced
+
+    def _run(self, inputs: Batch) -> _Pass:
+        features: dict[Layer, _LayerFeatures] = {}
+        count = len(inputs)
+        wanted = {(layer.module, layer.call): layer for layer in self._taken}
+
+        def on_layer(name: str, call: int, arguments: tuple[Any, ...], output: Any) -> None:
+            if layer := wanted.get((name, call)):
+                returned = arguments[0] if self._takes_input else output
+                features[layer] = self._pooled(returned, count, [layer], layer.axes)
+
+        modules = submodules(self._call) if self._taken else {}
+        hooked = {layer.module: modules[layer.module] for layer in self._taken}
+        with (
+            self._model.evaluating(),
+            computing_in(self._precision, self._device),
+            forward_hooks(hooked, on_layer),
+        ):
+            output = picked(self._call(self._sent(inputs)), self._output)
+        if skipped := [layer for layer in self._taken if layer not in features]:
+            raise ValueError(
+                f"The model skipped {self._place(skipped)} for some images. Choose a layer that "
+                "always runs."
+            )
+        layers = [features[layer] for layer in self._taken]
+        if self._has_features and not layers:
+            main = {self._field: output[self._field]} if self._field else output
+            layers = [self._pooled(main, count, [], self._output_axes)]
+        return _Pass(layers, output)
+
+    def _pooled(
+        self, returned: Any, count: int, layers: list[Layer], axes: Axes | None
+    ) -> _LayerFeatures:
+        tensor, field = main_tensor(returned)
+        if axes is None or tensor.shape[axes.batch : axes.batch + 1] != (count,):
+            raise ValueError(
+                f"For {count} images, {self._place(layers)} has shape {tuple(tensor.shape)}. It "
+                "must have one row for each image."
+            )
+        values, pooling = pooled(tensor, self._pool, axes)
+        return _LayerFeatures(values.detach(), field, pooling)
+
+
+def _first_parameter(
+    model: nn.Module | None, otherwise: torch.device
+) -> tuple[torch.device, torch.dtype | None]:
+    """The device and type of the model's weights, which its inputs must share."""
+    for parameter in () if model is None else model.parameters():
+        if parameter.is_floating_point():
+            return parameter.device, parameter.dtype
+    return otherwise, None
+
+
+def first_non_finite_row(features: Tensor) -> int | None:
+    """The first row of `features` (n, d) with NaN or infinity in it; None if there is none."""
+    if features.sum().isfinite():
+        return None
+    broken = ~features.isfinite().all(1)
+    return int(broken.nonzero()[0]) if broken.any() else None
+
+
+def _first_row_with_nan(output: Any, count: int) -> int | None:
+    """The first of `count` items whose `output` holds NaN, or 0 if it has no rows; else None."""
+    has_items = isinstance(output, list) and len(output) == count
+    for row, part in enumerate(output if has_items else [output]):
+        if any(isinstance(leaf, float) and math.isnan(leaf) for leaf in pytree.tree_leaves(part)):
+            return row
+        # The sum is NaN also where both infinities meet, but it takes no memory.
+        for tensor in (each for each in all_tensors(part) if each.sum().isnan()):
+            if len(places := tensor.isnan().nonzero()):
+                return int(places[0, 0]) if not has_items and tensor.shape[:1] == (count,) else row
+    return None
+
+
+def _copied(batch: Batch) -> Batch:
+    """A copy for a model, which may change its inputs."""
+    return batch.clone() if isinstance(batch, Tensor) else list(map(copy.deepcopy, batch))
+
+
+def _own_copy(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _tensors_of(forward: _Pass) -> list[Tensor]:
+    return [*(layer.values for layer in forward.layers), *all_tensors(forward.returned)]
+
+
+def _close(found: list[Tensor], expected: list[Tensor], share: float = 1e-4) -> bool:
+    """Whether each tensor is the expected one, to a `share` of that one's largest finite number."""
+    if [each.shape for each in found] != [each.shape for each in expected]:
+        return False
+    for first, second in zip(found, expected, strict=True):
+        rounding = torch.finfo(second.dtype).eps if second.is_floating_point() else 0
+        first, second = (each.detach().double().nan_to_num(0, 0, 0) for each in (first, second))
+        allowed = max(share, 4 * rounding)
+        if second.numel() and (first - second).abs().max() > allowed * second.abs().max():
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""How each kind of item is loaded, transformed, handed to a model and shown."""

@@ -1,0 +1,121 @@
+"""What every kind of model offers."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
+from invwidgets.models.preprocessing import OutputNames, Preprocessing
+from invwidgets.runtime.hashing import content_digest
+from invwidgets.runtime.locks import lock_for
+from invwidgets.validation import Array
+
+
+class Adapter(ABC):
+    """One model, ready to run. A kind of model sets `call`, and whichever else it knows.
+
+    Attributes:
+        call: Takes a batch, and returns tensors in any container. If it is a torch module, its
+            layers can be tapped.
+        device: Where its images are transformed, and its features go.
+        module: The module that `call` is, or is a method of.
+        modules: All modules that it is known to run.
+        borrowed: Those of them that are the user's own, and are in evaluation mode only for a pass.
+        is_known: Whether `key` covers all that its outputs rest on, which is never so for a user's
+            code.
+        preprocessing: Its own recipe for images.
+        size_is_assumed: Whether it may have been trained at another size than its recipe's.
+        size, channels: The (height, width) and the channels that its inputs must have.
+        has_head: Whether its library says that it is a classifier; None if that does not say.
+        output_names: The classes of its head.
+        stated_classes: The classes of a head that replaced its own, if they are not the old head's.
+        runs_in_torch: If not, neither `precision=` nor a repair can reach it.
+        notes: Say which weights were taken.
+        notes_on_plain_images: What to beware of if it gets images from 0 to 1.
+    """
+
+    call: Callable[[Any], Any]
+    module: nn.Module | None = None
+    modules: tuple[nn.Module, ...] = ()
+    borrowed: tuple[nn.Module, ...] = ()
+    is_known = size_is_assumed = runs_in_torch = False
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    has_head: bool | None = None
+    output_names: OutputNames | None = None
+    stated_classes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    notes_on_plain_images: tuple[str, ...] = ()
+
+    def __init__(self, model: Any, device: torch.device) -> None:
+        self.name, self.device = self.name_of(model), device
+
+    @staticmethod
+    @abstractmethod
+    def accepts(model: Any) -> bool:
+        """Whether `model` is of this kind."""
+
+    @staticmethod
+    def name_of(model: Any) -> str:
+        """What to call `model`."""
+        if isinstance(model, str | os.PathLike):
+            return os.path.basename(model)
+        return getattr(model, "__name__", type(model).__name__).replace("<lambda>", "function")
+
+    @staticmethod
+    def source_key(model: Any) -> str:
+        """Stands for all that `model` computes, without loading it; empty if that is not known."""
+        return ""
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for its weights, as far as they can be seen."""
+        return content_digest(
+            [(repr(each), each.state_dict(), list(each.buffers())) for each in self.modules]
+        )
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        return None
+
+    @cached_property
+    def seen(self) -> Array:
+        """The fingerprints of the images that a repair of this model, or of a part, has seen."""
+        found = [getattr(p, SEEN_ATTRIBUTE, ()) for each in self.modules for p in each.modules()]
+        arrays = [each.cpu() if isinstance(each, Tensor) else each for each in found if len(each)]
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *arrays]))
+
+    @property
+    def shared(self) -> bool:
+        """Whether it runs the user's own modules, and so must not run in the background."""
+        return bool(self.borrowed)
+
+    def names_classes(self, outputs: int) -> bool:
+        """Whether the model knows the classes of a head with that many `outputs`."""
+        return self.has_head is not False and len(self.output_names or ()) == outputs
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """For a forward pass: evaluation mode, no gradients, and no other thread in the model."""
+        with lock_for(self.call), torch.no_grad():
+            modes = {part: part.training for each in self.borrowed for part in each.modules()}
+            try:
+                for module in self.borrowed:
+                    set_eval(module)
+                yield
+            finally:
+                for module, training in modes.items():
+                    module.training = training
+
+
+def set_eval(module: nn.Module) -> None:
+    """Put `module` in evaluation mode. One from torch.export has its mode baked in."""
+    with suppress(NotImplementedError):
+        module.eval()

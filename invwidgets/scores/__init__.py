@@ -1,0 +1,1 @@
+"""Scores by value and item, and the tests that turn them into a label. Nothing here draws."""

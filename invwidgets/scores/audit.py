@@ -1,0 +1,301 @@
+"""An audit while it runs: which sweep gets the next passes."""
+
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from invwidgets.data.dataset import DataError
+from invwidgets.data.sampling import FIRST_LOOK
+from invwidgets.features.cache import FeatureCache
+from invwidgets.features.reader import FeatureReader
+from invwidgets.models.adapters import Model, model_name
+from invwidgets.notes import Note, kind_of
+from invwidgets.options import CheckOptions, StudyOptions
+from invwidgets.runtime.progress import CancelCheck, never_cancelled
+from invwidgets.scores import baseline as pairing
+from invwidgets.scores.check import SweepCheck, check_size, reference_of
+from invwidgets.scores.estimates import Limits
+from invwidgets.scores.findings import AuditFindings, Row
+from invwidgets.scores.scoring import Reference, Scoring
+from invwidgets.scores.sequential import Work, plan_looks
+from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
+from invwidgets.study import Study, open_study, read_data, sample_size
+from invwidgets.transforms.sweep import Sweep, Untransformed, axis_of
+from invwidgets.validation import Array, read_only
+from invwidgets.wording import percent
+
+# Every sweep reads the same images, so more of them stay decoded than in a single check.
+_DECODED_BYTES = 256 * 2**20
+# The search for a row's mildest failure ends once the row has had this share of its full work.
+_CHEAP = 1 / 8
+
+
+class Stage(IntEnum):
+    """What passes are spent on. No row goes on while another is at an earlier stage."""
+
+    LABELS = 0
+    BREAKS = 1
+    CONTROLS = 2
+    SAFE_RANGES = 3
+
+
+@dataclass(eq=False)
+class _RunningRow:
+    sweep: Sweep
+    summary: Row  # its findings are as of the last snapshot
+    check: SweepCheck | None = None
+    has_own_reference: bool = False
+    scored: int = 0  # transformed images, whether from the model or the cache
+    passes: int = 0
+    has_changed: bool = True
+
+
+class AuditRun:
+    """Making one checks the arguments of `audit`, and copies the models. `steps` does the work.
+
+    Args:
+        private: Whether to copy the user's arrays, since the work may outlast the call.
+
+    Attributes:
+        studies: The model's, and the baseline's if that is a model too.
+        stage: What the latest step was spent on.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Any,
+        sweeps: Any,
+        baseline: Model | AuditFindings | None,
+        options: StudyOptions,
+        asked: CheckOptions,
+        private: bool = False,
+    ) -> None:
+        dataset = read_data(data, options, private).unread(_DECODED_BYTES)
+        self.suite, self.asked = checked_suite(sweeps, dataset), asked
+        self._earlier = baseline if isinstance(baseline, AuditFindings) else None
+        self._baseline_name, self._order, self._notes = None, None, tuple[str, ...]()
+        count = sample_size(model, dataset, options)
+        if self._earlier:
+            self._notes = pairing.check_earlier_audit(self._earlier, self.suite)
+            self._order, count = pairing.earlier_sample(self._earlier, dataset, options.samples)
+            self._baseline_name = self._earlier.model
+        elif baseline is not None:
+            self._baseline_name = model_name(baseline)
+        check_size(count, (1 if baseline is None else 2) * sum(map(len, self.suite)))
+        self.studies = [open_study(model, dataset, options := replace(options, samples=count))]
+        if baseline is not None and not self._earlier:
+            # Under one key, two functions of one name would take each other's outputs.
+            key = options.cache_key and f"{options.cache_key} (baseline)"
+            self.studies.append(open_study(baseline, dataset, replace(options, cache_key=key)))
+        self.stage, self._max_drop = Stage.LABELS, asked.max_drop
+        self._references, self._rows = list[Reference](), list[_RunningRow]()
+        self._images_key = ""
+        self._before_read: CancelCheck = never_cancelled
+
+    @property
+    def has_untransformed_row(self) -> bool:
+        """Whether the untransformed score is tested too, against a baseline or a floor."""
+        return self._baseline_name is not None or self.asked.min_score is not None
+
+    @property
+    def passes(self) -> int:
+        """How many images have gone through the models."""
+        return sum(each.items.reader.extractor.passes for each in self._references)
+
+    def steps(
+        self, max_drop: float, before_read: CancelCheck, safe_ranges: bool = False
+    ) -> Iterator[None]:
+        """Work toward the answer at `max_drop`, and yield after each look.
+
+        `before_read` may raise to cancel. Another call goes on from there, also with another limit.
+        """
+        self._max_drop, self._before_read = max_drop, before_read
+        if not self._rows:
+            self._set_up()
+        plans = {
+            row: self._plan(row, safe_ranges)
+            for row in self._rows
+            if row.check and not row.summary.error
+        }
+        turns = dict.fromkeys(plans, (Stage.LABELS, 0))
+        while turns:
+            row = min(turns, key=turns.__getitem__)
+            self.stage, turn = turns[row][0], None
+            with self._working_on(row):
+                turn = next(plans[row], None)
+            if turn is None:
+                del turns[row]
+            else:
+                turns[row] = turn
+            yield
+        for row in self._rows:  # The reference that they share may have grown.
+            row.has_changed = True
+
+    def findings(self) -> AuditFindings:
+        """What is known so far. Call it between two steps."""
+        study, (reference, *others) = self.studies[0], self._references
+        compared = ""
+        if self._baseline_name is not None:
+            scores = others[0].scores if others else self._earlier_scores("untransformed")[0]
+            compared = f" The baseline scores {percent(scores[: reference.done].mean())}."
+        for each in self._rows:
+            if each.check and each.has_changed:
+                found = each.check.findings(study.name, each.passes, compared)
+                each.summary, each.has_changed = replace(each.summary, findings=found), False
+        notes = (*self._notes, *reference.notes)
+        for other in others:
+            notes += tuple(
+                Note(f"The baseline: {n}", kind_of(n)) for n in other.notes if n not in notes
+            )
+        images = reference.items
+        return AuditFindings(
+            model=study.name,
+            baseline=self._baseline_name,
+            description=images.reader.describe(reference.scorer.description),
+            opening=reference.opening + compared,
+            rows=tuple(each.summary for each in self._rows),
+            max_drop=self._max_drop,
+            confidence=self.asked.confidence,
+            samples=study.count,
+            indices=read_only(images.indices.copy()),
+            reference=read_only(reference.scores[: len(images)].copy()),
+            images_key=self._images_key,
+            scoring=pairing.scoring_of(reference.scorer),
+            passes=self.passes,
+            notes=(
+                f"The audit had {len(images):,} of {len(study.data):,} images to choose from, "
+                f"and made {self.passes:,} passes.",
+                *notes,
+            ),
+        ).at_limit(self._max_drop)
+
+    def _set_up(self) -> None:
+        study, untransformed = self.studies[0], Untransformed()
+        for other in self.studies[len(self._references) :]:
+            reader = other.reader(untransformed, FeatureCache(), with_features=False)
+            self._references.append(self._reference(other, reader, untransformed))
+        reference = self._references[0]
+        self._check_pairing()
+        for each in self._references:
+            each.fill(FIRST_LOOK if self.asked.stop_early else study.count)
+        if not self.asked.stop_early:
+            self._images_key = pairing.data_key(study.data, reference.items.indices)
+
+        sweeps = [untransformed] * self.has_untransformed_row + self.suite
+        rows = [_RunningRow(sweep, Row(name=sweep.name, key=key_of(sweep))) for sweep in sweeps]
+        for row in rows:
+            row.summary = replace(
+                row.summary, inapplicable=why_inapplicable(row.sweep, reference.items)
+            )
+        limits = {}
+        for row in (row for row in rows if not row.summary.inapplicable):
+            with self._working_on(row):
+                row.has_own_reference = has_own_reference(row.sweep, reference.items.reader)
+                limits[row] = self._limits(row)
+        tests = sum(own.tests for own in limits.values())
+        for row, own in limits.items():
+            with self._working_on(row):
+                row.check = self._start(row, replace(own, other_tests=tests - own.tests))
+        self._rows = rows
+
+    def _reference(self, study: Study, reader: FeatureReader, sweep: Sweep) -> Reference:
+        return reference_of(study, reader, sweep, self.asked, self._check_cancelled, self._order)
+
+    def _check_pairing(self) -> None:
+        reference, *others = self._references
+        if self._baseline_name is None:
+            return
+        if reference.items.data.skip_broken:  # Which images are taken is known only once read.
+            for each in self._references:
+                list(each.items.spans())
+        old = self._earlier.scoring if self._earlier else pairing.scoring_of(others[0].scorer)
+        pairing.check_same_scoring(pairing.scoring_of(reference.scorer), old)
+        pairing.check_same_items(reference.items, self._earlier or others[0].items)
+
+    def _limits(self, row: _RunningRow) -> Limits:
+        axis, is_compared = axis_of(row.sweep), self._baseline_name is not None
+        has_floor = row.has_own_reference or isinstance(row.sweep, Untransformed)
+        return Limits(
+            axis=axis,
+            tested=axis.changing | is_compared,
+            max_drop=self._max_drop,
+            min_score=self.asked.min_score if has_floor else None,
+            against_baseline=is_compared,
+        )
+
+    def _start(self, row: _RunningRow, limits: Limits) -> SweepCheck:
+        references, sweep = self._references, row.sweep
+        if row.has_own_reference:
+            pairs = zip(self.studies, references, strict=True)
+            references = [self._reference(study, each.items.reader, sweep) for study, each in pairs]
+            references[0].fill(FIRST_LOOK)
+        baseline: Scoring | Array | None = None
+        if len(references) > 1:
+            baseline = Scoring(references[1], sweep)
+        elif self._earlier:
+            baseline = self._earlier_scores(sweep.name, len(references[0].scores))
+        # The looks must not depend on the limit, which a slider may move.
+        looks = plan_looks(
+            len(references[0].items), 1, self.asked.confidence, self.asked.stop_early
+        )
+        return SweepCheck(references[0], sweep, limits, looks, baseline)
+
+    def _earlier_scores(self, name: str, count: int | None = None) -> Array:
+        assert self._earlier is not None
+        return pairing.earlier_scores(self._earlier, name, count or len(self._earlier.reference))
+
+    def _plan(self, row: _RunningRow, safe_ranges: bool) -> Iterator[tuple[Stage, int]]:
+        """Does one row's work. Before each piece it yields its stage, and its total cost after it.
+
+        The row that would then have cost least goes first, so cheap answers come early.
+        """
+        assert row.check is not None
+        check, test = row.check, row.check.test
+        test.limits = replace(test.limits, max_drop=self._max_drop)
+        budget = int(_CHEAP * np.sum(test.limits.tested) * len(check.reference.items))
+
+        def take(stage: Stage, work: Work) -> Iterator[tuple[Stage, int]]:
+            yield stage, (scored := row.scored + test.cost_of(work))
+            test.look(work)
+            row.scored = scored
+
+        while work := test.work_for_label():
+            yield from take(Stage.LABELS, work)
+        row.summary = replace(row.summary, settled_at=self._max_drop)
+        check.find_examples()
+        # A further look may take back a failure that was only just shown.
+        while work := test.work_for_label() or test.work_for_breaks(budget - row.scored):
+            yield from take(Stage.BREAKS, work)
+        yield Stage.CONTROLS, row.scored
+        check.run_controls()
+        while safe_ranges and (work := test.work_for_safe_range()):
+            yield from take(Stage.SAFE_RANGES, work)
+        check.run_controls()
+        check.find_examples()
+
+    @contextmanager
+    def _working_on(self, row: _RunningRow) -> Iterator[None]:
+        """Count the passes inside as the row's. An error of its transform ends that row alone."""
+        passes, shared = self.passes, sum(each.done for each in self._references)
+        row.has_changed = True
+        try:
+            yield
+        except (CancelledError, DataError):
+            raise
+        except Exception as error:
+            row.summary = replace(row.summary, error=f"{type(error).__name__}: {error}")
+            # A failure that is already shown stands, whatever went wrong at another value.
+            if not (row.check and row.check.test.limits.breaks(row.check.test.drops).any()):
+                row.summary, row.check = replace(row.summary, findings=None), None
+        finally:
+            shared = sum(each.done for each in self._references) - shared
+            row.passes += max(0, self.passes - passes - shared)
+
+    def _check_cancelled(self) -> None:
+        self._before_read()

@@ -1,0 +1,57 @@
+"""Picks the images that lose the most, and has the task picture them."""
+
+import numpy as np
+
+from invwidgets.modalities.previews import data_url
+from invwidgets.scores.findings import Example, Thumbnail
+from invwidgets.scores.table import ScoreTable
+from invwidgets.tasks.base import Scorer
+from invwidgets.tasks.items import SweepStep
+from invwidgets.transforms.axis import Axis
+from invwidgets.transforms.sweep import Sweep, axis_of
+from invwidgets.validation import Array
+
+_EXAMPLES = 6
+
+
+def worst_examples(
+    scorer: Scorer, sweep: Sweep, table: ScoreTable, center: float
+) -> tuple[Example, ...]:
+    """The images that lose the most, each at the step nearest to `center` at which it does."""
+    axis, losses = axis_of(sweep), np.nan_to_num(table.changes).clip(0)
+    most = losses.max(0)
+    mildness = np.where(losses == most, _distances(axis, center)[:, None], np.inf)
+    rows = np.lexsort((mildness.min(0), -losses.sum(0), -most))[:_EXAMPLES]
+    examples = []
+    for row in rows[most[rows] > 0].tolist():
+        step = int(mildness[:, row].argmin())
+        at = SweepStep(sweep, step) if axis.changing[step] else None
+        shown = scorer.example(row, at, np.array([table.reference[row], table.swept[step, row]]))
+        pictures = tuple(
+            Thumbnail(title, data_url(_squared(each.content)), each.caption, each.wrong)
+            for title, each in zip(scorer.example_rows, shown, strict=True)
+        )
+        examples.append(Example(scorer.items.name(row), step, pictures))
+    return tuple(examples)
+
+
+def _distances(axis: Axis, center: float) -> Array:
+    """How far each value is from the `center`; in a grid, from each factor's identity."""
+    if not axis.factors:
+        return np.abs(axis.values - center)
+    shares = [
+        np.abs(each.values - (each.identity or 0))
+        / np.ptp(each.values)
+        * (each.identity is not None)
+        for each in axis.factors
+    ]
+    return np.sum(np.meshgrid(*shares, indexing="ij"), 0).ravel()
+
+
+def _squared(pixels: Array | str) -> Array | str:
+    """`pixels` (channels, height, width) on a white square, so that no cell distorts them."""
+    if isinstance(pixels, str):
+        return pixels
+    missing = [max(pixels.shape[1:]) - side for side in pixels.shape[1:]]
+    padding = [(0, 0), *((count // 2, count - count // 2) for count in missing)]
+    return np.pad(pixels, padding, constant_values=255)

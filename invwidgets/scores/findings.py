@@ -1,0 +1,112 @@
+"""All that a check or an audit has found, as plain data that can be judged against any limit."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.table import ScoreTable
+from invwidgets.validation import Array
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """One picture of an example."""
+
+    title: str  # of its row, such as "transformed"
+    url: str
+    caption: str
+    wrong: bool
+
+
+@dataclass(frozen=True)
+class Example:
+    """One of the images that lose the most."""
+
+    name: str
+    step: int
+    pictures: tuple[Thumbnail, ...]
+
+
+@dataclass(frozen=True)
+class Control:
+    """What a side effect of one geometric step loses by itself."""
+
+    cause: Literal["resampling", "border"]
+    step: int
+    images: int  # on which that step had been scored
+    drop: float
+    is_shown: bool  # whether its interval lies above zero
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CheckFindings:
+    """The findings on one sweep of τ values, and n images."""
+
+    model: str
+    task: str
+    description: str
+    limits: Limits
+    drops: Estimate  # (τ,)
+    shortfall: Estimate | None  # of 1 less the untransformed score, if there is a floor
+    opening: str  # a sentence on the untransformed score
+    obstacle: str | None  # a sentence on why "within" would mean nothing
+    indices: Array  # (n,), the images' positions in the data
+    table: ScoreTable
+    class_codes: Array | None  # (n,), into `class_names`
+    class_names: tuple[str, ...]
+    examples: tuple[Example, ...]
+    controls: tuple[Control, ...]
+    passes: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Row:
+    """One sweep of an audit. It has findings, unless it failed or does not apply."""
+
+    name: str
+    key: str  # stands for the sweep's transform and values; empty if that cannot be known
+    findings: CheckFindings | None = None
+    error: str = ""
+    inapplicable: str = ""  # why, if so
+    settled_at: float | None = None  # the limit at which no more images would change its label
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AuditFindings:
+    """The findings on a suite of sweeps, and n images."""
+
+    model: str
+    baseline: str | None  # the name of the model that it is compared with
+    description: str
+    opening: str  # a sentence on the untransformed score
+    rows: tuple[Row, ...]
+    max_drop: float
+    confidence: float
+    samples: int  # how many images were asked for, of which a task may have left some out
+    indices: Array  # (n,), the images' positions in the data
+    reference: Array  # (n,), the untransformed scores; NaN where not needed
+    # A later audit can take this one as its baseline if these two are the same. After an early
+    # stop, the key of the images is empty.
+    images_key: str
+    scoring: dict[str, Any]
+    passes: int
+    notes: tuple[str, ...]
+
+    def named(self, model: str) -> "AuditFindings":
+        """The same findings, under another name for the model."""
+        rows = (
+            replace(row, findings=row.findings and replace(row.findings, model=model))
+            for row in self.rows
+        )
+        return replace(self, rows=tuple(rows), model=model)
+
+    def at_limit(self, max_drop: float) -> "AuditFindings":
+        """The same findings, to be judged against another limit."""
+        rows = (
+            replace(row, findings=replace(found, limits=replace(found.limits, max_drop=max_drop)))
+            if (found := row.findings) and found.limits.max_drop != max_drop
+            else row
+            for row in self.rows
+        )
+        return replace(self, rows=tuple(rows), max_drop=max_drop)

@@ -1,0 +1,168 @@
+"""What a task is: its options in a `Task`, and its work on one model and sample in a `Scorer`."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+
+from invwidgets.data.dataset import Dataset
+from invwidgets.features.decoder import Decoder, Trial
+from invwidgets.modalities.base import Modality
+from invwidgets.models.adapters.base import Adapter
+from invwidgets.models.heads import is_detection
+from invwidgets.models.outputs import all_tensors
+from invwidgets.options import StudyOptions
+from invwidgets.tasks.chance import ALL_THE_SAME
+from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.transforms.sweep import Sweep
+from invwidgets.validation import Array
+from invwidgets.wording import percent
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """How one kind of model is judged. Its fields are its options.
+
+    Args:
+        output: The index, key or function that picks from what the model returns.
+    """
+
+    takes_any_targets: ClassVar[bool] = False  # and not only labels or masks
+    uses_targets: ClassVar[bool] = True  # if not, the untransformed score is 1 by definition
+    can_be_repaired: ClassVar[bool] = False  # by a new head for the labels
+
+    output: int | str | Callable[[Any], Any] | None = field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.output, int | str | None) or callable(self.output)):
+            raise TypeError(f"output must be an index, a key or a function, not {self.output!r}.")
+
+    @property
+    def name(self) -> str:
+        """What `task=` and results call it."""
+        return type(self).__name__.lower()
+
+    @property
+    def score_name(self) -> str:
+        """What its score is called, as in "91 % accuracy"."""
+        return "score"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that decide what a score means, as JSON, where they are not the defaults."""
+        changed = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        return {name: getattr(self, name) for name in changed if name != "output"}
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether one of its options is a function, which may change unseen."""
+        return any(map(callable, vars(self).values()))
+
+    @staticmethod
+    def suits(model: Adapter, data: Dataset, options: StudyOptions) -> bool:
+        """Whether `task="auto"` should take it, since the model or the data make that plain."""
+        return False
+
+    def check_data(self, data: Dataset, count: int) -> None:  # noqa: B027
+        """Refuse data of which `count` items cannot be scored, before the model runs."""
+
+    def check_sweep(self, inputs: Modality, sweep: Sweep) -> tuple[str, ...]:
+        """Refuse a sweep that cannot be scored. Returns any notes on it."""
+        return ()
+
+    def decoder(self, trial: Trial) -> Decoder:
+        """How outputs like the trial's are decoded. A model that cannot be scored is refused."""
+        refuse_detector(trial)
+        return Decoder()
+
+    @abstractmethod
+    def scorer(self, items: ScoredItems) -> "Scorer":
+        """What scores these `items`. It may run the model, and may choose among them."""
+
+
+class ExamplePicture(NamedTuple):
+    """One picture of an example."""
+
+    content: Array | str  # uint8 (1 or 3, height, width), or a text
+    caption: str
+    wrong: bool = False
+
+
+class Scorer(ABC):
+    """Turns a model's decoded outputs into one score from 0 to 1 for each item.
+
+    Attributes:
+        description: The task's part of the model's description.
+        has_targets: False if the untransformed score is 1 by definition.
+        doubt: If the task is only assumed, why, and what to pass.
+        cosines: For embeddings, each one's cosine to the untransformed item's, (n,) by step.
+        scores_padding: Whether the pixels that come from outside an image count.
+    """
+
+    example_rows: ClassVar[tuple[str, ...]] = ("untransformed", "transformed")
+    notes: tuple[str, ...] = ()
+    doubt = ""
+    cosines: dict[SweepStep | None, Array] | None = None
+    scores_padding = True
+
+    def __init__(self, task: Task, items: ScoredItems) -> None:
+        self.task, self.items = task, items
+        self.description, self.has_targets = task.name, task.uses_targets
+        self._outputs_vary = False
+
+    @abstractmethod
+    def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Any:
+        """The scores of some rows, from their `outputs` at one step; None is the reference."""
+
+    def score_reference(self, rows: Array) -> Any:
+        """The scores of some untransformed rows. They are asked for once, and before any other."""
+        outputs = self.items.outputs(rows, None)
+        self._outputs_vary = self._outputs_vary or _varies(outputs, len(rows))
+        return self.score(rows, outputs, None)
+
+    def opening(self, score: float) -> str:
+        """A sentence on the mean untransformed `score`."""
+        return f"Scores {percent(score)} untransformed."
+
+    def obstacle(self, reference: Array) -> str | None:
+        """Why "within" would mean nothing, given the first items' `reference` scores; or None."""
+        return None if self._outputs_vary else ALL_THE_SAME
+
+    def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
+        """A picture for each of `example_rows`, of an item with those `scores` before and after."""
+        return [
+            ExamplePicture(self.items.picture(row, None), percent(scores[0])),
+            ExamplePicture(self.items.picture(row, at), percent(scores[1]), True),
+        ]
+
+    def _by_step(self, unknown: np.generic) -> dict[SweepStep | None, Array]:
+        """A dict that has a number for each item at any step, which is `unknown` at first."""
+        items = self.items
+        return defaultdict(lambda: np.full(len(items), unknown))
+
+
+def refuse_detector(trial: Trial) -> None:
+    """Refuse a model that returns boxes, unless only one of its layers is asked for."""
+    if trial.options.layer is None and is_detection(trial.trace.output):
+        raise ValueError(
+            "The model is an object detector, and no built-in task scores boxes. Pass "
+            "score=fn(outputs, reference_outputs, targets), to score each image from 0 to 1."
+        )
+
+
+def refuse_masks(data: Dataset) -> None:
+    """Refuse masks, for a task that needs labels."""
+    if data.targets is not None and data.labels is None:
+        raise ValueError('The targets are masks, and not labels. Use task="segmentation".')
+
+
+def _varies(output: Any, count: int) -> bool:
+    """Whether the `output` for `count` items differs between them, or that cannot be told."""
+    tensors = all_tensors(output)
+    if not tensors or any(each.shape[:1] != (count,) for each in tensors):
+        return not tensors or any(each.numel() for each in tensors)
+    return any(not torch.allclose(each, each[:1].expand_as(each), 1e-6, 0) for each in tensors)

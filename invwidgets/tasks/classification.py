@@ -1,0 +1,205 @@
+"""The task of a classifier."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from invwidgets.data.dataset import Dataset
+from invwidgets.data.sampling import FIRST_LOOK
+from invwidgets.features.decoder import Decoder, Trial
+from invwidgets.models.heads import ScoreOutput, find_scores
+from invwidgets.models.outputs import tensor_at
+from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector, refuse_masks
+from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance, clearly_above
+from invwidgets.tasks.class_mapping import ClassMapper
+from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.validation import Array, whole
+from invwidgets.wording import percent
+
+WITHOUT_LABELS = "Scores 100 % untransformed by definition, and all flips count as losses."
+
+# In a check, a guess at which output is which class is tried on this many images.
+_IMAGES_FOR_A_GUESS = 256
+# A class number or a WordNet id, in whose place a picture's caption has the head's own name.
+_ID = re.compile(r"\d+|n\d{8}")
+_UNKNOWN = (
+    "It is not known what this model's outputs are.{} Say so with "
+    'task="classification", "embedding", "verification" or "segmentation", name a '
+    "classifier's classes with head_classes=, or pass your own score=. A classifier "
+    "also goes unrecognized if it lacks the size= or preprocess= of its training."
+)
+
+
+class NoHeadError(ValueError):
+    """No task was named, and nothing in the model's output is a classifier's scores."""
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    """An image scores 1 if its label is among the model's best classes.
+
+    Without labels that match the head, its untransformed prediction is its label.
+
+    Args:
+        top_k: How many of the best classes count as right.
+        output: The index, key or function that picks the scores from what the model returns.
+    """
+
+    can_be_repaired = True
+
+    top_k: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["top_k"] = whole("top_k", self.top_k, 1)
+
+    @property
+    def score_name(self) -> str:
+        return "accuracy" if self.top_k == 1 else f"top-{self.top_k} accuracy"
+
+    @staticmethod
+    def answers(best: Array, truth: Array) -> Array:
+        """The class (…, n) that counts of the `best` (…, n, k): the true one, or the first."""
+        return np.where((best == truth[:, None]).any(-1), truth, best[..., 0])
+
+    @staticmethod
+    def scores(answers: Array, truth: Array) -> Array:
+        """The scores of `answers` (…, n), where −1 is one that is not yet known."""
+        return np.where(answers < 0, np.nan, answers == truth)
+
+    def check_data(self, data: Dataset, count: int) -> None:
+        refuse_masks(data)
+
+    def decoder(self, trial: Trial) -> Decoder:
+        refuse_detector(trial)
+        found = _find_scores(trial)
+        mapper = ClassMapper(found, trial)
+        if found and self.top_k >= mapper.outputs:
+            raise ValueError(
+                f"top_k is {self.top_k}, and the head has {mapper.outputs} classes, so no image "
+                "could be wrong. Lower top_k."
+            )
+        return ClassDecoder(found, mapper)
+
+    def scorer(self, items: ScoredItems) -> "ClassScorer":
+        return ClassScorer(self, items)
+
+
+@dataclass(frozen=True)
+class ClassDecoder(Decoder):
+    """Takes the head's scores (n, outputs), if the trial found any."""
+
+    found: ScoreOutput | None
+    mapper: ClassMapper = field(repr=False)
+
+    def select(self, output: Any) -> Any:
+        return self.found and tensor_at(output, self.found.field)
+
+    def decode(self, selected: Any) -> Any:
+        if selected is None:
+            return None
+        scores = selected.reshape(len(selected), -1)
+        return scores if scores.dtype == torch.float64 else scores.float()
+
+
+class ClassScorer(Scorer):
+    """It leaves out the images of classes that the head lacks.
+
+    Attributes:
+        head: Which class each output stands for.
+        answers: The class that counts for each image, (n,) by step; −1 where not yet known.
+    """
+
+    task: Classification
+
+    def __init__(self, task: Classification, items: ScoredItems) -> None:
+        super().__init__(task, items)
+        decoder, labels, head = items.reader.extractor.decoder, items.data.labels, None
+        assert isinstance(decoder, ClassDecoder)
+        found, mapper = decoder.found, decoder.mapper
+        if found:
+            count = _IMAGES_FOR_A_GUESS if mapper.needs_predictions else FIRST_LOOK
+            spans = items.spans(None if items.is_exhaustive else count)
+            scores = np.concatenate([items.outputs(rows, None).numpy() for rows in spans])
+            head = mapper.head(scores, items.indices[: len(scores)])
+        if found is None or head is None:
+            raise NoHeadError(_UNKNOWN.format(""))
+        if not (head.comparable or found.evidence == "stated"):
+            self.doubt = _UNKNOWN.format(f" Its outputs are {head.matched}." if labels else "")
+        self.head, self.has_targets, self.notes = head, head.comparable, head.notes
+        self.description = head.description
+        self._captions = list(head.names)
+        for aliases, code in zip(mapper.output_names or (), head.codes, strict=False):
+            if _ID.fullmatch(head.names[code]):
+                self._captions[code] = aliases[0]
+        if task.top_k > 1:
+            self.description += f"; the best {task.top_k} count"
+        if labels:
+            known = items.indices[head.can_predict(labels.codes[items.indices])]
+            if len(known) < len(items):
+                items.take(known, len(known))
+        self.answers = self._by_step(np.int32(-1))
+        self._reference = np.full((len(items), task.top_k), -1, np.int32)  # the best, untransformed
+        self._first_choices = set[int]()  # of any image at any step
+
+    def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
+        best = self.head.best(outputs.numpy(), self.task.top_k)
+        if at is None:
+            self._reference[rows] = best
+        self._first_choices.update(best[:, 0].tolist())
+        self.answers[at][rows] = answers = self.task.answers(best, truth := self._truth(rows))
+        return self.task.scores(answers, truth)
+
+    def opening(self, score: float) -> str:
+        if not self.has_targets:
+            return WITHOUT_LABELS
+        among = f", among its best {self.task.top_k}" if self.task.top_k > 1 else ""
+        return f"Right on {percent(score)}{among}."
+
+    def obstacle(self, reference: Array) -> str | None:
+        best, truth = self._reference[: len(reference)], self._truth(np.arange(len(reference)))
+        if len(self._first_choices) == 1:
+            return ALL_THE_SAME
+        if not self.has_targets:
+            return None
+        if (truth == truth[0]).all():
+            chance = best.shape[1] / len(self.head.codes)
+        elif best.shape[1] == 1:
+            return None if beats_chance(best[:, 0], truth) else AT_CHANCE
+        else:  # The score if the labels were shuffled.
+            shares = np.bincount(truth, minlength=len(self.head.names)) / len(truth)
+            chance = float(np.mean([shares[np.unique(row)].sum() for row in best]))
+        variance = chance * (1 - chance) / len(truth)
+        return None if clearly_above(float(reference.mean()), chance, variance) else AT_CHANCE
+
+    def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
+        names, items = self._captions, self.items
+        return [
+            ExamplePicture(items.picture(row, None), names[self._truth(np.array([row]))[0]]),
+            ExamplePicture(items.picture(row, at), names[self.answers[at][row]], True),
+        ]
+
+    def _truth(self, rows: Array) -> Array:
+        labels = self.items.data.labels
+        if labels and self.has_targets:
+            return labels.codes[self.items.indices[rows]]
+        return self._reference[rows, 0]
+
+
+def _find_scores(trial: Trial) -> ScoreOutput | None:
+    trace, count, model, options = trial.trace, trial.count, trial.model, trial.options
+    given, labels = options.head_classes, trial.inputs.data.labels
+    stated = options.task != "auto" or given is not None
+    if model.has_head is False and not stated:
+        return None
+    classes = len(labels.names) if labels else 0
+    expected = classes if given is None or isinstance(given, Mapping) else len(given)
+    found = find_scores(trace, count, expected, stated or model.has_head is True)
+    if (found is None or found.evidence != "stated") and model.output_names:
+        named = find_scores(trace, count, len(model.output_names), stated=True)
+        return named if named and model.names_classes(named.width) else found
+    return found

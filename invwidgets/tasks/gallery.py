@@ -1,0 +1,87 @@
+"""What the tasks of an embedding share: where it is taken, and the untransformed items' own."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from invwidgets.data.dataset import Dataset
+from invwidgets.features.decoder import Decoder, FeaturesOnly, Trial
+from invwidgets.models.heads import final_linear
+from invwidgets.models.layers import Layer
+from invwidgets.models.outputs import tensor_fields
+from invwidgets.runtime.limits import check_fits
+from invwidgets.tasks.base import Scorer, Task, refuse_detector
+from invwidgets.tasks.items import SweepStep
+from invwidgets.validation import Array
+
+MAX_GALLERY = 100_000
+
+_FIELDS = ("image_embeds", "embedding", "embeddings")
+
+
+@dataclass(frozen=True)
+class GalleryTask(Task):
+    """A task that scores the features, which by default are the model's output."""
+
+    can_be_repaired = True
+
+    def check_data(self, data: Dataset, count: int) -> None:
+        if count > MAX_GALLERY:
+            raise ValueError(
+                f"The gallery would hold {count:,} images, and the limit is {MAX_GALLERY:,}. Lower "
+                "samples=."
+            )
+
+    def decoder(self, trial: Trial) -> Decoder:
+        refuse_detector(trial)
+        return _EmbeddingDecoder()
+
+
+class _EmbeddingDecoder(FeaturesOnly):
+    scores_features = True
+
+    def feature_source(self, trial: Trial) -> Layer | str | None:
+        """A last linear layer is the embedding's projection, unless it is known to be a head."""
+        fields, head = tensor_fields(trial.trace.output), final_linear(trial.trace)
+        is_head = head and trial.model.names_classes(head.shape[0])
+        return next((key for key in _FIELDS if key in fields), head if is_head else None)
+
+
+class GalleryScorer(Scorer):
+    """Holds the embeddings of all untransformed items, which it computes before the first look."""
+
+    def score_reference(self, rows: Array) -> Array:
+        return self._scored(unit(self._gallery[rows]), rows, None)
+
+    def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
+        # Rounded as the gallery is, so that an unchanged embedding is exactly its own.
+        return self._scored(unit(unit(outputs).float()), rows, at)
+
+    def _read_gallery(self) -> None:
+        items, width = self.items, self.items.reader.extractor.width
+        what = f"A gallery of {len(items):,} embeddings of {width:,} numbers"
+        check_fits(what, 4.0 * len(items) * width, 'Lower samples=, or use pool="mean".')
+        gallery = torch.empty(len(items), width)
+        for rows in items.spans():
+            gallery[rows] = unit(items.outputs(rows, None)).float()
+        self._gallery = gallery[: len(items)]
+        self.cosines = self._by_step(np.float32(np.nan))
+
+    def _scored(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
+        assert self.cosines is not None
+        self.cosines[at][rows] = (queries * unit(self._gallery[rows])).sum(1).numpy()
+        return self._hits(queries, rows, at)
+
+    @abstractmethod
+    def _hits(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
+        """The scores of some rows' unit embeddings (n, d) at one step."""
+
+
+def unit(embeddings: Tensor) -> Tensor:
+    """Rows of length 1 on the CPU, in float64. A row of zeros stays so."""
+    return functional.normalize(embeddings.cpu().double(), eps=1e-300)

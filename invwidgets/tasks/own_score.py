@@ -1,0 +1,58 @@
+"""The task of a user's own `score=`."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from invwidgets.features.decoder import Decoder, Trial
+from invwidgets.runtime.hashing import function_key
+from invwidgets.runtime.locks import lock_for
+from invwidgets.tasks.base import Scorer, Task
+from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.validation import Array
+
+
+@dataclass(frozen=True)
+class OwnScore(Task):
+    """A function of one batch's outputs, its untransformed outputs and its targets."""
+
+    takes_any_targets = True
+
+    function: Callable[[Any, Any, Any], Any]
+
+    @property
+    def name(self) -> str:
+        return "score"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"score": function_key(self.function)}
+
+    def decoder(self, trial: Trial) -> Decoder:
+        return _WholeOutput()
+
+    def scorer(self, items: ScoredItems) -> Scorer:
+        scorer, title = _OwnScorer(self, items), getattr(self.function, "__name__", "<lambda>")
+        scorer.description = "your own score" + ("" if title == "<lambda>" else f", {title}")
+        return scorer
+
+
+class _WholeOutput(Decoder):
+    has_rows = False
+
+    def select(self, output: Any) -> Any:
+        return output
+
+
+class _OwnScorer(Scorer):
+    task: OwnScore
+
+    def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Any:
+        reference = outputs if at is None else self.items.outputs(rows, None)
+        # Copied, since the function may change what it is given.
+        given = copy.deepcopy(outputs), copy.deepcopy(reference), self.items.targets(rows)
+        with lock_for(self.task.function), torch.no_grad():
+            return self.task.function(*given)

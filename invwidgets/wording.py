@@ -1,0 +1,18 @@
+"""Shares as they read in a sentence."""
+
+import numpy as np
+
+
+def percent(share: float) -> str:
+    """A score as "91 %". It reads 0 or 100 only if it is exactly that."""
+    return f"{points(share, 0, 1, whole_from=0.02)} %"
+
+
+def points(share: float, *marks: float, whole_from: float = 0.095) -> str:
+    """A share in points, with enough digits to show on which side of each of `marks` it lies."""
+    for digits in range(0 if abs(share) >= whole_from else 1, 7):
+        rounded = round(100 * share, digits)
+        sides = ((share - mark, rounded - round(100 * mark, 9)) for mark in marks)
+        if all(np.sign(true) == np.sign(shown) for true, shown in sides):
+            break
+    return f"{rounded:z.{digits}f}".removesuffix(".0").replace("-", "−")
