@@ -9,7 +9,7 @@ from .audits.api import audit as audit
 from .checks.api import check as check
 from .layerwise.api import compare_models as compare_models, depth_profile as depth_profile
 from .models.adapters.numpy import from_numpy as from_numpy
-from .models.recipes import builtin_models as builtin_models
+from .models.names import builtin_models as builtin_models
 from .repairs.api import rank_features as rank_features, repair as repair
 from .result import Result as Result
 from .similarity.cka import cka as cka
@@ -23,6 +23,7 @@ from .surveys.survey import Survey as Survey, load_survey as load_survey
 from .transforms.builtin import (
     blur as blur,
     brightness as brightness,
+    camera as camera,
     contrast as contrast,
     flip as flip,
     gamma as gamma,
@@ -39,7 +40,6 @@ from .transforms.builtin import (
     translation as translation,
     white_balance as white_balance,
 )
-from .transforms.camera import camera as camera
 from .transforms.sweep import Sweep as Sweep
 from .widgets.audit import explore_audit as explore_audit
 from .widgets.explore import explore as explore

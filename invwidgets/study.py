@@ -17,8 +17,7 @@ from invwidgets.data.loading import load_data
 from invwidgets.data.raw import RawSet
 from invwidgets.data.sampling import Sample, default_count, order_of
 from invwidgets.models.adapters import Model, adapt, model_name
-from invwidgets.models.names import library_of
-from invwidgets.models.recipes import RECIPES
+from invwidgets.models.names import RECIPES, library_of
 from invwidgets.options import StudyOptions
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, whole

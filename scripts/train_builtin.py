@@ -14,7 +14,7 @@ import torch
 
 from invwidgets.data import fashion
 from invwidgets.models.builtin import WEIGHTS
-from invwidgets.models.recipes import RECIPES
+from invwidgets.models.names import RECIPES
 from invwidgets.workshop.zoo.training import train
 
 

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from invwidgets.analysis.predictions import Predictions, TaskInfo
-from invwidgets.metrics.associativity import Associativity
 from invwidgets.metrics.behavior import Behavior
-from invwidgets.metrics.divergences import custom_matrix, custom_value
+from invwidgets.metrics.divergences import Associativity, custom_matrix, custom_value
 from invwidgets.metrics.names import Divergence
 from invwidgets.metrics.reference import Criterion
 from invwidgets.metrics.verdict import Verdict

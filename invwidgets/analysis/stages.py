@@ -14,8 +14,7 @@ from torch import Tensor
 from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS, HeadKind, Predictions
 from invwidgets.analysis.sources import Source
 from invwidgets.features.spill import SpillStore
-from invwidgets.metrics.associativity import Associativity, associativity
-from invwidgets.metrics.divergences import compare
+from invwidgets.metrics.divergences import Associativity, associativity, compare
 from invwidgets.metrics.names import DIVERGENCES
 from invwidgets.metrics.probes import new_head_classes, probe_accuracies
 from invwidgets.metrics.transfer import TransferMatrix, predict

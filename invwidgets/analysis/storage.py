@@ -18,8 +18,7 @@ from invwidgets.analysis.predictions import (
     TaskInfo,
 )
 from invwidgets.analysis.stored_notes import read_notes
-from invwidgets.metrics.associativity import Associativity
-from invwidgets.metrics.divergences import PathComparison
+from invwidgets.metrics.divergences import Associativity, PathComparison
 from invwidgets.metrics.names import DIVERGENCES, MERGES
 from invwidgets.metrics.verdict import LABELS, Verdict
 from invwidgets.notes import Note, kind_of

@@ -13,8 +13,7 @@ from invwidgets.cli.options import STATUS, add_model_arguments, data_of, keyword
 from invwidgets.cli.terminal import print_line
 from invwidgets.runtime import container
 from invwidgets.runtime.files import atomic_write, check_writable
-from invwidgets.transforms.builtin import SWEEPS
-from invwidgets.transforms.camera import camera
+from invwidgets.transforms.builtin import SWEEPS, camera
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

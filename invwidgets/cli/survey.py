@@ -8,8 +8,7 @@ from invwidgets.cli.options import add_shared_arguments, data_of, keywords_of, s
 from invwidgets.cli.terminal import print_line
 from invwidgets.options import FitOptions, StudyOptions
 from invwidgets.runtime.files import atomic_write, check_writable
-from invwidgets.transforms.builtin import rotation
-from invwidgets.transforms.camera import camera
+from invwidgets.transforms.builtin import camera, rotation
 
 _SHOWN = (
     *("name", "verdict", "verdict_method", "probability"),

@@ -17,8 +17,7 @@ from invwidgets.data.frame import Frame
 from invwidgets.data.readings import SLIVER, Reading
 from invwidgets.runtime.hashing import bytes_digest
 from invwidgets.runtime.lru import LRUCache
-from invwidgets.transforms.builtin import SWEEPS
-from invwidgets.transforms.camera import camera
+from invwidgets.transforms.builtin import SWEEPS, camera
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from invwidgets.data.fashion import CLASS_NAMES
 from invwidgets.data.frame import Frame
+from invwidgets.models.names import RAW_PIXELS, builtin_models
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
-from invwidgets.models.recipes import RAW_PIXELS, builtin_models
 from invwidgets.validation import one_of
 
 WEIGHTS = Path(__file__).parent / "weights"

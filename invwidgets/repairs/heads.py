@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from invwidgets.metrics.associativity import merged
+from invwidgets.metrics.divergences import merged
 from invwidgets.metrics.probes import dense_head_views, fit_dense_head
 from invwidgets.models.heads import as_logits
 from invwidgets.repairs.inputs import RepairData

@@ -18,7 +18,7 @@ from invwidgets.layerwise.api import (
 )
 from invwidgets.layerwise.comparisons import Comparison, comparisons, pair_card
 from invwidgets.layerwise.sides import ModelLayers, Responses, Side, are_responses, response_rows
-from invwidgets.models.recipes import builtin_models
+from invwidgets.models.names import builtin_models
 from invwidgets.options import StudyOptions
 from invwidgets.similarity.names import MEASURES
 from invwidgets.study import open_study

@@ -8,7 +8,7 @@ import torch
 import invwidgets as iw
 from invwidgets.data import fashion as fashion_mnist
 from invwidgets.models.builtin import WEIGHTS, load_builtin
-from invwidgets.models.recipes import RECIPES
+from invwidgets.models.names import RECIPES
 from invwidgets.workshop.zoo.training import train
 from tests.helpers import quietly
 

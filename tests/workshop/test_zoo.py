@@ -15,7 +15,7 @@ import torch
 import invwidgets as iw
 from invwidgets.data import fashion as fashion_mnist
 from invwidgets.models.families import FAMILIES
-from invwidgets.models.recipes import Recipe
+from invwidgets.models.names import Recipe
 from invwidgets.surveys.titles import column_titles
 from invwidgets.workshop.zoo import rebuild, training
 from invwidgets.workshop.zoo.catalog import RECIPES_FILE, zoo_entries

@@ -5,8 +5,7 @@ from __future__ import annotations
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from invwidgets.models.names import is_name
-from invwidgets.models.recipes import builtin_models
+from invwidgets.models.names import builtin_models, is_name
 from invwidgets.validation import suggest
 
 if TYPE_CHECKING:

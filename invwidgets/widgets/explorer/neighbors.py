@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from invwidgets.models.recipes import builtin_models
+from invwidgets.models.names import builtin_models
 from invwidgets.transforms.builtin import Operation
 from invwidgets.widgets.explorer.workspace import Request, Workspace
 

@@ -18,7 +18,7 @@ from invwidgets.analysis.diagnosis import diagnosis_of
 from invwidgets.data.bands import check_value_range
 from invwidgets.data.images import ImageSet
 from invwidgets.metrics.names import Divergence
-from invwidgets.models.recipes import summary as builtin_summary
+from invwidgets.models.names import summary as builtin_summary
 from invwidgets.runtime.limits import release_memory
 from invwidgets.transforms.sweep import axis_of
 from invwidgets.validation import one_of

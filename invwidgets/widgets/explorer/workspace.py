@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.sampling import Sample, order_of, take
 from invwidgets.models.adapters import model_name
-from invwidgets.models.names import is_hub_name
-from invwidgets.models.recipes import builtin_models
+from invwidgets.models.names import builtin_models, is_hub_name
 from invwidgets.options import FitOptions, StudyOptions
 from invwidgets.study import read_data, sample_size
 from invwidgets.transforms.builtin import Operation, geometry_of, resample

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from invwidgets.models.recipes import Recipe
+from invwidgets.models.names import Recipe
 from invwidgets.surveys.records import Record, read_records
 from invwidgets.surveys.survey import SHIPPED_FILE
 from invwidgets.transforms.builtin import SWEEPS, TESTED_RANGES

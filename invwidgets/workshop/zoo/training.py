@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from invwidgets.models.builtin import GrayCNN, SmallCNN
 from invwidgets.models.families import FamilyCNN
-from invwidgets.models.recipes import Recipe
+from invwidgets.models.names import Recipe
 from invwidgets.transforms.photometric import brightness
 
 THINNED_SHARE = 0.02
