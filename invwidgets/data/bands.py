@@ -1,15 +1,15 @@
 """Images of any depth and any number of bands: their range of values, and their fourth band."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 
 import numpy as np
 
 from invwidgets.data.dataset import DataError
 from invwidgets.validation import Array, pair, real
 
-# Floats may pass 0 and 1 by this much, as they do after a resize.
 MAX_PIXELS = 170_000_000
+# Floats may pass 0 and 1 by this much, as they do after a resize.
 TOLERANCE = 1e-3
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -22,14 +22,26 @@ class MisfitError(DataError):
 
 
 class Change(Enum):
-    """Something that reading did to an image, and that the user is told of."""
+    """Something that reading did to an image, and the sentence that tells the user of it."""
 
-    BLENDED = auto()
-    FOURTH_BAND_LEFT_OUT = auto()
-    PAGES_AS_BANDS = auto()
-    FIRST_PLANE_ONLY = auto()
-    MADE_GRAY = auto()
-    CUT_BY_PILLOW = auto()
+    BLENDED = (
+        "{} are partly transparent, and are shown over white. If their alpha band holds data, save "
+        "them as TIFF files, or pass them as arrays."
+    )
+    FOURTH_BAND_LEFT_OUT = (
+        "{} have a fourth band that is not transparency. It is left out, and the first three are "
+        "taken for red, green and blue."
+    )
+    PAGES_AS_BANDS = "{} have several pages, which are read as bands."
+    FIRST_PLANE_ONLY = (
+        "{} hold several pages or frames, of which only the first is read. Save the others as "
+        "files of their own to test them."
+    )
+    MADE_GRAY = "{} are in color, and are made gray."
+    CUT_BY_PILLOW = (
+        "{} were opened by Pillow, which has dropped bands or bits of their files. Pass the files' "
+        "paths to keep those."
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,27 +9,6 @@ from invwidgets.data.bands import Change
 # Images that together use at most this share of their range get a note. 14 of 16 bits do.
 SLIVER = 0.25
 
-_CHANGES = {
-    Change.BLENDED: (
-        "{} are partly transparent, and are shown over white. If their alpha band holds data, save "
-        "them as TIFF files, or pass them as arrays."
-    ),
-    Change.FOURTH_BAND_LEFT_OUT: (
-        "{} have a fourth band that is not transparency. It is left out, and the first three are "
-        "taken for red, green and blue."
-    ),
-    Change.PAGES_AS_BANDS: "{} have several pages, which are read as bands.",
-    Change.FIRST_PLANE_ONLY: (
-        "{} hold several pages or frames, of which only the first is read. Save the others as "
-        "files of their own to test them."
-    ),
-    Change.MADE_GRAY: "{} are in color, and are made gray.",
-    Change.CUT_BY_PILLOW: (
-        "{} were opened by Pillow, which has dropped bands or bits of their files. Pass the files' "
-        "paths to keep those."
-    ),
-}
-
 
 class Reading(NamedTuple):
     """What reading one image found out."""
@@ -46,9 +25,9 @@ def notes_on(readings: Sequence[Reading], range_is_given: bool) -> Iterator[str]
     """What the user should know about how these images were read."""
     count = len(readings)
     changes = Counter(change for each in readings for change in each.changes)
-    for change, sentence in _CHANGES.items():
+    for change in Change:
         if changes[change]:
-            yield sentence.format(f"Of {count:,} images, {changes[change]:,}")
+            yield change.value.format(f"Of {count:,} images, {changes[change]:,}")
     kinds = sorted({each.kind for each in readings} - {""})
     if range_is_given and len(kinds) > 1:
         yield f"The images are of several types, {' and '.join(kinds)}; value_range applies to all."
