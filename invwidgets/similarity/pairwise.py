@@ -1,10 +1,11 @@
 """A similarity measure between many representations, each of which is prepared only once.
 
-`SimilarityScorer` compares chosen pairs, such as the layers of two models. A `SimilarityMatrix`
-compares all slots of a sweep with each other, and grows as their features arrive.
+`SimilarityScorer` compares chosen pairs, such as the layers of two models. `CKAMatrix` and
+`SubspaceMatrix` compare all slots of a sweep with each other, and grow as their features arrive:
+`add` slots, `update`, and read `matrix`, which has NaN where a cell is undefined or not computed.
+An `update` that was cancelled can resume.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import product
 
@@ -90,45 +91,17 @@ class SimilarityScorer:
         return (subspaces.too_few_rows_note(self.measure, self._images, self._images_needed),)
 
 
-class SimilarityMatrix(ABC):
-    """One measure between the features of all slots. `add` slots, `update`, and read `matrix`.
-
-    Attributes:
-        done: (slots,), true for the slots whose cells with each other are computed.
-    """
-
-    def __init__(self, slots: int) -> None:
-        self.done = np.zeros(slots, bool)
-        self._features: dict[int, Centered] = {}
-
-    def add(self, slot: int, features: Centered) -> None:
-        """Take in one slot's features (n, d). The work waits for `update`."""
-        self._features[slot] = features
-
-    @abstractmethod
-    def update(self, check_cancelled: CancelCheck) -> None:
-        """Compute cells of the added slots; all of them once every slot is in. It can resume."""
-
-    @abstractmethod
-    def matrix(self) -> Array:
-        """A new array (slots, slots), with NaN where a cell is undefined or not yet computed."""
-
-    @property
-    @abstractmethod
-    def notes(self) -> tuple[str, ...]:
-        """Sentences on how far the cells can be trusted."""
-
-
-class CKAMatrix(SimilarityMatrix):
+class CKAMatrix:
     """Linear CKA between all slots, each with features of shape (count, width).
 
     Attributes:
+        done: (slots,), true for the slots whose cells with each other are computed.
         error: The largest standard error of a cell; 0 unless pairs of images were sampled.
     """
 
     def __init__(self, slots: int, count: int, width: int, seed: int) -> None:
-        super().__init__(slots)
-        self.error = 0.0
+        self.done, self.error = np.zeros(slots, bool), 0.0
+        self._features: dict[int, Centered] = {}
         self._products = np.full((slots, slots), np.nan)
         self._diagonals = np.zeros((slots, count))
         # Whether n × n kernels cost under half of d × d cross-products.
@@ -138,6 +111,10 @@ class CKAMatrix(SimilarityMatrix):
             # The images' own order is stratified, so neighbors in it are no fair sample of pairs.
             order = np.random.default_rng(seed).permutation(count)
             self._batches = [np.sort(order[span]) for span in spans(count, BATCH)]
+
+    def add(self, slot: int, features: Centered) -> None:
+        """Take in one slot's features (n, d). The work waits for `update`."""
+        self._features[slot] = features
 
     def update(self, check_cancelled: CancelCheck) -> None:
         """Compute the cells of new slots. For wide features, wait until enough are new."""
@@ -177,7 +154,7 @@ class CKAMatrix(SimilarityMatrix):
         )
 
 
-class SubspaceMatrix(SimilarityMatrix):
+class SubspaceMatrix:
     """SVCCA, PWCCA or Procrustes between all slots.
 
     Each slot is decomposed once, and `keep` stores the parts, which can be as large as the
@@ -185,11 +162,15 @@ class SubspaceMatrix(SimilarityMatrix):
     """
 
     def __init__(self, slots: int, measure: str, keep: Callable[[Tensor], Matrix]) -> None:
-        super().__init__(slots)
+        self._features: dict[int, Centered] = {}
         self._scorer, self._keep = SimilarityScorer(measure), keep
         self._cells = np.full((slots, slots), np.nan)
         self._computed = np.zeros((slots, slots), bool)
         self._parts: dict[int, list[Matrix]] = {}
+
+    def add(self, slot: int, features: Centered) -> None:
+        """Take in one slot's features (n, d). The work waits for `update`."""
+        self._features[slot] = features
 
     def update(self, check_cancelled: CancelCheck) -> None:
         """Compute the missing cells between all added slots."""
@@ -200,7 +181,6 @@ class SubspaceMatrix(SimilarityMatrix):
                 self._cells[i, j], self._computed[i, j] = cell, True
                 if self._scorer.measure != "pwcca":  # That one weights by one side.
                     self._cells[j, i], self._computed[j, i] = cell, True
-        self.done[list(self._features)] = True
 
     def matrix(self) -> Array:
         """The measure (slots, slots). For PWCCA it is not symmetric."""
