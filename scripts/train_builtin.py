@@ -15,7 +15,16 @@ import torch
 from invwidgets.data import fashion
 from invwidgets.models.builtin import WEIGHTS
 from invwidgets.models.names import RECIPES
+from invwidgets.validation import Array
 from invwidgets.workshop.zoo.training import train
+
+SAMPLED_PER_CLASS = 300
+
+
+def sampled(labels: Array) -> Array:
+    """Which of the test images, given their `labels`, are in the built-in sample."""
+    firsts = [np.flatnonzero(labels == label)[:SAMPLED_PER_CLASS] for label in range(10)]
+    return np.isin(np.arange(len(labels)), np.concatenate(firsts))
 
 
 def main() -> None:
@@ -26,7 +35,7 @@ def main() -> None:
     torch.set_num_threads(1)
 
     test_images, test_labels = fashion.read_split(folder, "t10k")
-    kept = fashion.sampled(test_labels)
+    kept = sampled(test_labels)
     np.savez_compressed(fashion.SAMPLE_FILE, images=test_images[kept], labels=test_labels[kept])
 
     images, labels = map(torch.from_numpy, fashion.read_split(folder, "train"))

@@ -24,9 +24,6 @@ CLASS_NAMES = (
     "Ankle boot",
 )
 
-
-SAMPLED_PER_CLASS = 300
-
 # SHA-256 of each file once it is unpacked, since Debian packs the same content anew.
 FILES = {
     "train-images-idx3-ubyte": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
@@ -41,12 +38,6 @@ def read_sample() -> tuple[Array, Array]:
     """The 3,000 test images that ship with the package, (n, 28, 28) uint8, and their labels."""
     with np.load(SAMPLE_FILE) as stored:
         return stored["images"], stored["labels"]
-
-
-def sampled(labels: Array) -> Array:
-    """Which of the test images, given their `labels`, are in the built-in sample."""
-    firsts = [np.flatnonzero(labels == label)[:SAMPLED_PER_CLASS] for label in range(10)]
-    return np.isin(np.arange(len(labels)), np.concatenate(firsts))
 
 
 def split_files(split: str) -> list[str]:

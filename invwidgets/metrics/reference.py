@@ -3,13 +3,12 @@
 import json
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 # Each grows with the change, and all but associativity are taken at the sweep's worst value.
 Criterion: TypeAlias = Literal["response", "cosine", "transfer", "associativity", "cka"]
-CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
 
 FILE = Path(__file__).parent / "reference.json"
 

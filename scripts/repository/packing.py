@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,7 @@ def zoo_percentiles() -> dict[str, list[float]]:
     rows = [_criteria(record.summary) for record in zoo_records() if record.summary]
     return {
         name: np.nanpercentile([row[name] for row in rows], range(1, 100)).round(4).tolist()
-        for name in reference.CRITERIA
+        for name in get_args(reference.Criterion)
     }
 
 

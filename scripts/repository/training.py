@@ -15,6 +15,7 @@ from invwidgets.validation import Array
 from invwidgets.workshop.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
 from invwidgets.workshop.zoo.rebuild import Label, accuracies
 from invwidgets.workshop.zoo.training import empty_model, train
+from scripts.train_builtin import sampled
 
 WORK = Path(__file__).parents[2] / "build" / "repository"
 LABEL_STEPS = 13
@@ -26,7 +27,7 @@ def images_for(use: str) -> tuple[Array, Array]:
     if use == "train":
         return fashion.read_split(fashion.DEBIAN_FOLDER, "train")
     images, labels = fashion.read_split(fashion.DEBIAN_FOLDER, "t10k")
-    unseen = ~fashion.sampled(labels)
+    unseen = ~sampled(labels)
     return images[unseen], labels[unseen]
 
 
