@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
@@ -39,16 +39,9 @@ class Operation(OperationSettings):
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Operation:
         """The operation that `to_settings` described."""
-        span = settings["span"]
-        return cls(
-            name=settings["name"],
-            axis=settings["axis"],
-            border=settings["border"],
-            fill=settings["fill"],
-            interpolation=settings["interpolation"],
-            seed=settings["seed"],
-            span=None if span is None else (span[0], span[1]),
-        )
+        stored = {field.name: settings[field.name] for field in fields(cls)}
+        span = stored.pop("span")
+        return cls(**stored, span=None if span is None else (span[0], span[1]))
 
     def over(self, low: float, high: float, steps: int, values: Any = None) -> Sweep:
         """A sweep of this operation at `values`, or else at `steps` even ones in a range."""
@@ -110,8 +103,8 @@ def resample(sweep: Sweep, low: float, high: float, steps: int) -> Sweep:
     return Sweep(sweep.fn, values, sweep.name, sweep.unit, sweep.identity)
 
 
-def _built_in(**fields: Any) -> Callable[[Callable[P, Sweep]], Callable[P, Sweep]]:
-    """Enter a function in `SWEEPS`, and a `TransformKind` of `fields` in `KINDS`, by its name."""
+def _built_in(**kind: Any) -> Callable[[Callable[P, Sweep]], Callable[P, Sweep]]:
+    """Enter a function in `SWEEPS`, and a `TransformKind` of `kind` in `KINDS`, by its name."""
 
     def register(make: Callable[P, Sweep]) -> Callable[P, Sweep]:
         @functools.wraps(make)
@@ -122,7 +115,7 @@ def _built_in(**fields: Any) -> Callable[[Callable[P, Sweep]], Callable[P, Sweep
             return make(*args, **kwargs)
 
         checked = known_keywords(unambiguous)
-        SWEEPS[make.__name__], KINDS[make.__name__] = checked, TransformKind(**fields)
+        SWEEPS[make.__name__], KINDS[make.__name__] = checked, TransformKind(**kind)
         return checked
 
     return register

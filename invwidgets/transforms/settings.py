@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from invwidgets.validation import one_of, real, whole
@@ -59,15 +59,7 @@ class OperationSettings:
 
     def to_settings(self) -> dict[str, Any]:
         """The operation as JSON, for a result's `transform_options`. Files rely on these keys."""
-        return {
-            "name": self.name,
-            "axis": self.axis,
-            "border": self.border,
-            "fill": self.fill,
-            "interpolation": self.interpolation,
-            "seed": self.seed,
-            "span": None if self.span is None else list(self.span),
-        }
+        return asdict(self) | {"span": None if self.span is None else list(self.span)}
 
 
 class Warp(NamedTuple):
