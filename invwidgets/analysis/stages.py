@@ -268,7 +268,7 @@ class PathStage:
         swept = [self._paths[slot] for slot in slots if slot < len(info.values)]
         fits = (*self._paths.values(), *self._halves, combined)
         # On centered features the bias is the class's share, which lets a large class always win.
-        predicted = self._transfer.predictions(info.reference, info.reference, with_bias=False)
+        predicted = self._transfer.predictions_without_bias(info.reference)
         return PathResults(
             paths=tuple(self._paths.get(slot) for slot in range(info.slots)),
             divergences=divergences,

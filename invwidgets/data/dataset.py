@@ -21,10 +21,7 @@ class BrokenImageError(DataError):
 
 
 class ChangedItemError(DataError):
-    """An item is another than when it was first read."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    """An item is another than when it was first read. The one argument is its name."""
 
     def __str__(self) -> str:
         return (

@@ -1,5 +1,6 @@
 """Transfer: how accurate the sparse layers of one value are on the features of another."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,16 +19,11 @@ from invwidgets.validation import Array
 _CACHE_BYTES = 16 * 2**20
 
 
-def predict(path: SparsePath, columns: Array, bias: Array | None = None) -> Array:
+def predict(path: SparsePath, columns: Array) -> Array:
     """The class (k, n) that each sparse layer picks for each image. `columns` (d, n) is float32."""
     rows = rows_of(path)
-    return _predict(
-        rows.indptr.astype(np.int64),
-        rows.indices.astype(np.int64),
-        rows.data,
-        path.bias if bias is None else bias,
-        columns,
-    )
+    starts, features = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
+    return _predict(starts, features, rows.data, path.bias, columns)
 
 
 @kernel
@@ -96,11 +92,10 @@ class TransferMatrix:
                 score = partial(self._score, self._columns(tested))
                 self.accuracy[:, missing, tested] = np.transpose(map_on_cores(score, missing))
 
-    def predictions(self, fitted: int, tested: int, with_bias: bool = True) -> Array:
-        """Each held-out image's class in slot `tested`, by the densest sparse layer of `fitted`."""
-        path = self._paths[fitted]
-        bias = path.bias if with_bias else np.zeros_like(path.bias)
-        return predict(path, self._columns(tested), bias)[-1]
+    def predictions_without_bias(self, slot: int) -> Array:
+        """Each held-out image's class in `slot`, by the weights of its densest sparse layer."""
+        path = self._paths[slot]
+        return predict(replace(path, bias=np.zeros_like(path.bias)), self._columns(slot))[-1]
 
     def accuracy_of(self, path: SparsePath, slots: int) -> Array:
         """The held-out accuracy (slots,) of the densest sparse layer of any `path`."""

@@ -110,14 +110,15 @@ class Checkpoint:
         """
         for target in _wrapped_networks(model):
             wanted = target.state_dict()
-            found = [each for place in self._dicts for each in self._under_prefixes(place, wanted)]
+            found = list(self._candidates(wanted))
             fitting = [each for each in found if not _misfits(each, wanted)]
             if fitting := sorted(fitting, key=lambda each: each.rank):
                 break
         else:
             wanted = model.state_dict()
-            found = [each for place in self._dicts for each in self._under_prefixes(place, wanted)]
-            nearest = max(found, key=lambda each: len(each.tensors.keys() & wanted))
+            nearest = max(
+                self._candidates(wanted), key=lambda each: len(each.tensors.keys() & wanted)
+            )
             where = f" in {nearest.name!r}" if nearest.name else ""
             raise ValueError(
                 f"The checkpoint does not fit the model. Of the weights{where} of {self._name}, "
@@ -135,16 +136,16 @@ class Checkpoint:
         if self._seen:
             vars(model)[SEEN_ATTRIBUTE] = np.frombuffer(bytes.fromhex(self._seen), "<i8")
 
-    def _under_prefixes(self, place: str, wanted: Mapping[str, Any]) -> Iterator[_Weights]:
-        """One dict whole, and each part of it that a shared prefix makes look like `wanted`."""
-        tensors = self._dicts[place]
-        if not any("_orig_mod." in key for key in wanted):  # torch.compile adds it.
-            tensors = {key.replace("_orig_mod.", ""): value for key, value in tensors.items()}
+    def _candidates(self, wanted: Mapping[str, Any]) -> Iterator[_Weights]:
+        """Each dict whole, and each part of it that a shared prefix makes look like `wanted`."""
         first = next(iter(wanted), "")
-        prefixes = [key.removesuffix(first) for key in tensors if key.endswith(f".{first}")]
-        for prefix in ("", *prefixes):
-            part = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-            yield _Weights(place, prefix, part)
+        for place, tensors in self._dicts.items():
+            if not any("_orig_mod." in key for key in wanted):  # torch.compile adds it.
+                tensors = {key.replace("_orig_mod.", ""): value for key, value in tensors.items()}
+            prefixes = [key.removesuffix(first) for key in tensors if key.endswith(f".{first}")]
+            for prefix in ("", *prefixes):
+                keys = [key for key in tensors if key.startswith(prefix)]
+                yield _Weights(place, prefix, {k.removeprefix(prefix): tensors[k] for k in keys})
 
     def _note(self, fitting: list[_Weights], found: list[_Weights]) -> str:
         taken, *others = fitting

@@ -48,8 +48,10 @@ def pair_products(
     """The two kernels' inner products (2, 2) and diagonals (2, n), by the form that suits them."""
     pair = [left, right]
     if kernel == "rbf":
-        products, diagonals = inner_products(*(whole_kernel(z, kernel, threshold) for z in pair))
-        return products.numpy(), diagonals.numpy()
+        kernels = [whole_kernel(z, kernel, threshold) for z in pair]
+        products = torch.stack([a.flatten() @ b.flatten() for a in kernels for b in kernels])
+        diagonals = torch.stack([each.diagonal() for each in kernels])
+        return products.view(2, 2).cpu().numpy(), diagonals.cpu().numpy()
     if is_tall(left, right):
         linear_products = feature_form(pair, [], lambda: None)
     else:
@@ -93,10 +95,3 @@ def whole_kernel(features: Centered, kernel: str, threshold: float) -> Tensor:
     values = squared.div_(-2 * threshold**2 * median).expm1_()
     means = values.mean(0)
     return values.sub_(means).sub_(means[:, None]).add_(means.mean())
-
-
-def inner_products(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """The inner products (2, 2) and the diagonals (2, n) of two kernels (n, n)."""
-    pair = first.flatten(), second.flatten()
-    products = torch.stack([a @ b for a in pair for b in pair]).view(2, 2)
-    return products.cpu(), torch.stack([first.diagonal(), second.diagonal()]).cpu()

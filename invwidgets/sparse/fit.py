@@ -221,9 +221,7 @@ def _solve_batched(
     cross = torch.stack([each.cross[classes] for each in moments])
     lasso, ridge = (torch.tensor(each, device=gram.device) for each in (l1, l2))
     tolerance = TOLERANCE * gram.diagonal(dim1=1, dim2=2).sqrt()
-    weights, converged = solver_torch.solve(
-        gram, cross, lasso, ridge, tolerance, solver_torch.MAX_ROUNDS
-    )
+    weights, converged = solver_torch.solve(gram, cross, lasso, ridge, tolerance)
     return weights.cpu().numpy(), converged.cpu().numpy()
 
 
@@ -232,16 +230,12 @@ def _solve_compiled(
 ) -> tuple[Array, Array]:
     """Weights (classes, k, d), and whether each converged. `start` (classes, d) is a guess."""
     gram, cross = moments.gram.numpy(), moments.cross[classes].numpy()
-    start = np.zeros(cross.shape) if start is None else np.ascontiguousarray(start)
-    return _solve_on_cores(gram, cross, l1, l2, TOLERANCE * np.sqrt(gram.diagonal()), start)
+    guess = np.zeros(cross.shape) if start is None else np.ascontiguousarray(start)
+    tolerance = TOLERANCE * np.sqrt(gram.diagonal())
 
-
-def _solve_on_cores(
-    gram: Array, cross: Array, l1: Array, l2: Array, tolerance: Array, start: Array
-) -> tuple[Array, Array]:
     def run(part: slice) -> tuple[Array, Array]:
         return solver_cpu.solve(
-            gram, cross[part], l1, l2, tolerance, start[part], solver_cpu.MAX_ROUNDS
+            gram, cross[part], l1, l2, tolerance, guess[part], solver_cpu.MAX_ROUNDS
         )
 
     if len(gram) < _THREADED_WIDTH:

@@ -19,7 +19,7 @@ _SOLVE_ELEMENTS = 2**24
 
 
 def solve(
-    gram: Tensor, cross: Tensor, l1: Tensor, l2: Tensor, tolerance: Tensor, rounds: int
+    gram: Tensor, cross: Tensor, l1: Tensor, l2: Tensor, tolerance: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Weights (values, classes, k, d), and whether each converged (values, classes, k).
 
@@ -31,12 +31,12 @@ def solve(
     """
     (values, classes, width), l1, l2 = cross.shape, l1[:, None], l2[:, None]
     weights = cross.new_zeros(values, classes, len(l1), width)
-    for attempt in range(rounds + 1):
+    for attempt in range(MAX_ROUNDS + 1):
         slope = cross[:, :, None] - (weights.flatten(1, 2) @ gram).view_as(weights) - l2 * weights
         violation = torch.where(weights == 0, slope.abs() - l1, (slope - l1 * weights.sign()).abs())
         converged = (violation <= tolerance[:, None, None]).all(3)
         value, label = (~converged.all(2)).nonzero().unbind(1)
-        if len(value) == 0 or attempt == rounds:
+        if len(value) == 0 or attempt == MAX_ROUNDS:
             break
         current = weights[value, label]
         in_use = (current != 0).any(1)
