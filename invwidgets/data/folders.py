@@ -179,16 +179,12 @@ def _by_table(content: bytes, tree: FileTree, origin: str, found: int | None = N
         name = re.split(r"[/\\]", origin)[-1]
         unnamed = f" It leaves out {found - len(kept):,} images." if found > len(kept) else ""
         notes = (f"The {'labels' if table.labels else 'files'} come from {name}.{unnamed}", *notes)
-    return ImageSet(
-        [partial(tree.read, file) for file in rows],
-        Labels.of([table.labels[row] for row in kept], len(kept), "table")
-        if table.labels
-        else None,
-        list(rows),
-        [table.groups[row] for row in kept] if table.groups else None,
-        notes,
-        origin,
-    )
+    labels = None
+    if table.labels:
+        labels = Labels.of([table.labels[row] for row in kept], len(kept), "table")
+    groups = [table.groups[row] for row in kept] if table.groups else None
+    openers = [partial(tree.read, file) for file in rows]
+    return ImageSet(openers, labels, list(rows), groups, notes, origin)
 
 
 def _check_same_label(table: LabelTable, first: int, second: int, what: str) -> None:

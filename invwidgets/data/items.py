@@ -116,10 +116,8 @@ def _is_undecoded(image: Any) -> bool:
 
 def _undecoded(source: Any) -> Any:
     """A plain Hugging Face dataset with its images as files, of which Pillow may cut some."""
-    if (
-        not hasattr(source, "cast_column")
-        or getattr(source, "format", {}).get("type", "") is not None
-    ):
+    is_hugging_face = hasattr(source, "cast_column")
+    if not is_hugging_face or getattr(source, "format", {}).get("type", "") is not None:
         return source
     # Masks stay pictures, whose palettes hold their classes.
     for key, feature in list(source.features.items()):

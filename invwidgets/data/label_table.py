@@ -21,6 +21,7 @@ _PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "imagename
 _ID_HEADERS = ("imageid", "imgid", "id", "idcode", "img")
 _GROUP_HEADERS = ("group", "groups")
 _SPLIT_HEADERS = ("split", "set", "subset", "fold", "kfold", "partition", "usage", "isvalid")
+_INDEX_HEADERS = ("", "unnamed0", "index", "no", "nr")
 _OTHER_HEADERS = (
     *("unnamed0", "index", "idx", "row", "text", "caption", "prompt", "description", "comment"),
     *("comments", "note", "notes", "url", "width", "height", "date", "objects"),
@@ -214,18 +215,9 @@ class _Table:
 
     def _is_index(self, at: int) -> bool:
         """Whether a column is a data frame's index: numbers, under a header that skips them."""
-        is_unnamed = at < len(self._keys) and self._keys[at] in (
-            "",
-            "unnamed0",
-            "index",
-            "no",
-            "nr",
-        )
-        return (
-            is_unnamed
-            and self._holds_numbers(at)
-            and len({*self.column(at).values()}) == len(self._body)
-        )
+        if at not in self.named(_INDEX_HEADERS) or not self._holds_numbers(at):
+            return False
+        return len(set(self.column(at).values())) == len(self._body)
 
     def _holds_numbers(self, at: int) -> bool:
         return all(map(_NUMBER.fullmatch, set(self.column(at).values())))
@@ -243,12 +235,10 @@ def _key(header: str) -> str:
 
 def _spelled_out(cell: str) -> str:
     """`cell`, but a whole number such as 1.0E+01 in plain digits."""
-    if (
-        re.fullmatch(r"-?\d([.,]\d+)?[eE]\+0\d", cell)
-        and (number := float(cell.replace(",", "."))).is_integer()
-    ):
-        return str(int(number))
-    return cell
+    if not re.fullmatch(r"-?\d([.,]\d+)?[eE]\+0\d", cell):
+        return cell
+    number = float(cell.replace(",", "."))
+    return str(int(number)) if number.is_integer() else cell
 
 
 def _first_line(cells: dict[int, str], text: str) -> int:

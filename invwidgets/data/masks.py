@@ -165,6 +165,5 @@ def _mostly_named_as(masks: list[str], photos: list[str]) -> bool:
     """Whether nearly each of the files `masks` has the name of one of `photos`."""
     names = {_stem(name).rpartition("/")[2] for name in photos}
     stems = [_stem(name).rpartition("/")[2] for name in masks]
-    return sum(stem in names or _ENDINGS.sub("", stem) in names for stem in stems) > 0.9 * len(
-        stems
-    )
+    matches = sum(stem in names or _ENDINGS.sub("", stem) in names for stem in stems)
+    return matches > 0.9 * len(stems)

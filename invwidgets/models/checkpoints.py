@@ -219,11 +219,9 @@ class _AsList:
 
 def _image_settings(arguments: object) -> str:
     """In words, what a trainer's stored `arguments` say about the model's input."""
-    stored = (
-        arguments
-        if isinstance(arguments, dict) and arguments
-        else getattr(arguments, "__dict__", {})
-    )
+    stored = getattr(arguments, "__dict__", {})
+    if isinstance(arguments, dict) and arguments:
+        stored = arguments
     names = ("img_size", "input_size", "mean", "std", "crop_pct")
     return ", ".join(f"{name} {stored[name]}" for name in names if stored.get(name) is not None)
 
@@ -239,15 +237,10 @@ def _dicts_of_tensors(content: Any, place: str, depth: int) -> Iterator[tuple[st
     if not isinstance(content, dict) or depth < 0:
         return
     named = {key: value for key, value in content.items() if isinstance(key, str)}
-    if any(isinstance(value, Tensor) for value in named.values()):
-        yield (
-            place,
-            {
-                key: value
-                for key, value in named.items()
-                if isinstance(value, Tensor) or key.endswith("_extra_state")
-            },
-        )
+    tensors = {key: value for key, value in named.items() if isinstance(value, Tensor)}
+    if tensors:
+        kept = [key for key in named if key in tensors or key.endswith("_extra_state")]
+        yield place, {key: named[key] for key in kept}
     for key, value in named.items():
         yield from _dicts_of_tensors(value, f"{place}.{key}" if place else key, depth - 1)
 

@@ -38,9 +38,9 @@ class Preprocessing:
         theirs = original(picture)
         pixels = torch.from_numpy(self.frame.fit(picture))[(slice(None), *self.frame.window())]
         ours = self.normalize(pixels / 255)
-        return ours.shape == theirs.shape and bool(
-            (ours - theirs).abs().mean() < theirs.std() / 100
-        )
+        if ours.shape != theirs.shape:
+            return False
+        return bool((ours - theirs).abs().mean() < theirs.std() / 100)
 
 
 @lru_cache(8)

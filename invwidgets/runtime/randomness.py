@@ -28,10 +28,8 @@ class PrivateGenerator(TorchFunctionMode):
 
     def __init__(self, seed: int | None = None) -> None:
         super().__init__()
-        self._generator, self._is_seeded = (
-            torch.Generator().manual_seed(seed or 0),
-            seed is not None,
-        )
+        self._generator = torch.Generator().manual_seed(seed or 0)
+        self._is_seeded = seed is not None
         self._copied_state: Tensor | None = None
 
     def __torch_function__(

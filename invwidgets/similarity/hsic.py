@@ -26,10 +26,8 @@ class Centered:
         row_spans = spans(self.count, _TILE_ELEMENTS // min(self.width, _COLUMNS))
         # Subtracting a row first makes a constant column exactly zero, however large it is.
         self._first = matrix.read(device, slice(1))[0].clone()
-        total, extent = (
-            torch.zeros_like(self._first, dtype=torch.float64),
-            self._first.new_zeros(()),
-        )
+        total = torch.zeros_like(self._first, dtype=torch.float64)
+        extent = self._first.new_zeros(())
         for rows in row_spans:
             for columns in self.column_spans:
                 offsets = matrix.read(device, rows, columns) - self._first[columns]
@@ -68,13 +66,11 @@ def feature_form(
     groups = [range(len(sets))[span] for span in spans(len(sets), 1024 // widest)]
     for first, second in combinations_with_replacement(groups, 2):
         pairs = [(i, j) for i in first for j in second if i <= j and i < len(left)]
+        needed = {index for pair in pairs for index in pair}
         sums: dict[tuple[int, int], Tensor] = {}
         for rows in spans(sets[0].count, max(2048, _TILE_ELEMENTS // (widest * len(first)))):
             check_cancelled()
-            tiles = {
-                index: sets[index].tile(rows)
-                for index in {index for pair in pairs for index in pair}
-            }
+            tiles = {index: sets[index].tile(rows) for index in needed}
             for i, j in pairs:
                 part = (tiles[i].T @ tiles[j]).double()
                 sums[i, j] = part.add_(sums[i, j]) if (i, j) in sums else part

@@ -79,10 +79,8 @@ def sparse_path(
     check_width(array.shape[1])
     encoded = check_two_classes(encode_labels(labels, len(array)))
     dtype = np.float32 if array.dtype == np.float32 else np.float64
-    tensor, classes = (
-        torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])),
-        len(encoded.classes),
-    )
+    tensor = torch.from_numpy(np.require(array, dtype, ["C", "W", "E"]))
+    classes = len(encoded.classes)
 
     def fit_on(device: torch.device) -> SparsePath:
         moments = Moments.of(tensor.to(device), encoded.codes, classes)
@@ -116,9 +114,8 @@ def fit_paths(moments: Sequence[Moments], lambdas: Array, l1_ratio: float) -> li
         if is_batched(moments[0]):
             weights, solved = _solve_batched(moments, *penalties, labels)
         else:
-            weights, solved = (
-                each[None] for each in _solve_compiled(moments[0], *penalties, labels)
-            )
+            weights, solved = _solve_compiled(moments[0], *penalties, labels)
+            weights, solved = weights[None], solved[None]
         for part, dense in zip(parts, weights, strict=True):
             part.append(_compressed(dense.reshape(-1, width)))
         converged &= solved.all(1)
@@ -174,9 +171,8 @@ def lambda_grid(moments: Moments, l1_ratio: float, lambdas: int | Array) -> Arra
     largest = float(moments.cross.abs().max()) / l1_ratio
     if largest == 0:  # Every sparse layer is empty at every λ, so any grid will do.
         return np.geomspace(1, _LATEST, lambdas + 1)[1:]
-    return np.geomspace(largest, _smallest_lambda(moments.cpu(), l1_ratio, largest), lambdas + 1)[
-        1:
-    ]
+    smallest = _smallest_lambda(moments.cpu(), l1_ratio, largest)
+    return np.geomspace(largest, smallest, lambdas + 1)[1:]
 
 
 def _smallest_lambda(moments: Moments, l1_ratio: float, largest: float) -> float:

@@ -53,11 +53,8 @@ def load_named(name: str, checkpoint: Path | None = None) -> nn.Module:
     outputs = None if weights is None else weights.head_outputs
     with PrivateGenerator():  # Building a model draws its first weights at random.
         model = loader.load(rest, outputs)
-        if (
-            weights
-            and prefix == "timm"
-            and (channels := weights.input_channels(model)) not in (None, 3)
-        ):
+        channels = weights.input_channels(model) if weights and prefix == "timm" else None
+        if channels not in (None, 3):
             model = loader.load(rest, outputs, in_chans=channels)  # type: ignore[call-arg]
     if weights is not None:
         weights.load_into(model)
