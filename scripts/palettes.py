@@ -9,8 +9,13 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 
+from invwidgets.views import scales
 from invwidgets.views.assets import PALETTES_FILE
-from invwidgets.views.scales import COLOR_MAPS, WEIGHTS_ON_DARK
+
+_SCALES = (scales.divergence_scale("response", []), scales.CKA, scales.TRANSFER, scales.WEIGHTS)
+COLOR_MAPS = (*(scale.colors for scale in _SCALES), scales.POINTS)
+# Blue through the dark theme's gray to orange, and bright early, so that small weights show.
+WEIGHTS_ON_DARK = ("#c9e6ff", "#56a4e8", "#2a63a0", "#1c1c1c", "#a8492a", "#f08a4b", "#ffdcb8")
 
 
 def color_tables() -> dict[str, str]:

@@ -53,20 +53,10 @@ BETWEEN_MODELS = Scale("viridis_r", 0, 1)
 TRANSFER = Scale("cividis_r", 0.4, 1)
 # Drawn by signed square root, so that the small weights of wide layers stay visible.
 WEIGHTS = Scale("RdBu_r", -0.16, 0.16)
-# Blue through the dark theme's gray to orange, and bright early, so that small weights show.
-WEIGHTS_ON_DARK = ("#c9e6ff", "#56a4e8", "#2a63a0", "#1c1c1c", "#a8492a", "#f08a4b", "#ffdcb8")
 POINTS = "plasma"
 
 _DIVERGENCE = Scale("magma", 0, 1)
 _HIGHEST = {"response": 0.5, "cosine": 0.8, "l2": 1.0, "jaccard": 1.0}
-
-COLOR_MAPS = (
-    _DIVERGENCE.colors,
-    CKA.colors,
-    TRANSFER.colors,
-    WEIGHTS.colors,
-    POINTS,
-)
 
 
 def divergence_scale(divergence: object, matrices: Iterable[Array]) -> Scale:

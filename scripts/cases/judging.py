@@ -13,9 +13,9 @@ from invwidgets.metrics.agreement import cohen
 from invwidgets.metrics.behavior import HEAD_TOLERANCE
 from invwidgets.metrics.calibration import Calibration, on_log_scale, shipped
 from invwidgets.validation import Array
-from invwidgets.workshop.zoo.rebuild import CLOSE_CALL, NEAR_CHANCE
 from scripts.cases.measuring import FOLDER
 from scripts.repository.figures import show
+from scripts.repository.labels import CLOSE_CALL, NEAR_CHANCE
 
 METHOD, BAND = 2, [0.3, 0.7]
 _PENALTY = 0.1  # scikit-learn's 1 / C

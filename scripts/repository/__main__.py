@@ -9,11 +9,11 @@ import argparse
 from collections.abc import Callable
 
 from invwidgets.surveys.cluster import connected
-from invwidgets.workshop.zoo.catalog import RECIPES_FILE, write_entries
+from invwidgets.workshop.zoo.catalog import RECIPES_FILE
 from scripts.repository import figures
 from scripts.repository.ordinary_probes import ordinary_probes
 from scripts.repository.packing import pack
-from scripts.repository.plan import draw
+from scripts.repository.plan import draw, write_entries
 from scripts.repository.repairs import builtin_repairs, repairs
 from scripts.repository.runs import runs
 from scripts.repository.training import train_all

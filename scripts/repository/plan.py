@@ -1,5 +1,9 @@
 """Draws the recipes. The mix was set on a pilot with another seed, before any model here ran."""
 
+import csv
+from dataclasses import astuple, fields
+from pathlib import Path
+
 import numpy as np
 
 from invwidgets.models.families import FAMILIES
@@ -53,3 +57,10 @@ def _one(rng: np.random.Generator, transform: str, number: int) -> ZooEntry:
         gap_high=round(float(gap[1]), 2),
         seed=int(rng.integers(2**31)),
     )
+
+
+def write_entries(path: Path, rows: list[ZooEntry]) -> None:
+    """Write a file like recipes.csv."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerows([[field.name for field in fields(ZooEntry)], *map(astuple, rows)])

@@ -14,8 +14,8 @@ from invwidgets.repairs.search import Plan, RepairSearch
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.builtin import TESTED_RANGES
 from invwidgets.workshop.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
-from invwidgets.workshop.zoo.rebuild import accuracies
 from scripts.repository.figures import show
+from scripts.repository.labels import accuracies
 from scripts.repository.training import images_for
 
 _MODELS_FOR_EACH, _STEPS, _OFF = 10, 11, 4

@@ -13,8 +13,8 @@ from invwidgets.models.builtin import GrayCNN
 from invwidgets.runtime.files import atomic_write
 from invwidgets.validation import Array
 from invwidgets.workshop.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
-from invwidgets.workshop.zoo.rebuild import Label, accuracies
 from invwidgets.workshop.zoo.training import empty_model, train
+from scripts.repository.labels import Label, accuracies
 from scripts.train_builtin import sampled
 
 WORK = Path(__file__).parents[2] / "build" / "repository"

@@ -19,7 +19,7 @@ from invwidgets.models.names import Recipe
 from invwidgets.surveys.titles import column_titles
 from invwidgets.workshop.zoo import rebuild, training
 from invwidgets.workshop.zoo.catalog import RECIPES_FILE, zoo_entries
-from invwidgets.workshop.zoo.rebuild import Label
+from scripts.repository.labels import Label
 from scripts.repository.plan import FAULTS, draw
 
 

@@ -1,7 +1,7 @@
 """The zoo's recipes: which models there are, and how each is trained and tested."""
 
 import csv
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,18 +58,11 @@ class ZooEntry:
         return Recipe(self.name, **options)
 
 
-def write_entries(path: Path, rows: list[ZooEntry]) -> None:
-    """Write a file like recipes.csv."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([[field.name for field in fields(ZooEntry)], *map(astuple, rows)])
-
-
 @cache
-def zoo_entries(path: Path = RECIPES_FILE) -> dict[str, ZooEntry]:
-    """The models of a file of recipes, by name."""
+def zoo_entries() -> dict[str, ZooEntry]:
+    """The models of recipes.csv, by name."""
     kinds: dict[str, Any] = {field.name: field.type for field in fields(ZooEntry)}
-    with path.open(newline="", encoding="utf-8") as file:
+    with RECIPES_FILE.open(newline="", encoding="utf-8") as file:
         rows = [
             {key: kinds[key](text) for key, text in row.items()} for row in csv.DictReader(file)
         ]
