@@ -37,21 +37,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str] | None) -> int:
     from invwidgets.cli import analyze, audit, check, doctor, lab, survey
-    from invwidgets.cli.options import with_flags
+    from invwidgets.cli.shared import with_flags
 
     parser = argparse.ArgumentParser(
         prog="invwidgets", description="Test whether a model is invariant to a transform."
     )
     parser.add_argument("--version", action="version", version=f"invwidgets {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    check.add_arguments(commands.add_parser("check", help="ask whether a model holds, quickly"))
-    audit.add_arguments(commands.add_parser("audit", help="ask that under many transforms"))
-    analyze.add_arguments(
-        commands.add_parser("analyze", help="also find out why, from its features")
-    )
-    survey.add_arguments(commands.add_parser("survey", help="test many models, on Dask"))
-    doctor.add_arguments(commands.add_parser("doctor", help="show the versions, and test the GPU"))
-    lab.add_arguments(commands.add_parser("lab", help="open the example notebooks in JupyterLab"))
+    for name, module, summary in (
+        ("check", check, "ask whether a model holds, quickly"),
+        ("audit", audit, "ask that under many transforms"),
+        ("analyze", analyze, "also find out why, from its features"),
+        ("survey", survey, "test many models, on Dask"),
+        ("doctor", doctor, "show the versions, and test the GPU"),
+        ("lab", lab, "open the example notebooks in JupyterLab"),
+    ):
+        command = commands.add_parser(name, help=summary)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
     try:
         options, rest = parser.parse_known_args(arguments)
     finally:
@@ -61,16 +64,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: print_line(f"warning: {text}", sys.stderr)
-            if options.command == "lab":
-                return lab.run(options, rest)
-            modules = {
-                "check": check,
-                "audit": audit,
-                "analyze": analyze,
-                "survey": survey,
-                "doctor": doctor,
-            }
-            return modules[options.command].run(options)
+            return lab.run(options, rest) if options.command == "lab" else options.run(options)
     except (OSError, TypeError, ValueError) as error:
         print_line(f"error: {with_flags(str(error))}", sys.stderr)
     except (Exception, SystemExit):  # Python's own status, 1, would read as "outside".

@@ -6,21 +6,11 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from invwidgets.cli.options import (
-    STATUS,
-    add_answer_arguments,
-    add_model_arguments,
-    data_of,
-    keywords_of,
-    sweep_from,
-    with_flags,
-)
+from invwidgets.cli import shared
 from invwidgets.cli.terminal import print_line
-from invwidgets.options import FitOptions, StudyOptions
-from invwidgets.runtime.files import check_writable
+from invwidgets.options import FitOptions, StudyOptions, check_max_drop
 from invwidgets.validation import confidence_level
 
 if TYPE_CHECKING:
@@ -32,23 +22,19 @@ _FRAGILE_IMAGES_LISTED = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets analyze` to `parser`."""
-    add_model_arguments(parser)
-    add = add_answer_arguments(parser)
+    shared.add_model_arguments(parser)
+    add = shared.add_answer_arguments(parser)
     add("--out", metavar="FILE", help="save the result, for invwidgets.load")
     add("--html", metavar="FILE", help="write an interactive page")
 
 
 def run(options: argparse.Namespace) -> int:
     """Analyze the model, write the files, print the answer, and return the exit status."""
-    sweep = sweep_from(options)
-    outputs = [check_writable(path) for path in (options.out, options.html) if path]
-    inputs = [options.model.rpartition(":")[0], options.model, options.data, options.checkpoint]
-    if len({*outputs} - {Path(path).resolve() for path in inputs if path}) < len(outputs):
-        raise ValueError("--out and --html would overwrite an input or each other. Rename them.")
+    sweep = shared.sweep_from(options)
+    shared.check_outputs(options, ["out", "html"], [options.model, options.checkpoint])
 
     from invwidgets.api import analyze
     from invwidgets.models.loading import load_model
-    from invwidgets.options import check_max_drop
     from invwidgets.result import findings_of
     from invwidgets.views.text import as_text
 
@@ -56,9 +42,9 @@ def run(options: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
         result = analyze(
             load_model(options.model, options.checkpoint),
-            data_of(options),
+            shared.data_of(options),
             sweep,
-            **keywords_of(options, (StudyOptions, FitOptions)),
+            **shared.keywords_of(options, (StudyOptions, FitOptions)),
         )
     if options.out:
         result.save(options.out)
@@ -68,9 +54,9 @@ def run(options: argparse.Namespace) -> int:
     answer = _answer(result, check, max_drop, confidence)
     files = ", ".join(image["file"] for image in answer["fragile"]) or "none"
     text = as_text(findings_of(result), max_drop, confidence)
-    text = with_flags(f"{text}\n  The most fragile images: {files}.\n\n{check}")
+    text = shared.with_flags(f"{text}\n  The most fragile images: {files}.\n\n{check}")
     print_line(json.dumps(answer, indent=2, allow_nan=False) if options.json else text, sys.stdout)
-    return STATUS[check.label]
+    return shared.STATUS[check.label]
 
 
 def _answer(result: Result, check: Check, max_drop: float, confidence: float) -> dict[str, Any]:

@@ -2,29 +2,24 @@
 
 import argparse
 import json
-import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from invwidgets.cli.check import add_check_arguments
-from invwidgets.cli.options import STATUS, add_model_arguments, data_of, keywords_of, with_flags
+from invwidgets.cli import shared
 from invwidgets.cli.terminal import print_line
 from invwidgets.runtime import container
-from invwidgets.runtime.files import atomic_write, check_writable
+from invwidgets.runtime.files import atomic_write
 from invwidgets.transforms.builtin import SWEEPS, camera
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets audit` to `parser`."""
-    add_model_arguments(parser, fits=False, one_sweep=False)
+    shared.add_model_arguments(parser, fits=False, one_sweep=False)
     names = list(dict.fromkeys([*(sweep.name for sweep in camera()), *SWEEPS]))
-    add = (
-        parser.add_argument_group("suite; by default camera()")
-        .add_mutually_exclusive_group()
-        .add_argument
-    )
+    suite = parser.add_argument_group("suite; by default camera()")
+    add = suite.add_mutually_exclusive_group().add_argument
     add("--transforms", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
     add("--sweeps", metavar="FILE.py:NAME", help="a list or a dict of your own sweeps")
     add = parser.add_argument_group("baseline").add_argument
@@ -32,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--baseline-checkpoint", type=Path, metavar="FILE", help="weights for it, or else for MODEL"
     )
-    add = add_check_arguments(parser)
+    add = shared.add_check_arguments(parser)
     add("--out", metavar="FILE", help="save the audit")
     add("--html", metavar="FILE", help="write a page for a reviewer")
     add("--markdown", nargs="?", const="-", metavar="FILE", help="write Markdown, or else print it")
@@ -40,18 +35,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Audit the model, print the answer, and return the exit status."""
-    _check_outputs(options)
+    if options.json and options.markdown == "-":
+        raise ValueError("--json and --markdown cannot both print. Give --markdown a file.")
+    models = [options.model, options.checkpoint, options.baseline, options.baseline_checkpoint]
+    shared.check_outputs(options, ["out", "html", "markdown"], [*models, options.sweeps])
 
     from invwidgets.audits import reports
     from invwidgets.audits.api import audit
     from invwidgets.models.loading import load_model
 
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
-        sweeps, data, baseline = _suite(options), data_of(options), _baseline(options)
+        sweeps, data, baseline = _suite(options), shared.data_of(options), _baseline(options)
         model = load_model(options.model, options.checkpoint)
-        answer = audit(model, data, sweeps, baseline, **keywords_of(options))
+        answer = audit(model, data, sweeps, baseline, **shared.keywords_of(options))
     findings, rows = answer._findings, answer._answers
-    text, markdown = with_flags(str(answer)), with_flags(reports.as_markdown(findings, rows))
+    text = shared.with_flags(str(answer))
+    markdown = shared.with_flags(reports.as_markdown(findings, rows))
     if options.out:
         answer.save(options.out)
     if options.html:
@@ -64,21 +63,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         text = json.dumps(reports.as_json(findings, rows), indent=2, allow_nan=False)
     print_line(text, sys.stdout)
-    return STATUS[answer.label]
-
-
-def _check_outputs(options: argparse.Namespace) -> None:
-    """Refuse, before any work, files that cannot be written or that would replace another."""
-    if options.json and options.markdown == "-":
-        raise ValueError("--json and --markdown cannot both print. Give --markdown a file.")
-    inputs = [options.model, options.data, options.checkpoint, options.baseline]
-    inputs += [options.baseline_checkpoint, options.sweeps, options.score, options.preprocess]
-    taken = {Path(re.sub(r"(?<=\.py):\w+$", "", str(each))).resolve() for each in inputs if each}
-    for name in ("out", "html", "markdown"):
-        if (path := getattr(options, name)) not in (None, "-"):
-            if check_writable(path) in taken:
-                raise ValueError(f"--{name} would overwrite an input or another output. Rename it.")
-            taken.add(check_writable(path))
+    return shared.STATUS[answer.label]
 
 
 def _suite(options: argparse.Namespace) -> Any:

@@ -6,19 +6,10 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
-from invwidgets.cli.options import (
-    STATUS,
-    add_answer_arguments,
-    add_model_arguments,
-    data_of,
-    keywords_of,
-    sweep_from,
-    with_flags,
-)
+from invwidgets.cli import shared
 from invwidgets.cli.terminal import print_line
 
 if TYPE_CHECKING:
@@ -27,33 +18,25 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets check` to `parser`."""
-    add_model_arguments(parser, fits=False)
-    add_check_arguments(parser)
-
-
-def add_check_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
-    """Add the arguments on the answer of a check. Returns what adds more to their group."""
-    add = add_answer_arguments(parser)
-    add("--min-score", type=float, metavar="SHARE", help="a floor for the untransformed score")
-    add("--no-stop-early", dest="stop_early", action="store_false", help="score everything")
-    return add
+    shared.add_model_arguments(parser, fits=False)
+    shared.add_check_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     """Check the model, print the answer, and return the exit status."""
-    sweep, data = sweep_from(options), data_of(options)
+    sweep, data = shared.sweep_from(options), shared.data_of(options)
 
     from invwidgets.checks.api import check
     from invwidgets.models.loading import load_model
 
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
         model = load_model(options.model, options.checkpoint)
-        answer = check(model, data, sweep, **keywords_of(options))
-    text = with_flags(str(answer))
+        answer = check(model, data, sweep, **shared.keywords_of(options))
+    text = shared.with_flags(str(answer))
     if options.json:
         text = json.dumps(_as_json(answer, options), indent=2, allow_nan=False)
     print_line(text, sys.stdout)
-    return STATUS[answer.label]
+    return shared.STATUS[answer.label]
 
 
 def _as_json(answer: ModelCheck, options: argparse.Namespace) -> dict[str, Any]:

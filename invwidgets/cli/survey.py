@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from invwidgets.cli.options import add_shared_arguments, data_of, keywords_of, sweep_from
+from invwidgets.cli import shared
 from invwidgets.cli.terminal import print_line
 from invwidgets.options import FitOptions, StudyOptions
-from invwidgets.runtime.files import atomic_write, check_writable
+from invwidgets.runtime.files import atomic_write
 from invwidgets.transforms.builtin import camera, rotation
 
 _SHOWN = (
@@ -40,20 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster; by default workers start here")
     add("--workers", type=int, metavar="COUNT", help="how many to start here")
     add("--quiet", action="store_true", help="show no progress")
-    add_shared_arguments(parser)
+    shared.add_study_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     """Survey the models, print a line for each, and return the exit status."""
-    sweep = sweep_from(options)
-    inputs = [path for path in (options.data, options.metadata, *options.models) if path]
-    for flag, output in (("--csv", options.csv), ("--plot", options.plot)):
-        if output and check_writable(output) in {Path(path).resolve() for path in inputs}:
-            raise ValueError(f"{flag} would overwrite an input. Rename it.")
-    if options.audit and (sweep.fn, sweep.values.tolist()) != (
-        rotation().fn,
-        rotation().values.tolist(),
-    ):
+    sweep = shared.sweep_from(options)
+    shared.check_outputs(options, ["csv", "plot"], [options.metadata, *options.models])
+    is_default = sweep.fn == rotation().fn and sweep.values.tolist() == rotation().values.tolist()
+    if options.audit and not is_default:
         raise ValueError("--audit takes its own suite. Leave out the sweep's arguments.")
 
     import pandas as pd
@@ -65,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
         metadata = pd.read_csv(options.metadata, dtype={"name": str}, encoding="utf-8-sig")
     result = survey(
         models[0] if len(models) == 1 else models,
-        data_of(options),
+        shared.data_of(options),
         camera() if options.audit else sweep,
         max_drop=options.max_drop,
         architecture=options.architecture,
@@ -73,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
         folder=options.out,
         client=options.scheduler,
         workers=options.workers,
-        **keywords_of(options, (StudyOptions, FitOptions)),
+        **shared.keywords_of(options, (StudyOptions, FitOptions)),
     )
     if options.csv:
         result.to_csv(options.csv)

@@ -12,7 +12,7 @@ import torch
 
 import invwidgets as iw
 from invwidgets.cli import main
-from invwidgets.cli.options import add_shared_arguments, sweep_from
+from invwidgets.cli.shared import add_study_arguments, sweep_from
 from invwidgets.models.builtin import load_builtin
 from invwidgets.transforms.builtin import SWEEPS
 from tests.helpers import assert_same, quietly, small_net
@@ -68,7 +68,7 @@ def test_a_sweep_gets_every_setting_that_its_function_takes(transform):
     values = {"steps": 3, "axis": "y", "border": "crop", "fill": 0.5, "interpolation": "nearest"}
     known = inspect.signature(SWEEPS[transform]).parameters
     settings = {name: value for name, value in (values | {"seed": 4}).items() if name in known}
-    add_shared_arguments(parser := argparse.ArgumentParser())
+    add_study_arguments(parser := argparse.ArgumentParser())
     flags = [f"--{name}={value}" for name, value in settings.items()]
     sweep = sweep_from(parser.parse_args(["--transform", transform, *flags]))
     expected = SWEEPS[transform](**settings)

@@ -9,6 +9,7 @@ from typing import Any
 
 from invwidgets import tasks
 from invwidgets.options import POOLS, PRECISIONS, CheckOptions, StudyOptions
+from invwidgets.runtime.files import check_writable
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS, KINDS
 from invwidgets.transforms.sweep import Sweep
@@ -39,7 +40,7 @@ def add_model_arguments(
         help="a folder, ZIP file or CSV table; by default the built-in images",
     )
     add("--checkpoint", type=Path, metavar="FILE", help="weights to load into MODEL")
-    add_shared_arguments(parser, fits, one_sweep)
+    add_study_arguments(parser, fits, one_sweep)
 
 
 def add_answer_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
@@ -49,6 +50,14 @@ def add_answer_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add("--confidence", type=float, default=0.95, metavar="LEVEL", help="default: 0.95")
     add("--json", action="store_true", help="print JSON instead of text")
     add("--quiet", action="store_true", help="show no progress")
+    return add
+
+
+def add_check_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """Add the arguments on the answer of a check. Returns what adds more to their group."""
+    add = add_answer_arguments(parser)
+    add("--min-score", type=float, metavar="SHARE", help="a floor for the untransformed score")
+    add("--no-stop-early", dest="stop_early", action="store_false", help="score everything")
     return add
 
 
@@ -64,7 +73,7 @@ def _add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add("--interpolation", choices=INTERPOLATIONS)
 
 
-def add_shared_arguments(
+def add_study_arguments(
     parser: argparse.ArgumentParser, fits: bool = True, one_sweep: bool = True
 ) -> None:
     """Add the sweep's arguments, and those of `analyze`; without `fits`, all but the split's."""
@@ -102,6 +111,20 @@ def add_shared_arguments(
     add("--precision", choices=PRECISIONS)
     add("--no-cache", dest="cache", action="store_false", help="keep no features on disk")
     add("--cache-key", metavar="TEXT", help="lets the outputs of your own code be kept on disk")
+
+
+def check_outputs(options: argparse.Namespace, flags: list[str], inputs: list[Any]) -> None:
+    """Refuse, before any work, files that cannot be written or that would replace another.
+
+    `flags` name the outputs. `inputs` are the files that the command reads beside the shared ones.
+    """
+    inputs = [*inputs, options.data, options.score, options.preprocess]
+    taken = {Path(re.sub(r"(?<=\.py):\w+$", "", str(each))).resolve() for each in inputs if each}
+    for flag in flags:
+        if (path := getattr(options, flag)) and path != "-":
+            if check_writable(path) in taken:
+                raise ValueError(f"--{flag} would overwrite an input or another output. Rename it.")
+            taken.add(check_writable(path))
 
 
 def data_of(options: argparse.Namespace) -> Any:
