@@ -36,12 +36,8 @@ class SurveyTable:
         """The distinct texts of a column, sorted."""
         return _ranked(self.columns[column])[0]
 
-    def checked(self, filters: object) -> dict[str, Any]:
+    def checked(self, filters: Mapping[str, Any]) -> dict[str, Any]:
         """Check `filters`: a text for each column of text, (low, high) for each of numbers."""
-        if not isinstance(filters, Mapping):
-            raise TypeError(
-                f'filters must be a dict like {{"verdict": "variant"}}, not {filters!r}.'
-            )
         checked: dict[str, Any] = {}
         for column, wanted in filters.items():
             if one_of("column", column, self.columns) not in self.numeric:

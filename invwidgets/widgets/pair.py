@@ -28,7 +28,7 @@ from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.progress import ProgressBar
 from invwidgets.widgets.tasks import LatestTask, Progress, Run
-from invwidgets.widgets.traits import Trait, optional, text
+from invwidgets.widgets.traits import Trait, name_in, optional, text
 
 _SIDES = ("first", "second")
 _DEFAULT_MODELS = ("no-augmentation", "full-rotation")
@@ -41,7 +41,7 @@ class Pair(CardWidget):
     second = Trait(text, help="The name of the side along the columns.")
     transform = Trait(text, help="The name of the transform.")
     value = Trait(optional(real), help="One of its values. None becomes the nearest to no change.")
-    measure = Trait(text, help="The name of the similarity measure.")
+    measure = Trait(name_in(MEASURES), help="The name of the similarity measure.")
 
     def __init__(
         self,
@@ -101,10 +101,10 @@ class Pair(CardWidget):
     def __repr__(self) -> str:
         return f"<invwidgets pair: {self.first} against {self.second}>"
 
-    @traitlets.validate(*_SIDES, "transform", "measure")
+    @traitlets.validate(*_SIDES, "transform")
     def _valid_name(self, proposal: Any) -> str:
         known: dict[str, Iterable[str]] = dict(zip(_SIDES, self._choices, strict=True))
-        known |= {"transform": self._sweeps, "measure": MEASURES}
+        known["transform"] = self._sweeps
         return one_of(proposal.trait.name, proposal.value, known[proposal.trait.name])
 
     @traitlets.validate("value")

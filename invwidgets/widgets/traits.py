@@ -4,13 +4,13 @@ traitlets' own types raise neither, and refuse NumPy's numbers.
 """
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 import traitlets
 
-from invwidgets.validation import pair, real
+from invwidgets.validation import one_of, pair, real
 
 T = TypeVar("T")
 
@@ -61,6 +61,11 @@ def text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a name, not {value!r}.")
     return value
+
+
+def name_in(known: Iterable[str]) -> Callable[[str, Any], str]:
+    """What converts the values of a trait that takes one of the `known` names."""
+    return lambda name, value: one_of(name, text(name, value), known)
 
 
 def integer(name: str, value: Any) -> int:

@@ -1,6 +1,6 @@
 """The explorer's traits that take work, and the rules that keep them consistent."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,24 +13,15 @@ from invwidgets.similarity.names import MEASURES
 from invwidgets.transforms.builtin import geometry_of
 from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS
 from invwidgets.transforms.sweep import Sweep
-from invwidgets.validation import one_of, real, whole
+from invwidgets.validation import one_of, whole
 from invwidgets.widgets.explorer.viewer import VIEW_TRAITS, ResultWidget
 from invwidgets.widgets.explorer.workspace import Request, Workspace
-from invwidgets.widgets.traits import Trait, flag, integer, interval, optional, text
+from invwidgets.widgets.traits import Trait, flag, integer, interval, name_in, optional, text
 
 # In an order in which they can be set: none undoes an earlier one.
 TRAITS = (
-    *(
-        "model",
-        "layer",
-        "pinned",
-        "pinned_layer",
-        "data",
-        "samples",
-        "l1_ratio",
-        "measure",
-        "depth",
-    ),
+    *("model", "layer", "pinned", "pinned_layer"),
+    *("data", "samples", "l1_ratio", "measure", "depth"),
     *("transform", "range", "steps", "border", "interpolation", "feature", *VIEW_TRAITS),
 )
 
@@ -44,15 +35,21 @@ class ExplorerState(ResultWidget):
     pinned_layer = Trait(optional(text), help="The pinned model's layer. Pinning sets it.")
     data = Trait(text, help="The name of the images: those given, or an upload.")
     samples = Trait(integer, help="How many images to analyze.")
-    l1_ratio = Trait(real, help="The elastic net's α.")
-    measure = Trait(text, help="What compares the features: cka, svcca, pwcca or procrustes.")
+    l1_ratio = Trait(lambda _, value: check_l1_ratio(value), help="The elastic net's α.")
+    measure = Trait(
+        name_in(MEASURES), help="What compares the features: cka, svcca, pwcca or procrustes."
+    )
     depth = Trait(flag, False, help="Whether the depth profile is shown.")
     feature = Trait(optional(integer), help="The feature that is shown up close, or None.")
     transform = Trait(text, help="The name of the transform.")
     range = Trait(interval, help="The transform's (low, high).")
     steps = Trait(integer, help="How many values to take from the range.")
-    border = Trait(text, "fill", help="What shows where a built-in transform moves the image.")
-    interpolation = Trait(text, "bilinear", help="How such a transform samples the image.")
+    border = Trait(
+        name_in(BORDERS), "fill", help="What shows where a built-in transform moves the image."
+    )
+    interpolation = Trait(
+        name_in(INTERPOLATIONS), "bilinear", help="How such a transform samples the image."
+    )
 
     def __init__(
         self,
@@ -205,15 +202,9 @@ class ExplorerState(ResultWidget):
             raise ValueError("pinned_layer is the layer of the pinned model. Set pinned first.")
         return proposal.value
 
-    @traitlets.validate("data", "border", "interpolation", "measure")
-    def _valid_name(self, proposal: Any) -> str:
-        known: dict[str, Iterable[str]] = {
-            "data": self._workspace.datasets,
-            "measure": MEASURES,
-            "border": BORDERS,
-            "interpolation": INTERPOLATIONS,
-        }
-        return one_of(proposal.trait.name, proposal.value, known[proposal.trait.name])
+    @traitlets.validate("data")
+    def _valid_data(self, proposal: Any) -> str:
+        return one_of("data", proposal.value, self._workspace.datasets)
 
     @traitlets.validate("transform")
     def _valid_transform(self, proposal: Any) -> str:
@@ -235,10 +226,6 @@ class ExplorerState(ResultWidget):
     @traitlets.validate("samples")
     def _valid_samples(self, proposal: Any) -> int:
         return self._workspace.check_samples(self.data, proposal.value)
-
-    @traitlets.validate("l1_ratio")
-    def _valid_l1_ratio(self, proposal: Any) -> float:
-        return check_l1_ratio(proposal.value)
 
 
 def _range_of(sweep: Sweep) -> tuple[float, float]:

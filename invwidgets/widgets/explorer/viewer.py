@@ -12,7 +12,7 @@ import traitlets
 
 from invwidgets.metrics.names import DIVERGENCES, Divergence, divergence_name
 from invwidgets.options import check_max_drop
-from invwidgets.validation import one_of, real, whole
+from invwidgets.validation import one_of, whole
 from invwidgets.views.analysis import VIEWS, analysis_cards
 from invwidgets.views.cards import Card
 from invwidgets.views.scales import ColorScale
@@ -69,7 +69,11 @@ class ResultWidget(BaseWidget):
         True,
         help='"fine" takes fixed colors for small changes. False stretches them over the values.',
     )
-    max_drop = Trait(real, 0.01, help="The loss of accuracy that the check allows.")
+    max_drop = Trait(
+        lambda _, value: check_max_drop(value),
+        0.01,
+        help="The loss of accuracy that the check allows.",
+    )
     _window = Trait(interval, (0.0, 1.0), help="The part of the features that the layers show.")
 
     def __init__(self, path_length: int, background: bool | None) -> None:
@@ -198,10 +202,6 @@ class ResultWidget(BaseWidget):
         steps = self._step_count()
         indices = (whole("An index of cell", index, -steps, steps - 1) for index in proposal.value)
         return tuple(index % steps for index in indices)
-
-    @traitlets.validate("max_drop")
-    def _valid_max_drop(self, proposal: Any) -> float:
-        return check_max_drop(proposal.value)
 
 
 class Viewer(ResultWidget):

@@ -4,13 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 import ipywidgets as ipw
-import traitlets
 
 from invwidgets.similarity.names import MEASURES
-from invwidgets.validation import one_of, takes_options
+from invwidgets.validation import takes_options
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import captioned, even_stops, styled
-from invwidgets.widgets.traits import Trait, text
+from invwidgets.widgets.traits import Trait, name_in
 from invwidgets.workshop.demos.point_clouds import (
     CHANGES,
     Clouds,
@@ -41,7 +40,7 @@ class Playground(CardWidget):
         Trait(check_change, CHANGES[name][0]) for name in list(CHANGES)[:4]
     )
     noise, outlier, useless = (Trait(check_change, 0) for _ in range(3))
-    measure = Trait(text, "cka")
+    measure = Trait(name_in(MEASURES), "cka")
 
     def __init__(self, start: dict[str, Any]) -> None:
         point_clouds(**start)
@@ -69,10 +68,6 @@ class Playground(CardWidget):
 
     def __repr__(self) -> str:
         return "<invwidgets playground>"
-
-    @traitlets.validate("measure")
-    def _valid_measure(self, proposal: Any) -> str:
-        return one_of("measure", proposal.value, MEASURES)
 
     def _set(self, values: dict[str, Any]) -> None:
         with self.hold_trait_notifications():

@@ -1,12 +1,10 @@
 """One image, one slider, and one cell of the matrix."""
 
 from functools import partial
-from typing import Any
 
 import ipywidgets as ipw
 import numpy as np
 import torch
-import traitlets
 
 from invwidgets.data.fashion import CLASS_NAMES, read_sample
 from invwidgets.models.builtin import load_builtin
@@ -19,7 +17,7 @@ from invwidgets.views import scales
 from invwidgets.views.cards import Card, CurvesCard, MatrixCard, PicturesCard, Steps, picture_rows
 from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
-from invwidgets.widgets.traits import Trait, integer
+from invwidgets.widgets.traits import Trait
 
 _IMAGES, _MAX_ANGLE = 30, 15
 
@@ -30,8 +28,10 @@ class Turntable(CardWidget):
     Given only the CNN's name, it leaves out the matrix.
     """
 
-    image = Trait(integer, 0, help="Which of the first built-in images.")
-    angle = Trait(integer, 0, help="In whole degrees.")
+    image = Trait(
+        partial(whole, least=0, most=_IMAGES - 1), 0, help="Which of the first built-in images."
+    )
+    angle = Trait(partial(whole, least=-_MAX_ANGLE, most=_MAX_ANGLE), 0, help="In whole degrees.")
 
     def __init__(self, result: Result | str, image: int) -> None:
         super().__init__(None)
@@ -49,11 +49,6 @@ class Turntable(CardWidget):
 
     def __repr__(self) -> str:
         return f"<invwidgets turntable: image {self.image} at {self.angle}°>"
-
-    @traitlets.validate("image", "angle")
-    def _valid(self, proposal: Any) -> int:
-        bounds = (0, _IMAGES - 1) if proposal.trait.name == "image" else (-_MAX_ANGLE, _MAX_ANGLE)
-        return whole(proposal.trait.name, proposal.value, *bounds)
 
     def _draw(self) -> None:
         for trait in ("image", "angle"):

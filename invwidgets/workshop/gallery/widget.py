@@ -16,7 +16,7 @@ from invwidgets.surveys.table import SurveyTable
 from invwidgets.validation import Array, known_keywords, one_of
 from invwidgets.views.packing import to_json
 from invwidgets.widgets.base import CardWidget
-from invwidgets.widgets.traits import Trait, flag, optional, text
+from invwidgets.widgets.traits import Trait, flag, name_in, optional, text
 from invwidgets.workshop.gallery.filters import Filters
 from invwidgets.workshop.gallery.model_grid import (
     ModelGrid,
@@ -31,7 +31,6 @@ from invwidgets.workshop.zoo.cards import MATRIX_STYLES, all_cards
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MENUS = ("matrix", "sort", "x", "y")
 _STILL_TILES, _STILL_COLUMNS = 600, 40
 
 
@@ -47,7 +46,9 @@ class Gallery(CardWidget):
     filters = Trait(_as_filters, help="For each column, a text or (low, high).")
     sort = Trait(text, help="The column that orders the tiles.")
     descending = Trait(flag, False, help="Whether the largest come first.")
-    matrix = Trait(text, help="What the tiles show: response, cosine, cka or transfer.")
+    matrix = Trait(
+        name_in(MATRIX_STYLES), help="What the tiles show: response, cosine, cka or transfer."
+    )
     x = Trait(text, help="The column along the scatter plot's horizontal axis.")
     y = Trait(text, help="The column along the scatter plot's vertical axis.")
     selected = Trait(optional(text), help="The name of the model whose evidence is shown.")
@@ -99,10 +100,8 @@ class Gallery(CardWidget):
     def _valid_filters(self, proposal: Any) -> dict[str, Any]:
         return self._table.checked(proposal.value)
 
-    @traitlets.validate(*_MENUS)
-    def _valid_name(self, proposal: Any) -> str:
-        if proposal.trait.name == "matrix":
-            return one_of("matrix", proposal.value, MATRIX_STYLES)
+    @traitlets.validate("sort", "x", "y")
+    def _valid_column(self, proposal: Any) -> str:
         return one_of("column", proposal.value, self._table.columns)
 
     @traitlets.validate("selected")
@@ -113,7 +112,7 @@ class Gallery(CardWidget):
         return self._table.order(self.filters, self.sort, self.descending)
 
     def _draw(self, changed: str) -> None:
-        for trait in (*_MENUS, "descending"):
+        for trait in self._inputs.widgets:
             self._inputs.show(trait, getattr(self, trait))
         self._filters.show(self.filters)
         number = -1 if self.selected is None else self._names.index(self.selected)

@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakSet
 
 import ipywidgets as ipw
-import traitlets
 
 from invwidgets.validation import known_keywords, one_of
 from invwidgets.views.cards import Card
@@ -15,7 +14,7 @@ from invwidgets.views.mpl import draw
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.download import Download
 from invwidgets.widgets.inputs import styled
-from invwidgets.widgets.traits import Trait, text
+from invwidgets.widgets.traits import Trait, name_in
 from invwidgets.workshop.ratings.rating_set import (
     ANSWERS,
     CONDITIONS,
@@ -40,7 +39,9 @@ _open_widgets: "WeakSet[RatingStudy]" = WeakSet()
 class RatingStudy(CardWidget):
     """Make one with `rating_study`. Its trait is `condition`."""
 
-    condition = Trait(text, help='What models are judged from: "examples" or "evidence".')
+    condition = Trait(
+        name_in(CONDITIONS), help='What models are judged from: "examples" or "evidence".'
+    )
 
     def __init__(self, study: Study, condition: str, asks_name: bool) -> None:
         super().__init__(None)
@@ -107,10 +108,6 @@ class RatingStudy(CardWidget):
 
     def __repr__(self) -> str:
         return f"<invwidgets rating study: {self._status.value}>"
-
-    @traitlets.validate("condition")
-    def _valid_condition(self, proposal: Any) -> str:
-        return one_of("condition", proposal.value, CONDITIONS)
 
     def _button(self, title: str, icon: str, action: Callable[[], None]) -> ipw.Button:
         button = ipw.Button(description=title, icon=icon)
