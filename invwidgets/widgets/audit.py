@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from time import monotonic
 from typing import Any, Unpack
 
@@ -21,7 +22,7 @@ from invwidgets.validation import one_of, takes_options
 from invwidgets.views.cards import Card
 from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.explore import explore
-from invwidgets.widgets.inputs import styled
+from invwidgets.widgets.inputs import in_points, styled
 from invwidgets.widgets.progress import ProgressBar
 from invwidgets.widgets.tasks import LatestTask, Progress, Run, describe_error
 from invwidgets.widgets.traits import Trait, optional, text
@@ -45,8 +46,8 @@ class AuditExplorer(CardWidget):
         self._run, self._samples = audit, samples
         super().__init__(background)
         self._task: LatestTask[AuditFindings] = self._new_task(self._draw)
-        self._shown: tuple[AuditFindings, Audit] | None = None
-        self._drawn: tuple[Audit, str | None, list[Card]] | None = None
+        # Each is made anew only when its arguments change, so that no cards are sent twice.
+        self._judged, self._cards = lru_cache(1)(_judged), lru_cache(1)(_cards)
         self._opened: tuple[str, ipw.Widget] | None = None  # an explorer, and its transform
         self._inputs.add("max_drop", ipw.SelectionSlider(options=[MAX_DROPS[0]]))
         self._why = styled(ipw.Button(icon="search"), "iw-why", "iw-steady-button")
@@ -64,7 +65,7 @@ class AuditExplorer(CardWidget):
     def wait(self, timeout: float | None = None) -> Audit:
         """The finished audit, with its safe ranges; or raise what stopped it."""
         self._check_open()
-        return self._judged(self._task.result(timeout))
+        return self._judged(self._task.result(timeout), self.max_drop)
 
     def cancel(self) -> None:
         """Stop the work. What is known stays on show."""
@@ -94,11 +95,8 @@ class AuditExplorer(CardWidget):
         )
 
     def __repr__(self) -> str:
-        return (
-            "<invwidgets audit>"
-            if self._closed
-            else f"<invwidgets audit: {self._run.studies[0].name}>"
-        )
+        subject = "" if self._closed else f": {self._run.studies[0].name}"
+        return f"<invwidgets audit{subject}>"
 
     @traitlets.validate("transform")
     def _valid_transform(self, proposal: Any) -> str | None:
@@ -119,29 +117,14 @@ class AuditExplorer(CardWidget):
             name = findings.rows[row].name
             self.transform = None if name == self.transform else name
 
-    def _judged(self, findings: AuditFindings) -> Audit:
-        """The answer of `findings` at the slider's limit."""
-        shown = self._shown
-        if not (shown and shown[0] is findings and shown[1]._findings.max_drop == self.max_drop):
-            shown = self._shown = findings, Audit(findings.at_limit(self.max_drop))
-        return shown[1]
-
     def _draw(self) -> None:
         status, cards = self._task.status, None
         if status.outcome:
-            audit = self._judged(status.outcome)
-            if (
-                self._drawn is None
-                or self._drawn[0] is not audit
-                or self._drawn[1] != self.transform
-            ):
-                cards = audit_cards(audit._findings, audit._answers, self.transform)
-                self._drawn = audit, self.transform, cards
-            cards = self._drawn[2]
+            audit = self._judged(status.outcome, self.max_drop)
+            cards = self._cards(audit, self.transform)
             if status.state != "working":
                 self._fallback.follow(audit.plot, repr(audit), audit._findings)
-        drops = sorted({*MAX_DROPS, self.max_drop})
-        self._inputs.show("max_drop", self.max_drop, [(f"{100 * d:g} pt", d) for d in drops])
+        self._inputs.show("max_drop", self.max_drop, in_points({*MAX_DROPS, self.max_drop}))
         self._grid.show(cards, status.state, status.message or self._alert)
         self._progress.show(status)
         self._show_why()
@@ -177,10 +160,8 @@ class AuditExplorer(CardWidget):
             except (TypeError, ValueError) as error:
                 self._alert = f"The explorer cannot open. {describe_error(error)}"
             else:
-                self._opened, self._below.children = (
-                    (name, explorer),
-                    [styled(explorer, "iw-opened")],
-                )
+                self._opened = name, explorer
+                self._below.children = [styled(explorer, "iw-opened")]
         with self._worker.updating():
             self._draw()
 
@@ -196,8 +177,16 @@ class AuditExplorer(CardWidget):
         )
 
     def _release(self) -> None:
-        self._shown = self._drawn = self._opened = None
-        self._drop("_run")
+        self._opened = None
+        self._drop("_run", "_judged", "_cards")
+
+
+def _judged(findings: AuditFindings, max_drop: float) -> Audit:
+    return Audit(findings.at_limit(max_drop))
+
+
+def _cards(audit: Audit, selected: str | None) -> list[Card]:
+    return audit_cards(audit._findings, audit._answers, selected)
 
 
 def _progress(findings: AuditFindings, stage: Stage) -> Progress:

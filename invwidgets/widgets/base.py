@@ -133,6 +133,13 @@ class BaseWidget(ipw.VBox):
             part.close()
         self.children, self._detached = [], []
 
+    def _choose(self, name: str, value: Any) -> None:
+        """Take a value that the user has chosen in the browser."""
+        setattr(self, name, value)
+
+    def _picked(self, card: str, row: int, column: int) -> None:
+        """Take a click on a card."""
+
     def _release(self) -> None:
         """Let go of all that is large. `close` calls it once."""
 
@@ -184,17 +191,6 @@ class CardWidget(BaseWidget):
 
     def _lay_out(self, *rows: ipw.Widget) -> None:
         self.children = [styled(ipw.VBox(rows), "iw-controls"), self._grid]
-
-    def _choose(self, name: str, value: Any) -> None:
-        """Take the value of an input that the user has changed."""
-        setattr(self, name, value)
-
-    def _picked(self, card: str, row: int, column: int) -> None:
-        """Take a click on a card."""
-
-    def _keep_picture(self, draw: Callable[[], Figure], text: str) -> None:
-        """Have the static picture follow, once the controls rest."""
-        self._fallback.follow(draw, text)
 
     def _before_picture(self) -> None:
         # On the worker's thread, these imports could collide with the user's own.

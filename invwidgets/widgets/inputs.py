@@ -83,12 +83,11 @@ class Inputs:
 
     def show_viewing(self, state: Any, divergences: Iterable[str], classes: Iterable[str]) -> None:
         """Agree with the view traits of `state`."""
-        drops = sorted({*MAX_DROPS, state.max_drop})
         names = dict.fromkeys([*classes, *filter(None, [state.class_name])])
         options = {
             "divergence": divergences,
             "class_name": [("all classes", None), *((name, name) for name in names)],
-            "max_drop": [(f"{100 * drop:g} pt", drop) for drop in drops],
+            "max_drop": in_points({*MAX_DROPS, state.max_drop}),
         }
         for trait in ("sparsity", "fixed_scale", *options):
             self.show(trait, getattr(state, trait), options.get(trait))
@@ -131,6 +130,11 @@ def even_stops(low: float, high: float, step: float) -> list[float]:
 def captioned(stops: Iterable[float]) -> list[tuple[str, float]]:
     """A slider's options: `stops` in rising order, each with its caption."""
     return [(f"{stop:z.4g}".replace("-", "−"), stop) for stop in sorted(stops)]
+
+
+def in_points(drops: Iterable[float]) -> list[tuple[str, float]]:
+    """The same for `drops`, which are shares."""
+    return [(f"{100 * drop:g} pt", drop) for drop in sorted(drops)]
 
 
 def styled(widget: Any, *classes: str) -> Any:

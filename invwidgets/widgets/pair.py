@@ -167,7 +167,7 @@ class Pair(CardWidget):
             cards = [pair_card(comparison, self._step)]
             if status.state == "done":
                 value = comparison.values[self._step].item()
-                self._keep_picture(partial(comparison.plot, value), repr(comparison))
+                self._fallback.follow(partial(comparison.plot, value), repr(comparison))
         self._grid.show(cards, status.state, status.message)
         self._progress.show(status)
 

@@ -282,10 +282,8 @@ class Repairer(CardWidget):
             if request.feature is None:
                 self._inspector.hide()
             else:
-                row, findings = (
-                    min(request.plan.row, search.heads.last_row),
-                    search.data.inputs.findings,
-                )
+                row = min(request.plan.row, search.heads.last_row)
+                findings = search.data.inputs.findings
                 self._inspector.open(findings, partial(_report, search), request.feature, row)
 
     def _scores_if_recommended(self, plan: Plan) -> list[PlanScore] | None:
@@ -308,7 +306,7 @@ class Repairer(CardWidget):
         if shown:
             self._feature_grid.show(shown.features, state)
             if is_new:
-                self._keep_picture(partial(draw, shown.comparison), shown.summary)
+                self._fallback.follow(partial(draw, shown.comparison), shown.summary)
 
     def _guarded(self, action: Callable[[], object]) -> None:
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import ipywidgets as ipw
 
 from invwidgets.repairs.search import PATH_ACTIONS, Plan, RepairSearch
-from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.widgets.inputs import Inputs, in_points, styled
 from invwidgets.widgets.progress import ProgressBar
 
 # The menu's captions, each with its action and way to merge.
@@ -57,8 +57,7 @@ class RepairControls:
         inputs.add("head", ipw.Dropdown())
         inputs.add("row", ipw.SelectionSlider(options=["…"]))
         inputs.add("budget", ipw.Dropdown())
-        budgets = [(f"{100 * drop:g} pt", drop) for drop in _BUDGETS]
-        inputs.show("budget", None, [("none", None), *budgets])
+        inputs.show("budget", None, [("none", None), *in_points(_BUDGETS)])
         inputs.add("costliest", ipw.SelectionSlider(options=[0]))
         inputs.add("refit", ipw.Dropdown(options=[("keep the weights", False), ("refit", True)]))
         self._buttons = {}

@@ -104,13 +104,6 @@ class ResultWidget(BaseWidget):
         """τ, which bounds `cell`."""
         raise NotImplementedError
 
-    def _choose(self, name: str, value: Any) -> None:
-        """Set a trait from the browser, where an exception would go unseen."""
-        raise NotImplementedError
-
-    def _picked(self, card: str, row: int, column: int) -> None:
-        """Take a click on a card's button."""
-
     def _set_state(self, state: object, traits: Sequence[str]) -> None:
         """Take the user's dict of traits, in the order of `traits`."""
         if not isinstance(state, Mapping | None):

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ipw
@@ -37,7 +38,6 @@ from invwidgets.widgets.uploader import Uploader
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import AnalysisInfo, Findings
-    from invwidgets.layerwise.comparisons import DepthProfile
     from invwidgets.repairs.inputs import RepairInputs
     from invwidgets.result import Result
     from invwidgets.widgets.explorer.depth import DepthPanel
@@ -88,7 +88,6 @@ class Explorer(ExplorerState):
         self._asked: list[Request] = []
         self._view, self._feature, self._complaint = self._view_options(), self.feature, ""
         self._offered: AnalysisInfo | None = None  # whose layers and classes the controls list
-        self._with_depth: tuple[Outcome, DepthProfile | None, Outcome] | None = None
         self._repairer: tuple[Outcome, ipw.Widget] | None = None  # the one that the button opened
         self._idle: IdleTask | None = None
         # Only in a kernel is it known when the user's own code rests.
@@ -206,11 +205,12 @@ class Explorer(ExplorerState):
     def _start(self) -> None:
         from invwidgets.runtime.devices import within_cores
         from invwidgets.widgets.explorer.depth import DepthPanel
-        from invwidgets.widgets.explorer.service import AnalysisService
+        from invwidgets.widgets.explorer.service import AnalysisService, Outcome
         from invwidgets.widgets.inspector import Inspector
 
         self._service, self._analysis = AnalysisService(self._workspace), self._new_task(self._draw)
         self._depth = DepthPanel(self._new_task, self._open_layer, self._draw)
+        self._with_depth = lru_cache(1)(Outcome.with_depth)
         if cells := self._cells:
             self._idle = IdleTask(self._worker, within_cores, lambda: cells.running)
             self._tasks.append(self._idle)
@@ -294,10 +294,7 @@ class Explorer(ExplorerState):
 
     def _joined_with_depth(self, outcome: Outcome) -> Outcome:
         """`outcome` with its depth profile, if that is finished. Asked twice, it is the same."""
-        profile = self._depth.finished(outcome.request)
-        if self._with_depth is None or self._with_depth[:2] != (outcome, profile):
-            self._with_depth = outcome, profile, outcome.with_depth(profile)
-        return self._with_depth[2]
+        return self._with_depth(outcome, self._depth.finished(outcome.request))
 
     def _new_repairer(
         self, findings: Findings, request: Request, action: str = "switch_off"
@@ -385,6 +382,7 @@ class Explorer(ExplorerState):
         self._controls.inputs.show_viewing(self, self._divergences, self._class_names())
 
     def _choose(self, name: str, value: Any) -> None:
+        """Set a trait from the browser, where an exception would go unseen."""
         try:
             setattr(self, name, value)
         except (TypeError, ValueError) as error:
@@ -414,6 +412,6 @@ class Explorer(ExplorerState):
 
     def _release(self) -> None:
         super()._release()
-        self._with_depth = self._repairer = None
-        self._drop("_workspace", "_controls", "_service", "_depth", "_inspector")
+        self._repairer = None
+        self._drop("_workspace", "_controls", "_service", "_depth", "_inspector", "_with_depth")
         release_memory()

@@ -86,7 +86,7 @@ class Playground(CardWidget):
         ]
         notes = [*similarity.notes, *(lessons or ["Move a slider. Guess first what it does."])]
         self._grid.show([*cards, replace(similarity, notes=notes)], "done")
-        self._keep_picture(clouds.plot, repr(clouds))
+        self._fallback.follow(clouds.plot, repr(clouds))
 
 
 @takes_options(point_clouds)

@@ -106,4 +106,4 @@ class Turntable(CardWidget):
                 )
             )
         self._grid.show(cards, "done")
-        self._keep_picture(partial(draw, cards), repr(self))
+        self._fallback.follow(partial(draw, cards), repr(self))

@@ -124,7 +124,7 @@ class Gallery(CardWidget):
                 self._models.sprite = to_json(sprite(self._tiles, scale, quantity))
             if changed != "selected":
                 self._models.listing = to_json(self._model_listing())
-                self._keep_picture(partial(self._figure, self._order()), repr(self))
+                self._fallback.follow(partial(self._figure, self._order()), repr(self))
         cards = []
         if number >= 0:
             cards = all_cards(self._records[number], self.matrix, self._table.facts(number))

@@ -210,7 +210,7 @@ class RatingStudy(CardWidget):
         with self._question.hold_sync():
             self._question.value = self._asked(questions) if asking else self._next_step()
             self._question._dom_classes = ("iw-question", f"iw-draw-{self._draws}")
-        self._keep_picture(partial(draw, cards), repr(self))
+        self._fallback.follow(partial(draw, cards), repr(self))
 
     def _asked(self, questions: list[str]) -> str:
         model = questions[self._position]
