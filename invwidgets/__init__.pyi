@@ -50,6 +50,6 @@ from .workshop.demos.point_clouds import point_clouds as point_clouds
 from .workshop.gallery.widget import gallery as gallery
 from .workshop.ratings.ratings import load_ratings as load_ratings
 from .workshop.ratings.widget import rating_study as rating_study
-from .workshop.zoo.rebuild import repository_model as repository_model
+from .workshop.zoo.training import repository_model as repository_model
 
 __version__: str

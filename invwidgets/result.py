@@ -189,7 +189,7 @@ class Result:
     @known_keywords
     def to_html(self, path: str | os.PathLike[str], *, max_drop: float = 0.01) -> None:
         """Write the explorer's views as one page, which needs no kernel and no network."""
-        from invwidgets.views.html import write_page
+        from invwidgets.views.page import write_page
 
         write_page(self._findings, path, check_max_drop(max_drop))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from invwidgets.views.archive import Archive, AuditArchive
 from invwidgets.views.cards import Card
+from invwidgets.views.page import Archive, AuditArchive
 from invwidgets.widgets.card_grid import CardGridTraits, ChoiceMessage, PickMessage
 from invwidgets.widgets.download import DownloadMessage, DownloadTraits
 from invwidgets.widgets.mirror import MirrorMessage, MirrorTraits

@@ -9,9 +9,8 @@ from invwidgets.audits.answers import RowAnswer, more_images, overall_label, ove
 from invwidgets.audits.cards import audit_cards, detail_cards, title_of
 from invwidgets.checks.result import control_sentences
 from invwidgets.scores.findings import AuditFindings
-from invwidgets.views.archive import AuditArchive
 from invwidgets.views.assets import palettes
-from invwidgets.views.html import write_html
+from invwidgets.views.page import AuditArchive, write_html
 
 _SIGNS = {"within": "✅", "outside": "❌", "failed": "⚠️", "not applicable": "⚪"}
 

@@ -10,7 +10,7 @@ import torch
 import invwidgets as iw
 from invwidgets.models.builtin import load_builtin
 from invwidgets.surveys import worker
-from invwidgets.surveys.table import SurveyTable
+from invwidgets.workshop.gallery.table import SurveyTable
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 EPOCHS = {0: "untrained", 1: "no-augmentation", 2: "full-rotation", 12: "all-three"}

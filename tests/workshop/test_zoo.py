@@ -16,8 +16,8 @@ import invwidgets as iw
 from invwidgets.data import fashion as fashion_mnist
 from invwidgets.models.families import FAMILIES
 from invwidgets.models.names import Recipe
-from invwidgets.surveys.titles import column_titles
-from invwidgets.workshop.zoo import rebuild, training
+from invwidgets.workshop.gallery.table import column_titles
+from invwidgets.workshop.zoo import training
 from invwidgets.workshop.zoo.catalog import RECIPES_FILE, zoo_entries
 from scripts.repository.labels import Label
 from scripts.repository.plan import FAULTS, draw
@@ -96,7 +96,7 @@ def served(fashion, tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(rebuild, "SOURCE", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(training, "SOURCE", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(fashion_mnist, "DEBIAN_FOLDER", tmp_path / "absent")
         yield tmp_path
         server.shutdown()

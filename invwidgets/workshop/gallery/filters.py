@@ -6,8 +6,8 @@ from typing import Any
 import ipywidgets as ipw
 import numpy as np
 
-from invwidgets.surveys.table import SurveyTable
 from invwidgets.widgets.inputs import Inputs, styled
+from invwidgets.workshop.gallery.table import SurveyTable
 
 _MOST_KINDS, _MOST_STOPS = 40, 41
 # No column can have these names, since a survey has its own.

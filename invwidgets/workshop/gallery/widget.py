@@ -12,7 +12,6 @@ import numpy as np
 import traitlets
 
 from invwidgets.surveys.survey import Survey, load_survey
-from invwidgets.surveys.table import SurveyTable
 from invwidgets.validation import Array, known_keywords, one_of
 from invwidgets.views.packing import to_json
 from invwidgets.widgets.base import CardWidget
@@ -26,6 +25,7 @@ from invwidgets.workshop.gallery.model_grid import (
     mosaic,
     sprite,
 )
+from invwidgets.workshop.gallery.table import SurveyTable
 from invwidgets.workshop.zoo.cards import MATRIX_STYLES, all_cards
 
 if TYPE_CHECKING:

@@ -1,17 +1,52 @@
 """A survey's table, for filtering, sorting and plotting without pandas."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from invwidgets.surveys.records import natural_order
 from invwidgets.surveys.survey import columns_of
-from invwidgets.surveys.titles import column_titles, share_columns
 from invwidgets.validation import Array, one_of, pair, real
 from invwidgets.views.scales import round_ticks
 
 _MOST_TICKS = 12
+
+# What the columns are called on a screen: a survey's own, and the zoo's metadata.
+_OWN = {
+    "name": "name",
+    "transform": "transform",
+    "verdict": "verdict",
+    "verdict_method": "verdict's method",
+    "probability": "chance that it is variant",
+    "accuracy": "accuracy, untransformed",
+    "worst_accuracy": "accuracy at worst",
+    "flip_rate": "changed answers at worst",
+    "response": "mean response divergence",
+    "cosine": "mean cosine divergence",
+    "cka": "mean CKA",
+    "transfer_loss": "share lost in transfer",
+    "associativity": "associativity",
+}
+_ZOO = {
+    "split": "set of models",
+    "family": "network design",
+    "width": "network width",
+    "features": "number of features",
+    "learning_rate": "learning rate",
+    "batch_size": "batch size",
+    "epochs": "training epochs",
+    "images": "training images",
+    "low": "trained from",
+    "high": "trained up to",
+    "fault": "fault in training",
+    "label_noise": "labels drawn at random",
+    "computed_label": "computed label",
+    "computed_loss": "share of accuracy lost",
+}
+_OWN_SHARES = ("probability", "accuracy", "worst_accuracy", "flip_rate", "transfer_loss")
+_ZOO_SHARES = ("label_noise", "computed_loss")
 
 
 class SurveyTable:
@@ -26,7 +61,9 @@ class SurveyTable:
             else:
                 self.columns[column] = np.array(["" if c is None else str(c) for c in cells])
         self.numeric = [name for name, cells in self.columns.items() if cells.dtype == float]
-        self.titles, self._shares = column_titles(self.columns), share_columns(self.columns)
+        self.titles = column_titles(self.columns)
+        # These hold shares from 0 to 1, and so are shown in percent.
+        self._shares = _OWN_SHARES + _ZOO_SHARES if _is_zoo(self.columns) else _OWN_SHARES
 
     def options(self, columns: Iterable[str]) -> list[tuple[str, str]]:
         """The title and the name of each of `columns`, for a menu."""
@@ -108,3 +145,15 @@ def number_text(value: float) -> str:
         return ""
     whole = abs(value) >= 1000 and abs(value) < 1e12
     return (f"{value:.0f}" if whole else f"{round(value, 12):z.3g}").replace("-", "−")
+
+
+def column_titles(columns: Collection[str]) -> dict[str, str]:
+    """A title for each column. Users' own columns only lose their underscores."""
+    known = _OWN | _ZOO if _is_zoo(columns) else _OWN
+    titles = {column: known.get(column, column.replace("_", " ")) for column in columns}
+    counts = Counter(titles.values())
+    return {column: title if counts[title] == 1 else column for column, title in titles.items()}
+
+
+def _is_zoo(columns: Collection[str]) -> bool:
+    return all(column in columns for column in _ZOO)

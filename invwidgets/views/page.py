@@ -1,7 +1,16 @@
-"""What the offline page holds, to answer any choice by itself. frontend/src/offline/ reads it."""
+"""A result or an audit as one HTML file that fetches nothing.
 
+It holds an archive, from which frontend/src/offline/ answers any choice by itself.
+"""
+
+import base64
+import gzip
+import hashlib
+import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -9,6 +18,8 @@ import numpy as np
 from invwidgets.analysis.findings import Findings
 from invwidgets.metrics.names import DIVERGENCES, MAX_DROPS
 from invwidgets.modalities.previews import data_url
+from invwidgets.runtime.files import atomic_write, check_writable
+from invwidgets.views import text
 from invwidgets.views.analysis import (
     CLASS_ROWS,
     EXAMPLES,
@@ -19,9 +30,9 @@ from invwidgets.views.analysis import (
     narrowest_window,
     views_following,
 )
-from invwidgets.views.assets import palettes
+from invwidgets.views.assets import bundle, palettes
 from invwidgets.views.cards import Card, Picture
-from invwidgets.views.packing import Floats, Integers, OptionalIndices
+from invwidgets.views.packing import Floats, Integers, OptionalIndices, to_json
 from invwidgets.views.pictures import stored_preview, stored_view
 from invwidgets.views.scales import COLOR_SCALES, FINE_SHARE
 from invwidgets.views.scene import ViewOptions
@@ -29,6 +40,7 @@ from invwidgets.views.sparse_layers import MAX_COLUMNS, default_cell, feature_or
 
 # Single classes' layers are included until they have this many weights together.
 _MOST_WEIGHTS = 12_000_000
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +99,65 @@ class Archive:
     columns: int = MAX_COLUMNS
 
 
-def build_archive(findings: Findings, max_drop: float) -> Archive:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AuditArchive:
+    """All that the page of an audit shows."""
+
+    palettes: dict[str, str]
+    cards: Sequence[Card]
+    details: Sequence[Sequence[Card]]  # for each row, by its number
+
+
+def write_page(findings: Findings, path: str | os.PathLike[str], max_drop: float) -> None:
+    """Write the page of `findings` to `path`, atomically. Its check starts at `max_drop`."""
+    check_writable(path)
+    plain_text = f"{text.as_text(findings, max_drop)}\n\n{findings.check(max_drop, 0.95)}"
+    settings = "Settings and versions", json.dumps(findings.settings, indent=2, ensure_ascii=False)
+    archive = _build_archive(findings, max_drop)
+    title = text.answer(findings, max_drop)
+    write_html(path, title, archive, "page", plain_text, settings)
+
+
+def write_html(
+    path: str | os.PathLike[str],
+    title: str,
+    archive: object,
+    bundle_name: str,
+    plain_text: str,
+    details: tuple[str, str],
+) -> None:
+    """Write a page, atomically, in which the bundle `bundle_name` draws an `archive`.
+
+    `plain_text` shows where scripts do not run. `details` are a heading, and the text under it.
+    """
+    content = json.dumps(to_json(archive), allow_nan=False).encode()
+    packed = base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+    script, title = bundle(f"{bundle_name}.js"), escape(title)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"{_POLICY}; script-src 'sha256-{digest}'"
+    page = f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<title>{title}</title>
+<style>{bundle(f"{bundle_name}.css")}</style>
+</head>
+<body class="iw-page">
+<h1>{title}</h1>
+<main><pre>{escape(plain_text)}</pre></main>
+<details><summary>{details[0]}</summary><pre>{escape(details[1])}</pre></details>
+<script id="archive" type="application/gzip">{packed}</script>
+<script type="module">{script}</script>
+</body>
+</html>
+"""
+    with atomic_write(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _build_archive(findings: Findings, max_drop: float) -> Archive:
     """The archive of complete `findings`, whose check starts at `max_drop`."""
     rows, predictions = len(findings.lambdas), findings.predictions
     start = ViewOptions(row=rows - 1, max_drop=max_drop)
@@ -165,12 +235,3 @@ def _stored_layers(findings: Findings) -> list[StoredLayers]:
             )
         )
     return stored
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class AuditArchive:
-    """All that the page of an audit shows."""
-
-    palettes: dict[str, str]
-    cards: Sequence[Card]
-    details: Sequence[Sequence[Card]]  # for each row, by its number
