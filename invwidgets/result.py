@@ -203,10 +203,8 @@ class Result:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from invwidgets.views.figures import findings_figure
 
-        picture = findings_figure(
-            [stored_view(self._findings)], brief=True, titled=False
-        )._repr_png_()
-        return {"text/html": text.as_html(self._findings, picture)}
+        figure = findings_figure([stored_view(self._findings)], brief=True, titled=False)
+        return {"text/html": text.as_html(self._findings, figure)}
 
 
 def findings_of(result: Result) -> Findings:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,8 +20,9 @@ from invwidgets.validation import one_of
 from invwidgets.views.mpl import ranges_figure
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from invwidgets.views.inline import InlineFigure
 
 
 class Audit:
@@ -78,7 +78,7 @@ class Audit:
             found |= {f"{each.row.name}/{name}": value for name, value in own.items()}
         return {name: float(v) for name, v in found.items() if v is not None and not np.isnan(v)}
 
-    def plot(self) -> Figure:
+    def plot(self) -> InlineFigure:
         """A row for each transform, worst first: the values that hold or break, and the loss."""
         title = f"{title_of(self._findings)}: {self.label}"
         return ranges_figure(ranges_card(self._findings, self._answers), title, self.reason)
@@ -109,10 +109,6 @@ class Audit:
         return reports.as_text(self._findings, self._answers)
 
     def _repr_html_(self) -> str:
-        figure: Any = self.plot()  # Ours can render themselves.
-        picture = base64.b64encode(figure._repr_png_()).decode()
-        return (
-            f'<div><img src="data:image/png;base64,{picture}" width="1000" '
-            f'style="max-width:100%;height:auto" alt="{escape(f"{self.label}: {self.reason}")}">'
-            f"<p>{escape(self.description)}</p><p>{escape(' '.join(self.notes))}</p></div>"
-        )
+        picture = self.plot().image_tag(1000, f"{self.label}: {self.reason}")
+        notes = " ".join(self.notes)
+        return f"<div>{picture}<p>{escape(self.description)}</p><p>{escape(notes)}</p></div>"

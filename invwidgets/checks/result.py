@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -102,12 +101,11 @@ class ModelCheck(Check):
         return "\n".join([f"{self.label}: {self.reason}", *(f"  {line}" for line in lines)])
 
     def _repr_html_(self) -> str:
-        picture = base64.b64encode(self._figure()._repr_png_()).decode()
+        width = 1000 if self.fragile else 450
         return (
             f"<div><p><strong>{self.label}:</strong> {escape(self.reason)}</p>"
             f"<p>{escape(self._subject)}. {escape(self.description)}</p>"
-            f'<img src="data:image/png;base64,{picture}" width="{1000 if self.fragile else 450}" '
-            'style="max-width:100%;height:auto" alt="The loss, and the worst images">'
+            f"{self._figure().image_tag(width, 'The loss, and the worst images')}"
             f"<p>{escape(' '.join(self._details()))}</p></div>"
         )
 

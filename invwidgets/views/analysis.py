@@ -391,7 +391,6 @@ def _fragile(scene: Scene, model: ModelView, common: Common) -> Card:
 def _behavior(scene: Scene, model: ModelView, common: Common) -> Card:
     findings, behavior = model.findings, model.findings.behavior
     sources = dict.fromkeys(each.findings.behavior.source for each in scene.models)
-    reference = findings.info.reference
     return CurvesCard(
         **common,
         subtitle=f"Of {'; and of '.join(sources)}",
@@ -402,12 +401,9 @@ def _behavior(scene: Scene, model: ModelView, common: Common) -> Card:
         ],
         names=["accuracy", "flip rate"],
         short_names=["right", "flip"],
-        steps=Steps.of(findings.info.axis),
+        **scene.along_sweep(model),
         label="images (%)",
         pending=_pending(findings.done),
-        step=scene.cell[1],
-        other_step=scene.cell[0],
-        reference=reference if reference < findings.steps else None,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from invwidgets.analysis.diagnosis import diagnosis_of, split_of_loss
 from invwidgets.views import explanations, text
-from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, Steps, TextCard
+from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, TextCard
 from invwidgets.views.scales import round_range
 from invwidgets.views.scene import Common, ModelView, Scene
 
@@ -47,21 +47,17 @@ def loss(scene: Scene, model: ModelView, common: Common) -> Card:
         ends = np.column_stack([drops.low(limits.tests), drops.high]).clip(-1, 1)
         curve = np.column_stack([curve, 100 * ends * limits.tested[:, None]])
     highest = max(np.nanmax(each.findings.losses, initial=max_drop) for each in scene.models)
-    reference = findings.info.reference
     return CurvesCard(
         **common,
         help="The score that is lost against the untransformed images, with a 95 % interval.",
         curves=[curve, np.full((findings.steps, 1), 100 * max_drop)],
         names=["points lost", "the limit"],
-        steps=Steps.of(findings.info.axis),
+        **scene.along_sweep(model),
         label="points lost",
         range=round_range(0, 100 * highest + 2),
         percent=False,
         digits=1,
         pending=np.flatnonzero(~findings.done).tolist(),
-        step=scene.cell[1],
-        other_step=scene.cell[0],
-        reference=reference if reference < findings.steps else None,
     )
 
 
@@ -94,22 +90,18 @@ def split(scene: Scene, model: ModelView, common: Common) -> Card:
             "No new head could be tried." if findings.verdict else "This needs the whole sweep."
         )
     highest = max(np.nanmax(each.findings.losses, initial=0.04) for each in scene.models)
-    reference = findings.info.reference
     return CurvesCard(
         **common,
         subtitle="The points lost, by what wins them back",
         help=explanations.SPLIT,
         curves=[100 * curve[:, None] for curve in curves],
         names=["a new head wins back", "only a head for that value", "lost in the features"],
-        steps=Steps.of(findings.info.axis),
+        **scene.along_sweep(model),
         label="points lost",
         range=round_range(0, 100 * highest),
         percent=False,
         digits=1,
         stacked=True,
-        step=scene.cell[1],
-        other_step=scene.cell[0],
-        reference=reference if reference < findings.steps else None,
     )
 
 

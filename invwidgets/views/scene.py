@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 import numpy as np
 
 from invwidgets.metrics.names import Divergence
 from invwidgets.validation import Array
+from invwidgets.views.cards import Steps
 from invwidgets.views.scales import ColorScale
 from invwidgets.views.sparse_layers import MAX_COLUMNS, LayerPicture, default_cell, layer_picture
 
@@ -94,6 +95,16 @@ class Scene:
                 model.findings, self.cell, self.class_index(model), self.options.window, columns
             )
             for model in self.models
+        }
+
+    def along_sweep(self, model: ModelView) -> dict[str, Any]:
+        """The fields of a `CurvesCard` that runs along the sweep, and marks the selected cell."""
+        info = model.findings.info
+        return {
+            "steps": Steps.of(info.axis),
+            "step": self.cell[1],
+            "other_step": self.cell[0],
+            "reference": info.reference if info.reference < model.findings.steps else None,
         }
 
     def class_index(self, model: ModelView) -> int | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from invwidgets.wording import percent
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
+    from invwidgets.views.inline import InlineFigure
 
 DEFAULT_MAX_DROP, CONFIDENCE = 0.01, 0.95
 
@@ -104,8 +104,8 @@ def as_text(
     return "\n".join("\n  ".join(filter(None, lines)) for lines in parts)
 
 
-def as_html(findings: Findings, picture: bytes) -> str:
-    """The same around a PNG `picture`, for a notebook."""
+def as_html(findings: Findings, figure: InlineFigure) -> str:
+    """The same around a `figure`, for a notebook."""
 
     def listed(lines: tuple[str, ...] | list[str]) -> str:
         return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
@@ -114,8 +114,7 @@ def as_html(findings: Findings, picture: bytes) -> str:
     return (
         f"<div><p><strong>{escape(answer(findings))}</strong><br>"
         f"{escape(findings.info.description)}</p>"
-        f'<img src="data:image/png;base64,{base64.b64encode(picture).decode()}" width="1000" '
-        'style="max-width:100%;height:auto" alt="The invariance matrix, sparse layers and CKA">'
+        f"{figure.image_tag(1000, 'The invariance matrix, sparse layers and CKA')}"
         f"<p><strong>{escape(diagnosis.summary)}</strong></p>{listed(diagnosis.readings)}"
         f"<p>{escape(verdict)}</p>{listed(reasons)}"
         f"<p>{escape(' '.join(facts(findings)))}</p></div>"
