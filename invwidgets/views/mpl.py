@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -251,21 +250,10 @@ def _pictures(card: PicturesCard, axes: Axes) -> None:
 
 def _text(card: TextCard, axes: Axes) -> None:
     axes.set_axis_off()
-    inches = axes.bbox.width / axes.figure.dpi
-    for left, column in _text_columns(card, inches):
-        axes.text(left, 1, literal(column), va="top", size=9, linespacing=1.5, in_layout=False)
-
-
-def _text_columns(card: TextCard, inches: float) -> list[tuple[float, str]]:
-    """The lines and the paragraphs as wrapped lists, each with its left edge from 0 to 1."""
-    lists = [items for items in (card.lines, card.paragraphs) if items]
-    edges = (0, 0.58, 1) if len(lists) == 2 else (0, 1)
-    columns = []
-    for items, (left, right) in zip(lists, pairwise(edges), strict=False):
-        width = round(_CHARACTERS_PER_INCH * inches * (right - left))
-        wrapped = (textwrap.fill(f"• {item}", width, subsequent_indent="   ") for item in items)
-        columns.append((left, "\n".join(wrapped)))
-    return columns
+    width = round(_CHARACTERS_PER_INCH * (axes.bbox.width / axes.figure.dpi))
+    items = (f"• {item}" for item in (*card.lines, *card.paragraphs))
+    words = "\n".join(textwrap.fill(item, width, subsequent_indent="   ") for item in items)
+    axes.text(0, 1, literal(words), va="top", size=9, linespacing=1.5, in_layout=False)
 
 
 def _table(card: TableCard, axes: Axes) -> None:

@@ -161,13 +161,10 @@ class Explorer(ExplorerState):
         """The repair widget for the chosen model, once its result is finished."""
         return self._new_repairer(self.wait()._findings, self._requests()[0])
 
-    def add_model(self, model: Any, name: str | None = None, *, beside: str | None = None) -> str:
-        """Show one more model, with the one called `beside` pinned. Returns its name."""
+    def add_model(self, model: Any, name: str | None = None) -> str:
+        """Show one more model. Returns its name."""
         self._check_open()
-        pinned = self.pinned if beside is None else one_of("model", beside, self._workspace.models)
-        name = self._workspace.add_model(model, name)
-        with self._one_change():
-            self.pinned, self.model = pinned, name
+        self.model = name = self._workspace.add_model(model, name)
         return name
 
     def view(self, name: str) -> ipw.DOMWidget:

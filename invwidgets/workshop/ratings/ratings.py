@@ -48,9 +48,8 @@ class Ratings:
     With `blind`, the tables leave out whatever would give away the computed labels.
     """
 
-    def __init__(self, ratings: Iterable[Rating], blind: bool = False) -> None:
-        self._ratings = ratings if isinstance(ratings, RatingSet) else RatingSet(ratings)
-        self._blind = blind
+    def __init__(self, ratings: RatingSet, blind: bool = False) -> None:
+        self._ratings, self._blind = ratings, blind
 
     def table(self) -> DataFrame:
         """A row for each answer, with the model's computed label."""
