@@ -115,6 +115,7 @@ def test_exported_models():
         ("weights.pt", "pass --checkpoint weights.pt"),
         ("untrained --checkpoint weights.pt", "does not fit the model"),
         ("untrained --checkpoint weights.pt --out weights.pt", "overwrite an input"),
+        ("untrained --preprocess crash.py:fn --html crash.py", "overwrite an input"),
         ("crash.py:net", "ZeroDivisionError"),
     ],
 )
