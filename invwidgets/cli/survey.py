@@ -46,7 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Survey the models, print a line for each, and return the exit status."""
     sweep = shared.sweep_from(options)
-    shared.check_outputs(options, ["csv", "plot"], [options.metadata, *options.models])
+    shared.check_outputs(
+        options, ["csv", "plot"], [options.metadata, options.architecture, *options.models]
+    )
     is_default = sweep.fn == rotation().fn and sweep.values.tolist() == rotation().values.tolist()
     if options.audit and not is_default:
         raise ValueError("--audit takes its own suite. Leave out the sweep's arguments.")

@@ -92,6 +92,8 @@ def _raw_items(data: Any, value_range: Any, private: bool) -> tuple[RawSet, Any,
         raise ValueError('layout="raw" leaves inputs as they are. Leave out value_range=.')
     if isinstance(data, Mapping):
         raise TypeError(_refusal_of_mapping(data))
+    if any(_holds_objects(data[name]) for name in getattr(data, "columns", ())):
+        data = data.to_dict("records")
     if _is_array(data):
         data = (data, None)
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], str):
