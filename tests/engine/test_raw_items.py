@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ import invwidgets as iw
 from invwidgets.modalities.previews import text_of
 from tests.helpers import card_of
 
+SAMPLES = Path(__file__).parents[1] / "samples"
+# A sample holds hashes of these sentences and of the source of `cut`, so neither may change.
 WORDS = ["good", "fine", "great"], ["bad", "poor", "awful"]
 LABELS = [at % 2 for at in range(120)]
 SENTENCES = [f"<b>№{at}</b> " + "so " * (at % 5) + WORDS[at % 2][at % 3] for at in range(120)]
@@ -137,6 +140,25 @@ def test_an_analysis_shows_them_live_and_from_a_file(explore, tmp_path):
             text_of(group["pictures"][0]["url"])
         )
     viewer.close()
+
+
+def test_the_sample_of_an_audit_of_version_2_opens_and_is_a_baseline():
+    old = iw.load(SAMPLES / "audit-v2.iwa")
+    found = old[SHORTEN.name]
+    np.testing.assert_array_equal(found.scores, right()[:, found.indices])
+    assert (old.label, len(found.indices)) == ("outside", 100)
+    assert text_of(found._findings.examples[0].pictures[0].url) in SENTENCES
+    again = iw.audit(sentiment, (SENTENCES, LABELS), [SHORTEN], old, max_drop=0.1, **OPTIONS)
+    assert (again.label, again[SHORTEN.name].drop.tolist()) == ("within", [0, 0, 0])
+
+
+def test_the_sample_of_a_result_of_version_3_opens():
+    old = iw.load(SAMPLES / "result-v3.iw")
+    accuracy = right().mean(1)
+    np.testing.assert_allclose(old.behavior.accuracy, accuracy)
+    np.testing.assert_allclose(old.check().drop, accuracy[-1] - accuracy, atol=1e-12)
+    assert old.weights.shape == (3, 2, 2, 2)
+    assert set(old._findings.thumbnails.pictures[-1]) <= set(SENTENCES)
 
 
 def test_the_built_in_sweeps_are_neither_offered_nor_assumed():

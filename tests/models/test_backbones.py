@@ -190,3 +190,20 @@ def test_the_depth_profile_finds_every_block(name, block, count, folder):
     assert sum(bool(re.fullmatch(block, layer)) for layer in found.layers) == count
     np.testing.assert_allclose(found.matrix[:, 0], 1, atol=1e-5)
     assert found.matrix[-1, 1] < 0.99
+
+
+def test_a_named_segmenter_keeps_its_head_in_an_analysis(tmp_path):
+    transformers = import_module("transformers")
+    torch.manual_seed(0)
+    ones = dict.fromkeys(("depths", "num_attention_heads", "sr_ratios"), (1,) * 4)
+    config = transformers.SegformerConfig(
+        hidden_sizes=[8, 8, 8, 16], decoder_hidden_size=8, num_labels=3, **ones
+    )
+    transformers.SegformerForSemanticSegmentation(config).save_pretrained(tmp_path)
+    transformers.SegformerImageProcessor(size={"height": 64, "width": 64}).save_pretrained(tmp_path)
+    images = np.random.default_rng(0).random((40, 3, 64, 64), np.float32)
+    given = f"hf:{tmp_path}", images, iw.brightness(values=[0.7, 1])
+    check = iw.check(*given, task="segmentation", stop_early=False, progress=False)
+    result = iw.analyze(*given, task="segmentation", lambdas=2, progress=False)
+    assert "3 classes" in check.description and check.drop[0] > 0.02
+    np.testing.assert_allclose(result.check().drop, check.drop, atol=1e-6)

@@ -24,19 +24,14 @@ def assert_same_check(check, expected):
 
 
 @pytest.fixture
-def _recorded_versions(name, tmp_path_factory):
-    """A baseline holds hashes of targets, into which these versions went."""
-    python = RECORDED["python"]
-    if versions() == RECORDED:
-        yield
-        return
-    # A library that is first imported under false versions may fail.
-    CASES[name].run(iw.audit, CASES[name].sweeps, tmp_path_factory.mktemp("first"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(platform, "python_version", lambda: python)
-        patch.setattr(np, "__version__", RECORDED["numpy"])
-        patch.setattr(torch, "__version__", type(torch.__version__)(RECORDED["torch"]))
-        yield
+def _recorded_versions(name, tmp_path_factory, monkeypatch):
+    """A baseline's hashes of targets hold these versions. Python's patch release may differ."""
+    if versions() != RECORDED:  # A library that is first imported under false versions may fail.
+        CASES[name].run(iw.audit, CASES[name].sweeps, tmp_path_factory.mktemp("first"))
+    minor = RECORDED["python"].rpartition(".")[0]
+    monkeypatch.setattr(platform, "python_version", lambda: f"{minor}.20")
+    monkeypatch.setattr(np, "__version__", RECORDED["numpy"])
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(RECORDED["torch"]))
 
 
 def against_the_baseline(name, folder, arrays=None, **options):
