@@ -1,5 +1,6 @@
 # The public names. Type checkers read this file, and __init__.py imports each on first use.
 
+from . import tasks as tasks, testing as testing
 from .api import (
     analyze as analyze,
     analyze_features as analyze_features,

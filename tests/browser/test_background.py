@@ -107,14 +107,14 @@ import time
 import invwidgets as iw
 from torch import nn
 
-allowed, seen = [60], [0]
+allowed, seen = [69], [0]  # 16 images and a probe of 3 at three values, and the trials
 
 def slow(images):
     seen[0] += len(images)
     while seen[0] > allowed[0]:
         time.sleep(0.05)
     # A draft is drawn only after a second without one, so the first and fourth take that long.
-    time.sleep(len(images) / 30 if allowed[0] == 60 else 1.1 * (384 <= seen[0] < 400))
+    time.sleep(len(images) / 30 if allowed[0] == 69 else 1.1 * (393 <= seen[0] < 409))
     return nn.functional.adaptive_avg_pool2d(images, 8).flatten(1)
 
 ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 5), size=112, samples=250)
@@ -129,7 +129,7 @@ def test_a_slow_model_shows_a_marked_draft_and_the_time_left(notebook):
     expect(page.locator(".iw-status")).to_have_text(re.compile(r"about \d+ (s|min) left"))
     expect(notebook.view("cka").locator("canvas")).to_be_visible()
     expect(notebook.view("matrix").locator("canvas")).to_be_hidden()
-    notebook.run("allowed[0] = 3 * 128 + 24")
+    notebook.run("allowed[0] = 3 * 128 + 33")
     expect(headline).to_contain_text("provisional: 128 of 250 images")
     expect(notebook.view("matrix").locator("canvas")).to_be_visible()
     notebook.run("allowed[0] = 1e9")

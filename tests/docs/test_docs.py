@@ -19,7 +19,7 @@ from invwidgets.models.builtin import load_builtin
 from invwidgets.transforms.builtin import SWEEPS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def all_blocks(page, language):
@@ -137,14 +137,34 @@ iw.load("result").to_html("page.html")
 assert np.array_equal(iw.load("result").matrix("size"), result.matrix("size"))
 old = iw.load(sys.argv[2])
 assert np.isnan(old.matrix("size")).all() and "lacks the size divergence" in old.notes[-1]
+
+class Gauge:
+    input_shape = (None, 8, 8, 3)
+    def predict_on_batch(self, images):
+        assert images.shape[1:] == (8, 8, 3)
+        return images.mean((1, 2))
+
+levels = np.linspace(0, 1, 200, dtype=np.float32)
+data = np.tile(levels[:, None, None, None], (1, 3, 16, 16)), levels
+options = {"task": iw.tasks.Regression(0.2, output=lambda means: means[:, 0]), "progress": False}
+dim = iw.brightness(values=[0.5, 1])
+for found in (
+    iw.check(Gauge(), data, dim, stop_early=False, **options),
+    iw.audit(Gauge(), data, [dim], stop_early=False, **options)["brightness"],
+    iw.analyze(Gauge(), data, dim, lambdas=2, **options).check(),
+):
+    assert np.allclose(found.drop, [0.6, 0]), found.drop
 """
 
 
 @pytest.mark.slow
-def test_a_new_transform_divergence_or_view_touches_at_most_three_files(tmp_path):
+def test_the_worked_examples_are_whole(tmp_path):
     shutil.copytree(ROOT / "invwidgets", tmp_path / "invwidgets")
     changes = all_blocks(ROOT / "docs" / "development.md", "diff")
-    assert [change.count("+++ invwidgets/") for change in changes] == [3, 3, 1]
+    assert [change.count("+++ invwidgets/") for change in changes] == [2, 2, 3, 3, 1]
+    for change in changes[:2]:  # A task, and a kind of model: one new file, and one line.
+        new, other = change.split("--- invwidgets/")
+        assert new.startswith("--- /dev/null") and len(re.findall(r"^[+-](?!\+)", other, re.M)) == 1
     for change in changes:
         subprocess.run(["git", "apply", "-p0"], input=change.encode(), cwd=tmp_path, check=True)
     old = ROOT / "tests" / "samples" / "result-v1.iw"
@@ -171,7 +191,7 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_api_page_names_everything_public_and_nothing_else():
     page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    named = set(re.findall(r"`iw\.(\w+)", page)) - {"testing"}
+    named = set(re.findall(r"`iw\.(\w+)", page))
     assert "\n## Result\n" in page
     assert named | {"Result"} == set(iw.__all__)
 
@@ -183,5 +203,5 @@ def test_the_table_of_transforms_has_every_built_in_one():
 
 
 def test_the_readme_leads_to_every_page():
-    targets = re.findall(r"\]\((docs/[^)#]*\.md)", PAGES[0].read_text("utf-8"))
+    targets = re.findall(r"\]\(([^)#:]*\.md)", PAGES[0].read_text("utf-8"))
     assert {ROOT / target for target in targets} == set(PAGES[1:])

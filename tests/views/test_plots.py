@@ -77,7 +77,7 @@ iw.analyze, iw.explore
 assert not {"torch", "numba"} & set(sys.modules)
 iw.analyze("untrained", samples=50, progress=False).plot()._repr_png_()
 assert "sklearn" not in sys.modules
-assert all(callable(getattr(iw, name)) for name in iw.__all__)
+assert all(getattr(iw, name).__doc__ for name in iw.__all__)
 assert "matplotlib.pyplot" not in sys.modules
 iw.explore()  # Python must be able to exit while this works.
 """
