@@ -50,7 +50,7 @@ def describe_progress(state: State, progress: Progress | None) -> str:
     if state == "cancelled":
         return f"Cancelled at {progress.done} of {progress.total}"
     if state == "done":
-        return f"{progress.total} {progress.unit} done"
+        return "Done" if progress.total == 1 else f"{progress.total} {progress.unit} done"
     words = f"{progress.done} of {progress.total} {progress.unit}"
     if progress.seconds_left < _LEAST_SECONDS:
         return words
