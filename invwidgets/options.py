@@ -14,7 +14,15 @@ import numpy as np
 
 from invwidgets.data.frame import check_size
 from invwidgets.similarity.names import MEASURES
-from invwidgets.validation import Array, confidence_level, finite, one_of, real, whole
+from invwidgets.validation import (
+    Array,
+    confidence_level,
+    finite,
+    one_of,
+    real,
+    takes_arguments,
+    whole,
+)
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 POOLS = ("auto", "mean", "cls", "none", "channels_first", "channels_last")
@@ -81,12 +89,12 @@ class StudyOptions:
     def __post_init__(self) -> None:
         one_of("precision", self.precision, PRECISIONS)
         one_of("pool", self.pool, POOLS)
-        if self.score is not None and not callable(self.score):
+        if self.score is not None and self.task != "auto":
+            raise ValueError("score= is a task of your own. Give that or task=, and not both.")
+        if self.score is not None and not takes_arguments(self.score, 3):
             raise TypeError(
                 f"score must be fn(outputs, reference_outputs, targets), not {self.score!r}."
             )
-        if self.score is not None and self.task != "auto":
-            raise ValueError("score= is a task of your own. Give that or task=, and not both.")
         if not isinstance(self.cache, bool) or not isinstance(self.cache_key, str | None):
             raise TypeError(
                 "cache must be True or False, and cache_key a string. The environment variable "

@@ -155,3 +155,14 @@ def takes_options(*sources: Callable[..., Any]) -> Callable[[Callable[P, R]], Ca
         return known_keywords(function)
 
     return decorate
+
+
+def takes_arguments(function: Any, count: int) -> bool:
+    """Whether `function` can be called with that many arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # It is compiled, and has no signature.
+        pass
+    return True

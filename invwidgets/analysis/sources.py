@@ -37,6 +37,7 @@ _ASSUMED_HEAD = (
     "The model's last linear layer is assumed to be a classifier's head. If it is an embedding's "
     'projection, the flips mean nothing: pass task="embedding".'
 )
+_TOP_1_ELSEWHERE = "top_k applies to the head and a new one. Sparse layers and probes count top-1."
 _NO_TASK = 'To ask whether an embedding still finds its images, pass task="embedding".'
 _MAY_BE_A_SEGMENTER = (
     "The model's output is a map. If it is a segmenter's, which should move with the image, pass "
@@ -353,7 +354,10 @@ class ModelSource:
             notes = scorer.notes if scorer else ()
             return f"{task}; in the views of classes, a sparse layer stands in for a head", notes
         if scorer:
-            return scorer.description, (*scorer.notes, *([_ASSUMED_HEAD] if scorer.doubt else []))
+            notes = (*scorer.notes, *([_ASSUMED_HEAD] if scorer.doubt else []))
+            return scorer.description, notes + (_TOP_1_ELSEWHERE,) * (
+                "top_k" in study.task.settings
+            )
         notes = (_MAY_BE_A_SEGMENTER if self._gives_maps else _NO_TASK,)
         task = "none of its own, so a sparse layer stands in for a head"
         return task, notes if study.options.layer is None else ()

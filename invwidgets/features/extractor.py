@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from invwidgets.features.decoder import Decoding, FeaturesOnly, Trial
 from invwidgets.modalities.base import Batch, Modality
 from invwidgets.models.adapters.base import Adapter
-from invwidgets.models.adapters.functions import refusing_to_train
+from invwidgets.models.adapters.functions import FunctionModel, refusing_to_train
 from invwidgets.models.fusion import fuse_conv_bn
 from invwidgets.models.layers import (
     Layer,
@@ -259,6 +259,8 @@ class Extractor:
         except Exception as error:  # A model may raise anything.
             if self._device.type == "cuda" and not (self._model.shared and self._model.module):
                 return self._trace_on_cpu(trial, error)
+            if isinstance(self._model, FunctionModel) and isinstance(trial, Tensor):
+                error.add_note("It got a tensor. If it takes NumPy arrays, pass from_numpy(model).")
             if type(error) not in (RuntimeError, AssertionError) or not isinstance(trial, Tensor):
                 raise
             raise ValueError(

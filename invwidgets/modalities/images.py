@@ -202,13 +202,16 @@ class ImageModality(Modality):
         listed = "; ".join(broken[:_BROKEN_IMAGES_NAMED])
         if len(broken) > _BROKEN_IMAGES_NAMED:
             listed += "; and more"
+        if not positions:
+            raise BrokenImageError(
+                f"Some images cannot be read: {listed}. None that was tried can. If they are no "
+                'images, such as sentences, pass layout="raw".'
+            )
         if not self.data.skip_broken:
             raise BrokenImageError(
                 f"Some images cannot be read: {listed}. Replace them, or pass skip_broken=True to "
                 "leave them out."
             )
-        if not positions:
-            raise BrokenImageError(f"Some images cannot be read: {listed}.")
         return Readable(np.array(positions), (f"Skipped as unreadable ({len(broken)}): {listed}.",))
 
     @property

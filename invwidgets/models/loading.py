@@ -15,7 +15,7 @@ from invwidgets.models.adapters.modules import SOURCE_ATTRIBUTE
 from invwidgets.models.checkpoints import Checkpoint
 from invwidgets.models.libraries import load_named
 from invwidgets.models.names import is_name, library_of
-from invwidgets.validation import suggest
+from invwidgets.validation import suggest, takes_arguments
 
 
 def load_model(name: str, checkpoint: Path | None) -> Any:
@@ -67,10 +67,4 @@ def imported(spec: str) -> Any:
 
 def _is_factory(model: Any) -> bool:
     """Whether `model` builds a model: it is a class, or a function that needs no arguments."""
-    if not inspect.isclass(model) and not inspect.isfunction(model):
-        return False
-    try:
-        inspect.signature(model).bind()
-    except TypeError:
-        return inspect.isclass(model)
-    return True
+    return inspect.isclass(model) or (inspect.isfunction(model) and takes_arguments(model, 0))

@@ -71,6 +71,11 @@ def tensor_at(output: Any, field: Field) -> Tensor:
     """The tensor in one `field` of `output`."""
     if field is not None:
         return main_tensor(output[field])[0]
+    if not _holds_numbers(output):
+        raise TypeError(
+            "The model returned text or objects, and not numbers. Have it return a score for each "
+            "class. Of scikit-learn, pass the estimator itself, and not its predict."
+        )
     return output if isinstance(output, Tensor) else torch.from_numpy(output.copy())
 
 

@@ -149,6 +149,9 @@ def summarize(search: RepairSearch, plan: Plan, recommended: bool) -> str:
     before, after = search.before, search.behavior(plan)
     worst, untransformed = before.accuracy.min(), before.reference_accuracy
     images = f"{before.count:,} {'held-out' if search.data.inputs.test is None else 'test'} images"
+    task, notes = search.data.inputs.task, search.test.notes
+    if task.top_k > 1:
+        notes += (f"Accuracy and confidence are those of the best {task.top_k} classes together.",)
     if plan.changes_nothing:
         sentences = [
             f"On {images}, {before.source} scores {untransformed:.1%} untransformed and "
@@ -158,7 +161,7 @@ def summarize(search: RepairSearch, plan: Plan, recommended: bool) -> str:
             sentences.insert(0, _NOTHING_HELPS)
         if recommended and worst < (1 - HEAD_TOLERANCE) * untransformed:
             sentences.append("Fine-tuning may help.")
-        return " ".join([*sentences, *search.test.notes])
+        return " ".join([*sentences, *notes])
     opening = f"Recommended: {plan}. On" if recommended else f"With {plan}, on"
     sentences = [
         f"{opening} {images}, accuracy goes from {worst:.1%} to {after.accuracy.min():.1%} at "
@@ -166,7 +169,7 @@ def summarize(search: RepairSearch, plan: Plan, recommended: bool) -> str:
     ]
     if after.accuracy.min() <= worst:
         sentences.append("It does not help.")
-    return " ".join([*sentences, *gain_sentences(search.gains(plan)), *search.test.notes])
+    return " ".join([*sentences, *gain_sentences(search.gains(plan)), *notes])
 
 
 def _shipment(data: RepairData, classes: tuple[str, ...], seen: Array) -> Shipment:

@@ -32,6 +32,8 @@ class LibraryOperations:
         return operation
 
     def __call__(self, images: Tensor, value: float) -> Tensor:
+        if not (isinstance(images, Tensor) and images.ndim == 4):
+            raise TypeError("Sweep.of is for images. For other items, pass Sweep(fn, values).")
         if value == self.identity:
             return images
         operation, originals = self.at(value), images.cpu()

@@ -165,3 +165,32 @@ def test_the_built_in_sweeps_are_neither_offered_nor_assumed():
     for start in (iw.audit, iw.explore):
         with pytest.raises(ValueError, match="pass your own"):
             start(sentiment, (SENTENCES, LABELS), layout="raw")
+
+
+PIPELINE = make_pipeline(CountVectorizer(), MultinomialNB()).fit(SENTENCES, list(map(str, LABELS)))
+
+
+@pytest.mark.parametrize(
+    ("changed", "cure"),
+    [
+        ({"sweep": iw.Sweep.of(lambda _: str.upper, [0, 1], identity=0)}, r"Sweep\(fn, values\)"),
+        ({"sweep": [SHORTEN]}, r"call audit\(\)"),
+        ({"model": PIPELINE.predict}, "pass the estimator itself"),
+        ({"model": lambda: PIPELINE}, "If it builds the model, call it"),
+        ({"layout": None}, 'pass layout="raw"'),
+        ({"score": lambda outputs, targets: 1}, r"fn\(outputs, reference_outputs, targets\)"),
+    ],
+)
+def test_a_usual_slip_names_its_cure(changed, cure):
+    given = {"model": sentiment, "data": (SENTENCES, LABELS), "sweep": SHORTEN, **OPTIONS}
+    with pytest.raises((TypeError, ValueError), match=cure):
+        iw.check(**given | changed)
+
+
+def test_a_score_of_your_own_gets_a_models_words():
+    def is_right(words, _, targets):
+        return words == targets.numpy().astype(str)
+
+    found = check((SENTENCES, LABELS), PIPELINE.predict, score=is_right)
+    wanted = right(lambda texts: PIPELINE.predict(texts).astype(int))
+    np.testing.assert_array_equal(found.scores, wanted[:, found.indices])

@@ -202,6 +202,8 @@ def test_a_repair_reports_what_a_check_finds_for_both_models(top_k):
     data = images.astype(np.uint8), LABELS.repeat(3)
     result = iw.analyze(models.classifier, data, SWEEP, top_k=top_k, **FITS, **QUIET)
     repair = iw.repair(result, models.classifier, data, action="refit", suite=[], **QUIET)
+    assert ("best 3 classes" in repair.summary) == (top_k == 3)
+    assert any("count top-1" in note for note in result.notes) == (top_k == 3)
     unseen = tuple(each[repair.indices] for each in data)
     row = repair.table().query("kind == 'worst'").iloc[0]
     for model, behavior, worst in (

@@ -180,3 +180,8 @@ def test_a_function_of_numpy_arrays(fashion, expected, form):
     found = check(iw.from_numpy(predict), fashion)
     np.testing.assert_array_equal(found.scores, expected)
     assert "predict under rotation" in repr(found)
+
+
+def test_a_function_of_arrays_without_from_numpy_is_pointed_there(fashion):
+    with pytest.raises(AttributeError, match=r"pass from_numpy\(model\)"):
+        iw.check(lambda images: images.astype("float32"), fashion, progress=False)

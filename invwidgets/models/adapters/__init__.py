@@ -69,5 +69,5 @@ def _adapter_for(model: Model) -> type[Adapter]:
     raise TypeError(
         "model must be a name, a file, a torch module, a function, an ONNX session or a "
         f"scikit-learn estimator, not a {type(model).__name__}. If it is a state dict, load it "
-        "into its module first."
+        "into its module first. If it is an ONNX graph, pass its file."
     )

@@ -17,6 +17,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.layers import submodules
 from invwidgets.models.names import library_of
+from invwidgets.validation import takes_arguments
 
 # A module is looked for this many references away from a function, among so many items of each.
 _DEPTH, _BREADTH = 3, 100
@@ -29,6 +30,11 @@ class FunctionModel(Adapter):
 
     def __init__(self, model: Any, device: torch.device) -> None:
         super().__init__(model, device)
+        if not takes_arguments(model, 1):
+            raise TypeError(
+                f"{self.name} must take a batch as its one argument. If it builds the model, call "
+                "it, and pass what it returns."
+            )
         self.call, self.modules = model, tuple(dict.fromkeys(_modules_near(model, _DEPTH)))
         self.borrowed = tuple(filter(_is_training, self.modules))
         self.notes_on_plain_images = notes_on_wrapped_library(self.modules)
