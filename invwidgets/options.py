@@ -57,6 +57,10 @@ class StudyOptions:
             Unsigned integers of 8 or 16 bits and floats from 0 to 1 need none.
         skip_broken: Whether to leave out images that cannot be read. The notes name them.
         groups: (n,) ids, which are equal for images that belong together, as frames of one video.
+        by: Slices to judge beside the classes, such as cameras: the name of a column, a value for
+            each image (n,), a function of a file's path, or a list or dict of those.
+        max_slice_drop: The loss that is allowed in any one slice. None is `max_drop` and 0.1 more.
+            With 1, no slice decides.
         samples: How many images to take. None takes 2,000, or 500 of large images.
         seed: Fixes which images are taken.
         precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
@@ -79,6 +83,8 @@ class StudyOptions:
     value_range: tuple[float, float] | None = None
     skip_broken: bool = False
     groups: Any = None
+    by: Any = None
+    max_slice_drop: float | None = None
     samples: int | None = None
     seed: int = 0
     precision: str = "float32"
@@ -113,6 +119,7 @@ class StudyOptions:
         vars(self).update(
             size=check_size(self.size),
             head_classes=_private(self.head_classes),
+            max_slice_drop=check_max_slice_drop(self.max_slice_drop),
             seed=whole("seed", self.seed, 0),
         )
 
@@ -133,6 +140,8 @@ class StudyKeywords(TypedDict, total=False):
     value_range: tuple[float, float] | None
     skip_broken: bool
     groups: Any
+    by: Any
+    max_slice_drop: float | None
     samples: int | None
     seed: int
     precision: str
@@ -255,6 +264,16 @@ def check_max_drop(max_drop: object) -> float:
     if not 0 <= share < 1:
         raise ValueError(
             f"max_drop is a share from 0 to below 1, but it is {share:g}. One point is 0.01."
+        )
+    return share
+
+
+def check_max_slice_drop(max_slice_drop: object) -> float | None:
+    """Return `max_slice_drop` as a float if it is a share from 0 to 1."""
+    share = None if max_slice_drop is None else real("max_slice_drop", max_slice_drop)
+    if share is not None and not 0 <= share <= 1:
+        raise ValueError(
+            f"max_slice_drop is a share from 0 to 1, but it is {share:g}. Ten points are 0.1."
         )
     return share
 

@@ -15,7 +15,7 @@ from invwidgets.analysis.storage import save_findings
 from invwidgets.metrics.behavior import Behavior
 from invwidgets.metrics.names import DIVERGENCES, MERGES, Divergence
 from invwidgets.metrics.verdict import Verdict
-from invwidgets.options import check_max_drop
+from invwidgets.options import check_max_drop, check_max_slice_drop
 from invwidgets.scores.answer import Check
 from invwidgets.validation import Array, confidence_level, known_keywords, one_of, read_only, whole
 from invwidgets.views import text
@@ -105,12 +105,20 @@ class Result:
         return copy.deepcopy(self._findings.settings)
 
     @known_keywords
-    def check(self, max_drop: float = 0.01, *, confidence: float = 0.95) -> Check:
-        """Whether the head loses at most `max_drop` of accuracy at every value; 0.01 is one point.
+    def check(
+        self,
+        max_drop: float = 0.01,
+        *,
+        confidence: float = 0.95,
+        max_slice_drop: float | None = None,
+    ) -> Check:
+        """Whether the score falls by at most `max_drop` at every value; 0.01 is one point.
 
-        If accuracy is unknown, every flip counts as a loss, which bounds the drop from above.
+        No slice may be shown to lose more than `max_slice_drop`, which by default is that of the
+        analysis. If accuracy is unknown, every flip counts as a loss.
         """
-        return self._findings.check(check_max_drop(max_drop), confidence_level(confidence))
+        limits = check_max_drop(max_drop), confidence_level(confidence)
+        return self._findings.check(*limits, check_max_slice_drop(max_slice_drop))
 
     @known_keywords
     def matrix(self, divergence: Divergence = "response") -> Array:

@@ -113,6 +113,7 @@ def read_data(data: object, options: StudyOptions, private: bool = False) -> Dat
         options.layout,
         options.value_range,
         groups=options.groups,
+        by=options.by,
         skip_broken=options.skip_broken,
         classes=list(map(str, options.head_classes or ())),
         any_targets=task is not None and task.takes_any_targets,

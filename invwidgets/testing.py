@@ -51,11 +51,16 @@ def assert_invariant(
     max_drop, confidence = check_max_drop(max_drop), confidence_level(confidence)
     if not isinstance(model, Result):
         result = analyze(model, data, sweep, **{"progress": False, **options})
-    elif data is not None or sweep is not None or options:
-        raise TypeError("A result is already analyzed. Pass only max_drop and confidence with it.")
+    elif data is not None or sweep is not None or options.keys() - {"max_slice_drop"}:
+        raise TypeError(
+            "A result is already analyzed. Pass only max_drop, max_slice_drop and confidence "
+            "with it."
+        )
     else:
         result = model
-    answer = result.check(max_drop, confidence=confidence)
+    answer = result.check(
+        max_drop, confidence=confidence, max_slice_drop=options.get("max_slice_drop")
+    )
     if not answer:
         images, settings = result.table("images").head(3), result.settings
         fragile = ", ".join(images["file"][images["fragile"]])

@@ -16,3 +16,14 @@ def points(share: float, *marks: float, whole_from: float = 0.095) -> str:
         if all(np.sign(true) == np.sign(shown) for true, shown in sides):
             break
     return f"{rounded:z.{digits}f}".removesuffix(".0").replace("-", "−")
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, as "2,000 images"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def aligned(cells: list[list[str]]) -> list[str]:
+    """The rows of a table as lines of text."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

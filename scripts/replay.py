@@ -12,7 +12,8 @@ import numpy as np
 
 import invwidgets as iw
 from invwidgets.models.loading import load_model
-from invwidgets.scores.estimates import Limits
+from invwidgets.scores.evidence import Limits
+from invwidgets.scores.known import KnownScores
 from invwidgets.scores.sequential import SequentialTest, plan_looks
 from invwidgets.scores.table import ScoreTable
 from invwidgets.transforms.axis import Axis
@@ -30,19 +31,15 @@ class Replayed(NamedTuple):
     passes: int  # trial passes aside
 
 
-class _KnownScores:
-    """`Scores` that are copied from complete arrays when they are asked for."""
+class _CountedScores(KnownScores):
+    """Counts the scores that are asked for."""
 
-    def __init__(self, reference: Array, swept: Array, groups: Array) -> None:
-        self._reference, self._swept = reference, swept
-        self.table = ScoreTable(reference=reference * np.nan, swept=swept * np.nan, groups=groups)
+    def __init__(self, table: ScoreTable) -> None:
+        super().__init__(table)
+        self.asked = np.zeros(len(table.swept) + 1, int)  # at each value, and untransformed
 
     def fill(self, steps: Sequence[int], count: int) -> None:
-        self.table.reference[:count] = self._reference[:count]
-        self.table.swept[list(steps), :count] = self._swept[list(steps), :count]
-
-    def obstacle(self) -> str | None:
-        return None
+        self.asked[[*steps, -1]] = np.maximum(self.asked[[*steps, -1]], count)
 
 
 def replay(
@@ -59,11 +56,11 @@ def replay(
     steps, count = swept.shape
     axis = axis or Axis("transform", "", np.arange(steps), None)
     limits = Limits(axis=axis, tested=axis.changing, max_drop=max_drop, min_score=min_score)
-    scores = _KnownScores(reference, swept, np.arange(count) if groups is None else groups)
+    groups = np.arange(count) if groups is None else groups
+    scores = _CountedScores(ScoreTable(reference=reference, swept=swept, groups=groups))
     test = SequentialTest(scores, limits, plan_looks(count, max_drop, 0.95, stop_early))
     test.run()
-    passes = np.isfinite(scores.table.reference).sum() + np.isfinite(scores.table.swept).sum()
-    return Replayed(limits.label(test.drops, test.shortfall), int(passes))
+    return Replayed(test.evidence.label, int(scores.asked.sum()))
 
 
 def _table_row(scores: Array, axis: Axis, runs: int) -> str:

@@ -101,7 +101,7 @@ def split_of_loss(findings: Findings) -> Array | None:
     if (tables := _held_out_tables(findings)) is None:
         return None
     steps, layers = findings.steps, findings.transfer[-1].diagonal()
-    gain = tables[1].swept.mean(1) - tables[0].swept.mean(1)
+    gain = tables[0].mean(tables[1].swept - tables[0].swept)
     curves = [findings.losses, findings.losses - gain, layers[findings.info.reference] - layers]
     return np.minimum.accumulate([curve[:steps] for curve in curves]).clip(0)
 
@@ -142,7 +142,7 @@ def _summary(
 ) -> str:
     if np.isnan(lost):
         return "No image is scored, so there is no loss to explain. Raise holdout."
-    if obstacle := findings.paired_drops(0, 0.95)[2]:
+    if obstacle := findings.obstacle(0):
         return f"The loss says nothing here. {findings.task.opening} {obstacle}"
     if advice == "nothing":
         images = f"{len(findings.table):,} images"

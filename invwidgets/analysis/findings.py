@@ -18,7 +18,7 @@ from invwidgets.metrics.reference import Criterion
 from invwidgets.metrics.verdict import Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.scores.answer import Check, conclude, nothing_to_lose
-from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.evidence import Evidence, Limits
 from invwidgets.scores.table import ScoreTable
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.tasks.chance import NO_OP_REASON
@@ -48,6 +48,15 @@ class AnalysisInfo:
     def slots(self) -> int:
         """The number of slots: τ, or τ + 1 if the reference is not among the sweep's values."""
         return max(len(self.values), self.reference + 1)
+
+    @property
+    def tested(self) -> Array:
+        """Which of the τ values are not the reference."""
+        return np.arange(len(self.values)) != self.reference
+
+    def limits(self, max_slice_drop: float | None = None) -> Limits:
+        """Limits for the sweep, whose `max_drop` is still to be chosen."""
+        return Limits(axis=self.axis, tested=self.tested, max_drop=0, max_slice_drop=max_slice_drop)
 
     @property
     def summary(self) -> str:
@@ -92,6 +101,7 @@ class Findings:
     transfer: Array  # (k, slots, slots): held-out accuracy, by λ, slot fitted at, slot tested at
     table: ScoreTable  # it is empty in a draft, unless the model is a classifier
     task: TaskInfo
+    evidence: Evidence | None = None  # what the scores show at 95 %, once all are in
     predictions: Predictions
     verdict: Verdict | None  # None until the analysis is complete
     converged: bool  # whether every sparse layer meets the optimality conditions
@@ -180,23 +190,27 @@ class Findings:
         flips = self.predictions.flipped.sum(1)
         return self.predictions.by_fragility(flips if identity is None else abs(values - identity))
 
-    def check(self, max_drop: float, confidence: float) -> Check:
+    def check(
+        self, max_drop: float, confidence: float, max_slice_drop: float | None = None
+    ) -> Check:
         """Whether the model loses at most `max_drop` at every value, as `Result.check` says."""
-        if (max_drop, confidence) not in self._checks:
-            self._checks[max_drop, confidence] = self._check(max_drop, confidence)
-        return self._checks[max_drop, confidence]
+        if (key := (max_drop, confidence, max_slice_drop)) not in self._checks:
+            self._checks[key] = self._check(*key)
+        return self._checks[key]
 
     @cached_property
-    def _checks(self) -> dict[tuple[float, float], Check]:
+    def _checks(self) -> dict[tuple[float, float, float | None], Check]:
         return {}
 
-    def _check(self, max_drop: float, confidence: float) -> Check:
-        if not self.is_scored:
+    def _check(self, max_drop: float, confidence: float, max_slice_drop: float | None) -> Check:
+        if self.evidence is None:
             nothing = np.full((self.steps, 2), np.nan)
             reason = "There is no head, and no image is held out. Raise holdout."
             return Check("inconclusive", reason, None, None, nothing[:, 0], nothing)
-        limits, drops, obstacle = self.paired_drops(max_drop, confidence)
-        return conclude(limits, drops, self.task.opening, obstacle)
+        evidence = self.evidence.at_confidence(confidence).at_limits(max_drop=max_drop)
+        if max_slice_drop is not None and evidence.slices:
+            evidence = evidence.at_limits(max_slice_drop=max_slice_drop)
+        return conclude(evidence, self.task.opening, self.obstacle(max_drop))
 
     @property
     def is_scored(self) -> bool:
@@ -208,29 +222,27 @@ class Findings:
         """Whether the scores are those of the `predictions`."""
         return self.task.name == "classification"
 
-    def paired_drops(
-        self, max_drop: float, confidence: float
-    ) -> tuple[Limits, Estimate, str | None]:
-        """What `check` goes by. The last is a sentence on why "within" would mean nothing."""
-        if confidence not in self._drops:
-            table, risk = self.table, (1 - confidence) / 2
-            drops = [table.drop(step, len(table), risk, risk) for step in range(self.steps)]
-            self._drops[confidence] = Estimate.stacked(drops)
-        tested = np.arange(self.steps) != self.info.reference
-        limits = Limits(axis=self.info.axis, tested=tested, max_drop=max_drop)
-        obstacle = NO_OP_REASON if self.no_op[tested].all() else self.task.obstacle
-        return limits, self._drops[confidence], obstacle or nothing_to_lose(self.table, max_drop)
+    def evidence_at(self, max_drop: float, confidence: float) -> Evidence:
+        """What `check` goes by. The findings must be complete, and have scores."""
+        evidence = self.check(max_drop, confidence)._evidence
+        assert evidence is not None
+        return evidence
 
-    @cached_property
-    def _drops(self) -> dict[float, Estimate]:
-        return {}
+    def obstacle(self, max_drop: float) -> str | None:
+        """A sentence on why "within" would mean nothing at that limit; or None."""
+        is_no_op = self.no_op[self.info.tested].all()
+        return (
+            NO_OP_REASON
+            if is_no_op
+            else self.task.obstacle or nothing_to_lose(self.table, max_drop)
+        )
 
     @cached_property
     def losses(self) -> Array:
         """The mean score that is lost at each value, (τ,); NaN where it is unknown."""
         if not self.is_scored:
             return np.full(self.steps, np.nan)
-        return np.where(self.done, self.table.changes.mean(1), np.nan)
+        return np.where(self.done, self.table.mean(self.table.changes), np.nan)
 
     @cached_property
     def criteria(self) -> dict[Criterion, float]:

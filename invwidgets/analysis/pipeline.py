@@ -134,7 +134,10 @@ class Analysis:
         if findings.probes is None:
             return findings
         hits = self._probes.new_head_hits(check_cancelled)
-        return replace(findings, verdict=verdict_of(findings), new_head_hits=hits)
+        evidence = self._source.evidence(predictions) if findings.is_scored else None
+        return replace(
+            findings, evidence=evidence, verdict=verdict_of(findings), new_head_hits=hits
+        )
 
     def _add(self, slot: int, check_cancelled: CancelCheck) -> None:
         read = self._unfinished = self._unfinished or self._source.read(slot, check_cancelled)

@@ -1,14 +1,22 @@
 """A head's predictions along the sweep, and what follows from them for classes and images."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
+from invwidgets.data.slicing import Slicing
 from invwidgets.metrics.behavior import Behavior, behavior
 from invwidgets.metrics.verdict import MIN_HELD_OUT
+from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.known import KnownScores
+from invwidgets.scores.members import CLASS, Division, find_members, spare_items
+from invwidgets.scores.mistakes import where_mistakes_go
+from invwidgets.scores.sequential import complete_evidence
 from invwidgets.scores.table import ScoreTable
+from invwidgets.tasks.base import Scorer
 from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance
 from invwidgets.tasks.classification import WITHOUT_LABELS, Classification
 from invwidgets.validation import Array
@@ -48,13 +56,16 @@ class Predictions:
     predicted: Array  # (τ, m) indices into `names`; −1 where not yet computed
     reference: Array  # (m,) indices into `names`, for the untransformed images
     names: tuple[str, ...]  # the class names, then the head's other outputs
+    weights: Array | None = None  # (m,): what makes each class count as in the data
     comparable: bool  # whether `predicted` can be held against `truth`
 
     @cached_property
     def behavior(self) -> Behavior:
         """Accuracy and flips over all images."""
         truth = self.truth if self.comparable else None
-        return behavior(self.source, self.predicted, self.reference, truth, self.groups)
+        return behavior(
+            self.source, self.predicted, self.reference, truth, self.groups, self.weights
+        )
 
     @cached_property
     def flipped(self) -> Array:
@@ -77,11 +88,13 @@ class Predictions:
         reference, swept = (
             Classification.scores(a, truth) for a in (self.reference, self.predicted)
         )
-        table = ScoreTable(reference=reference, swept=swept, groups=self.groups)
+        table = ScoreTable(
+            reference=reference, swept=swept, groups=self.groups, weights=self.weights
+        )
         whose = ", by a sparse layer in place of a head" if self.head == "sparse" else ""
         opening = WITHOUT_LABELS.removesuffix(".")
         if self.comparable and len(table):
-            opening = f"Right on {percent(table.reference_score)}"
+            opening = f"Right on {percent(table.reference_score)} of {len(table):,} images"
         obstacle = AT_CHANCE if self.at_chance and len(table) >= MIN_HELD_OUT else None
         if len(np.unique(np.vstack([self.reference, self.predicted]))) == 1:
             obstacle = ALL_THE_SAME
@@ -91,6 +104,26 @@ class Predictions:
             opening=f"{opening}{whose}.",
             obstacle=obstacle,
         )
+
+    def evidence(
+        self, limits: Limits, slicings: Sequence[Slicing], classes: Array | None = None
+    ) -> Evidence:
+        """What `scored` shows, also of the `slicings` of the data, and of the classes.
+
+        Args:
+            classes: That of every image in the data, if the others could have been scored too.
+        """
+        table, size = self.scored()[0], self.images.max() + 1
+        spare = spare_items(self.images, 0 if classes is None else len(classes))
+        group_of, truth = np.zeros((2, max(size, len(self.images) + len(spare))), np.int64)
+        group_of[self.images], truth[self.images] = self.groups, self.truth
+        slicings = [Slicing(CLASS, self.names, truth if classes is None else classes), *slicings]
+        members = find_members(map(Division.of, slicings), self.images, group_of, spare)
+        mistakes = tuple(
+            where_mistakes_go(answers[lost > 0], self.names, Scorer.mistakes)
+            for answers, lost in zip(self.predicted, table.changes, strict=True)
+        )
+        return replace(complete_evidence(KnownScores(table, members), limits), mistakes=mistakes)
 
     def by_class(self, events: Array, classes: int) -> Array:
         """Each class's share of images with `events` (m,); NaN for a class with no images."""

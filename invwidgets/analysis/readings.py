@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from invwidgets.analysis.evidence import unlike_the_reference
+from invwidgets.data.sampling import effective_count
 from invwidgets.metrics.behavior import Z_95
 from invwidgets.metrics.reference import rank_in_words
 from invwidgets.notes import Note
-from invwidgets.scores.estimates import Estimate
 from invwidgets.sparse.path import rows_of
 from invwidgets.wording import percent, points
 
@@ -65,7 +65,7 @@ def _sides(findings: Findings) -> str:
     milder, worse = sorted((side[losses[side].argmax()] for side in sides), key=losses.__getitem__)
     changes, groups = findings.table.changes, findings.table.groups
     difference = changes[worse] - changes[milder]
-    error = difference.std() / np.sqrt(Estimate.of(difference, groups, 0, 0).count)
+    error = difference.std() / np.sqrt(effective_count(groups))
     is_one_sided = losses[worse] > 2 * losses[milder] and difference.mean() > Z_95 * error
     first = f"{points(losses[worse])} points at {info.value_labels[worse]}"
     second = points(max(0, losses[milder]))

@@ -19,7 +19,9 @@ from invwidgets.metrics.calibration import shipped
 from invwidgets.options import FitOptions
 from invwidgets.runtime.hashing import content_digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker
+from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.scoring import Reference, Scoring
+from invwidgets.scores.sequential import complete_evidence
 from invwidgets.scores.table import ScoreTable
 from invwidgets.similarity.tiles import Matrix
 from invwidgets.sparse.moments import check_width
@@ -72,6 +74,9 @@ class Source(Protocol):
 
     def scores(self, predictions: Predictions) -> tuple[ScoreTable, TaskInfo]:
         """The scores of the slots that have been read, whose `predictions` these are."""
+
+    def evidence(self, predictions: Predictions) -> Evidence:
+        """What the `scores` show, once all slots have been read."""
 
     def image_name(self, index: int) -> str:
         """What to call the image at `index` of the user's data."""
@@ -141,6 +146,8 @@ class ModelSweep:
             "task": "auto" if (options.task, options.score) == ("auto", None) else task.name,
             **task.settings,
             "output": "given" if callable(task.output) else task.output,
+            "by": [each.by for each in data.slicings],
+            "max_slice_drop": options.max_slice_drop,
             "layer": options.layer,
             "pool": options.pool,
             "precision": options.precision,
@@ -218,7 +225,8 @@ class ModelSweep:
         classes = (study.options.head_classes, study.model.output_names, labels and labels.classes)
         info, options = vars(replace(self.info, layers=())), self.options.to_settings()
         rest = (vars(sample), options, self.settings, inputs.notes, vars(shipped()))
-        return content_digest([features, classes, study.data.names, info, rest])
+        slices = [vars(each) for each in study.data.slicings], labels and labels.codes
+        return content_digest([slices, features, classes, study.data.names, info, rest])
 
 
 class ModelSource:
@@ -243,6 +251,9 @@ class ModelSource:
         self._items = ScoredItems(
             reader, model.sweep, sample.indices, len(sample), group_of, check_cancelled, True
         )
+        if (weights := sample.weights) is not None:
+            self._items.weight_of = np.zeros(len(study.data))
+            self._items.weight_of[sample.indices] = weights
         parts = []
         for indices, batch in model.chunks(sample, model.info.reference, check_cancelled):
             self._items.keep_reference(indices, batch)
@@ -308,7 +319,7 @@ class ModelSource:
         task, scoring = self._model.study.task, self._scoring
         if scoring:
             reference = scoring.reference
-            return scoring.snapshot(), TaskInfo(
+            return scoring.table(), TaskInfo(
                 name=task.name,
                 score_name=task.score_name,
                 opening=reference.opening,
@@ -320,6 +331,16 @@ class ModelSource:
         return table, replace(
             info, obstacle=_MAY_BE_A_SEGMENTER if self._gives_maps else info.obstacle
         )
+
+    def evidence(self, predictions: Predictions) -> Evidence:
+        """What the `scores` show, also of the slices."""
+        study, scoring = self._model.study, self._scoring
+        if scoring is None:
+            limits = self.info.limits(study.options.max_slice_drop)
+            return predictions.evidence(limits, study.data.slicings)
+        scoring.reference.find_all_members(with_extras=False)
+        limits = scoring.reference.limits(self._model.sweep, 0)
+        return replace(complete_evidence(scoring, limits), mistakes=scoring.mistakes())
 
     def image_name(self, index: int) -> str:
         """The name of the file at `index` of the user's data, or else its number."""
@@ -344,7 +365,7 @@ class ModelSource:
             return None
         at = None if slot == self._model.info.reference else SweepStep(self._model.sweep, slot)
         rows = self._items.rows_of(self.sample.indices)
-        return np.where(rows < 0, -1, self._classifier.answers[at][rows] + self._first_output)
+        return np.where(rows < 0, -1, self._classifier.answers(rows, at) + self._first_output)
 
     def _task_in_words(self, scorer: Scorer | None) -> tuple[str, tuple[str, ...]]:
         """What the analysis takes the model for, and the notes on that."""
@@ -387,7 +408,7 @@ class ArraySource:
         sample: Sample,
         device: torch.device,
     ) -> None:
-        self.sample, self.device, self.labelled = sample, device, True
+        self.sample, self.device, self.labelled, self._labels = sample, device, True, labels
         self.head: Head | None = None
         self.notes: tuple[str, ...] = ()
         self.settings: dict[str, Any] = {}
@@ -443,6 +464,12 @@ class ArraySource:
     def scores(self, predictions: Predictions) -> tuple[ScoreTable, TaskInfo]:
         """Those of the given predictions, or else of a sparse layer."""
         return predictions.scored()
+
+    def evidence(self, predictions: Predictions) -> Evidence:
+        """What those show, also of each class."""
+        return predictions.evidence(
+            self.info.limits(), (), self._labels.codes if self.head else None
+        )
 
     def image_name(self, index: int) -> str:
         """The number of the image at `index`, in words."""

@@ -131,12 +131,14 @@ class PredictionStage:
     def results(self) -> Predictions:
         """The predictions so far."""
         source, scored = self._source, self._source.sample.part(self._scored)
+        weights = source.sample.weights
         return Predictions(
             head=self._kind,
             source=HEAD_DESCRIPTIONS[self._kind],
             images=scored.indices,
             files=tuple(map(source.image_name, scored.indices.tolist())),
             groups=scored.groups,
+            weights=None if weights is None else weights[self._scored],
             truth=scored.codes,
             predicted=self._predicted[: len(source.info.values)].copy(),
             reference=self._predicted[source.info.reference].copy(),

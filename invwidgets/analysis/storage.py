@@ -23,6 +23,10 @@ from invwidgets.metrics.names import DIVERGENCES, MERGES
 from invwidgets.metrics.verdict import LABELS, Verdict
 from invwidgets.notes import Note, kind_of
 from invwidgets.runtime import container
+from invwidgets.scores.evidence import Evidence
+from invwidgets.scores.known import KnownScores
+from invwidgets.scores.sequential import complete_evidence
+from invwidgets.scores.storage import pack_evidence, unpack_evidence
 from invwidgets.scores.table import ScoreTable
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
@@ -70,6 +74,7 @@ def save_findings(
         "new_head_hits": findings.new_head_hits,
         "depth": findings.depth,
         "task_scores": _pack_scores(findings.table, findings.task),
+        "evidence": findings.evidence and pack_evidence(findings.evidence),
         "probes": findings.probes,
         "layers_beat_chance": findings.layers_beat_chance,
         "notes": findings.notes,
@@ -98,6 +103,7 @@ def save_findings(
             "images": predictions.images,
             "files": predictions.files,
             "groups": np.unique(predictions.groups, return_inverse=True)[1],
+            "weights": predictions.weights,
             "truth": predictions.truth,
             "chosen": predictions.predicted,
             "reference": predictions.reference,
@@ -193,6 +199,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             depth=depth and (_texts(depth[0]), _shaped(depth[1], len(depth[0]), steps)),
             table=table,
             task=task,
+            evidence=_evidence(stored.get("evidence"), info, table, task, predictions),
             layers_beat_chance=bool(stored.get("layers_beat_chance", True)),
             converged=bool(stored["converged"]),
             no_op=_shaped(stored["idle"], steps),
@@ -238,6 +245,7 @@ def _unpack_predictions(entry: dict[str, Any], info: AnalysisInfo) -> Prediction
         images=_shaped(entry["images"], count),
         files=files,
         groups=_indices(entry["groups"], count, count),
+        weights=_if_any(entry.get("weights"), count),
         truth=_indices(entry["truth"], len(info.class_names), count),
         predicted=_indices(entry["chosen"], len(names), len(info.values), count),
         reference=_indices(entry["reference"], len(names), count),
@@ -255,6 +263,7 @@ def _pack_scores(table: ScoreTable, task: TaskInfo) -> dict[str, Any]:
         "groups": np.unique(table.groups, return_inverse=True)[1],
         "reference": table.reference,
         "swept": table.swept,
+        "weights": table.weights,
         "cosine": table.cosine,
     }
 
@@ -265,6 +274,7 @@ def _unpack_scores(entry: dict[str, Any], steps: int) -> tuple[ScoreTable, TaskI
         groups=_indices(entry["groups"], count, count),
         reference=_shaped(entry["reference"], count),
         swept=_shaped(entry["swept"], steps, count),
+        weights=_if_any(entry.get("weights"), count),
         cosine=_if_any(entry["cosine"], steps),
     )
     return table, TaskInfo(
@@ -273,6 +283,21 @@ def _unpack_scores(entry: dict[str, Any], steps: int) -> tuple[ScoreTable, TaskI
         opening=str(entry["opening"]),
         obstacle=entry["obstacle"] and str(entry["obstacle"]),
     )
+
+
+def _evidence(
+    entry: dict[str, Any] | None,
+    info: AnalysisInfo,
+    table: ScoreTable,
+    task: TaskInfo,
+    predictions: Predictions,
+) -> Evidence | None:
+    """The stored evidence, or for an older file what its scores show."""
+    if entry:
+        return unpack_evidence(entry, info.axis)
+    if len(table) and task.name == "classification":
+        return predictions.evidence(info.limits(), ())
+    return complete_evidence(KnownScores(table), info.limits(1)) if len(table) else None
 
 
 def _pack_gallery(thumbnails: Thumbnails) -> dict[str, Any]:

@@ -10,10 +10,25 @@ import numpy as np
 
 from invwidgets.checks.cards import deciding_intervals
 from invwidgets.checks.result import ModelCheck, judge, obstacle_of
-from invwidgets.scores.answer import floor_sentence, loss_in_words, new_groups, points_in_words
-from invwidgets.scores.findings import AuditFindings, Row
+from invwidgets.scores.answer import (
+    floor_sentence,
+    loss_in_words,
+    mean_loss_in_words,
+    mistakes_sentence,
+    new_groups,
+    points_in_words,
+    strangers_decide,
+)
+from invwidgets.scores.findings import AuditFindings, CheckFindings, Row
+from invwidgets.scores.slice_report import (
+    coverage_sentence,
+    flagged_sentences,
+    flagged_slice,
+    leading_slice,
+    slice_loss,
+)
 from invwidgets.tasks.chance import NO_OP_REASON
-from invwidgets.wording import percent, points
+from invwidgets.wording import percent
 
 # From worst to best. A row is "open" while more of the images at hand may settle it.
 Status: TypeAlias = Literal["outside", "failed", "inconclusive", "open", "within", "not applicable"]
@@ -45,14 +60,16 @@ class RowAnswer:
     def step(self) -> int | None:
         """The step that decides its label; None if none was scored."""
         found = self.row.findings
-        return None if found is None else found.limits.deciding_step(found.drops)
+        return None if found is None else found.deciding_step
 
     @cached_property
     def loss(self) -> tuple[float, float, float]:
         """The drop at that step, and the ends of its interval; NaN if there is none."""
         if self.row.findings is None or self.step is None:
             return np.nan, np.nan, np.nan
-        mean, low, high = deciding_intervals(self.row.findings)[self.step].tolist()
+        found = self.row.findings
+        drops = found.strangers if strangers_decide(found, self.step) else found.drops
+        mean, low, high = deciding_intervals(found, drops)[self.step].tolist()
         return mean, low, high
 
     @property
@@ -62,9 +79,11 @@ class RowAnswer:
         if found is None:
             return self.row.error or self.row.inapplicable
         if self.step is None:
-            return (
-                "" if self.status == "open" else f"scores {points(found.table.reference_score)} %"
-            )
+            return "" if self.status == "open" else f"scores {_reference_in_words(found)}"
+        if not found.means_break.any() and (row := flagged_slice(found)):
+            return f"{row.title}: {slice_loss(found, row)}"
+        if found.strangers and strangers_decide(found, self.step):
+            return f"strangers: {loss_in_words(found.limits, found.strangers, self.step)}"
         return loss_in_words(found.limits, found.drops, self.step)
 
     @property
@@ -88,7 +107,14 @@ def _check_of(row: Row) -> ModelCheck | None:
 def row_answers(findings: AuditFindings) -> list[RowAnswer]:
     """The answer of each row, worst first."""
     answers = [RowAnswer(number, row, _check_of(row)) for number, row in enumerate(findings.rows)]
-    return sorted(answers, key=lambda a: (_RANKS[a.status], -np.nan_to_num(a.loss[0], nan=-1)))
+    return sorted(answers, key=_rank)
+
+
+def _rank(answer: RowAnswer) -> tuple[int, bool, float]:
+    """Of the undecided rows, one with a slice in doubt is the worst."""
+    found, loss = answer.row.findings, float(np.nan_to_num(answer.loss[0], nan=-1))
+    has_doubt = found is not None and answer.status != "outside" and found.doubted.any()
+    return _RANKS[answer.status], not has_doubt, -loss
 
 
 def overall_label(answers: list[RowAnswer]) -> str:
@@ -120,32 +146,44 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     sentences.append(_counts_sentence(findings, _transforms(answers)))
     worst = next((each for each in answers if each.step is not None), None)
     if worst and worst.row.findings and worst.step is not None:
-        limits, drops, name = worst.row.findings.limits, worst.row.findings.drops, worst.row.name
-        loss = loss_in_words(limits, drops, worst.step)
+        found, name = worst.row.findings, worst.row.name
         subject = "Untransformed, it" if name == "untransformed" else f"The worst is {name}, which"
-        sentences.append(f"{subject} loses {loss}; your limit is {limit}.")
+        if leading := leading_slice(found):
+            where = "Untransformed" if name == "untransformed" else f"Under {name}"
+            sentences.insert(0, flagged_sentences(found, leading, f"{where}, the"))
+            subject = f"{where}, it overall"
+        sentences.append(
+            f"{subject} {mean_loss_in_words(found, worst.step)}; your limit is {limit}."
+        )
+        sentences.append(
+            coverage_sentence(found) if worst.status == "within" else mistakes_sentence(found)
+        )
     if failed := [each.row.name for each in answers if each.row.error]:
         sentences.append(f"Failed with an error: {_listed(failed)}.")
     if overall_label(answers) == "inconclusive":
         sentences += _what_is_left(findings, answers)
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))
 
 
 def _on_references(findings: AuditFindings) -> list[str]:
     """Sentences on why the untransformed score, or a sweep's own reference, falls short."""
     shared, own = list[str](), list[str]()
     for name, found in ((row.name, row.findings) for row in findings.rows if row.findings):
-        floor = floor_sentence(found.limits, found.shortfall) if found.shortfall else ""
+        floor = floor_sentence(found)
         faults = list(filter(None, [floor, obstacle_of(found)]))
         gap = np.nanmean(findings.reference[: len(found.table)] - found.table.reference)
         if gap > findings.max_drop or (gap and faults):
-            score = percent(found.table.reference_score)
+            score = _reference_in_words(found)
             own += [f"Under {name} even the reference is changed, and scores {score}.", *faults]
         elif found.obstacle == NO_OP_REASON:
             own.append(f"Under {name}: {NO_OP_REASON}")
         else:
             shared += faults
     return [*dict.fromkeys(shared), *own]
+
+
+def _reference_in_words(found: CheckFindings) -> str:
+    return f"{percent(found.table.reference_score)} on {found.table.reference_images:,} images"
 
 
 def _transforms(answers: list[RowAnswer]) -> list[RowAnswer]:
@@ -186,7 +224,9 @@ def _what_is_left(findings: AuditFindings, answers: list[RowAnswer]) -> list[str
     found = [each.row.findings for each in answers if each.row.findings]
     if any(map(obstacle_of, found)) or not any(each.limits.tested.any() for each in found):
         return []
-    highest = max(deciding_intervals(each)[:, 2].max() for each in found)
+    if all(each.of_means().label == "within" for each in found):
+        return []  # A slice is in doubt, and the answer has named it.
+    highest = max(deciding_intervals(each, each.largest)[:, 2].max() for each in found)
     bound = points_in_words(highest, found[0].limits)
     shown = (
         f"loses no more than {bound}" if findings.baseline is None else f"is no worse than {bound}"

@@ -100,7 +100,7 @@ def ranges_card(
 
 
 def detail_cards(answer: RowAnswer) -> list[Card]:
-    """One row's answer, curve, classes and failing images."""
+    """One row's answer, curve, slices and failing images."""
     found, notes = answer.row.findings, list[str]()
     if found:
         notes = [*found.notes, *control_sentences(found)[1]]
@@ -114,7 +114,7 @@ def detail_cards(answer: RowAnswer) -> list[Card]:
         notes=notes,
         span=_WHOLE_WIDTH,
     )
-    return [text, *(check_cards(found, True) if found and answer.step is not None else [])]
+    return [text, *(check_cards(found) if found and answer.step is not None else [])]
 
 
 def _has_room_for_names(answer: RowAnswer) -> bool:
@@ -127,7 +127,7 @@ def _has_room_for_names(answer: RowAnswer) -> bool:
 
 def _values(findings: CheckFindings) -> list[RangeValue]:
     limits, drops, axis = findings.limits, findings.drops, findings.limits.axis
-    holds, breaks = limits.holds(drops) & (not obstacle_of(findings)), limits.breaks(drops)
+    holds, breaks = findings.holds & (not obstacle_of(findings)), findings.breaks
     values = []
     for step, name in enumerate(axis.value_labels):
         if not limits.tested[step]:

@@ -9,8 +9,10 @@ from invwidgets.audits.answers import RowAnswer, more_images, overall_label, ove
 from invwidgets.audits.cards import audit_cards, detail_cards, title_of
 from invwidgets.checks.result import control_sentences
 from invwidgets.scores.findings import AuditFindings
+from invwidgets.scores.slice_report import slice_cells, slice_records, slice_rows
 from invwidgets.views.assets import palettes
 from invwidgets.views.page import AuditArchive, write_html
+from invwidgets.wording import aligned
 
 _SIGNS = {"within": "✅", "outside": "❌", "failed": "⚠️", "not applicable": "⚪"}
 
@@ -21,6 +23,7 @@ def record_of(answer: RowAnswer) -> dict[str, Any]:
     scalars = {} if check is None else check.scalars()
     drop, low, high = (None if math.isnan(each) else each for each in answer.loss)
     is_scored = found is not None and step is not None
+    worst = next((row for row in (slice_rows(found, 1) if found else ()) if row.is_judged), None)
     return {
         "transform": answer.row.name,
         "label": answer.status,
@@ -33,15 +36,27 @@ def record_of(answer: RowAnswer) -> dict[str, Any]:
             name: scalars.get(name)
             for name in ("safe_low", "safe_high", "breaks_below", "breaks_above", "worst_case")
         },
+        "worst_slice": worst and worst.title,
+        "worst_slice_drop": worst and worst.drop,
         "more_images": None if check is None else check.more_images,
         "passes": None if check is None else check.passes,
         "reason": answer.reason,
     }
 
 
+def all_slices(answers: list[RowAnswer]) -> list[dict[str, Any]]:
+    """The rows of `Audit.slices`."""
+    return [
+        {"transform": each.row.name, **record}
+        for each in answers
+        if each.row.findings
+        for record in slice_records(each.row.findings)
+    ]
+
+
 def as_json(findings: AuditFindings, answers: list[RowAnswer]) -> dict[str, Any]:
     """What `invwidgets audit --json` prints. docs/formats.md describes it."""
-    known = [score for score in findings.reference.tolist() if not math.isnan(score)]
+    score, images = findings.reference_score
     return {
         "format": "invwidgets audit answer",
         "version": 1,
@@ -53,9 +68,11 @@ def as_json(findings: AuditFindings, answers: list[RowAnswer]) -> dict[str, Any]
         "model": findings.model,
         "baseline": findings.baseline,
         "description": findings.description,
-        "reference_score": sum(known) / len(known),
+        "reference_score": score,
+        "reference_images": images,
         "passes": findings.passes,
         "transforms": list(map(record_of, answers)),
+        "slices": all_slices(answers),
         "notes": findings.notes,
     }
 
@@ -70,7 +87,12 @@ def as_text(findings: AuditFindings, answers: list[RowAnswer]) -> str:
         for at in range(len(header))
     ]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in [header, *rows]]
-    lines = [*table, f"{title_of(findings)}. {findings.description}", *_notes(findings, answers)]
+    lines = [
+        *table,
+        *aligned(_flagged_cells(answers)),
+        f"{title_of(findings)}. {findings.description}",
+        *_notes(findings, answers),
+    ]
     opening = f"{overall_label(answers)}: {overall_reason(findings, answers)}"
     return "\n".join([opening, *(f"  {line}" for line in lines)])
 
@@ -81,13 +103,13 @@ def as_markdown(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     for row, answer in zip(rows, answers, strict=True):
         row[1] = f"{_SIGNS.get(answer.status, '❔')} {row[1]}"
     label = overall_label(answers)
-    table = (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    slices = [[_escaped(cell) for cell in row] for row in _flagged_cells(answers)]
     notes = (f"- {_escaped(note)}" for note in [findings.description, *_notes(findings, answers)])
     return "\n\n".join(
         [
             f"### {_SIGNS.get(label, '❔')} {_escaped(title_of(findings))}: {label}",
             _escaped(overall_reason(findings, answers)),
-            "\n".join(table),
+            *(_markdown_table(*each) for each in ([header, *rows], slices) if each),
             "<details><summary>How it was measured</summary>",
             "\n".join(notes),
             "</details>",
@@ -124,6 +146,20 @@ def _cells(findings: AuditFindings, answers: list[RowAnswer]) -> list[list[str]]
                 broken = ", ".join(names[at] for at in each.check.breaks_at or () if at is not None)
         rows.append([each.row.name, each.status, " ".join(each.summary.split()), safe, broken])
     return rows
+
+
+def _flagged_cells(answers: list[RowAnswer]) -> list[list[str]]:
+    """A table of each row's worst slice, where that is outside or in doubt; empty if none is."""
+    table: list[list[str]] = []
+    for name, found in ((each.row.name, each.row.findings) for each in answers):
+        if found and (rows := [row for row in slice_rows(found, 1) if row.is_flagged]):
+            header, *cells = slice_cells(found, rows)
+            table = (table or [["Transform", *header]]) + [[name, *row] for row in cells]
+    return table
+
+
+def _markdown_table(header: list[str], *rows: list[str]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def _notes(findings: AuditFindings, answers: list[RowAnswer]) -> list[str]:

@@ -16,6 +16,7 @@ from invwidgets.audits.cards import ranges_card, title_of
 from invwidgets.audits.storage import save_audit
 from invwidgets.checks.result import ModelCheck
 from invwidgets.scores.findings import AuditFindings
+from invwidgets.scores.slice_report import COLUMNS
 from invwidgets.validation import one_of
 from invwidgets.views.mpl import ranges_figure
 
@@ -37,6 +38,7 @@ class Audit:
         reason: The answer in words.
         more_images: If inconclusive, about how many more images would decide; None if unknown.
         reference_score: The mean score of the untransformed images that were needed.
+        reference_images: How many those were.
         description: What the trial passes settled about the model.
         passes: How many images went through the model and its baseline.
         notes: What was chosen on the user's behalf, and what to beware of.
@@ -47,7 +49,7 @@ class Audit:
         self.label = overall_label(self._answers)
         self.reason = overall_reason(findings, self._answers)
         self.more_images = more_images(self._answers)
-        self.reference_score = float(np.nanmean(findings.reference))
+        self.reference_score, self.reference_images = findings.reference_score
         self.description, self.passes = findings.description, findings.passes
         self.notes = findings.notes
 
@@ -56,8 +58,17 @@ class Audit:
         import pandas as pd
 
         frame = pd.DataFrame(list(map(reports.record_of, self._answers)))
-        numbers = frame.columns.difference(["transform", "label", "worst_at", "reason"])
+        numbers = frame.columns.difference(
+            ["transform", "label", "worst_at", "worst_slice", "reason"]
+        )
         return frame.astype(dict.fromkeys(numbers, float))
+
+    @property
+    def slices(self) -> DataFrame:
+        """Each `transform`'s slices, worst transform first, with the columns of a check's."""
+        import pandas as pd
+
+        return pd.DataFrame(reports.all_slices(self._answers), columns=["transform", *COLUMNS])
 
     def scalars(self) -> dict[str, float]:
         """The answer as a flat dict of numbers, for a logger. What is unknown is left out."""
@@ -66,6 +77,7 @@ class Audit:
             "within": self.label == "within",
             "outside": self.label == "outside",
             "reference_score": self.reference_score,
+            "reference_images": self.reference_images,
             "passes": self.passes,
             "more_images": self.more_images,
             "worst_drop": np.fmax.reduce([each.loss[0] for each in self._answers]),
@@ -74,7 +86,7 @@ class Audit:
             found[f"transforms_{status}"] = statuses.count(status)
         for each in self._answers:
             own = {} if each.check is None else each.check.scalars()
-            own.pop("reference_score", None)
+            own = {name: value for name, value in own.items() if not name.startswith("reference_")}
             found |= {f"{each.row.name}/{name}": value for name, value in own.items()}
         return {name: float(v) for name, v in found.items() if v is not None and not np.isnan(v)}
 

@@ -2,13 +2,14 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from invwidgets.checks.result import judge
+from invwidgets.data.slicing import Slicing
 from invwidgets.runtime import container
-from invwidgets.scores.estimates import Estimate, Limits
 from invwidgets.scores.findings import (
     AuditFindings,
     CheckFindings,
@@ -16,6 +17,17 @@ from invwidgets.scores.findings import (
     Example,
     Row,
     Thumbnail,
+)
+from invwidgets.scores.known import KnownScores
+from invwidgets.scores.members import CLASS, Division, find_members
+from invwidgets.scores.slices import Slices, SliceTest
+from invwidgets.scores.storage import (
+    entries,
+    pack_evidence,
+    pack_recorded,
+    taken,
+    unpack_evidence,
+    unpack_recorded,
 )
 from invwidgets.scores.table import ScoreTable
 from invwidgets.transforms.axis import Axis
@@ -29,12 +41,8 @@ _OF_AUDIT = (
     *("indices", "reference", "images_key", "scoring", "passes"),
 )
 _OF_ROW = ("name", "key", "error", "inapplicable", "settled_at")
-_OF_CHECK = (
-    *("model", "task", "description", "opening", "obstacle", "indices", "class_codes", "passes"),
-)
-_OF_TABLE = ("reference", "groups", "baseline", "cosine")
-_OF_LIMITS = ("tested", "max_drop", "min_score", "other_tests", "against_baseline")
-_OF_ESTIMATE = ("lost", "gained", "count", "images", "risk_high", "risk_low")
+_OF_CHECK = ("model", "task", "description", "opening", "obstacle", "indices", "passes")
+_OF_TABLE = ("reference", "groups", "baseline", "weights", "cosine")
 _PICTURE = re.compile(
     r"data:(image/png|image/jpeg|text/plain;charset=utf-8);base64,[A-Za-z0-9+/=]*"
 )
@@ -43,32 +51,46 @@ _PICTURE = re.compile(
 def save_audit(findings: AuditFindings, target: Any) -> None:
     """Write `findings` to a path, atomically, or to a buffer."""
     rows = [
-        _entries(row, _OF_ROW) | {"check": row.findings and _pack_check(row.findings)}
+        entries(row, _OF_ROW) | {"check": row.findings and _pack_check(row.findings)}
         for row in findings.rows
     ]
-    content = _entries(findings, _OF_AUDIT) | {"notes": findings.notes, "rows": rows}
+    content = entries(findings, _OF_AUDIT) | {"notes": findings.notes, "rows": rows}
+    content["recorded"] = pack_recorded(findings.recorded)
     container.write(target, FORMAT, VERSION, content)
 
 
 def load_audit(path: str | os.PathLike[str]) -> AuditFindings:
     """Read what `save_audit` wrote."""
     with container.reading(path, FORMAT, VERSION) as stored:
-        if "indices" not in stored:
+        if "recorded" not in stored:
             _migrate_version_1(stored)
         rows = (
-            Row(**_taken(row, _OF_ROW), findings=row["check"] and _unpack_check(row["check"]))
+            Row(**taken(row, _OF_ROW), findings=row["check"] and _unpack_check(row["check"]))
             for row in stored["rows"]
         )
         notes = tuple(map(str, stored["notes"]))
-        return AuditFindings(**_taken(stored, _OF_AUDIT), notes=notes, rows=tuple(rows))
+        return AuditFindings(
+            **taken(stored, _OF_AUDIT),
+            notes=notes,
+            rows=tuple(rows),
+            recorded=unpack_recorded(stored["recorded"]),
+        )
 
 
 def _migrate_version_1(stored: dict[str, Any]) -> None:
-    """It has the images' positions only in its rows, no groups, and every task's options."""
+    """It has the images' positions only in its rows, no groups, and every task's options.
+
+    No slice decided there, so none does now, though its classes are shown as slices.
+    """
     checks = [row["check"] for row in stored["rows"] if row["check"]]
+    stored["recorded"] = None
     stored["indices"] = checks[0]["indices"] if checks else np.zeros(0, np.int64)
     for check in checks:
         check["groups"] = np.arange(len(check["indices"]))  # Its estimates allow for the true ones.
+        check |= dict.fromkeys(["weights", "recorded", "strangers", "slices"]) | {"mistakes": ()}
+        check["limits"] |= {"max_slice_drop": 1, "tests_strangers": False}
+        for estimate in filter(None, [check["drops"], check["shortfall"]]):
+            estimate["error"] = np.zeros_like(estimate["lost"])
     defaults, scoring = {"top_k": 1, "false_accept": 0.01, "score": None}, stored["scoring"]
     stored["scoring"] = {k: v for k, v in scoring.items() if (k, v) not in defaults.items()}
     if scoring["task"] == "score":
@@ -76,16 +98,27 @@ def _migrate_version_1(stored: dict[str, Any]) -> None:
         stored["scoring"]["score"] = name[1] if name else ""
 
 
+def _slices_of_version_1(stored: dict[str, Any], found: CheckFindings) -> Slices | None:
+    """From each image's class, which such a file has in their place."""
+    if stored.get("class_codes") is None or found.task == "verification":
+        return None
+    classes = Slicing(CLASS, tuple(map(str, stored["class_names"])), stored["class_codes"])
+    table, images = found.table, found.drops.images
+    members = find_members([Division.of(classes)], np.arange(len(table)), table.groups)
+    test = SliceTest(
+        members, KnownScores(table).part, np.unique(images).tolist(), len(images), 0.025
+    )
+    test.renew(np.flatnonzero(images).tolist())
+    return test.slices
+
+
 def _pack_check(findings: CheckFindings) -> dict[str, Any]:
-    limits, shortfall = findings.limits, findings.shortfall
-    return _entries(findings, _OF_CHECK) | {
-        **_entries(findings.table, _OF_TABLE),
+    return entries(findings, _OF_CHECK) | {
+        **entries(findings.table, _OF_TABLE),
         "scores": findings.table.swept,
-        "limits": _entries(limits, _OF_LIMITS),
-        "axis": _pack_axis(limits.axis),
-        "drops": _entries(findings.drops, _OF_ESTIMATE),
-        "shortfall": shortfall and _entries(shortfall, _OF_ESTIMATE),
-        "class_names": findings.class_names,
+        **pack_evidence(findings),
+        "axis": _pack_axis(findings.limits.axis),
+        "recorded": pack_recorded(findings.recorded),
         "examples": [
             [each.name, each.step, [[p.title, p.url, p.caption, p.wrong] for p in each.pictures]]
             for each in findings.examples
@@ -96,14 +129,11 @@ def _pack_check(findings: CheckFindings) -> dict[str, Any]:
 
 
 def _unpack_check(stored: dict[str, Any]) -> CheckFindings:
-    shortfall = {name: each.reshape(()) for name, each in (stored["shortfall"] or {}).items()}
     findings = CheckFindings(
-        **_taken(stored, _OF_CHECK),
-        table=ScoreTable(swept=read_only(stored["scores"]), **_taken(stored, _OF_TABLE)),
-        limits=Limits(axis=_unpack_axis(stored["axis"]), **_taken(stored["limits"], _OF_LIMITS)),
-        drops=Estimate(**_taken(stored["drops"], _OF_ESTIMATE)),
-        shortfall=Estimate(**shortfall) if shortfall else None,
-        class_names=tuple(map(str, stored["class_names"])),
+        **taken(stored, _OF_CHECK),
+        table=ScoreTable(swept=read_only(stored["scores"]), **taken(stored, _OF_TABLE)),
+        **vars(unpack_evidence(stored, _unpack_axis(stored["axis"]))),
+        recorded=unpack_recorded(stored["recorded"]),
         examples=tuple(
             Example(name, step, tuple(Thumbnail(*each) for each in pictures))
             for name, step, pictures in stored["examples"]
@@ -111,6 +141,7 @@ def _unpack_check(stored: dict[str, Any]) -> CheckFindings:
         controls=tuple(Control(*each) for each in stored["controls"]),
         notes=tuple(map(str, stored["notes"])),
     )
+    findings = replace(findings, slices=findings.slices or _slices_of_version_1(stored, findings))
     # Any other address would be fetched by whoever opens the audit.
     if not all(_PICTURE.fullmatch(p.url) for each in findings.examples for p in each.pictures):
         raise ValueError("a thumbnail is no image")
@@ -135,15 +166,3 @@ def _unpack_axis(stored: dict[str, Any]) -> Axis:
     return Axis(
         stored["name"], stored["unit"], values, stored["identity"], tuple(stored["words"]), factors
     )
-
-
-def _entries(value: object, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in names}
-
-
-def _taken(stored: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    values = (stored[name] for name in names)
-    return {
-        name: read_only(value) if isinstance(value, np.ndarray) else value
-        for name, value in zip(names, values, strict=True)
-    }

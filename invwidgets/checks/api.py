@@ -12,11 +12,10 @@ from invwidgets.notes import warn_of_misleading_scores
 from invwidgets.options import CheckKeywords, CheckOptions, StudyOptions, select
 from invwidgets.runtime.devices import within_cores
 from invwidgets.scores.check import SweepCheck, check_size, reference_of
-from invwidgets.scores.estimates import Limits
 from invwidgets.scores.sequential import plan_looks
 from invwidgets.study import open_study, read_data, sample_size
 from invwidgets.transforms.builtin import rotation
-from invwidgets.transforms.sweep import Sweep, axis_of, check_sweep
+from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import takes_options
 
 _DECODED_BYTES = 48 * 2**20  # Images beyond these are decoded again when they are next needed.
@@ -52,13 +51,10 @@ def check(
     """
     sweep = rotation() if sweep is None else check_sweep(sweep, joint=True)
     asked = select(CheckOptions, {"max_drop": max_drop, "confidence": confidence, **options})
-    settings, axis = select(StudyOptions, options), axis_of(sweep)
+    settings = select(StudyOptions, options)
     dataset = read_data(data, settings).unread(_DECODED_BYTES)
     check_size(sample_size(model, dataset, settings), len(sweep))
     study = open_study(model, dataset, settings)
-    limits = Limits(
-        axis=axis, tested=axis.changing, max_drop=asked.max_drop, min_score=asked.min_score
-    )
     with (
         within_cores(),
         tqdm(desc=sweep.name, unit=" passes", leave=False, disable=not progress) as bar,
@@ -70,15 +66,13 @@ def check(
 
         reference = reference_of(study, reader, sweep, asked, show_progress)
         looks = plan_looks(len(reference.items), asked.max_drop, asked.confidence, asked.stop_early)
+        limits = replace(reference.limits(sweep, asked.max_drop), min_score=asked.min_score)
         running = SweepCheck(reference, sweep, limits, looks)
         running.test.run()
         running.run_controls()
         running.find_examples()
         findings = running.findings(study.name, reader.extractor.passes)
-    size_note = (
-        f"The check had {len(reference.items):,} of {len(dataset):,} images to choose from, "
-        f"and made {findings.passes:,} passes."
-    )
+    size_note = reference.size_note("check", findings.passes)
     notes = (size_note, *reference.notes, *findings.notes)
     warn_of_misleading_scores(notes)
     return judge(replace(findings, notes=notes))

@@ -1,10 +1,12 @@
-"""The cards of a check: the loss along the sweep, the classes, and the worst examples."""
+"""The cards of a check: the loss along the sweep, the slices, and the worst examples."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from invwidgets.scores.estimates import Estimate
 from invwidgets.scores.findings import CheckFindings
+from invwidgets.scores.slice_report import slice_rows
 from invwidgets.validation import Array
 from invwidgets.views.cards import (
     Card,
@@ -14,26 +16,28 @@ from invwidgets.views.cards import (
     PictureGroup,
     PicturesCard,
     Steps,
-    TableCard,
     TextCard,
 )
 from invwidgets.views.scales import loss_scale, round_range
-from invwidgets.wording import percent, points
+from invwidgets.views.slices import slices_card
 
-_CAPTION_LETTERS, _CLASSES, _NAMED_VALUES = 18, 8, 9
+_CAPTION_LETTERS, _NAMED_VALUES = 18, 9
 
 
-def check_cards(findings: CheckFindings, classes: bool = False) -> list[Card]:
-    """The loss, a baseline's scores, and the worst images; with `classes`, their table too."""
+def check_cards(findings: CheckFindings) -> list[Card]:
+    """The loss, a baseline's scores, the worst slices and the worst images."""
     axis, cards = findings.limits.axis, list[Card]()
     if axis.factors:
         cards.append(_grid_card(findings))
     elif len(axis.values) > 1:
         cards += [_scores_card(findings)] if findings.table.baseline is not None else []
-        cards.append(_loss_card(findings))
-    step = findings.limits.deciding_step(findings.drops)
-    if classes and findings.class_codes is not None and step is not None:
-        cards.append(_classes_card(findings, findings.class_codes, step))
+        cards.append(_loss_card(findings, findings.drops))
+        if findings.strangers is not None:
+            card = _loss_card(findings, findings.strangers)
+            title = f"Strangers accepted, over {_against(findings)}"
+            cards.append(replace(card, name="strangers", title=title))
+    if slice_rows(findings, 1):
+        cards.append(slices_card(findings, name="slices", title="Slices", span=1.4))
     return [*cards, _examples_card(findings)] if findings.examples else cards
 
 
@@ -42,9 +46,12 @@ def answer_card(reason: str) -> Card:
     return TextCard(name="answer", title="", help="The check's answer.", lines=[reason], span=2)
 
 
-def deciding_intervals(findings: CheckFindings) -> Array:
-    """Each value's drop and the ends that decide about it, (τ, 3); NaN where it was not needed."""
-    limits, drops = findings.limits, findings.drops
+def deciding_intervals(findings: CheckFindings, drops: Estimate | None = None) -> Array:
+    """Each value's drop and the ends that decide about it, (τ, 3); NaN where it was not needed.
+
+    The `drops` are those of the score, unless others are given.
+    """
+    limits, drops = findings.limits, drops or findings.drops
     found = np.column_stack([drops.mean, drops.low(limits.tests), drops.shown_high]).clip(-1, 1)
     return np.where(limits.tested[:, None], found, 0)
 
@@ -61,8 +68,8 @@ def _against(findings: CheckFindings) -> str:
     return "the untransformed images" if findings.table.baseline is None else "the baseline"
 
 
-def _loss_card(findings: CheckFindings) -> Card:
-    losses, limit = 100 * deciding_intervals(findings), 100 * findings.limits.max_drop
+def _loss_card(findings: CheckFindings, drops: Estimate) -> Card:
+    losses, limit = 100 * deciding_intervals(findings, drops), 100 * findings.limits.max_drop
     # The lower ends of early looks lie far below zero, where nothing is decided.
     highest = max(np.nanmax(losses, initial=0), 2 * limit, 1)
     lowest = min(np.nanmin(losses[:, 0], initial=0), -highest / 10)
@@ -76,7 +83,7 @@ def _loss_card(findings: CheckFindings) -> Card:
         names=["loss, with its interval", f"your limit, {limit:g}"],
         short_names=["points lost", "is the limit"],
         steps=_steps(findings),
-        step=findings.limits.deciding_step(findings.drops),
+        step=findings.deciding_step,
         label="points lost",
         range=round_range(lowest, highest),
         percent=False,
@@ -89,7 +96,7 @@ def _scores_card(findings: CheckFindings) -> Card:
     assert findings.table.baseline is not None
     both = np.ma.masked_invalid([findings.table.swept, findings.table.baseline])
     both[:, both.mask.any(0)] = np.ma.masked
-    means = both.mean(2).filled(np.nan)
+    means = findings.table.mean(both.filled(np.nan))
     return CurvesCard(
         name="scores",
         title="Both models' scores",
@@ -98,7 +105,7 @@ def _scores_card(findings: CheckFindings) -> Card:
         curves=[each[:, None] for each in means],
         names=["this model", "the baseline"],
         steps=_steps(findings),
-        step=findings.limits.deciding_step(findings.drops),
+        step=findings.deciding_step,
         label="score (%)",
         range=(min(0.8, np.floor(5 * np.nanmin(means, initial=1) - 0.1).clip(0) / 5), 1),
         dotted=True,
@@ -107,7 +114,7 @@ def _scores_card(findings: CheckFindings) -> Card:
 
 
 def _grid_card(findings: CheckFindings) -> Card:
-    axis, step = findings.limits.axis, findings.limits.deciding_step(findings.drops)
+    axis, step = findings.limits.axis, findings.deciding_step
     losses = 100 * deciding_intervals(findings)[:, 0].reshape(*axis.shape[:2], -1)
     losses = np.fmax.reduce(losses, 2).T
     rest = " and ".join(each.name for each in axis.factors[2:])
@@ -127,37 +134,6 @@ def _grid_card(findings: CheckFindings) -> Card:
         cell_name="points at {column}, {row}",
         digits=1,
         span=1.6,
-    )
-
-
-def _classes_card(findings: CheckFindings, codes: Array, step: int) -> Card:
-    before, after = findings.table.compared[step], findings.table.swept[step]
-    seen = np.isfinite(before - after)
-    counts = np.bincount(codes[seen])
-    first, second = (np.bincount(codes[seen], each[seen]) for each in (before, after))
-    worst = [code for code in np.argsort(second - first, kind="stable") if counts[code]][:_CLASSES]
-    return TableCard(
-        name="by class",
-        title="The classes that lose the most",
-        subtitle=f"at {findings.limits.axis.value_labels[step]}, on {seen.sum():,} images",
-        help="Classes are ranked by how much of the whole loss is theirs. A class of few images "
-        "is uncertain by many points.",
-        header=[
-            "class",
-            "images",
-            "before" if findings.table.baseline is None else "baseline",
-            "now",
-            "lost",
-        ],
-        rows=[
-            [
-                findings.class_names[code],
-                f"{counts[code]:,}",
-                *(percent(each[code] / counts[code]) for each in (first, second)),
-                points((first[code] - second[code]) / counts[code]),
-            ]
-            for code in worst
-        ],
     )
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from invwidgets.checks.cards import answer_card, check_cards
 from invwidgets.scores.answer import Check, conclude, nothing_to_lose, points_in_words
 from invwidgets.scores.findings import CheckFindings
+from invwidgets.scores.slice_report import judged_cells, slice_rows
 from invwidgets.validation import Array, read_only
 from invwidgets.views.mpl import draw, literal
-from invwidgets.wording import percent, points
+from invwidgets.wording import aligned, percent, points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,6 +42,7 @@ class ModelCheck(Check):
         indices: (n,), the images' positions in the data, in the order in which they were taken.
         scores: (τ, n), each from 0 to 1; NaN where an image was not needed.
         reference_score: The mean score of the untransformed images that were needed.
+        reference_images: How many those were.
         breaks_at: The nearest values (below, above) that are shown to be outside; each may be None.
             For a joint sweep it is None.
         cosine: (τ,), the mean cosine of an embedding to the untransformed image's; else None.
@@ -55,6 +57,7 @@ class ModelCheck(Check):
     indices: Array
     scores: Array
     reference_score: float
+    reference_images: int
     breaks_at: tuple[float | None, float | None] | None
     cosine: Array | None
     fragile: tuple[str, ...]
@@ -73,6 +76,7 @@ class ModelCheck(Check):
             "within": self.label == "within",
             "outside": self.label == "outside",
             "reference_score": self.reference_score,
+            "reference_images": self.reference_images,
             "worst_case": self.worst_case,
             "images": (~np.isnan(self.scores)).sum(-1).max(),
             "passes": self.passes,
@@ -87,25 +91,32 @@ class ModelCheck(Check):
             found["worst_value"] = self.values[worst] if self.values.ndim == 1 else None
             if self.cosine is not None:
                 found["lowest_cosine"] = np.nanmin(self.cosine)
+        for row in slice_rows(self._findings, 1):
+            found["worst_slice_drop"] = row.drop if row.is_judged else None
+            found["slices_outside"] = self._findings.slice_breaks.any(0).sum()
         return {name: float(value) for name, value in found.items() if value is not None}
 
     def plot(self) -> Figure:
-        """The loss along the sweep against the limit, and the worst examples."""
+        """The loss along the sweep against the limit, the worst slices and the worst examples."""
         figure = self._figure()
         title = literal(f"{self._subject}: {self.label}")
         figure.suptitle(title, fontsize=13, fontweight="bold", wrap=True)
         return figure
 
     def __repr__(self) -> str:
-        lines = [f"{self._subject}. {self.description}", *self._details()]
+        lines = [
+            *aligned(judged_cells(self._findings)),
+            f"{self._subject}. {self.description}",
+            *self._details(),
+        ]
         return "\n".join([f"{self.label}: {self.reason}", *(f"  {line}" for line in lines)])
 
     def _repr_html_(self) -> str:
-        width = 1000 if self.fragile else 450
+        width = 1000 if len(check_cards(self._findings)) > 1 else 450
         return (
             f"<div><p><strong>{self.label}:</strong> {escape(self.reason)}</p>"
             f"<p>{escape(self._subject)}. {escape(self.description)}</p>"
-            f"{self._figure().image_tag(width, 'The loss, and the worst images')}"
+            f"{self._figure().image_tag(width, 'The loss, the slices and the worst images')}"
             f"<p>{escape(' '.join(self._details()))}</p></div>"
         )
 
@@ -131,8 +142,8 @@ class ModelCheck(Check):
 
 def judge(findings: CheckFindings) -> ModelCheck:
     """The answer that the `findings` give against their limits."""
-    limits, drops, axis = findings.limits, findings.drops, findings.limits.axis
-    found = conclude(limits, drops, findings.opening, obstacle_of(findings), findings.shortfall)
+    axis = findings.limits.axis
+    found = conclude(findings, findings.opening, obstacle_of(findings))
     explanations, notes = control_sentences(findings)
     if not findings.table.is_complete and found.label == "outside":
         notes.append(_STOPPED_EARLY)
@@ -140,8 +151,8 @@ def judge(findings: CheckFindings) -> ModelCheck:
     if axis.factors:
         values = np.stack(np.meshgrid(*(each.values for each in axis.factors), indexing="ij"), -1)
     else:
-        center = limits.center(drops)
-        broken = values[limits.tested & limits.breaks(drops)].astype(float).tolist()
+        center = findings.center
+        broken = values[findings.breaks].astype(float).tolist()
         breaks_at = (
             max((value for value in broken if value < center), default=None),
             min((value for value in broken if value >= center), default=None),
@@ -160,6 +171,7 @@ def judge(findings: CheckFindings) -> ModelCheck:
         indices=findings.indices,
         scores=findings.table.swept.reshape(*axis.shape, -1),
         reference_score=findings.table.reference_score,
+        reference_images=findings.table.reference_images,
         breaks_at=breaks_at,
         cosine=None if findings.table.cosine is None else findings.table.cosine.reshape(axis.shape),
         fragile=tuple(example.name for example in findings.examples),

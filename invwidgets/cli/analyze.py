@@ -90,6 +90,7 @@ def _answer(result: Result, check: Check, max_drop: float, confidence: float) ->
         "verdict_method": result.verdict.method,
         "diagnosis": to_json(result.diagnosis),
         "behavior": records(behavior),
+        "slices": records(check.slices),
         "fragile": records(images[images["fragile"]].drop(columns="fragile")),
         "notes": result.notes,
         "settings": result.settings,

@@ -54,6 +54,7 @@ def _as_json(answer: ModelCheck, options: argparse.Namespace) -> dict[str, Any]:
             "max_drop": options.max_drop,
             "confidence": options.confidence,
             "min_score": options.min_score,
+            "max_slice_drop": answer._findings.limits.slice_limit,
             "safe_range": answer.safe_range,
             "breaks_at": answer.breaks_at,
             "more_images": answer.more_images,
@@ -63,6 +64,7 @@ def _as_json(answer: ModelCheck, options: argparse.Namespace) -> dict[str, Any]:
         "task": answer.task,
         "description": answer.description,
         "reference_score": answer.reference_score,
+        "reference_images": answer.reference_images,
         "worst_case": answer.worst_case,
         "passes": answer.passes,
         "values": [
@@ -76,6 +78,7 @@ def _as_json(answer: ModelCheck, options: argparse.Namespace) -> dict[str, Any]:
             }
             for step, value in enumerate(answer.values.tolist())
         ],
+        "slices": answer.slices.to_dict("records"),
         "fragile": answer.fragile,
         "notes": answer.notes,
     }

@@ -102,6 +102,13 @@ def add_study_arguments(
         metavar=("BLACK", "WHITE"),
         help="of the stored values, such as 0 4095 for 12-bit data",
     )
+    add(
+        "--by",
+        action="append",
+        metavar="COLUMN",
+        help="slices to judge, from the table; or FILE.py:NAME, a function of a path",
+    )
+    add("--max-slice-drop", type=float, metavar="SHARE", help="default: --max-drop and 0.1 more")
     add("--samples", type=int, metavar="COUNT")
     if fits:
         add("--holdout", type=float, metavar="SHARE")
@@ -118,7 +125,7 @@ def check_outputs(options: argparse.Namespace, flags: list[str], inputs: list[An
 
     `flags` name the outputs. `inputs` are the files that the command reads beside the shared ones.
     """
-    inputs = [*inputs, options.data, options.score, options.preprocess]
+    inputs = [*inputs, options.data, options.score, options.preprocess, *(options.by or ())]
     taken = {Path(re.sub(r"(?<=\.py):\w+$", "", str(each))).resolve() for each in inputs if each}
     for flag in flags:
         if (path := getattr(options, flag)) and path != "-":
@@ -144,6 +151,7 @@ def keywords_of(
         each.name: getattr(options, each.name, None) for kind in kinds for each in fields(kind)
     }
     given |= {name: given[name] and imported(given[name]) for name in ("preprocess", "score")}
+    given["by"] = options.by and [imported(each) if ".py:" in each else each for each in options.by]
     given |= {"head_classes": _head_classes(options.head_classes), "progress": not options.quiet}
     return {name: value for name, value in given.items() if value is not None}
 

@@ -1,13 +1,14 @@
 """Items of any kind, with what is known about each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from invwidgets.data.labels import Labels
+from invwidgets.data.slicing import Slicing
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
@@ -45,6 +46,9 @@ class Dataset(ABC):
     mapped: bool = False  # whether they lie in a mapped file, which is never copied and may change
     targets: Sequence[Any] | Array | None = None  # masks, or anything at all, as it was given
     skip_broken: bool = False
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # those that `by` names
+    is_reordered: bool = False  # whether the items are in another order than their table's rows
+    slicings: tuple[Slicing, ...] = ()
 
     def __len__(self) -> int:
         return len(self.items)
@@ -64,6 +68,7 @@ class Dataset(ABC):
             names=list(map(self.name, taken)),
             groups=self.groups and [self.groups[index] for index in taken],
             targets=None if self.targets is None else [self.targets[index] for index in taken],
+            slicings=tuple(replace(each, codes=each.codes[indices]) for each in self.slicings),
             origin=origin,
             mapped=False,
         ).unread()

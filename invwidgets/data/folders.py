@@ -29,16 +29,16 @@ _OTHER_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".json")
 _NAMED = 4
 
 
-def read_path(path: Path) -> ImageSet:
-    """List the images at `path`. None is decoded yet."""
+def read_path(path: Path, by: Sequence[str] = ()) -> ImageSet:
+    """List the images at `path`, with the columns that `by` names. None is decoded yet."""
     suffix = path.suffix.lower()
     if path.is_file() and suffix in TABLE_SUFFIXES:
         tree = folder_tree(path.resolve().parent)
-        return _by_table(read_file(path), tree, str(path))
+        return _by_table(read_file(path), tree, str(path), by)
     if path.is_file() and suffix != ".zip":
         cure = " Save it as CSV UTF-8." if suffix in _OTHER_TABLE_SUFFIXES else ""
         raise ValueError(f"{path} is not a folder, a ZIP file or a CSV table.{cure}")
-    return _by_folders(tree_at(path), str(path))
+    return _by_folders(tree_at(path), str(path), by)
 
 
 def read_archive(file: Path | IO[bytes], name: str) -> ImageSet:
@@ -54,15 +54,23 @@ def read_unlabelled(path: Path) -> ImageSet:
     return ImageSet(openers, None, files, notes=notes, origin=str(path))
 
 
-def read_data_frame(columns: Mapping[str, Sequence[Any]]) -> ImageSet:
+def read_data_frame(columns: Mapping[str, Sequence[Any]], by: Sequence[str]) -> ImageSet:
     """The images that a data frame names, in the order of its rows."""
-    table = table_of_columns(columns)
+    table = table_of_columns(columns, by)
     openers = [partial(read_file, Path(path).expanduser()) for path in table.paths]
     labels = Labels.of(table.labels, len(openers), "table") if table.labels else None
-    return ImageSet(openers, labels, table.paths, table.groups, table.notes, "given data frame")
+    return ImageSet(
+        openers,
+        labels,
+        table.paths,
+        table.groups,
+        table.notes,
+        "given data frame",
+        columns=table.columns,
+    )
 
 
-def _by_folders(tree: FileTree, origin: str) -> ImageSet:
+def _by_folders(tree: FileTree, origin: str, by: Sequence[str] = ()) -> ImageSet:
     """The images of `tree`, labelled by a table at its top, or else by their folders."""
     listed = tree.list_files()
     files = image_files(listed, origin)
@@ -76,7 +84,7 @@ def _by_folders(tree: FileTree, origin: str) -> ImageSet:
         tables = ["/".join([*shared[:depth], table]).lower() for table in _TABLES]
         for name in others:
             if name.lower() in tables:
-                return _by_table(tree.read(name), tree, f"{origin}/{name}", len(files))
+                return _by_table(tree.read(name), tree, f"{origin}/{name}", by, len(files))
     wrapper = "".join(f"{folder}/" for folder in shared)
     root = f"{origin}/{wrapper}".removesuffix("/")
     names = [name.removeprefix(wrapper) for name in files]
@@ -166,10 +174,12 @@ def _refuse_twins(names: list[str], root: str) -> None:
         )
 
 
-def _by_table(content: bytes, tree: FileTree, origin: str, found: int | None = None) -> ImageSet:
+def _by_table(
+    content: bytes, tree: FileTree, origin: str, by: Sequence[str], found: int | None = None
+) -> ImageSet:
     """The images that a table names. If it lay in a given folder, `found` counts that one's."""
     finder = FileFinder(tree)
-    table = read_table(content, origin, finder.is_id)
+    table = read_table(content, origin, finder.is_id, by)
     # Sorted by file, so that the order of the rows does not change the result.
     rows: dict[str, int] = {}
     for file, row in sorted((finder.locate(path), row) for row, path in enumerate(table.paths)):
@@ -184,7 +194,16 @@ def _by_table(content: bytes, tree: FileTree, origin: str, found: int | None = N
         labels = Labels.of([table.labels[row] for row in kept], len(kept), "table")
     groups = [table.groups[row] for row in kept] if table.groups else None
     openers = [partial(tree.read, file) for file in rows]
-    return ImageSet(openers, labels, list(rows), groups, notes, origin)
+    return ImageSet(
+        openers,
+        labels,
+        list(rows),
+        groups,
+        notes,
+        origin,
+        columns={name: [cells[row] for row in kept] for name, cells in table.columns.items()},
+        is_reordered=kept != sorted(kept),
+    )
 
 
 def _check_same_label(table: LabelTable, first: int, second: int, what: str) -> None:

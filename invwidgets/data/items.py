@@ -16,6 +16,7 @@ from invwidgets.data.arrays import CHANNELS
 from invwidgets.data.decoding import is_ordinary
 from invwidgets.data.files import read_file
 from invwidgets.data.masks import are_masks
+from invwidgets.data.slicing import refuse_column
 from invwidgets.runtime.limits import check_fits
 from invwidgets.validation import Array, as_array, numeric
 
@@ -34,6 +35,7 @@ class Items(NamedTuple):
     targets: list[Any] | None
     class_names: Sequence[str] | None  # indexed by label
     notes: tuple[str, ...]
+    columns: dict[str, list[Any]]  # those that were asked for by name
 
 
 class _Keys(NamedTuple):
@@ -72,33 +74,42 @@ def own_image(image: Any) -> Any:
     return numeric("images", image).copy()
 
 
-def read_items(source: Any, raw: bool) -> Items:
-    """The images of a dataset or a loader, one by one, and their targets if it has any."""
+def read_items(source: Any, raw: bool, by: Sequence[str]) -> Items:
+    """The images of a dataset or a loader, their targets, and the columns that `by` names."""
     from invwidgets.runtime.randomness import PrivateGenerator
 
     source, notes = _undecoded(source), _notes_on_loader(source)
     if files := _deep_files(source):
-        return Items(files, list(source.targets), source.classes, ())
+        return Items(files, list(source.targets), source.classes, (), {})
     # A loader draws random numbers even when it does not shuffle.
     with PrivateGenerator():
         stream: Iterator[Any] = (
             (source[index] for index in range(len(source))) if _is_indexed(source) else iter(source)
         )
         if (first := next(stream, None)) is None:
-            return Items([], None, None, ())
-        keys = (
-            _keys_of(first, _named_classes(source), raw) if isinstance(first, Mapping) else _Keys()
-        )
+            return Items([], None, None, (), {})
+        present, keys = list(first) if isinstance(first, Mapping) else [], _Keys()
+        columns: dict[str, list[Any]] = {
+            name: [] if name in present else refuse_column(name, present) for name in by
+        }
+        if isinstance(first, Mapping):
+            first_of_rest = {k: v for k, v in first.items() if k not in by or k in _TARGET_KEYS}
+            keys = _keys_of(first_of_rest, _named_classes(source), raw)
         image, target = keys.split(first)
         # A column of labels spares decoding the pictures that are never taken.
         is_picture = not raw and (isinstance(image, Image.Image) or _is_undecoded(image))
         is_plain = is_picture and isinstance(target, str | int | np.generic)
+        is_plain = is_plain and (not by or hasattr(source, "column_names"))
         targets = _label_column(source, keys) if is_plain and _is_indexed(source) else None
         if targets:
             images = [partial(_fetch_picture, source, keys, at) for at in range(len(source))]
+            columns = {name: list(source[name]) for name in by}
         else:
-            images, targets = _read_all(source, chain([first], stream), keys, raw)
-    notes += [_note_on_keys(first, keys)] if isinstance(first, Mapping) else []
+            images, targets = _read_all(source, chain([first], stream), keys, raw, columns)
+    notes += [_note_on_keys(first_of_rest, keys)] if present else []
+    for name, values in columns.items():
+        if words := _named_classes(source).get(name):
+            columns[name] = [None if code is None or code < 0 else words[code] for code in values]
     names = _named_classes(source).get(keys.target) or _inner_attribute(source, "classes")
     if names and targets and np.ndim(targets[0]) == 0 and -1 in targets:
         if any(target != -1 for target in targets):
@@ -107,7 +118,7 @@ def read_items(source: Any, raw: bool) -> Items:
                 "Filter those out."
             )
         targets, notes = None, [*notes, "All labels are −1, so the images are unlabelled."]
-    return Items(images, targets, names, tuple(filter(None, notes)))
+    return Items(images, targets, names, tuple(filter(None, notes)), columns)
 
 
 def _is_undecoded(image: Any) -> bool:
@@ -215,8 +226,9 @@ def _label_column(source: Any, keys: _Keys) -> list[Any] | None:
 
 
 def _read_all(
-    source: Any, items: Iterable[Any], keys: _Keys, raw: bool
+    source: Any, items: Iterable[Any], keys: _Keys, raw: bool, columns: dict[str, list[Any]]
 ) -> tuple[list[Any], list[Any] | None]:
+    """The images and the targets. The items' other values are added to the `columns`."""
     indexed = _is_indexed(source)
     images: list[Any] = []
     targets: list[Any] = []
@@ -238,6 +250,8 @@ def _read_all(
             batched = getattr(source, "batch_size", None) is not None
         images += list(image) if batched else [image]
         targets += list(target) if batched and target is not None else [target]
+        for name, values in columns.items():
+            values += list(_own(item[name])) if batched else [_own(item.get(name))]
     return images, None if all(target is None for target in targets) else targets
 
 

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
 import numpy as np
 
 from invwidgets.data.labels import Labels, is_missing
+from invwidgets.data.slicing import refuse_column
 
 # The cells of each row, by its line number.
 Rows: TypeAlias = dict[int, list[str]]
@@ -46,6 +47,7 @@ class LabelTable:
     labels: list[str] | list[int] | None
     groups: list[str] | None
     notes: tuple[str, ...]
+    columns: dict[str, list[str]]  # those that were asked for by name
 
 
 def split_kind(name: str) -> str | None:
@@ -60,9 +62,17 @@ def is_known_header(cells: list[str]) -> bool:
 
 
 def interpret(
-    header: list[str], body: Rows, name: str, names_file: Callable[[str], bool], unit: str = "Line"
+    header: list[str],
+    body: Rows,
+    name: str,
+    names_file: Callable[[str], bool],
+    by: Sequence[str],
+    unit: str = "Line",
 ) -> LabelTable:
-    """The paths, labels and groups in the rows of the table `name`. The `header` may be empty."""
+    """The paths, labels and groups in the rows of the table `name`. The `header` may be empty.
+
+    The columns that `by` names are kept too.
+    """
     table = _Table(header, body, name, unit)
     files = table.file_columns(names_file)
     for line, cell in table.column(files[0]).items():
@@ -70,7 +80,8 @@ def interpret(
             table.refuse(line, f"names no image file: {', '.join(body[line])!r}. Correct it")
     group = next(iter(table.named(_GROUP_HEADERS)), None)
     splits = [at for at in range(table.width) if at not in files and table.holds_splits(at)]
-    candidates = table.label_columns({*files, group, *splits})
+    kept = {title: table.titled(title) for title in by}
+    candidates = table.label_columns({*files, group, *splits, *kept.values()})
     labels, groups = None, None
     if len(candidates) > 1:
         labels = _classes(table.one_hot(candidates))
@@ -79,8 +90,9 @@ def interpret(
     if group is not None:
         ids = _classes(list(table.filled(group, "group").values()))
         groups = [str(each).casefold() for each in ids]
-    notes = table.notes(candidates, splits, {files[0], group})
-    return LabelTable(list(table.column(files[0]).values()), labels, groups, tuple(notes))
+    notes = table.notes(candidates, splits, {files[0], group, *kept.values()})
+    columns = {title: list(table.column(at).values()) for title, at in kept.items()}
+    return LabelTable(list(table.column(files[0]).values()), labels, groups, tuple(notes), columns)
 
 
 class _Table:
@@ -105,6 +117,15 @@ class _Table:
     def named(self, keys: tuple[str, ...]) -> list[int]:
         """The columns whose header is among `keys`."""
         return [at for at, key in enumerate(self._keys) if key in keys]
+
+    def titled(self, title: str) -> int:
+        """The column that a user calls `title`. Letter case and punctuation may differ."""
+        found = [at for at, each in enumerate(self._header) if each == title]
+        if not (found := found or self.named((_key(title),))):
+            refuse_column(title, self._header)
+        if len(found) > 1:
+            raise ValueError(f"{self._name} has several columns {title!r}. Rename all but one.")
+        return found[0]
 
     def filled(self, at: int, what: str) -> dict[int, str]:
         """A column's cells by line, if none of them is missing."""
@@ -210,7 +231,8 @@ class _Table:
         if ignored := [
             repr(title) for at, title in enumerate(self._header) if title and at not in taken
         ]:
-            cure = "" if labels else " To take one for the labels, name it 'label'."
+            cure = " To take one for the labels, name it 'label'."
+            cure = " To judge the slices of one, name it in by=." if labels else cure
             yield f"Columns that are ignored: {', '.join(ignored)}.{cure}"
 
     def _is_index(self, at: int) -> bool:

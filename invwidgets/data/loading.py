@@ -24,6 +24,7 @@ from invwidgets.data.label_table import with_one_spelling
 from invwidgets.data.labels import encode, encode_labels
 from invwidgets.data.masks import are_masks, paired_folders
 from invwidgets.data.raw import RawSet
+from invwidgets.data.slicing import Slicing, column_names, refuse_column, requested, slicing_of
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import as_array, one_of
 
@@ -41,6 +42,7 @@ def load_data(
     value_range: Any = None,
     *,
     groups: Any = None,
+    by: Any = None,
     skip_broken: bool = False,
     classes: Collection[str] = (),
     any_targets: bool = False,
@@ -56,20 +58,37 @@ def load_data(
     found = data
     if not isinstance(found, Dataset):
         _refuse_sweeps(data)
-        value_range = check_value_range(value_range)
+        value_range, columns = check_value_range(value_range), column_names(by)
         if layout is not None and one_of("layout", layout, LAYOUTS) == "raw":
-            found = _with_targets(*_raw_items(data, value_range, private), any_targets)
+            found = _with_targets(*_raw_items(data, value_range, private, columns), any_targets)
         else:
-            images, targets, names = _images(data, layout, value_range is not None, private)
+            images, targets, names = _images(
+                data, layout, value_range is not None, private, columns
+            )
             images = replace(images, value_range=value_range)
             found = _with_targets(images, targets, names, any_targets)
         if groups is not None:
             found = replace(found, groups=encode("groups", groups, len(found))[1].tolist())
-        found = replace(found, skip_broken=skip_broken)
+        slicings = tuple(_slicing(found, *each) for each in requested(by).items())
+        found = replace(found, skip_broken=skip_broken, slicings=slicings, columns={})
     if found.labels and found.labels.origin == "table":
         labels = with_one_spelling(found.labels, classes)
         return found if labels is found.labels else replace(found, labels=labels)
     return found
+
+
+def _slicing(data: Dataset, title: str, given: Any) -> Slicing:
+    """The slices that one entry of `by` gives."""
+    if isinstance(given, str):
+        given = data.columns.get(given) or refuse_column(given, ())
+    elif callable(given):
+        given = _of_paths(given, data.names, Path(), "slice")
+    elif data.is_reordered:
+        raise ValueError(
+            "The images are taken in the order of their paths, and the table has another, so it is "
+            "unclear which value of by= is whose. Put them in a column of the table, and name that."
+        )
+    return slicing_of(title, given, len(data))
 
 
 def _refuse_sweeps(data: Any) -> None:
@@ -84,7 +103,9 @@ def _refuse_sweeps(data: Any) -> None:
         )
 
 
-def _raw_items(data: Any, value_range: Any, private: bool) -> tuple[RawSet, Any, _ClassNames]:
+def _raw_items(
+    data: Any, value_range: Any, private: bool, by: Sequence[str]
+) -> tuple[RawSet, Any, _ClassNames]:
     """The items of `data` as they are, their targets, and the names of their classes."""
     if data is None or isinstance(data, str | os.PathLike):
         raise ValueError('layout="raw" is for arrays, lists and datasets, not for files.')
@@ -92,19 +113,23 @@ def _raw_items(data: Any, value_range: Any, private: bool) -> tuple[RawSet, Any,
         raise ValueError('layout="raw" leaves inputs as they are. Leave out value_range=.')
     if isinstance(data, Mapping):
         raise TypeError(_refusal_of_mapping(data))
+    if by and hasattr(data, "columns"):
+        columns = {n: list(data[n]) if n in data else refuse_column(n, data.columns) for n in by}
+        found, targets, names = _raw_items(data.drop(columns=list(by)), None, private, ())
+        return replace(found, columns=columns), targets, names
     if any(_holds_objects(data[name]) for name in getattr(data, "columns", ())):
         data = data.to_dict("records")
     if _is_array(data):
         data = (data, None)
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], str):
         return RawSet.of(data[0], private), data[1], None
-    items = _items_of(data, raw=True)
-    found = replace(RawSet.of(items.images, private), notes=items.notes)
+    items = _items_of(data, True, by)
+    found = replace(RawSet.of(items.images, private), notes=items.notes, columns=items.columns)
     return found, items.targets, items.class_names
 
 
 def _images(
-    data: Any, layout: str | None, range_is_given: bool, private: bool
+    data: Any, layout: str | None, range_is_given: bool, private: bool, by: Sequence[str]
 ) -> tuple[ImageSet, Any, _ClassNames]:
     """The images of `data`, any targets that come apart from them, and their classes' names."""
     if data is None:
@@ -112,20 +137,24 @@ def _images(
         found = ImageSet(images[:, None], origin="built-in Fashion-MNIST")
         return found, labels, fashion.CLASS_NAMES
     if isinstance(data, str | os.PathLike):
-        return read_path(Path(data).expanduser()), None, None
+        return read_path(Path(data).expanduser(), by), None, None
     if isinstance(data, Mapping):
         raise TypeError(_refusal_of_mapping(data))
     if hasattr(data, "columns"):
         columns = {str(name): list(data[name]) for name in data.columns}
         if not any(cells and is_image(cells[0]) for cells in columns.values()):
-            return read_data_frame(columns), None, None
+            return read_data_frame(columns, by), None, None
         data = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if _is_array(data):
         data = (data, None)
     if not _is_images_and_targets(data):
-        items = _items_of(data, raw=False)
-        found = replace(_image_set_of(items.images, layout, range_is_given), notes=items.notes)
-        return found, items.targets, items.class_names
+        items = _items_of(data, False, by)
+        found = _image_set_of(items.images, layout, range_is_given)
+        return (
+            replace(found, notes=items.notes, columns=items.columns),
+            items.targets,
+            items.class_names,
+        )
     given, targets = data
     if isinstance(given, str | os.PathLike):
         found, targets = _folder_with(Path(given).expanduser(), targets)
@@ -135,7 +164,7 @@ def _images(
     else:
         found = _image_set_of([own_image(image) for image in given], layout, range_is_given)
     if callable(targets):
-        targets = _targets_of_paths(targets, found.names, Path())
+        targets = _of_paths(targets, found.names, Path(), "label")
     return found, targets, None
 
 
@@ -144,10 +173,10 @@ def _is_array(data: Any) -> bool:
     return hasattr(data, "shape") and not isinstance(getattr(data, "features", None), Mapping)
 
 
-def _items_of(data: Any, raw: bool) -> Items:
+def _items_of(data: Any, raw: bool, by: Sequence[str]) -> Items:
     if not has_items(data):
         raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
-    return read_items(data, raw)
+    return read_items(data, raw, by)
 
 
 def _refusal_of_mapping(data: Mapping[Any, Any]) -> str:
@@ -171,7 +200,7 @@ def _folder_with(folder: Path, companion: Any) -> tuple[ImageSet, list[Any]]:
     """The images of a `folder` and their targets, from a folder of masks or a function."""
     if callable(companion):
         images = read_unlabelled(folder)
-        return images, _targets_of_paths(companion, images.names, folder)
+        return images, _of_paths(companion, images.names, folder, "label")
     if not isinstance(companion, str | os.PathLike):
         raise TypeError(
             "A folder brings its own labels, from its subfolders or a table. Pass it alone, or "
@@ -181,21 +210,21 @@ def _folder_with(folder: Path, companion: Any) -> tuple[ImageSet, list[Any]]:
     return paired_folders(folder, Path(companion).expanduser())
 
 
-def _targets_of_paths(
-    function: Callable[[Path], Any], names: Sequence[str] | None, folder: Path
+def _of_paths(
+    function: Callable[[Path], Any], names: Sequence[str] | None, folder: Path, what: str
 ) -> list[Any]:
     if names is None:
-        raise TypeError("A function gives labels by path, and these images are no files.")
+        raise TypeError(f"A function gives {what}s by path, and these images are no files.")
     targets = []
     for name in names:
         try:
             targets.append(function(folder / name))
         except Exception as error:
             raise ValueError(
-                f"The function for the labels fails on {name}: {error!r}. It gets a pathlib.Path."
+                f"The function for the {what}s fails on {name}: {error!r}. It gets a pathlib.Path."
             ) from error
         if targets[-1] is None:
-            raise ValueError(f"The function gives no label for {name}. Return one for each file.")
+            raise ValueError(f"The function gives no {what} for {name}. Return one for each file.")
     return targets
 
 

@@ -17,6 +17,9 @@ from invwidgets.validation import Array, whole
 MIN_IMAGES, FIRST_LOOK = 10, 32
 
 _GOLDEN = (5**0.5 - 1) / 2
+# Class sizes that are off by this much bias a mean by at most half of the standard error that
+# stratifying saves, so the intervals still hold.
+_NEGLIGIBLE_CHI_SQUARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +31,26 @@ class Sample:
     groups: Array  # images with the same number are not independent
     held_out: Array  # True: scored, never fitted on
     second_half: Array  # another split, into halves, for the sampling variability
-    available: int  # how many images there were to choose from
+    class_sizes: Array  # (classes,): how many images of each there were to choose from
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @property
+    def available(self) -> int:
+        """How many images there were to choose from."""
+        return int(self.class_sizes.sum())
+
+    @property
+    def weights(self) -> Array | None:
+        """What makes each class count as in the data, (n,); None if it does so as it is."""
+        if len(self.class_sizes) == 1:
+            return None
+        taken = np.bincount(self.codes, minlength=len(self.class_sizes))
+        fair = self.class_sizes * len(self) / self.available
+        if np.sum((taken - fair) ** 2 / fair.clip(1e-9)) <= _NEGLIGIBLE_CHI_SQUARE:
+            return None
+        return fair[self.codes] / taken[self.codes]
 
     @property
     def group_of(self) -> Array:
@@ -44,7 +63,7 @@ class Sample:
         """The sample of the images at `rows` of this one."""
         arrays = (self.indices, self.codes, self.groups, self.held_out, self.second_half)
         indices, codes, groups, held_out, second_half = (array[rows] for array in arrays)
-        return Sample(indices, codes, groups, held_out, second_half, self.available)
+        return Sample(indices, codes, groups, held_out, second_half, self.class_sizes)
 
 
 def arrange(labels: Labels | None, count: int, groups: Any, holdout: float, seed: int) -> Sample:
@@ -65,7 +84,7 @@ def arrange(labels: Labels | None, count: int, groups: Any, holdout: float, seed
     phase = (unit_codes + 1) * _GOLDEN % 1 * (1 - holdout)
     held_out = np.floor((unit_rank + 1) * holdout + phase) > np.floor(unit_rank * holdout + phase)
     second_half = (unit_rank + unit_codes) % 2 == 1
-    return Sample(indices, codes, units, held_out[units], second_half[units], count)
+    return Sample(indices, codes, units, held_out[units], second_half[units], np.bincount(codes))
 
 
 def order_of(data: Dataset, seed: int, holdout: float = 0) -> Sample:
@@ -76,10 +95,11 @@ def order_of(data: Dataset, seed: int, holdout: float = 0) -> Sample:
 def shuffled(ordered: Sample, count: int, seed: int) -> Array:
     """The positions of all images in a random order, of which a check takes the first `count`.
 
-    Those are the first of `ordered`, as in an analysis, unless that would favor a rare class.
+    Those are the first of `ordered`, as in an analysis, unless those misstate the classes' shares.
     """
-    indices, sizes = ordered.indices.copy(), np.bincount(ordered.codes)
+    indices, sizes = ordered.indices.copy(), ordered.class_sizes
     is_fair = count >= max(MIN_IMAGES, 2 * len(sizes)) and sizes.min() * count >= len(ordered)
+    is_fair = is_fair and ordered.part(slice(count)).weights is None
     np.random.default_rng([seed, 1]).shuffle(indices[: count if is_fair else None])
     return indices
 
@@ -110,21 +130,13 @@ def first_of_groups(groups: Array, digests: Sequence[bytes]) -> Array:
     return firsts(connected_components(ties, directed=False)[1])
 
 
-def effective_count(values: Array, groups: Array) -> float:
-    """How many independent images would pin down the mean of `values` as well as these do.
+def effective_count(groups: Array, weights: Array | None = None) -> float:
+    """How many independent images those in these `groups` are sure to be worth.
 
-    Images of one group tend to agree. Where nothing varies, or few groups show any event, the
-    variance cannot tell by how much, and the count leans toward that of the groups.
+    A group counts as one, since no sample can rule out that whole groups fail now and then.
     """
-    sizes = np.bincount(groups)
-    images, fewest = len(values), len(values) ** 2 / float(sizes @ sizes)
-    deviations = values - values.mean()
-    if fewest == images or not deviations.any():
-        return fewest
-    # One imagined group that changes as a whole keeps a lucky sample from looking independent.
-    size = images / fewest
-    between = float(np.sum(np.bincount(groups, deviations) ** 2)) + size**2
-    return images / min(size, max(1, between / (float(deviations @ deviations) + size)))
+    sizes = np.bincount(groups, weights)
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def with_copies_joined(sample: Sample, digests: Sequence[bytes]) -> Sample:

@@ -46,7 +46,12 @@ class Behavior:
 
 
 def behavior(
-    source: str, predictions: Array, reference: Array, truth: Array | None, groups: Array
+    source: str,
+    predictions: Array,
+    reference: Array,
+    truth: Array | None,
+    groups: Array,
+    weights: Array | None = None,
 ) -> Behavior:
     """Sum up `predictions` (τ, n), where −1 marks a transform not yet computed.
 
@@ -55,10 +60,12 @@ def behavior(
     known = (predictions >= 0).all(1) & (len(reference) > 0)
     accuracy, flips = np.full((2, len(predictions), 3), np.nan)
     for index in np.flatnonzero(known):
-        flips[index] = rate(predictions[index] != reference, groups)
+        flips[index] = rate(predictions[index] != reference, groups, weights)
         if truth is not None:
-            accuracy[index] = rate(predictions[index] == truth, groups)
-    untransformed = np.nan if truth is None or not len(truth) else np.mean(reference == truth)
+            accuracy[index] = rate(predictions[index] == truth, groups, weights)
+    untransformed = np.nan
+    if truth is not None and len(truth):
+        untransformed = np.average(reference == truth, weights=weights)
     return Behavior(
         source=source,
         count=len(reference),
@@ -70,9 +77,9 @@ def behavior(
     )
 
 
-def rate(events: Array, groups: Array) -> tuple[float, float, float]:
+def rate(events: Array, groups: Array, weights: Array | None = None) -> tuple[float, float, float]:
     """The share of true `events`, and the ends of its Wilson interval."""
-    share, count = float(events.mean()), effective_count(events, groups)
+    share, count = float(np.average(events, weights=weights)), effective_count(groups, weights)
     pull = Z_95**2 / count
     middle = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)

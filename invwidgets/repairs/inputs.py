@@ -133,7 +133,9 @@ def repair_inputs(
     _refuse_other_tasks(findings)
     options = _options_of(result.settings, given)
     if test is not None:
-        test = read_data(test, replace(options, groups=None, skip_broken=True), private=True)
+        test = read_data(
+            test, replace(options, groups=None, by=None, skip_broken=True), private=True
+        )
         test = _checked_test(test, findings)
     dataset, sweeps = read_data(data, options, private=True), _sweeps_to_repair(findings, sweep)
     inputs = RepairInputs.checked(findings, model, dataset, options, sweeps, FeatureCache())

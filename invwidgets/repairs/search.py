@@ -301,7 +301,7 @@ class RepairSearch:
     def _gains(self, score: PlanScore) -> bool:
         """Whether its worst accuracy is higher by a point, and by more than luck would give."""
         change = score.table.at_worst_value - self._unchanged.table.at_worst_value
-        error = change.std() / np.sqrt(effective_count(change, score.table.groups))
+        error = change.std() / np.sqrt(effective_count(score.table.groups))
         return bool(change.mean() >= max(_LEAST_GAIN, Z_95 * error))
 
     def _answers(self, plan: Plan) -> Answers:

@@ -1,14 +1,28 @@
 """The label that some drops give against their limits, with its reason in words."""
 
+from __future__ import annotations
+
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.estimates import Estimate
+from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.slice_report import (
+    coverage_sentence,
+    flagged_sentences,
+    flagged_slice,
+    leading_slice,
+    slice_frame,
+)
 from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array, read_only
 from invwidgets.wording import points
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _NOTHING_TO_LOSE = "That is no more than your limit, so it has nothing to lose."
 _MOST_IMAGES = 10**7
@@ -34,6 +48,16 @@ class Check:
     more_images: int | None
     drop: Array
     interval: Array
+    _evidence: Evidence | None = field(default=None, kw_only=True)
+
+    @property
+    def slices(self) -> DataFrame:
+        """A row for each class and each slice of `by`, worst first, at its own worst `value`.
+
+        `score` is its mean score there on that many `images`, and `drop` what it has lost, with the
+        interval from `low` to `high`. Its `label` holds that against `max_slice_drop`.
+        """
+        return slice_frame(self._evidence)
 
     def __bool__(self) -> bool:
         return self.label == "within"
@@ -42,45 +66,47 @@ class Check:
         return f"{self.label}: {self.reason}"
 
 
-def conclude(
-    limits: Limits,
-    drops: Estimate,
-    opening: str,
-    obstacle: str | None = None,
-    shortfall: Estimate | None = None,
-) -> Check:
-    """The answer that the `drops` (τ,) give.
+def conclude(evidence: Evidence, opening: str, obstacle: str | None = None) -> Check:
+    """The answer that the `evidence` gives.
 
     Args:
         opening: A sentence on the untransformed score.
         obstacle: A sentence on why "within" would mean nothing, if so.
-        shortfall: The estimate of 1 less the untransformed score, if there is a floor for that.
     """
-    label, tested = limits.label(drops, shortfall), limits.tested
+    limits, drops, label, tested = (
+        evidence.limits,
+        evidence.drops,
+        evidence.label,
+        evidence.limits.tested,
+    )
     drop = read_only(np.where(tested, drops.mean, 0))
     interval = read_only(
         np.where(tested[:, None], np.column_stack([drops.low(), drops.shown_high]), 0)
     )
     if obstacle and label != "outside":
-        return Check("inconclusive", f"{opening} {obstacle}", None, None, drop, interval)
+        reason = f"{opening} {obstacle}"
+        return Check("inconclusive", reason, None, None, drop, interval, _evidence=evidence)
 
-    sentences = [opening]
-    if shortfall is not None and (floor := floor_sentence(limits, shortfall)):
-        sentences.append(floor)
-    if (step := limits.deciding_step(drops)) is not None:
-        sentences.append(_loss_sentence(limits, drops, step))
-    all_seen = (drops.images[tested] > 0).all() and (shortfall is None or shortfall.images > 0)
-    is_close_call = label == "inconclusive" and bool(all_seen)
-    if limits.against_baseline and is_close_call:
-        sentences.append(f"It is no worse than {points_in_words(drops.shown_high.max(), limits)}.")
-    more = _more_images(limits, drops, shortfall) if is_close_call else None
-    if is_close_call:
+    sentences, more = [opening, floor_sentence(evidence), *_loss_sentences(evidence)], None
+    all_seen = (drops.images[tested] > 0).all() and (
+        evidence.shortfall is None or evidence.shortfall.images > 0
+    )
+    if label == "inconclusive" and all_seen and evidence.of_means().label == label:
+        if limits.against_baseline:
+            bound = points_in_words(evidence.largest.shown_high.max(), limits)
+            sentences.append(f"It is no worse than {bound}.")
         sentences.append(
             f"At these rates, about {more:,} more images{new_groups(drops)} would decide."
-            if more
+            if (more := _more_images(evidence))
             else "That is too close to the limit for more images to decide."
         )
-    run = None if obstacle else _safe_run(~tested | limits.holds(drops), limits)
+    if flagged := flagged_slice(evidence):
+        place = 0 if leading_slice(evidence) else len(sentences)
+        sentences.insert(place, flagged_sentences(evidence, flagged))
+    elif label != "outside":
+        sentences.append(coverage_sentence(evidence))
+    sentences.append(mistakes_sentence(evidence))
+    run = None if obstacle else _safe_run(~tested | evidence.holds, limits)
     ends, values, value_labels = None, limits.axis.values, limits.axis.value_labels
     if limits.axis.factors or len(values) == 1:
         pass  # A grid or a single value has no range.
@@ -94,7 +120,9 @@ def conclude(
             if first == last
             else f"The tested values from {value_labels[first]} to {value_labels[last]} are safe."
         )
-    return Check(label, " ".join(sentences), ends, more, drop, interval)
+    return Check(
+        label, " ".join(filter(None, sentences)), ends, more, drop, interval, _evidence=evidence
+    )
 
 
 def nothing_to_lose(table: ScoreTable, max_drop: float) -> str | None:
@@ -115,53 +143,109 @@ def points_in_words(share: float, limits: Limits) -> str:
 
 def loss_in_words(limits: Limits, drops: Estimate, step: int) -> str:
     """The loss at `step` with the very interval that decides, as "32 points at 15° (21 to 43)"."""
+    mean, against = float(drops.mean[step]), " to the baseline" if limits.against_baseline else ""
+    amount = points_in_words(mean, limits) if mean > 0 else "nothing"
+    return f"{amount}{against}{_where(limits, drops, step)}"
+
+
+def _where(limits: Limits, drops: Estimate, step: int) -> str:
+    """The value and the interval that follow an amount, as " at 15° (21 to 43)"."""
     limit, axis = limits.max_drop, limits.axis
     low, high = max(-1.0, drops.low(limits.tests)[step]), min(1.0, drops.shown_high[step])
-    mean, upper = float(drops.mean[step]), points(high, 0, limit)
+    upper = points(high, 0, limit)
     span = f"{points(low, 0, limit)} to {upper}" if low > 0 else f"at most {upper}"
-    if high <= 0:
-        span = "it gains there"
-    against = " to the baseline" if limits.against_baseline else ""
     where = f" at {axis.value_labels[step]}" if len(axis.values) > 1 else ""
-    return f"{points_in_words(mean, limits) if mean > 0 else 'nothing'}{against}{where} ({span})"
+    return f"{where} ({'it gains there' if high <= 0 else span})"
 
 
-def _loss_sentence(limits: Limits, drops: Estimate, step: int) -> str:
-    seen = limits.tested & (drops.images > 0)
-    is_worst = limits.holds(drops)[seen].all() and seen.sum() > 1
-    subject = "That is the worst value, on" if is_worst else "That is on"
-    loss = loss_in_words(limits, drops, step)
-    return (
-        f"Loses {loss}; your limit is {100 * limits.max_drop:g}. "
-        f"{subject} {int(drops.images[step]):,} images."
+def mean_loss_in_words(evidence: Evidence, step: int) -> str:
+    """What the model does at `step` over all items, as "loses 32 points at 15° (21 to 43)"."""
+    if strangers_decide(evidence, step):
+        return _strangers_in_words(evidence, step)
+    return f"loses {loss_in_words(evidence.limits, evidence.drops, step)}"
+
+
+def strangers_decide(evidence: Evidence, step: int) -> bool:
+    """Whether at `step` the strangers stand in the way of "within" more than the score does."""
+    if (
+        evidence.strangers is None
+        or evidence.means_hold[step]
+        or evidence.is_beyond(evidence.drops)[step]
+    ):
+        return False
+    return bool(
+        evidence.means_break[step] or evidence.strangers.high[step] > evidence.drops.high[step]
     )
 
 
-def floor_sentence(limits: Limits, shortfall: Estimate) -> str:
+def mistakes_sentence(evidence: Evidence) -> str:
+    """A sentence on where the new mistakes go at the deciding step, if that matters; else empty."""
+    step = evidence.deciding_step
+    return (
+        ""
+        if step is None or evidence.label == "within" or not evidence.mistakes
+        else evidence.mistakes[step]
+    )
+
+
+def _strangers_in_words(evidence: Evidence, step: int) -> str:
+    assert evidence.strangers is not None
+    limits, rise = evidence.limits, float(evidence.strangers.mean[step])
+    amount = f"{points_in_words(rise, limits)} more of the" if rise > 0 else "no more"
+    against = " than the baseline" if limits.against_baseline else ""
+    return f"accepts {amount} strangers{against}{_where(limits, evidence.strangers, step)}"
+
+
+def _loss_sentences(evidence: Evidence) -> list[str]:
+    """On the value that decides, and on the other error of a verification."""
+    limits, drops, strangers = evidence.limits, evidence.drops, evidence.strangers
+    if (step := evidence.deciding_step) is None:
+        return []
+    seen = limits.tested & (drops.images > 0)
+    is_worst = evidence.means_hold[seen].all() and seen.sum() > 1
+    is_worst = is_worst and drops.mean[step] == drops.mean[seen].max()
+    subject = "That is the worst value, on" if is_worst else "That is on"
+    loss = mean_loss_in_words(evidence, step)
+    start = f"Overall it {loss}" if leading_slice(evidence) else loss[0].upper() + loss[1:]
+    sentences = [
+        f"{start}; your limit is {100 * limits.max_drop:g}.",
+        f"{subject} {int(drops.images[step]):,} images.",
+    ]
+    if strangers is not None:
+        other = drops if strangers_decide(evidence, step) else strangers
+        worst = int(np.argmax(np.where(seen, other.mean, -np.inf)))
+        sentences.append(
+            f"Of its matches, it loses {loss_in_words(limits, drops, worst)}."
+            if other is drops
+            else f"It {_strangers_in_words(evidence, worst)}."
+        )
+    return sentences
+
+
+def floor_sentence(evidence: Evidence) -> str:
     """A sentence on an untransformed score that is or may be below its floor; else empty."""
-    if limits.min_score is None or not shortfall.images:
+    limits, shortfall = evidence.limits, evidence.shortfall
+    if limits.min_score is None or shortfall is None or not shortfall.images:
         return ""
     floor, ends = limits.min_score, (shortfall.shown_high, shortfall.low_share(limits.tests))
     if 1 - ends[0] > floor:
         return ""  # Also at an early look, which may not vouch for the floor yet.
     low, high = (points(1 - float(end), floor) for end in ends)
-    relation = "is below" if limits.meets_floor(shortfall) is False else "may be below"
+    relation = "is below" if evidence.meets_floor is False else "may be below"
     return (
         f"That {relation} your floor of {100 * floor:g} % ({low} to {high}, on "
         f"{int(shortfall.images):,} images)."
     )
 
 
-def _more_images(limits: Limits, drops: Estimate, shortfall: Estimate | None) -> int | None:
+def _more_images(evidence: Evidence) -> int | None:
     """About how many more images would decide, at the same rates; None if too many."""
+    drops, shortfall = evidence.drops, evidence.shortfall
     images = max(int(drops.images.max()), int(shortfall.images) if shortfall else 0)
     growths = np.geomspace(1, max(2, _MOST_IMAGES / images), 600)
 
     def decides(growth: float) -> bool:
-        return (
-            limits.label(drops.grown(growth), shortfall and shortfall.grown(growth))
-            != "inconclusive"
-        )
+        return evidence.of_means(growth).label != "inconclusive"
 
     deciding = bisect.bisect(growths.tolist(), False, key=decides)
     if deciding == len(growths):

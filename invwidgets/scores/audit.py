@@ -19,13 +19,14 @@ from invwidgets.options import CheckOptions, StudyOptions
 from invwidgets.runtime.progress import CancelCheck, never_cancelled
 from invwidgets.scores import baseline as pairing
 from invwidgets.scores.check import SweepCheck, check_size, reference_of
-from invwidgets.scores.estimates import Limits
+from invwidgets.scores.evidence import Limits
 from invwidgets.scores.findings import AuditFindings, Row
 from invwidgets.scores.scoring import Reference, Scoring
 from invwidgets.scores.sequential import Work, plan_looks
 from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
+from invwidgets.scores.table import Recorded
 from invwidgets.study import Study, open_study, read_data, sample_size
-from invwidgets.transforms.sweep import Sweep, Untransformed, axis_of
+from invwidgets.transforms.sweep import Sweep, Untransformed
 from invwidgets.validation import Array, read_only
 from invwidgets.wording import percent
 
@@ -52,6 +53,7 @@ class _RunningRow:
     has_own_reference: bool = False
     scored: int = 0  # transformed images, whether from the model or the cache
     passes: int = 0
+    kept: Array | None = None  # as the audit's, if it has its own reference
     has_changed: bool = True
 
 
@@ -79,11 +81,11 @@ class AuditRun:
         dataset = read_data(data, options, private).unread(_DECODED_BYTES)
         self.suite, self.asked = checked_suite(sweeps, dataset), asked
         self._earlier = baseline if isinstance(baseline, AuditFindings) else None
-        self._baseline_name, self._order, self._notes = None, None, tuple[str, ...]()
+        self._baseline_name, self._notes = None, tuple[str, ...]()
         count = sample_size(model, dataset, options)
         if self._earlier:
             self._notes = pairing.check_earlier_audit(self._earlier, self.suite)
-            self._order, count = pairing.earlier_sample(self._earlier, dataset, options.samples)
+            count = pairing.earlier_samples(self._earlier, dataset, options.samples)
             self._baseline_name = self._earlier.model
         elif baseline is not None:
             self._baseline_name = model_name(baseline)
@@ -96,6 +98,7 @@ class AuditRun:
         self.stage, self._max_drop = Stage.LABELS, asked.max_drop
         self._references, self._rows = list[Reference](), list[_RunningRow]()
         self._images_key = ""
+        self._kept: Array | None = None  # the rows whose every score a later audit can take
         self._before_read: CancelCheck = never_cancelled
 
     @property
@@ -142,11 +145,16 @@ class AuditRun:
         study, (reference, *others) = self.studies[0], self._references
         compared = ""
         if self._baseline_name is not None:
-            scores = others[0].scores if others else self._earlier_scores("untransformed")[0]
-            compared = f" The baseline scores {percent(scores[: reference.done].mean())}."
+            scores = self._earlier.reference if self._earlier else others[0].scores
+            compared = f" The baseline scores {percent(reference.mean(scores))} on the same."
         for each in self._rows:
             if each.check and each.has_changed:
-                found = each.check.findings(study.name, each.passes, compared)
+                found = each.check.findings(
+                    study.name,
+                    each.passes,
+                    compared,
+                    self._kept if each.kept is None else each.kept,
+                )
                 each.summary, each.has_changed = replace(each.summary, findings=found), False
         notes = (*self._notes, *reference.notes)
         for other in others:
@@ -164,15 +172,14 @@ class AuditRun:
             confidence=self.asked.confidence,
             samples=study.count,
             indices=read_only(images.indices.copy()),
-            reference=read_only(reference.scores[: len(images)].copy()),
+            reference=read_only(reference.scores),
             images_key=self._images_key,
+            recorded=None
+            if self._kept is None
+            else Scoring(reference, Untransformed()).recorded(self._kept),
             scoring=pairing.scoring_of(reference.scorer),
             passes=self.passes,
-            notes=(
-                f"The audit had {len(images):,} of {len(study.data):,} images to choose from, "
-                f"and made {self.passes:,} passes.",
-                *notes,
-            ),
+            notes=(reference.size_note("audit", self.passes), *notes),
         ).at_limit(self._max_drop)
 
     def _set_up(self) -> None:
@@ -185,7 +192,8 @@ class AuditRun:
         for each in self._references:
             each.fill(FIRST_LOOK if self.asked.stop_early else study.count)
         if not self.asked.stop_early:
-            self._images_key = pairing.data_key(study.data, reference.items.indices)
+            self._kept = self._fill_slices(*self._references)
+            self._images_key = pairing.data_key(study.data, reference.items.index_of(self._kept))
 
         sweeps = [untransformed] * self.has_untransformed_row + self.suite
         rows = [_RunningRow(sweep, Row(name=sweep.name, key=key_of(sweep))) for sweep in sweeps]
@@ -198,14 +206,27 @@ class AuditRun:
             with self._working_on(row):
                 row.has_own_reference = has_own_reference(row.sweep, reference.items.reader)
                 limits[row] = self._limits(row)
-        tests = sum(own.tests for own in limits.values())
+        tests = sum(own.own_tests for own in limits.values())
         for row, own in limits.items():
             with self._working_on(row):
-                row.check = self._start(row, replace(own, other_tests=tests - own.tests))
+                row.check = self._start(row, replace(own, other_tests=tests - own.own_tests))
         self._rows = rows
 
+    def _fill_slices(self, reference: Reference, *others: Reference) -> Array:
+        """Score, untransformed, all items that slices need. Returns those rows and the sample's."""
+        rows = np.arange(len(reference.items))
+        if reference.limits(Untransformed(), self._max_drop).slice_limit < 1:
+            reference.find_all_members()
+            assert reference.members is not None
+            rows = np.union1d(rows, reference.members.needed_rows)
+        for each in (reference, *others):
+            each.items.extras = reference.items.extras
+            for chunk in each.items.reader.split(rows):
+                each.fill_rows(chunk)
+        return rows
+
     def _reference(self, study: Study, reader: FeatureReader, sweep: Sweep) -> Reference:
-        return reference_of(study, reader, sweep, self.asked, self._check_cancelled, self._order)
+        return reference_of(study, reader, sweep, self.asked, self._check_cancelled, self._earlier)
 
     def _check_pairing(self) -> None:
         reference, *others = self._references
@@ -217,14 +238,20 @@ class AuditRun:
         old = self._earlier.scoring if self._earlier else pairing.scoring_of(others[0].scorer)
         pairing.check_same_scoring(pairing.scoring_of(reference.scorer), old)
         pairing.check_same_items(reference.items, self._earlier or others[0].items)
+        if self._earlier:
+            self._notes += pairing.missing_scores(self._earlier, reference.scorer)
 
     def _limits(self, row: _RunningRow) -> Limits:
-        axis, is_compared = axis_of(row.sweep), self._baseline_name is not None
+        limits = self._references[0].limits(row.sweep, self._max_drop)
+        is_compared, is_old = (
+            self._baseline_name is not None,
+            self._earlier and not self._earlier.recorded,
+        )
         has_floor = row.has_own_reference or isinstance(row.sweep, Untransformed)
-        return Limits(
-            axis=axis,
-            tested=axis.changing | is_compared,
-            max_drop=self._max_drop,
+        return replace(
+            limits,
+            tested=limits.tested | is_compared,
+            tests_strangers=limits.tests_strangers and not is_old,
             min_score=self.asked.min_score if has_floor else None,
             against_baseline=is_compared,
         )
@@ -235,20 +262,18 @@ class AuditRun:
             pairs = zip(self.studies, references, strict=True)
             references = [self._reference(study, each.items.reader, sweep) for study, each in pairs]
             references[0].fill(FIRST_LOOK)
-        baseline: Scoring | Array | None = None
+            if self._kept is not None:
+                row.kept = self._fill_slices(*references)
+        baseline: Scoring | Recorded | None = None
         if len(references) > 1:
             baseline = Scoring(references[1], sweep)
         elif self._earlier:
-            baseline = self._earlier_scores(sweep.name, len(references[0].scores))
+            baseline = pairing.earlier_scores(self._earlier, sweep.name)
         # The looks must not depend on the limit, which a slider may move.
         looks = plan_looks(
             len(references[0].items), 1, self.asked.confidence, self.asked.stop_early
         )
         return SweepCheck(references[0], sweep, limits, looks, baseline)
-
-    def _earlier_scores(self, name: str, count: int | None = None) -> Array:
-        assert self._earlier is not None
-        return pairing.earlier_scores(self._earlier, name, count or len(self._earlier.reference))
 
     def _plan(self, row: _RunningRow, safe_ranges: bool) -> Iterator[tuple[Stage, int]]:
         """Does one row's work. Before each piece it yields its stage, and its total cost after it.
@@ -257,8 +282,8 @@ class AuditRun:
         """
         assert row.check is not None
         check, test = row.check, row.check.test
-        test.limits = replace(test.limits, max_drop=self._max_drop)
-        budget = int(_CHEAP * np.sum(test.limits.tested) * len(check.reference.items))
+        test.evidence = test.evidence.at_limits(max_drop=self._max_drop)
+        budget = int(_CHEAP * np.sum(test.evidence.limits.tested) * len(check.reference.items))
 
         def take(stage: Stage, work: Work) -> Iterator[tuple[Stage, int]]:
             yield stage, (scored := row.scored + test.cost_of(work))
@@ -291,7 +316,7 @@ class AuditRun:
         except Exception as error:
             row.summary = replace(row.summary, error=f"{type(error).__name__}: {error}")
             # A failure that is already shown stands, whatever went wrong at another value.
-            if not (row.check and row.check.test.limits.breaks(row.check.test.drops).any()):
+            if not (row.check and row.check.test.evidence.breaks.any()):
                 row.summary, row.check = replace(row.summary, findings=None), None
         finally:
             shared = sum(each.done for each in self._references) - shared

@@ -14,8 +14,10 @@ from invwidgets.runtime.hashing import content_digest, digest
 from invwidgets.scores.baseline_v1 import matches_key
 from invwidgets.scores.findings import AuditFindings
 from invwidgets.scores.suite import key_of
+from invwidgets.scores.table import Recorded
 from invwidgets.tasks.base import Scorer
 from invwidgets.tasks.items import ScoredItems
+from invwidgets.tasks.values import SCORE
 from invwidgets.transforms.sweep import Sweep, axis_of, is_built_in
 from invwidgets.validation import Array
 
@@ -68,12 +70,12 @@ def check_earlier_audit(earlier: AuditFindings, suite: list[Sweep]) -> tuple[str
     )
 
 
-def earlier_sample(earlier: AuditFindings, data: Dataset, samples: int | None) -> tuple[Array, int]:
-    """The images that an audit took, however they were drawn, and how many it asked for."""
-    is_short = len(data) < earlier.samples or earlier.indices.max(initial=0) >= len(data)
+def earlier_samples(earlier: AuditFindings, data: Dataset, samples: int | None) -> int:
+    """How many images an audit asked for. Data that cannot hold those that it took is refused."""
+    is_short = len(data) < earlier.samples or earlier.all_indices.max(initial=0) >= len(data)
     if is_short or not len(earlier.indices) or samples not in (None, earlier.samples):
         raise ValueError(_OTHER_IMAGES)
-    return earlier.indices, earlier.samples
+    return earlier.samples
 
 
 def check_same_scoring(new: dict[str, Any], old: dict[str, Any]) -> None:
@@ -103,22 +105,32 @@ def check_same_items(items: ScoredItems, baseline: ScoredItems | AuditFindings) 
                 "Give only the images of the classes that both know."
             )
     elif not _is_version_1(baseline):
-        if data_key(data, indices) != baseline.images_key:
+        if (
+            data_key(data, np.concatenate([indices, baseline.all_indices[len(indices) :]]))
+            != baseline.images_key
+        ):
             raise ValueError(_OTHER_IMAGES)
     elif not matches_key(baseline.images_key, data, indices, _target):
         versions = "A file of version 1 with targets also needs the same NumPy and torch."
         raise ValueError(_OTHER_IMAGES if data.targets is None else f"{_OTHER_IMAGES} {versions}")
 
 
-def earlier_scores(earlier: AuditFindings, name: str, count: int) -> Array:
-    """An earlier audit's scores (τ, `count`) under the sweep of that `name`, padded with NaN."""
-    scores = earlier.reference[None]
-    if name != "untransformed":
-        (row,) = (row for row in earlier.rows if row.name == name)
-        if row.findings is None:
-            raise ValueError(f"The baseline audit has no scores here. {row.inapplicable}")
-        scores = row.findings.table.swept
-    return np.pad(scores, [(0, 0), (0, count - scores.shape[1])], constant_values=np.nan)
+def earlier_scores(earlier: AuditFindings, name: str) -> Recorded:
+    """An earlier audit's scores under the sweep of that `name`. An old file has only the plain."""
+    if name == "untransformed":
+        return earlier.recorded or Recorded(earlier.indices, {SCORE: earlier.reference[None]})
+    (row,) = (row for row in earlier.rows if row.name == name)
+    if (found := row.findings) is None:
+        raise ValueError(f"The baseline audit has no scores here. {row.inapplicable}")
+    return found.recorded or Recorded(found.indices, {SCORE: found.table.swept})
+
+
+def missing_scores(earlier: AuditFindings, scorer: Scorer) -> tuple[str, ...]:
+    """A note if an old file lacks scores that the `scorer`'s task now tests."""
+    if earlier.recorded or not (scorer.scores_strangers or scorer.scores_classes):
+        return ()
+    what = "strangers" if scorer.scores_strangers else "single classes"
+    return (f"The baseline's file has no scores for {what}, so those are not compared. {_CURE}",)
 
 
 def _is_version_1(earlier: AuditFindings) -> bool:

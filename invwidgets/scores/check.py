@@ -1,6 +1,7 @@
 """The check of one sweep while it runs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from invwidgets.features.reader import FeatureReader
 from invwidgets.options import CheckOptions
 from invwidgets.runtime.limits import check_fits
 from invwidgets.scores.controls import controls_of
-from invwidgets.scores.estimates import Limits
+from invwidgets.scores.evidence import Limits
 from invwidgets.scores.examples import worst_examples
-from invwidgets.scores.findings import CheckFindings, Control, Example
+from invwidgets.scores.findings import AuditFindings, CheckFindings, Control, Example
 from invwidgets.scores.scoring import Reference, Scoring
 from invwidgets.scores.sequential import Look, SequentialTest
+from invwidgets.scores.slice_report import leading_slice
+from invwidgets.scores.table import Recorded
 from invwidgets.study import Study
 from invwidgets.tasks.items import ScoredItems
 from invwidgets.transforms.sweep import Sweep
@@ -40,22 +43,23 @@ def reference_of(
     sweep: Sweep,
     options: CheckOptions,
     before_read: Callable[[], None],
-    order: Array | None = None,
+    earlier: AuditFindings | None = None,
 ) -> Reference:
     """Set up the task of a `study`, on its items at the identity of `sweep`.
 
-    They come in a random order, unless another `order` is given.
+    They come in a random order, or else are those that an `earlier` audit took.
     """
     if options.min_score is not None and not study.task.uses_targets:
         raise ValueError(_NO_FLOOR)
-    order = shuffled(study.order, study.count, study.options.seed) if order is None else order
+    order = earlier.indices if earlier else shuffled(study.order, study.count, study.options.seed)
     items = ScoredItems(reader, sweep, order, study.count, study.order.group_of, before_read)
+    items.is_imposed = earlier is not None
     scorer = study.task.scorer(items)
     if scorer.doubt:
         raise ValueError(scorer.doubt)
     if options.min_score is not None and not scorer.has_targets:
         raise ValueError(" ".join([_NO_FLOOR, *scorer.notes]))
-    return Reference(scorer)
+    return Reference(scorer, earlier.all_indices if earlier else None)
 
 
 class SweepCheck:
@@ -71,7 +75,7 @@ class SweepCheck:
         sweep: Sweep,
         limits: Limits,
         looks: list[Look],
-        baseline: Scoring | Array | None = None,
+        baseline: Scoring | Recorded | None = None,
     ) -> None:
         self.reference, self._sweep, inputs = reference, sweep, reference.items.inputs
         task = reference.scorer.task
@@ -82,40 +86,42 @@ class SweepCheck:
         self._examples: tuple[Example, ...] = ()
 
     def find_examples(self) -> None:
-        """Picture the images that lose the most so far."""
-        center, table = self.test.limits.center(self.test.drops), self._scoring.table
-        self._examples = worst_examples(self.reference.scorer, self._sweep, table, center)
+        """Picture the images that lose the most: those of a slice, if the answer starts with it."""
+        evidence, members, rows = self.test.evidence, self.test.members, None
+        if members and (leading := leading_slice(evidence)):
+            rows = members.rows[members.codes == leading.code]
+        table = self._scoring.table(rows)
+        rows = np.arange(len(table)) if rows is None else rows
+        self._examples = worst_examples(
+            self.reference.scorer, self._sweep, table, rows, evidence.center
+        )
 
     def run_controls(self) -> None:
         """Run the controls of the deciding step, if that loses too much and has none yet."""
-        limits, drops = self.test.limits, self.test.drops
-        step = limits.deciding_step(drops)
+        evidence = self.test.evidence
+        limits, drops, step = evidence.limits, evidence.drops, evidence.deciding_step
         if step is None or limits.against_baseline or drops.mean[step] <= limits.max_drop:
             return
         if step not in (each.step for each in self._current_controls()):
             found = controls_of(self.reference, self._sweep, step, drops)
             self._controls = tuple(found)
 
-    def findings(self, model: str, passes: int, baseline_opening: str = "") -> CheckFindings:
-        """What is known so far, of the `model` of that name."""
+    def findings(
+        self, model: str, passes: int, baseline_opening: str = "", kept: Array | None = None
+    ) -> CheckFindings:
+        """What is known so far of the `model` of that name, with all scores of the `kept` rows."""
         scorer, items = self.reference.scorer, self.reference.items
-        labels, class_codes, class_names = items.data.labels, None, tuple[str, ...]()
-        if labels:
-            present, class_codes = np.unique(labels.codes[items.indices], return_inverse=True)
-            class_names = tuple(labels.names[code] for code in present)
+        evidence = replace(self.test.evidence, mistakes=self._scoring.mistakes())
         return CheckFindings(
             model=model,
             task=scorer.task.name,
             description=items.reader.describe(scorer.description),
-            limits=self.test.limits,
-            drops=self.test.drops,
-            shortfall=self.test.shortfall,
+            **vars(evidence),
             opening=self.reference.opening + baseline_opening,
             obstacle=self._scoring.obstacle(),
             indices=read_only(items.indices.copy()),
-            table=self._scoring.snapshot(),
-            class_codes=class_codes,
-            class_names=class_names,
+            table=self._scoring.table(),
+            recorded=None if kept is None else self._scoring.recorded(kept),
             examples=self._examples,
             controls=self._current_controls(),
             passes=passes,
@@ -124,5 +130,5 @@ class SweepCheck:
 
     def _current_controls(self) -> tuple[Control, ...]:
         """The controls, unless their step has been scored on more images since."""
-        images = self.test.drops.images
+        images = self.test.evidence.drops.images
         return tuple(each for each in self._controls if each.images == images[each.step])

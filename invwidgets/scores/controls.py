@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 from torch import Tensor
 
 from invwidgets.modalities.images import ImageModality
@@ -39,7 +40,7 @@ def controls_of(
         control = Sweep(partial(_side_effect, cause, warp), [0, 1], cause, identity=0)
         scores = Scoring(reference, control)
         scores.fill([1], images)
-        drop = scores.table.drop(1, images, _RISK, _RISK)
+        drop = scores.part(1, np.arange(images)).drop(0, _RISK, _RISK)
         yield Control(cause, step, scored, float(drop.mean), bool(drop.low() > 0))
 
 

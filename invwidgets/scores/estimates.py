@@ -1,17 +1,17 @@
-"""Paired intervals for the score that a model loses, and the limits that they are held against.
+"""Paired intervals for the score that a model loses.
 
 An image's *change* at a value is its untransformed score less its score there. Scores lie from 0 to
 1, so a change lies from −1 to 1. The *drop* at a value is the mean change.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri
 
-from invwidgets.data.sampling import effective_count
-from invwidgets.transforms.axis import Axis
 from invwidgets.validation import Array
 
 
@@ -23,39 +23,76 @@ class Estimate:
     `high`, and that it lies below `low`.
     """
 
-    lost: Array  # the mean of the changes' positive parts; NaN if no image was seen
+    lost: Array  # the mean of the positive parts of the groups' changes; NaN if no image was seen
     gained: Array  # the mean of their negative parts, as a positive number
     count: Array  # how many independent images they are worth
     images: Array
+    error: Array  # the standard error that a fitted threshold adds to the mean
     risk_high: Array
     risk_low: Array
 
     @classmethod
-    def of(cls, changes: Array, groups: Array, risk_high: float, risk_low: float) -> "Estimate":
-        """From `changes` (n,). With none, the estimate is unknown."""
-        numbers = [np.nan, np.nan, np.nan]
-        if len(changes):
-            values = changes.astype(np.float64)
-            numbers = [
-                values.clip(0).mean(),
-                (-values).clip(0).mean(),
-                effective_count(values, groups),
-            ]
-        lost, gained, count = map(np.asarray, numbers)
+    def of(
+        cls, changes: Array, groups: Array, weights: Array, codes: Array, slices: int
+    ) -> "Estimate":
+        """From `changes` (n,), for each of the `slices` that their `codes` name; with no risk yet.
+
+        A group's mean change counts as one image's, since whole groups may fail now and then.
+        """
+        units, owners = groups, np.zeros(groups.max(initial=-1) + 1, np.int64)
+        if slices > 1:
+            keys, units = np.unique(codes * len(owners) + groups, return_inverse=True)
+            owners = keys // max(1, len(owners))
+        sums, sizes = np.bincount(units, weights * changes), np.bincount(units, weights)
+        lost, gained, total, squares = (
+            np.bincount(owners, each, slices)
+            for each in (sums.clip(0), (-sums).clip(0), sizes, sizes**2)
+        )
+        total, zeros = np.where(total > 0, total, np.nan), np.zeros(slices)
         return cls(
-            lost=lost,
-            gained=gained,
-            count=count,
-            images=np.asarray(len(changes)),
-            risk_high=np.asarray(risk_high),
-            risk_low=np.asarray(risk_low),
+            lost=(lost / total).clip(max=1),
+            gained=(gained / total).clip(max=1),
+            count=total**2 / squares,
+            images=np.bincount(codes, minlength=slices),
+            error=zeros,
+            risk_high=zeros,
+            risk_low=zeros,
         )
 
     @classmethod
-    def stacked(cls, estimates: "list[Estimate]") -> "Estimate":
-        """One estimate whose arrays have a row for each of `estimates`."""
-        names = [field.name for field in fields(cls)]
-        return cls(**{name: np.stack([vars(each)[name] for each in estimates]) for name in names})
+    def unknown(cls, *shape: int) -> "Estimate":
+        """Of no images."""
+        unknown, zeros = np.full(shape, np.nan), np.zeros(shape)
+        return cls(
+            lost=unknown,
+            gained=unknown,
+            count=unknown,
+            images=zeros.astype(np.int64),
+            error=zeros,
+            risk_high=zeros,
+            risk_low=zeros,
+        )
+
+    def __getitem__(self, where: Any) -> "Estimate":
+        return Estimate(**{name: np.asarray(each[where]) for name, each in self.arrays.items()})
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """Its fields, by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def updated(self, parts: "Iterable[tuple[Any, Estimate]]") -> "Estimate":
+        """A copy in which each of the `parts` has taken the place that it comes with."""
+        arrays = {name: each.copy() for name, each in self.arrays.items()}
+        for where, part in parts:
+            for name, array in arrays.items():
+                array[where] = getattr(part, name)
+        return Estimate(**arrays)
+
+    def at_risk(self, high: Array | float, low: Array | float) -> "Estimate":
+        """The same, with those two risks to spend."""
+        zeros = np.zeros_like(self.error)
+        return replace(self, risk_high=zeros + high, risk_low=zeros + low)
 
     @property
     def mean(self) -> Array:
@@ -66,7 +103,7 @@ class Estimate:
     def high(self) -> Array:
         """The upper limit of the mean. Without any risk to spend, it is 1."""
         found = drop_interval(self.lost, self.gained, self.count, self.risk_high)[1]
-        return np.where(self.risk_high > 0, found, 1)
+        return np.where(self.risk_high > 0, self._widened(found, self.risk_high), 1)
 
     @cached_property
     def shown_high(self) -> Array:
@@ -74,91 +111,34 @@ class Estimate:
         risk = np.where(self.risk_high > 0, self.risk_high, self.risk_low)
         return np.where(self.images > 0, replace(self, risk_high=risk).high, np.nan)
 
-    def low(self, tests: int = 1) -> Array:
+    def low(self, tests: float = 1) -> Array:
         """The lower limit of the mean, if that many `tests` share the risk."""
         if tests not in self._lows:
             risk = self.risk_low / tests
-            self._lows[tests] = drop_interval(self.lost, self.gained, self.count, risk)[0]
+            found = drop_interval(self.lost, self.gained, self.count, risk)[0]
+            self._lows[tests] = self._widened(found, risk)
         return self._lows[tests]
 
     @cached_property
-    def _lows(self) -> dict[int, Array]:
+    def _lows(self) -> dict[float, Array]:
         return {}
 
-    def low_share(self, tests: int) -> Array:
+    def low_share(self, tests: float) -> Array:
         """As `low`, for changes that cannot be negative. No gains need to be allowed for."""
-        events = self.lost * self.count
-        found = betaincinv(
-            np.maximum(events, 1e-12), self.count - events + 1, self.risk_low / tests
-        )
-        return np.where(events == 0, 0, found)
+        events, risk = self.lost * self.count, self.risk_low / tests
+        found = betaincinv(np.maximum(events, 1e-12), self.count - events + 1, risk)
+        return np.where(events == 0, 0, self._widened(found - self.gained, risk) + self.gained)
 
     def grown(self, factor: float) -> "Estimate":
         """What `factor` times the images would show, at the same rates."""
-        return replace(self, count=factor * self.count)
+        return replace(self, count=factor * self.count, error=self.error / factor**0.5)
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Limits:
-    """What a model must meet, at the values of one sweep."""
-
-    axis: Axis
-    tested: Array  # (τ,): False for the reference itself
-    max_drop: float
-    min_score: float | None = None
-    other_tests: int = 0  # those of the other sweeps of an audit
-    against_baseline: bool = False  # whether a drop is from another model's score at that value
-
-    @property
-    def tests(self) -> int:
-        """How many tests can give "outside". Any of them may do so wrongly, so they share the risk.
-
-        A wrong "within" needs the one test that should fail to pass, so it takes no correction.
-        """
-        return int(self.tested.sum()) + (self.min_score is not None) + self.other_tests
-
-    def holds(self, drops: Estimate) -> Array:
-        """Whether each of the `drops` is shown to be within the limit."""
-        return drops.high <= self.max_drop
-
-    def breaks(self, drops: Estimate) -> Array:
-        """Whether each of the `drops` is shown to be beyond the limit."""
-        return drops.low(self.tests) > self.max_drop
-
-    def meets_floor(self, shortfall: Estimate | None) -> bool | None:
-        """Whether the untransformed score is shown to be above `min_score`; None if that is open.
-
-        `shortfall` is the estimate of 1 less that score.
-        """
-        if self.min_score is None or shortfall is None:
-            return True
-        if 1 - shortfall.low_share(self.tests) < self.min_score:
-            return False
-        return True if 1 - shortfall.high > self.min_score else None
-
-    def label(self, drops: Estimate, shortfall: Estimate | None) -> str:
-        """The label that the `drops` (τ,) and the `shortfall` give."""
-        floor = self.meets_floor(shortfall)
-        if floor is False or (self.tested & self.breaks(drops)).any():
-            return "outside"
-        return "within" if floor and (~self.tested | self.holds(drops)).all() else "inconclusive"
-
-    def deciding_step(self, drops: Estimate) -> int | None:
-        """Of the values that stand most in the way of "within", the one that loses the most."""
-        seen = self.tested & (drops.images > 0)
-        for candidates in (seen & self.breaks(drops), seen & ~self.holds(drops), seen):
-            if candidates.any():
-                return int(np.argmax(np.where(candidates, drops.mean, -np.inf)))
-        return None
-
-    def center(self, drops: Estimate) -> float:
-        """The identity. For a sweep without one, the value that loses least takes its place."""
-        if self.axis.identity is not None:
-            return self.axis.identity
-        values, broken = self.axis.values.astype(float), self.breaks(drops)
-        # Of values that were not tried, those farthest from a failure count as the mildest.
-        gaps = np.abs(values[:, None] - values[broken]).min(1, initial=np.inf)
-        return float(values[np.lexsort((-gaps, np.nan_to_num(drops.mean, nan=1), broken))[0]])
+    def _widened(self, limit: Array, risk: Array) -> Array:
+        """A `limit` of the mean that allows for the threshold's error too."""
+        if not self.error.any():
+            return limit
+        reach, added = limit - self.mean, ndtri(risk.clip(1e-300)) * self.error
+        return self.mean + np.copysign(np.hypot(reach, added), reach)
 
 
 def drop_interval(

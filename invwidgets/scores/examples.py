@@ -15,18 +15,20 @@ _EXAMPLES = 6
 
 
 def worst_examples(
-    scorer: Scorer, sweep: Sweep, table: ScoreTable, center: float
+    scorer: Scorer, sweep: Sweep, table: ScoreTable, rows: Array, center: float
 ) -> tuple[Example, ...]:
-    """The images that lose the most, each at the step nearest to `center` at which it does."""
+    """Those of the `table`'s `rows` that lose the most, each as near to `center` as it does so."""
     axis, losses = axis_of(sweep), np.nan_to_num(table.changes).clip(0)
     most = losses.max(0)
     mildness = np.where(losses == most, _distances(axis, center)[:, None], np.inf)
-    rows = np.lexsort((mildness.min(0), -losses.sum(0), -most))[:_EXAMPLES]
+    places = np.lexsort((mildness.min(0), -losses.sum(0), -most))[:_EXAMPLES]
     examples = []
-    for row in rows[most[rows] > 0].tolist():
-        step = int(mildness[:, row].argmin())
+    for place in places[most[places] > 0].tolist():
+        row, step = int(rows[place]), int(mildness[:, place].argmin())
         at = SweepStep(sweep, step) if axis.changing[step] else None
-        shown = scorer.example(row, at, np.array([table.reference[row], table.swept[step, row]]))
+        shown = scorer.example(
+            row, at, np.array([table.reference[place], table.swept[step, place]])
+        )
         pictures = tuple(
             Thumbnail(title, data_url(_squared(each.content)), each.caption, each.wrong)
             for title, each in zip(scorer.example_rows, shown, strict=True)

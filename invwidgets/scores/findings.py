@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from invwidgets.scores.estimates import Estimate, Limits
-from invwidgets.scores.table import ScoreTable
+import numpy as np
+
+from invwidgets.scores.evidence import Evidence
+from invwidgets.scores.table import Recorded, ScoreTable
 from invwidgets.validation import Array
 
 
@@ -39,21 +41,17 @@ class Control:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CheckFindings:
+class CheckFindings(Evidence):
     """The findings on one sweep of τ values, and n images."""
 
     model: str
     task: str
     description: str
-    limits: Limits
-    drops: Estimate  # (τ,)
-    shortfall: Estimate | None  # of 1 less the untransformed score, if there is a floor
     opening: str  # a sentence on the untransformed score
     obstacle: str | None  # a sentence on why "within" would mean nothing
     indices: Array  # (n,), the images' positions in the data
     table: ScoreTable
-    class_codes: Array | None  # (n,), into `class_names`
-    class_names: tuple[str, ...]
+    recorded: Recorded | None  # for a later audit, if all scores were computed
     examples: tuple[Example, ...]
     controls: tuple[Control, ...]
     passes: int
@@ -89,9 +87,25 @@ class AuditFindings:
     # A later audit can take this one as its baseline if these two are the same. After an early
     # stop, the key of the images is empty.
     images_key: str
+    recorded: Recorded | None  # of the untransformed images, and of all that the key stands for
     scoring: dict[str, Any]
     passes: int
     notes: tuple[str, ...]
+
+    @property
+    def reference_score(self) -> tuple[float, int]:
+        """The mean of the untransformed scores that are known, and their number."""
+        is_known = ~np.isnan(self.reference)
+        weights = next((row.findings.table.weights for row in self.rows if row.findings), None)
+        mean = np.average(
+            self.reference[is_known], weights=weights if weights is None else weights[is_known]
+        )
+        return float(mean), int(is_known.sum())
+
+    @property
+    def all_indices(self) -> Array:
+        """The `indices`, and then those of the images that were scored for slices alone."""
+        return self.indices if self.recorded is None else self.recorded.indices
 
     def named(self, model: str) -> "AuditFindings":
         """The same findings, under another name for the model."""
@@ -104,7 +118,7 @@ class AuditFindings:
     def at_limit(self, max_drop: float) -> "AuditFindings":
         """The same findings, to be judged against another limit."""
         rows = (
-            replace(row, findings=replace(found, limits=replace(found.limits, max_drop=max_drop)))
+            replace(row, findings=found.at_limits(max_drop=max_drop))
             if (found := row.findings) and found.limits.max_drop != max_drop
             else row
             for row in self.rows

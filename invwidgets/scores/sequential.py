@@ -5,7 +5,7 @@ of the risk. So the order of the work, which follows the data, cannot raise the 
 docs/check.md has the argument.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple, Protocol
@@ -14,8 +14,12 @@ import numpy as np
 
 from invwidgets.data.sampling import FIRST_LOOK, look_sizes
 from invwidgets.runtime.progress import coarse_to_fine
-from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.estimates import Estimate
+from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.members import FEWEST_IMAGES, MOST_TRIED, Members
+from invwidgets.scores.slices import SliceTest
 from invwidgets.scores.table import ScoreTable
+from invwidgets.tasks.values import SCORE, STRANGERS
 from invwidgets.validation import Array
 
 # The last look's part of the risk. A clear failure shows early even on a small part, but "within"
@@ -33,12 +37,24 @@ _IMAGES_TO_RANK = 256
 class Scores(Protocol):
     """The scores of n images in a random order, which are computed on request."""
 
+    def __len__(self) -> int:
+        """n. It shrinks if images turn out to be unreadable."""
+
     @property
-    def table(self) -> ScoreTable:
-        """Those that are known. It shrinks if images turn out to be unreadable."""
+    def members(self) -> Members | None:
+        """Those of the slices, as far as they are known; None if there are no slices."""
+
+    def part(self, step: int | None, rows: Array, channel: str = SCORE) -> ScoreTable:
+        """The table of some `rows` at one `step`, or untransformed for None."""
 
     def fill(self, steps: Sequence[int], count: int) -> None:
         """Score the first `count` images untransformed, and at each of `steps`."""
+
+    def find_all_members(self) -> None:
+        """Find all images that a slice may need."""
+
+    def fill_rows(self, rows_at: Mapping[int, Array]) -> None:
+        """Score some rows at each step."""
 
     def obstacle(self) -> str | None:
         """A sentence on why "within" would mean nothing, by the images so far; or None."""
@@ -57,7 +73,7 @@ class Work(NamedTuple):
     """Steps that are to be taken to a later look. With none, only the reference is."""
 
     steps: list[int]
-    look: int  # an index into the looks
+    look: int | None  # an index into the looks; None takes their slices further
 
 
 def plan_looks(count: int, max_drop: float, confidence: float, stop_early: bool) -> list[Look]:
@@ -87,18 +103,21 @@ class SequentialTest:
     """Says which images to score next, and estimates the drops from them.
 
     Attributes:
-        limits: Its `max_drop` may be changed at any time, if the looks do not depend on that.
-        drops: Each value's drop (τ,), as of its latest look.
-        shortfall: The estimate of 1 less the untransformed score; None without a floor for that.
+        evidence: Each estimate as of its latest look. The `max_drop` of its limits may be changed
+            at any time, if the looks do not depend on that.
     """
 
     def __init__(self, scores: Scores, limits: Limits, looks: list[Look]) -> None:
-        self._scores, self.limits, self._looks = scores, limits, looks
-        steps, unknown = len(limits.tested), Estimate.of(np.empty(0), np.empty(0), 0, 0)
-        self._estimates, self._last = [unknown] * steps, len(looks) - 1
-        self.drops = Estimate.stacked(self._estimates)
+        self._scores, self._looks, self._last = scores, looks, len(looks) - 1
+        unknown = Estimate.unknown(steps := len(limits.tested))
+        self.evidence = Evidence(
+            limits=limits,
+            drops=unknown,
+            shortfall=None if limits.min_score is None else Estimate.unknown(),
+            strangers=unknown if limits.tests_strangers else None,
+        )
+        self._slices: SliceTest | None = None
         self._reached, self._reference_reached = np.full(steps, -1), -1  # indices into the looks
-        self.shortfall = None if limits.min_score is None else unknown
         values, identity = limits.axis.values, limits.axis.identity
         farther_end = steps - 1
         if identity is None or abs(values[0] - identity) > abs(values[-1] - identity):
@@ -106,33 +125,44 @@ class SequentialTest:
         order = [farther_end, *limits.axis.ends, *coarse_to_fine(steps, farther_end)]
         self._order = np.array(list(dict.fromkeys(order)))
 
+    @property
+    def members(self) -> Members | None:
+        """Those of the slices that the evidence has."""
+        return self._slices.members if self._slices else None
+
     def run(self) -> None:
         """Score images until the label is settled, or none are left."""
         while work := self.work_for_label():
             self.look(work)
 
-    def images_of(self, work: Work) -> int:
-        """How many images each step has been scored on after `work`."""
-        return self._looks[work.look].images
-
     def cost_of(self, work: Work) -> int:
-        """How many transformed images `work` takes."""
-        return sum(self.images_of(work) - int(self._estimates[at].images) for at in work.steps)
+        """How many transformed images `work` takes. For slices that is a guess."""
+        if work.look is None:
+            slices = min(MOST_TRIED, len(self.members.names) if self.members else 0)
+            return len(work.steps) * slices * FEWEST_IMAGES // 2
+        return int(np.sum(self._looks[work.look].images - self.evidence.drops.images[work.steps]))
 
     def work_for_label(self) -> Work | None:
         """What to do next to settle the label; None once it is. A single look takes everything."""
+        evidence, limits = self.evidence, self.evidence.limits
         if self._reference_reached < 0:
-            return Work([] if self._last else np.flatnonzero(self.limits.tested).tolist(), 0)
-        limits, drops, shortfall = self.limits, self.drops, self.shortfall
-        label = limits.label(drops, shortfall)
-        if label == "outside" or (label == "within" and not self._scores.obstacle()):
+            return Work([] if self._last else np.flatnonzero(limits.tested).tolist(), 0)
+        if not self._last and evidence.untried.any():
+            return Work(np.flatnonzero(evidence.untried).tolist(), None)
+        if evidence.label == "outside":
             return None
-        is_open = limits.tested & ~limits.holds(drops) & (self._reached < self._last)
+        drops, shortfall = evidence.largest, evidence.shortfall
+        is_open = limits.tested & ~evidence.means_hold & (self._reached < self._last)
         below_floor = shortfall is not None and 1 - shortfall.mean < (limits.min_score or 0)
-        if self._reference_reached < self._last and (below_floor or not is_open.any()):
+        is_blocked = not is_open.any() and self._scores.obstacle()
+        is_floor_open = below_floor or (not is_open.any() and evidence.meets_floor is None)
+        if self._reference_reached < self._last and (is_blocked or is_floor_open):
             return Work([], self._reference_reached + 1)
         if not is_open.any():
-            return None
+            steps = self._order[self._has_slice_work[self._order]].tolist()
+            # The ends go alone, since they are the likeliest to settle it.
+            steps = steps[:1] if steps and steps[0] in limits.axis.ends else steps
+            return Work(steps, None) if steps and not is_blocked else None
         doubling = np.maximum(drops.images[is_open], FIRST_LOOK).sum()
         if (suspect := self._likeliest_failure(drops, is_open, _GREED * doubling)) is not None:
             return self._next_look_at(suspect)
@@ -146,18 +176,17 @@ class SequentialTest:
 
     def work_for_breaks(self, budget: int) -> Work | None:
         """What to do next to size the worst failure and find the mildest, in `budget` images."""
-        drops = self.drops
-        broken, is_open = self.limits.breaks(drops), self._open(drops)
+        drops, broken, is_open = self.evidence.largest, self.evidence.breaks, self._open
         if not broken.any():
             return None
         # A loss that was only just shown is known too roughly to rank it among others.
-        worst = self.limits.deciding_step(drops)
+        worst = self.evidence.deciding_step
         if worst is not None and self._reached[worst] < self._last:
-            work = self._next_look_at(worst)
-            if self.images_of(work) <= _IMAGES_TO_RANK and self.cost_of(work) <= budget:
+            work, images = self._next_look_at(worst), self._looks[self._reached[worst] + 1].images
+            if images <= _IMAGES_TO_RANK and self.cost_of(work) <= budget:
                 return work
         candidates = np.zeros_like(is_open)
-        for side in self._sides(drops):
+        for side in self._sides():
             milder = list(takewhile(lambda step: not broken[step], side))
             candidates[milder] = is_open[milder]
         for step in self._order[(candidates & (self._reached < _SCREENING_LOOKS - 1))[self._order]]:
@@ -168,56 +197,105 @@ class SequentialTest:
 
     def work_for_safe_range(self) -> Work | None:
         """What to do next to widen the range that is shown to be safe; None if nothing would."""
-        drops = self.drops
-        holds, is_open = ~self.limits.tested | self.limits.holds(drops), self._open(drops)
-        edges = [
-            next((step for step in side if not holds[step]), None) for side in self._sides(drops)
-        ]
-        steps = [step for step in edges if step is not None and is_open[step]]
-        return self._next_look_at(min(steps, key=self._reached.item)) if steps else None
+        holds, is_open = ~self.evidence.limits.tested | self.evidence.holds, self._open
+        edges = [step for side in self._sides() for step in [s for s in side if not holds[s]][:1]]
+        if steps := [step for step in edges if is_open[step]]:
+            return self._next_look_at(min(steps, key=self._reached.item))
+        waits = self._has_slice_work & self.evidence.means_hold & ~self.evidence.breaks
+        return next((Work([step], None) for step in edges if waits[step]), None)
 
     def look(self, work: Work) -> None:
         """Score the images of `work`, and renew the estimates of its steps."""
-        scores, (steps, number) = self._scores, work
-        scores.fill(steps, self.images_of(work))
-        table = scores.table
-        if len(table) <= self.images_of(work):
+        scores, evidence, (steps, number) = self._scores, self.evidence, work
+        if number is None:
+            return self._look_at_slices(steps)
+        scores.fill(steps, self._looks[number].images)
+        if len(scores) <= self._looks[number].images:
             number = self._last
-        look = self._looks[number]
-        for step in steps:
-            self._estimates[step] = table.drop(step, look.images, look.risk_high, look.risk_low)
-            self._reached[step] = number
-        self.drops = Estimate.stacked(self._estimates)
+        look, shortfall = self._looks[number], evidence.shortfall
+        rows, risks = np.arange(min(look.images, len(scores))), (look.risk_high, look.risk_low)
+
+        def renewed(drops: Estimate, channel: str) -> Estimate:
+            return drops.updated(
+                (at, scores.part(at, rows, channel).drop(0, *risks)) for at in steps
+            )
+
+        self._reached[steps] = number
         if number > self._reference_reached:
             self._reference_reached = number
-            if self.limits.meets_floor(self.shortfall) is None:
-                self.shortfall = table.shortfall(look.images, look.risk_high, look.risk_low)
+            if evidence.meets_floor is None:
+                shortfall = scores.part(None, rows).shortfall(*risks)
+        self.evidence = replace(
+            evidence,
+            drops=renewed(evidence.drops, SCORE),
+            strangers=evidence.strangers and renewed(evidence.strangers, STRANGERS),
+            shortfall=shortfall,
+        )
+        self._renew_slices(steps)
+
+    def _look_at_slices(self, steps: list[int]) -> None:
+        self._scores.find_all_members()
+        self._renew_slices(steps)
+        assert self._slices is not None
+        suspects = self.evidence.suspects
+        self._scores.fill_rows({at: self._slices.rows_to_score(at, suspects[at]) for at in steps})
+        self._renew_slices(steps)
+
+    def _renew_slices(self, steps: Iterable[int]) -> None:
+        if (members := self._scores.members) is None:
+            return
+        if self._slices is None or self._slices.members is not members:
+            sizes, risk = (
+                [each.images for each in self._looks],
+                sum(e.risk_low for e in self._looks),
+            )
+            self._slices = SliceTest(members, self._scores.part, sizes, len(self._reached), risk)
+            steps = np.flatnonzero(self._reached >= 0).tolist()
+        self._slices.renew(steps)
+        self.evidence = replace(self.evidence, slices=self._slices.slices)
 
     def _next_look_at(self, step: int) -> Work:
         return Work([int(step)], self._reached[step] + 1)
 
-    def _open(self, drops: Estimate) -> Array:
-        """Whether each value is undecided, and has images left."""
-        decided = self.limits.holds(drops) | self.limits.breaks(drops)
-        return self.limits.tested & ~decided & (self._reached < self._last)
+    @property
+    def _open(self) -> Array:
+        """Whether each value's means are undecided, and have images left."""
+        evidence = self.evidence
+        decided = evidence.means_hold | evidence.breaks
+        return evidence.limits.tested & ~decided & (self._reached < self._last)
 
-    def _sides(self, drops: Estimate) -> list[list[int]]:
+    @property
+    def _has_slice_work(self) -> Array:
+        """Whether each value has a slice that needs more of its images."""
+        return self.evidence.untried | self.evidence.suspects.any(1)
+
+    def _sides(self) -> list[list[int]]:
         """The steps to either side of the center, from the mildest on. A grid has no sides."""
-        if self.limits.axis.factors:
+        if self.evidence.limits.axis.factors:
             return []
-        offsets = self.limits.axis.values - self.limits.center(drops)
+        offsets = self.evidence.limits.axis.values - self.evidence.center
         steps = np.argsort(np.abs(offsets))
         return [steps[sign * offsets[steps] >= 0].tolist() for sign in (-1, 1)]
 
     def _likeliest_failure(self, drops: Estimate, is_open: Array, budget: int) -> int | None:
         """The step that its present rates would show outside soonest, within `budget` images."""
         costs, seen = np.full(len(is_open), np.inf), np.maximum(drops.images, 1)
-        suspects = is_open & (drops.mean > self.limits.max_drop)
+        suspects = is_open & (drops.mean > self.evidence.limits.max_drop)
         scored = self._looks[self._reference_reached].images
         for look in reversed(self._looks if suspects.any() else ()):
             then = replace(
                 drops, count=drops.count * look.images / seen, risk_low=np.asarray(look.risk_low)
             )
-            settles = suspects & (look.images > seen) & self.limits.breaks(then)
+            settles = suspects & (look.images > seen) & self.evidence.is_beyond(then)
             costs[settles] = look.images - seen[settles] + max(0, look.images - scored)
         return int(costs.argmin()) if costs.min() <= budget else None
+
+
+def complete_evidence(scores: Scores, limits: Limits) -> Evidence:
+    """What all of the `scores` show, at 95 %. No image is added for a slice that has too few."""
+    test = SequentialTest(scores, limits, plan_looks(len(scores), 1, 0.95, stop_early=False))
+    test.look(Work(np.flatnonzero(limits.tested).tolist(), 0))
+    if (slices := test.evidence.slices) is None:
+        return test.evidence
+    final = replace(slices, has_more=np.zeros_like(slices.has_more), can_grow=False)
+    return replace(test.evidence, slices=final)

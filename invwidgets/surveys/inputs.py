@@ -37,7 +37,16 @@ KEY_VERSION = "3"
 MAX_PHOTOS_HASHED = 10_000
 
 # These change how the work is done and not its outcome, or have a part of the key to themselves.
-_NOT_IN_THE_OPTIONS = ("cache", "cache_key", "device", "groups", "preprocess", "score", "task")
+_NOT_IN_THE_OPTIONS = (
+    "by",
+    "cache",
+    "cache_key",
+    "device",
+    "groups",
+    "preprocess",
+    "score",
+    "task",
+)
 _DIFFERENCES = {
     "options": "other options",
     "sweep": "another sweep",
@@ -78,7 +87,10 @@ class SurveyInputs:
             take(order, dataset.labels, options.samples or len(order), asked.holdout)
         most = max(MAX_PHOTOS_HASHED, options.samples or default_count(dataset, 0))
         used = np.union1d(order.indices[:most], shuffled(order, count, options.seed)[:most])
-        if options.skip_broken or (task and task.name == "verification"):
+        has_slices = is_audit and (
+            dataset.labels or dataset.slicings or dataset.targets is not None
+        )
+        if options.skip_broken or has_slices or (task and task.name == "verification"):
             used = order.indices
 
         functions = [options.preprocess, options.score, task and task.output]
@@ -150,7 +162,14 @@ def _data_key(data: Dataset, used: Array) -> list[object]:
     shared_folders = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     labels = data.labels and (data.labels.names, data.labels.classes.tolist(), data.labels.codes)
     relative_names = digest([path[shared_folders:] for path in paths])
-    return [len(data), data_key(data, used), relative_names, labels, digest(data.groups)]
+    return [
+        len(data),
+        data_key(data, used),
+        relative_names,
+        labels,
+        digest(data.groups),
+        *map(vars, data.slicings),
+    ]
 
 
 def _baseline_key(baseline: Any) -> object:

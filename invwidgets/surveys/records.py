@@ -19,7 +19,7 @@ from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.sweep import check_values
 from invwidgets.validation import Array, one_of
 
-FORMAT, VERSION = "invwidgets survey", 3
+FORMAT, VERSION = "invwidgets survey", 4
 
 MATRICES = ("response", "cosine", "cka", "transfer")
 FIGURES = (
@@ -85,18 +85,24 @@ class WorstDrop:
     low: float
     high: float
     can_be_within: bool  # False for a model at chance, say
+    # Under a limit below these, a slice is shown to be outside, or is in doubt.
+    slice_low: float = -1
+    slice_doubt: float = -1
 
     @classmethod
     def of_all(cls, drops: "Iterable[WorstDrop]") -> "WorstDrop":
         """The same over several sweeps."""
-        drop, low, high, possible = zip(*map(astuple, drops), strict=True)
-        return cls(float(np.fmax.reduce(drop)), max(low), max(high), all(possible))
+        drop, low, high, possible, *slices = zip(*map(astuple, drops), strict=True)
+        return cls(
+            float(np.fmax.reduce(drop)), max(low), max(high), all(possible), *map(max, slices)
+        )
 
     def label(self, max_drop: float) -> str:
         """What a check says at that limit."""
-        if self.low > max_drop:
+        if max(self.low, self.slice_low) > max_drop:
             return "outside"
-        return "within" if self.can_be_within and self.high <= max_drop else "inconclusive"
+        holds = self.can_be_within and max(self.high, self.slice_doubt) <= max_drop
+        return "within" if holds else "inconclusive"
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,11 +196,19 @@ def read_records(path: str | os.PathLike[str]) -> tuple[list[Record], str]:
 
 
 def _pack_drop(drop: WorstDrop) -> list[Any]:
-    return [None if np.isnan(drop.drop) else drop.drop, drop.low, drop.high, drop.can_be_within]
+    return [None if np.isnan(drop.drop) else drop.drop, *astuple(drop)[1:]]
 
 
-def _unpack_drop(drop: float | None, low: float, high: float, can_be_within: bool) -> WorstDrop:
-    return WorstDrop(np.nan if drop is None else drop, float(low), float(high), can_be_within)
+def _unpack_drop(
+    drop: float | None, low: float, high: float, can_be_within: bool, *slices: float
+) -> WorstDrop:
+    return WorstDrop(
+        np.nan if drop is None else drop,
+        float(low),
+        float(high),
+        can_be_within,
+        *map(float, slices),
+    )
 
 
 def _pack_summary(summary: ResultSummary) -> dict[str, Any]:

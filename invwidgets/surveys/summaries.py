@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.findings import AuditFindings
 from invwidgets.surveys.records import QuantizedArray, ResultSummary, WorstDrop
 from invwidgets.validation import Array
@@ -56,10 +56,9 @@ def summarize(findings: Findings) -> ResultSummary:
 
 def drops_of_analysis(findings: Findings) -> dict[str, WorstDrop]:
     """The worst drop of a finished analysis, by its transform's name; none without any images."""
-    if not findings.is_scored:
+    if findings.evidence is None:
         return {}
-    limits, drops, obstacle = findings.paired_drops(0, 0.95)
-    return {limits.axis.name: _worst_drop(limits, drops, obstacle is None)}
+    return {findings.info.transform: _worst_drop(findings.evidence, findings.obstacle(0) is None)}
 
 
 def drops_of_audit(findings: AuditFindings) -> dict[str, WorstDrop]:
@@ -67,22 +66,36 @@ def drops_of_audit(findings: AuditFindings) -> dict[str, WorstDrop]:
     drops = {}
     for row in findings.rows:
         if (found := row.findings) is not None:
-            floor = found.limits.meets_floor(found.shortfall)
+            floor = found.meets_floor
             can_be_within = bool(floor) and not (found.obstacle or row.error)
-            drop = _worst_drop(found.limits, found.drops, can_be_within)
+            drop = _worst_drop(found.at_limits(max_drop=0), can_be_within)
             drops[row.name] = replace(drop, low=1.0, high=1.0) if floor is False else drop
         elif row.error:
             drops[row.name] = WorstDrop(np.nan, -1, 1, False)
     return drops
 
 
-def _worst_drop(limits: Limits, drops: Estimate, can_be_within: bool) -> WorstDrop:
-    tested, seen = limits.tested, limits.tested & (drops.images > 0)
+def _worst_drop(evidence: Evidence, can_be_within: bool) -> WorstDrop:
+    """From `evidence` at a limit of 0."""
+    limits, means = evidence.limits, [evidence.drops, evidence.strangers or evidence.drops]
+    tested, seen = limits.tested, limits.tested & (evidence.drops.images > 0)
+
+    def as_limit(levels: Array) -> float:
+        """The `max_drop` below which the highest of the slices' `levels` is beyond their limit."""
+        if (excess := float(levels.max(initial=-1)) - limits.slice_limit) <= 0:
+            return -1
+        return excess if limits.max_slice_drop is None else 1
+
     return WorstDrop(
-        drop=float(drops.mean[seen].max()) if seen.any() else np.nan,
-        low=float(drops.low(limits.tests)[seen].max(initial=-1)),
-        high=float(np.where(seen, drops.high, 1)[tested].max(initial=-1).clip(max=1)),
-        can_be_within=can_be_within,
+        drop=float(evidence.largest.mean[seen].max()) if seen.any() else np.nan,
+        low=max(float(each.low(limits.tests)[seen].max(initial=-1)) for each in means),
+        high=max(
+            float(np.where(seen, each.high, 1)[tested].max(initial=-1).clip(max=1))
+            for each in means
+        ),
+        can_be_within=can_be_within and not evidence.untried.any(),
+        slice_low=as_limit(evidence.slice_lows),
+        slice_doubt=as_limit(np.maximum(evidence.slice_doubts, evidence.unsettled)),
     )
 
 

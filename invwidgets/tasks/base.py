@@ -1,8 +1,7 @@
 """What a task is: its options in a `Task`, and its work on one model and sample in a `Scorer`."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,6 +17,7 @@ from invwidgets.models.outputs import all_tensors
 from invwidgets.options import StudyOptions
 from invwidgets.tasks.chance import ALL_THE_SAME
 from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.tasks.values import ItemValues
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 from invwidgets.wording import percent
@@ -99,20 +99,30 @@ class Scorer(ABC):
         description: The task's part of the model's description.
         has_targets: False if the untransformed score is 1 by definition.
         doubt: If the task is only assumed, why, and what to pass.
-        cosines: For embeddings, each one's cosine to the untransformed item's, (n,) by step.
+        values: What it notes beside the scores. Its owner keeps those there too.
+        class_names: Those of the classes that are slices. By default they are the labels.
+        scores_classes: Whether it notes each class's own scores, in a `class_channel`.
+        scores_strangers: Whether it notes a second score, in the channel `STRANGERS`.
+        answer_names: Those of the classes that it notes in the channel `ANSWER`.
+        mistakes: A sentence on a `share` of the mistakes, which go to the class `name`.
+        draws: If scores rest on a fitted threshold, its resampled values in standard errors. It
+            then notes a `drift_channel` for each kind of score.
         scores_padding: Whether the pixels that come from outside an image count.
     """
 
     example_rows: ClassVar[tuple[str, ...]] = ("untransformed", "transformed")
     notes: tuple[str, ...] = ()
     doubt = ""
-    cosines: dict[SweepStep | None, Array] | None = None
-    scores_padding = True
+    scores_padding, scores_classes, scores_strangers = True, False, False
+    answer_names: Sequence[str] = ()
+    mistakes = "{share} of the new mistakes are called {name}."
+    draws: Array | None = None
 
     def __init__(self, task: Task, items: ScoredItems) -> None:
         self.task, self.items = task, items
         self.description, self.has_targets = task.name, task.uses_targets
-        self._outputs_vary = False
+        self.class_names: Sequence[str] = items.data.labels.names if items.data.labels else ()
+        self.values, self._outputs_vary = ItemValues(), False
 
     @abstractmethod
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Any:
@@ -124,9 +134,27 @@ class Scorer(ABC):
         self._outputs_vary = self._outputs_vary or _varies(outputs, len(rows))
         return self.score(rows, outputs, None)
 
-    def opening(self, score: float) -> str:
-        """A sentence on the mean untransformed `score`."""
-        return f"Scores {percent(score)} untransformed."
+    def classes_of(self, indices: Array) -> tuple[Array, Array]:
+        """Which of the items at `indices` have which class, as pairs of (positions, codes).
+
+        The items start with those of the first rows, in order. Any that follow are `spare` ones.
+        """
+        labels = self.items.data.labels
+        assert labels is not None
+        return np.arange(len(indices)), labels.codes[indices]
+
+    @property
+    def predicts_classes(self) -> bool:
+        """Whether an item's classes are known only once it has been scored untransformed."""
+        return False
+
+    def spare(self, indices: Array) -> Array:
+        """Those of the items at `indices`, beyond the sample, that it can score for a slice."""
+        return indices
+
+    def opening(self, score: float, images: str) -> str:
+        """A sentence on the mean untransformed `score` of some `images`, such as "32 images"."""
+        return f"Scores {percent(score)} untransformed, on {images}."
 
     def obstacle(self, reference: Array) -> str | None:
         """Why "within" would mean nothing, given the first items' `reference` scores; or None."""
@@ -138,11 +166,6 @@ class Scorer(ABC):
             ExamplePicture(self.items.picture(row, None), percent(scores[0])),
             ExamplePicture(self.items.picture(row, at), percent(scores[1]), True),
         ]
-
-    def _by_step(self, unknown: np.generic) -> dict[SweepStep | None, Array]:
-        """A dict that has a number for each item at any step, which is `unknown` at first."""
-        items = self.items
-        return defaultdict(lambda: np.full(len(items), unknown))
 
 
 def refuse_detector(trial: Trial) -> None:

@@ -17,6 +17,7 @@ from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector,
 from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance, clearly_above
 from invwidgets.tasks.class_mapping import ClassMapper
 from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.tasks.values import ANSWER
 from invwidgets.validation import Array, whole
 from invwidgets.wording import percent
 
@@ -24,6 +25,7 @@ WITHOUT_LABELS = "Scores 100 % untransformed by definition, and all flips count 
 
 # In a check, a guess at which output is which class is tried on this many images.
 _IMAGES_FOR_A_GUESS = 256
+_FIRST_CHOICE = "first choice"
 # A class number or a WordNet id, in whose place a picture's caption has the head's own name.
 _ID = re.compile(r"\d+|n\d{8}")
 _UNKNOWN = (
@@ -111,7 +113,6 @@ class ClassScorer(Scorer):
 
     Attributes:
         head: Which class each output stands for.
-        answers: The class that counts for each image, (n,) by step; −1 where not yet known.
     """
 
     task: Classification
@@ -132,33 +133,54 @@ class ClassScorer(Scorer):
             self.doubt = _UNKNOWN.format(f" Its outputs are {head.matched}." if labels else "")
         self.head, self.has_targets, self.notes = head, head.comparable, head.notes
         self.description = head.description
-        self._captions = list(head.names)
+        self.answer_names = captions = list(head.names)
         for aliases, code in zip(mapper.output_names or (), head.codes, strict=False):
             if _ID.fullmatch(head.names[code]):
-                self._captions[code] = aliases[0]
+                captions[code] = aliases[0]
+        self.class_names = captions[: len(labels.names)] if labels else captions
         if task.top_k > 1:
             self.description += f"; the best {task.top_k} count"
         if labels:
             known = items.indices[head.can_predict(labels.codes[items.indices])]
             if len(known) < len(items):
                 items.take(known, len(known))
-        self.answers = self._by_step(np.int32(-1))
         self._reference = np.full((len(items), task.top_k), -1, np.int32)  # the best, untransformed
         self._first_choices = set[int]()  # of any image at any step
 
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
         best = self.head.best(outputs.numpy(), self.task.top_k)
         if at is None:
-            self._reference[rows] = best
+            is_sampled = rows < len(self._reference)
+            self._reference[rows[is_sampled]] = best[is_sampled]
+            self.values.put(_FIRST_CHOICE, None, rows, best[:, 0])
         self._first_choices.update(best[:, 0].tolist())
-        self.answers[at][rows] = answers = self.task.answers(best, truth := self._truth(rows))
+        answers = self.task.answers(best, truth := self._truth(rows))
+        self.values.put(ANSWER, at, rows, answers)
         return self.task.scores(answers, truth)
 
-    def opening(self, score: float) -> str:
+    def answers(self, rows: Array, at: SweepStep | None) -> Array:
+        """The class that counts for each of the `rows` at one step; −1 where not yet known."""
+        return np.nan_to_num(self.values.get(ANSWER, at, rows), nan=-1).astype(np.int32)
+
+    @property
+    def predicts_classes(self) -> bool:
+        return self.items.data.labels is None
+
+    def classes_of(self, indices: Array) -> tuple[Array, Array]:
+        if not self.predicts_classes:
+            return super().classes_of(indices)
+        rows = np.arange(min(len(indices), len(self.items)))
+        return rows, self._truth(rows)
+
+    def spare(self, indices: Array) -> Array:
+        labels = self.items.data.labels
+        return indices[self.head.can_predict(labels.codes[indices])] if labels else indices
+
+    def opening(self, score: float, images: str) -> str:
         if not self.has_targets:
             return WITHOUT_LABELS
         among = f", among its best {self.task.top_k}" if self.task.top_k > 1 else ""
-        return f"Right on {percent(score)}{among}."
+        return f"Right on {percent(score)} of {images}{among}."
 
     def obstacle(self, reference: Array) -> str | None:
         best, truth = self._reference[: len(reference)], self._truth(np.arange(len(reference)))
@@ -177,17 +199,17 @@ class ClassScorer(Scorer):
         return None if clearly_above(float(reference.mean()), chance, variance) else AT_CHANCE
 
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
-        names, items = self._captions, self.items
+        names, items, rows = self.answer_names, self.items, np.array([row])
         return [
-            ExamplePicture(items.picture(row, None), names[self._truth(np.array([row]))[0]]),
-            ExamplePicture(items.picture(row, at), names[self.answers[at][row]], True),
+            ExamplePicture(items.picture(row, None), names[self._truth(rows)[0]]),
+            ExamplePicture(items.picture(row, at), names[self.answers(rows, at)[0]], True),
         ]
 
     def _truth(self, rows: Array) -> Array:
         labels = self.items.data.labels
         if labels and self.has_targets:
-            return labels.codes[self.items.indices[rows]]
-        return self._reference[rows, 0]
+            return labels.codes[self.items.index_of(rows)]
+        return self.values.get(_FIRST_CHOICE, None, rows).astype(np.int64)
 
 
 def _find_scores(trial: Trial) -> ScoreOutput | None:

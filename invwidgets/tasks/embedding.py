@@ -13,10 +13,12 @@ from invwidgets.similarity.tiles import spans
 from invwidgets.tasks.base import ExamplePicture, Scorer
 from invwidgets.tasks.gallery import GalleryScorer, GalleryTask, unit
 from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.tasks.values import COSINE
 from invwidgets.validation import Array, whole
 from invwidgets.wording import percent
 
 _BLOCK_VALUES = 2**21  # of the gallery, that are searched at a time
+_NEAREST = "nearest"
 
 
 @dataclass(frozen=True)
@@ -61,16 +63,16 @@ class _EmbeddingScorer(GalleryScorer):
             )
         self._read_gallery()
         digests = items.inputs.digests(items.indices)
-        self._copies = torch.from_numpy(np.unique(digests, return_inverse=True)[1])
-        self._nearest = self._by_step(np.int32(-1))
+        self._original_of = {digest: row for row, digest in enumerate(digests)}
+        self._copies = torch.tensor([self._original_of[digest] for digest in digests])
         self.description = f"embedding, in a gallery of {len(items):,} images"
         if task.top_k > 1:
             self.description += f"; the nearest {task.top_k} count"
         self.notes = ("More images in the gallery make more misses, so compare at equal samples=.",)
 
-    def opening(self, score: float) -> str:
+    def opening(self, score: float, images: str) -> str:
         gallery = f"in a gallery of {len(self.items):,}"
-        return f"Finds {percent(score)} of the untransformed images, {gallery}."
+        return f"Finds {percent(score)} of {images} untransformed, {gallery}."
 
     def obstacle(self, reference: Array) -> str | None:
         if len(self._copies.unique()) <= self.task.top_k:
@@ -80,26 +82,31 @@ class _EmbeddingScorer(GalleryScorer):
         return None
 
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
-        assert self.cosines is not None
-        items, nearest = self.items, int(self._nearest[at][row])
+        items, rows = self.items, np.array([row])
+        nearest, cosine = (
+            int(self.values.get(_NEAREST, at, rows)[0]),
+            self.values.get(COSINE, at, rows)[0],
+        )
         return [
             ExamplePicture(items.picture(row, None), items.name(row)),
-            ExamplePicture(items.picture(row, at), f"cosine {self.cosines[at][row]:.2f}"),
+            ExamplePicture(items.picture(row, at), f"cosine {cosine:.2f}"),
             ExamplePicture(items.picture(nearest, None), items.name(nearest), True),
         ]
 
     def _hits(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
-        own = (queries * unit(self._gallery[rows])).sum(1, keepdim=True)
+        own = torch.from_numpy(self.values.get(COSINE, at, rows))[:, None]
+        digests = self.items.inputs.digests(self.items.index_of(rows))
+        copies = torch.tensor([self._original_of.get(digest, -1) for digest in digests])
         # A tie is a miss, and embeddings that differ only by float32's rounding are tied.
         bar = own - 1e-6 * (2 - 2 * own).clamp(min=0).sqrt() - 1e-12
         ahead = torch.zeros(len(queries), dtype=torch.int64)
         best, nearest = torch.full_like(own[:, 0], -torch.inf), torch.zeros_like(ahead)
         for block in spans(len(self._gallery), _BLOCK_VALUES // max(self._gallery.shape[1], 256)):
             cosines = queries @ unit(self._gallery[block]).T
-            cosines[self._copies[rows, None] == self._copies[block]] = -torch.inf
+            cosines[copies[:, None] == self._copies[block]] = -torch.inf
             ahead += (cosines >= bar).sum(1)
             highest, place = cosines.max(1)
             nearest = torch.where(highest > best, block.start + place, nearest)
             best = torch.maximum(best, highest)
-        self._nearest[at][rows] = nearest.numpy()
+        self.values.put(_NEAREST, at, rows, nearest.numpy())
         return (ahead < self.task.top_k).numpy()

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,6 +16,7 @@ from invwidgets.models.outputs import tensor_fields
 from invwidgets.runtime.limits import check_fits
 from invwidgets.tasks.base import Scorer, Task, refuse_detector
 from invwidgets.tasks.items import SweepStep
+from invwidgets.tasks.values import COSINE
 from invwidgets.validation import Array
 
 MAX_GALLERY = 100_000
@@ -56,7 +56,7 @@ class GalleryScorer(Scorer):
     """Holds the embeddings of all untransformed items, which it computes before the first look."""
 
     def score_reference(self, rows: Array) -> Array:
-        return self._scored(unit(self._gallery[rows]), rows, None)
+        return self._scored(self._originals(rows), rows, None)
 
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
         # Rounded as the gallery is, so that an unchanged embedding is exactly its own.
@@ -70,11 +70,15 @@ class GalleryScorer(Scorer):
         for rows in items.spans():
             gallery[rows] = unit(items.outputs(rows, None)).float()
         self._gallery = gallery[: len(items)]
-        self.cosines = self._by_step(np.float32(np.nan))
+
+    def _originals(self, rows: Array) -> Tensor:
+        """The unit embeddings of some untransformed rows. The extras are not in the gallery."""
+        if rows.max() < len(self._gallery):
+            return unit(self._gallery[rows])
+        return unit(unit(self.items.outputs(rows, None)).float())
 
     def _scored(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
-        assert self.cosines is not None
-        self.cosines[at][rows] = (queries * unit(self._gallery[rows])).sum(1).numpy()
+        self.values.put(COSINE, at, rows, (queries * self._originals(rows)).sum(1).numpy())
         return self._hits(queries, rows, at)
 
     @abstractmethod

@@ -45,10 +45,14 @@ class ScoredItems:
     """The first `count` readable items of `order`. Their *rows* number them from 0.
 
     They are decoded only when they are needed. An unreadable one then makes way for a later one.
+    Rows from `len(self)` on are the `extras`.
 
     Attributes:
         reference_sweep: The sweep whose identity gives the reference items.
         group_of: The group of each item of the data.
+        weight_of: How much each item of the data counts in a mean; None if all count alike.
+        extras: The positions in the data of items beyond the sample, which only slices take.
+        is_imposed: Whether the items are those of a baseline, so that no task may choose others.
         before_read: Called before the model may run, and may raise to cancel.
         is_exhaustive: Whether all will be read. They then come in whole chunks, whatever the looks.
         notes: Name the items that were skipped.
@@ -67,6 +71,8 @@ class ScoredItems:
         self.reader, self.inputs, self.data = reader, reader.inputs, reader.inputs.data
         self.reference_sweep, self.group_of, self.notes = reference_sweep, group_of, list[str]()
         self.before_read, self.is_exhaustive, self._kept = before_read, is_exhaustive, KeptValues()
+        self.weight_of: Array | None = None
+        self.extras, self.is_imposed = np.zeros(0, np.int64), False
         self.take(order, count)
 
     def __len__(self) -> int:
@@ -76,6 +82,12 @@ class ScoredItems:
     def indices(self) -> Array:
         """The items' positions in the user's data, (n,)."""
         return self._order[: self.count]
+
+    def index_of(self, rows: Array) -> Array:
+        """The positions in the user's data of some `rows`."""
+        if rows.max(initial=-1) < len(self):
+            return self.indices[rows]
+        return np.concatenate([self.indices, self.extras])[rows]
 
     def take(self, order: Array, count: int) -> None:
         """Start over, with the first `count` readable items of another `order`."""
@@ -111,7 +123,7 @@ class ScoredItems:
 
     def outputs(self, rows: Array, at: SweepStep | None) -> Any:
         """What the task scores of the model's pass at one step. It must not be changed."""
-        indices = self.indices[rows]
+        indices = self.index_of(rows)
         if at is None and (kept := self._kept.get(indices.tobytes())) is not None:
             return kept
         batch = self.reader.read(indices, *self.sweep_and_value(at), self.before_read)
@@ -130,7 +142,7 @@ class ScoredItems:
 
     def kept(self, name: Hashable, rows: Array, compute: Callable[[], T]) -> T:
         """What `compute` gives for some rows, which is kept under `name` while there is room."""
-        key = name, self.indices[rows].tobytes()
+        key = name, self.index_of(rows).tobytes()
         if (value := self._kept.get(key)) is None:
             self._kept.put(key, value := compute())
         return value
@@ -140,7 +152,7 @@ class ScoredItems:
 
         Class folders give their positions in sorted order. Without targets it is None.
         """
-        data, labels, indices = self.data, self.data.labels, self.indices[rows]
+        data, labels, indices = self.data, self.data.labels, self.index_of(rows)
         if data.targets is not None:
             found = [
                 read_mask(target, data.name(index)) if isinstance(target, MaskFile) else target
@@ -164,11 +176,20 @@ class ScoredItems:
     def picture(self, row: int, at: SweepStep | None) -> Any:
         """One item as the model sees it at one step: uint8 (1 or 3, height, width), or a text."""
         sweep, value = self.sweep_and_value(at)
-        return self.inputs.pictures(self.indices[[row]], sweep, value, _PICTURE_SIDE)[0]
+        return self.inputs.pictures(self.index_of(np.array([row])), sweep, value, _PICTURE_SIDE)[0]
+
+    def unreadable(self, indices: Array) -> Array:
+        """Those of the items at `indices` of the data that are to be skipped as broken."""
+        if not (self.data.skip_broken and len(indices)):
+            return indices[:0]
+        try:
+            return np.delete(indices, self.inputs.readable(indices, len(indices)).positions)
+        except BrokenImageError:
+            return indices
 
     def name(self, row: int) -> str:
         """The file name of one item, or else its number in the user's data."""
-        return self.data.name(int(self.indices[row]))
+        return self.data.name(int(self.index_of(np.array([row]))[0]))
 
     def _decode(self, count: int) -> None:
         done = self._readable

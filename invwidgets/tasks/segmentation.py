@@ -1,6 +1,7 @@
 """The task of a segmenter."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,15 +24,18 @@ from invwidgets.runtime.progress import coarse_to_fine
 from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector
 from invwidgets.tasks.chance import AT_CHANCE, clearly_above
 from invwidgets.tasks.items import ScoredItems, SweepStep, in_words
+from invwidgets.tasks.values import ANSWER, class_channel
 from invwidgets.transforms.builtin import geometry_of
 from invwidgets.transforms.geometric import move_labels
 from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in, warp_at
 from invwidgets.validation import Array, whole
 from invwidgets.wording import percent
 
+_MOST_CLASSES = 2**15
 _UNSCORED = -1  # a pixel that has no class, or is out of view
 _WHITE = 255
 _VALUES_TRIED = 9  # of a user's sweep, to see whether it moves pixels
+_SPARE_MASKS = 5000  # beyond the sample, that are searched for rare classes
 _COLORS = np.frombuffer(
     bytes.fromhex("1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf"), np.uint8
 ).reshape(-1, 3)
@@ -46,14 +50,24 @@ class Segmentation(Task):
     Args:
         ignore: The value of a mask's pixels that are not scored. 255 is the object all the same
             where a two-class mask has only 0 and 255, and a class if the model has that many.
+        class_names: The names of the classes, from class 0 on. None takes those that the model's
+            library states.
         output: The index, key or function that picks the maps from what the model returns.
     """
 
     ignore: int = _WHITE
+    class_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self)["ignore"] = whole("ignore", self.ignore, -(2**15))
+        if isinstance(names := self.class_names, str | Mapping | Set):
+            raise TypeError(f"class_names must be a list of names from class 0 on, not {names!r}.")
+        vars(self)["class_names"] = None if names is None else tuple(map(str, names))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings.items() if name != "class_names"}
 
     @property
     def score_name(self) -> str:
@@ -136,6 +150,8 @@ class _LabelMaps(Decoder):
 class _SegmentationScorer(Scorer):
     task: Segmentation
     example_rows, scores_padding = ("mask", "untransformed", "transformed"), False
+    scores_classes = True
+    mistakes = "In {share} of the images that lose, the new mistakes are mostly called {name}."
 
     def __init__(self, task: Segmentation, items: ScoredItems) -> None:
         super().__init__(task, items)
@@ -159,19 +175,25 @@ class _SegmentationScorer(Scorer):
         self.description = f"segmentation{classes}, by mean IoU with {against}"
         if inputs.user_preprocess is not None:
             self.notes = ("Outputs are laid over the whole image, so preprocess must not crop it.",)
-        self._gains_over_chance = list[float]()
+        self.class_names = self.answer_names = self._names_of_classes()
+        self._classes_of: dict[int, Array] = {}  # by an image's position in the data
+        self._wrong_before: dict[int, Array] = {}  # by row, the pixels that each class wrongly gets
+        self._gains_over_chance, self._seen = list[float](), 0
         # For each class, the summed scores of a model that always names it.
         self._constant_scores = defaultdict[int, float](float)
 
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
         predicted, masks = self._labels(outputs), self._masks(rows, at)
-        scores = np.array([mean_iou(*pair) for pair in zip(predicted, masks, strict=True)])
+        scores = np.array(
+            [self._score(*each, at) for each in zip(rows, predicted, masks, strict=True)]
+        )
         for row in rows[np.isnan(scores)][:1]:
             raise ValueError(
                 f"No pixel of {self.items.name(row)} has a class and is in view, {in_words(at)}. "
                 "Narrow the range, or leave that image out."
             )
-        if at is None:
+        if at is None and rows[0] == self._seen:  # The rows of slices would bias these.
+            self._seen += len(rows)
             for mask in masks.numpy():
                 classes, pixels = np.unique(mask[mask >= 0], return_counts=True)
                 for each, share in zip(classes.tolist(), pixels / pixels.sum(), strict=True):
@@ -181,17 +203,30 @@ class _SegmentationScorer(Scorer):
                 self._gains_over_chance += (scores - others).tolist()
         return scores
 
-    def opening(self, score: float) -> str:
+    @property
+    def predicts_classes(self) -> bool:
+        return not self.has_targets
+
+    def classes_of(self, indices: Array) -> tuple[Array, Array]:
+        searched = indices[: len(self.items) + (_SPARE_MASKS if self.has_targets else 0)].tolist()
+        for index in searched if self.has_targets else ():
+            if index not in self._classes_of:
+                self.items.before_read()
+                self._classes_read(index)
+        found = [self._classes_of[index] for index in searched]
+        return np.arange(len(found)).repeat(list(map(len, found))), np.concatenate(found)
+
+    def opening(self, score: float, images: str) -> str:
         if not self.has_targets:
             return "Mean IoU 100 % by definition, against its own untransformed predictions."
-        return f"Mean IoU {percent(score)}."
+        return f"Mean IoU {percent(score)}, on {images}."
 
     def obstacle(self, reference: Array) -> str | None:
         if all_the_same := super().obstacle(reference):
             return all_the_same
         gains = np.array(self._gains_over_chance)
         beats_shuffled = gains.mean() > 3 * gains.std() / np.sqrt(len(gains))
-        constant = max(self._constant_scores.values()) / len(reference)
+        constant = max(self._constant_scores.values()) / self._seen
         beats_constant = clearly_above(float(reference.mean()), constant, variance=0)
         return None if beats_shuffled and beats_constant else AT_CHANCE
 
@@ -206,6 +241,35 @@ class _SegmentationScorer(Scorer):
             ExamplePicture(_overlay(after, moved), f"IoU {percent(scores[1])}", True),
         ]
 
+    def _names_of_classes(self) -> list[str]:
+        """A name for each class that a mask may have."""
+        given, stated = self.task.class_names, self.items.reader.model.output_names or ()
+        if given is not None and self._classes not in (0, len(given)):
+            raise ValueError(
+                f"class_names has {len(given)} names, and the model has {self._classes} classes. "
+                "Give one for each, from class 0 on, the background included."
+            )
+        names = given or [each[0] for each in stated if len(stated) == self._classes]
+        return [*names, *map(str, range(len(names), self._classes or _MOST_CLASSES))]
+
+    def _score(self, row: int, predicted: Tensor, mask: Tensor, at: SweepStep | None) -> float:
+        """One image's mean IoU. Each class's own is noted, and where the new mistakes go."""
+        both, true, answered = _pixel_counts(predicted, mask)
+        ious, rows = _ious(both, true, answered), np.array([row])
+        for code in np.flatnonzero(true).tolist():
+            self.values.put(class_channel(code), at, rows, ious[code])
+        wrong = answered - both
+        if at is None:
+            self._wrong_before[row] = wrong
+            if not self.has_targets:
+                self._classes_of[int(self.items.index_of(rows)[0])] = np.flatnonzero(true)
+        else:
+            before = self._wrong_before[row][: len(wrong)]
+            wrong[: len(before)] -= before
+            if wrong.max(initial=0) > 0:
+                self.values.put(ANSWER, at, rows, wrong.argmax())
+        return _mean(ious)
+
     def _labels(self, maps: Tensor) -> Tensor:
         return maps.clamp(max=1) if self._white_is_object else maps
 
@@ -214,7 +278,7 @@ class _SegmentationScorer(Scorer):
         frame, warp = self._frame, warp_at(*self.items.sweep_and_value(at))
         window = (slice(None), *frame.window())
         if self.has_targets:
-            indices = self.items.indices[rows].tolist()
+            indices = self.items.index_of(rows).tolist()
             masks = self.items.kept(
                 "masks", rows, lambda: torch.stack([*map(self._framed, indices)])
             )
@@ -237,22 +301,30 @@ class _SegmentationScorer(Scorer):
 
     def _framed(self, index: int) -> Tensor:
         """The mask of the image at `index` of the data, resized and cut as that image is."""
-        mask, (height, width) = self._read(index), self._data.shown_size(index)
+        mask, (height, width) = self._classes_read(index), self._data.shown_size(index)
         name = self._data.name(index)
         if abs(mask.shape[0] * width / height - mask.shape[1]) > 1 + width / height:
             raise ValueError(
                 f"{name} is {height} × {width} pixels when upright, and its mask {mask.shape[0]} × "
                 f"{mask.shape[1]}. Give masks of their images' shape and orientation."
             )
+        return torch.from_numpy(self._frame.fit_mask(mask, _UNSCORED)).short()
+
+    def _classes_read(self, index: int) -> Array:
+        """The class of each pixel of the mask at `index` of the data, as the model numbers them."""
+        mask, name = self._read(index), self._data.name(index)
         is_object = self._white_is_object & (mask == _WHITE)
         mask = np.select([is_object, mask == self._ignored], [1, _UNSCORED], mask)
-        if mask.max() >= (self._classes or 2**15):
+        if mask.max() >= (self._classes or _MOST_CLASSES):
             raise ValueError(
                 f"The mask of {name} holds the class {mask.max()}, and the model has "
                 f"{self._classes}. Number the classes from 0, and do not save masks as JPEG. If "
                 f"that marks unscored pixels, pass task=tasks.Segmentation(ignore={mask.max()})."
             )
-        return torch.from_numpy(self._frame.fit_mask(mask.clip(_UNSCORED), _UNSCORED)).short()
+        mask = mask.clip(_UNSCORED).astype(np.int16)
+        if index not in self._classes_of:
+            self._classes_of[index] = np.flatnonzero(np.bincount(mask[mask >= 0]))
+        return mask
 
 
 def _as_maps(output: Tensor, channels_last: bool) -> Tensor:
@@ -264,16 +336,28 @@ def _as_maps(output: Tensor, channels_last: bool) -> Tensor:
 
 def mean_iou(predicted: Tensor, mask: Tensor) -> float:
     """The mean IoU over the classes that either map has where the `mask` is scored; else NaN."""
+    return _mean(_ious(*_pixel_counts(predicted, mask)))
+
+
+def _pixel_counts(predicted: Tensor, mask: Tensor) -> list[Array]:
+    """For each class, the scored pixels that both maps have, that `mask` has, and the other has."""
     scored = mask.numpy() >= 0
     truth, answer = mask.numpy()[scored], predicted.numpy()[scored].clip(0)
-    if len(truth) == 0:
-        return np.nan
-    classes = max(int(truth.max()), int(answer.max())) + 1
-    both, true, answered = (
+    classes = max(int(truth.max(initial=0)), int(answer.max(initial=0))) + 1
+    return [
         np.bincount(each, minlength=classes) for each in (truth[truth == answer], truth, answer)
-    )
+    ]
+
+
+def _ious(both: Array, true: Array, answered: Array) -> Array:
+    """Each class's IoU; NaN for one that neither map has."""
     either = true + answered - both
-    return float(np.mean(both[either > 0] / either[either > 0]))
+    return both / np.where(either > 0, either, np.nan)
+
+
+def _mean(ious: Array) -> float:
+    known = ious[~np.isnan(ious)]
+    return float(known.mean()) if len(known) else np.nan
 
 
 def _resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:

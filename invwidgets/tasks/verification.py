@@ -11,19 +11,26 @@ from invwidgets.tasks.base import ExamplePicture, Scorer, refuse_masks
 from invwidgets.tasks.chance import AT_CHANCE, clearly_above
 from invwidgets.tasks.gallery import GalleryScorer, GalleryTask, unit
 from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.tasks.values import SCORE, STRANGERS, drift_channel
 from invwidgets.validation import Array, real
 from invwidgets.wording import percent
 
 _LEAST_FALSE_ACCEPT = 1e-6
 # A threshold rests on this many false accepts and images if it can, but on few of any one identity.
 _FALSE_ACCEPTS, _THRESHOLD_IMAGES, _IMAGES_OF_AN_IDENTITY = 10, 200, 10
+# In a large sample it takes a share of the images, so that its own error falls as the others do.
+_THRESHOLD_SHARE, _MOST_THRESHOLD_IMAGES = 1 / 4, 3000
+_DRAWS = 100  # of the threshold, from resampled identities
+_REACH = 2  # standard errors to either side of the threshold, over which a score's drift is taken
+_PANEL = 1000  # the most strangers that one image is held against
 
 
 @dataclass(frozen=True)
 class Verification(GalleryTask):
     """An image scores 1 if it matches its partner, an untransformed image of the same identity.
 
-    The labels are the identities. Some are set aside to fix the threshold, and are not scored.
+    Its second score is the share of strangers that it does not match, and both must hold. The
+    labels are the identities. Some are set aside to fix the threshold, and are not scored.
 
     Args:
         false_accept: The share of false pairs that the threshold lets through.
@@ -63,6 +70,9 @@ class Verification(GalleryTask):
 class _VerificationScorer(GalleryScorer):
     task: Verification
     example_rows = ("untransformed", "transformed", "its partner")
+    scores_strangers = True
+    _threshold: float
+    _error: float  # the threshold's standard error
 
     def __init__(self, task: Verification, items: ScoredItems) -> None:
         super().__init__(task, items)
@@ -76,11 +86,20 @@ class _VerificationScorer(GalleryScorer):
         members = sorted(
             (members[at] for at in random.permutation(len(members))), key=lambda m: len(m) > 1
         )
-        set_aside = _identities_for_threshold(members, task.false_accept)
-        self._threshold, pairs = self._fix_threshold(members[:set_aside])
-
-        scored = np.concatenate([each for each in members[set_aside:] if len(each) > 1])[:wanted]
-        items.take(random.permutation(scored), len(scored))
+        if items.is_imposed:
+            scored = items.indices
+            set_aside = int(
+                np.isin([identity_of[each[0]] for each in members], identity_of[scored]).argmax()
+            )
+        else:
+            set_aside = _identities_for_threshold(members, task.false_accept, wanted)
+            scored = random.permutation(_few_of_each(members[set_aside:], wanted))
+        if set_aside < 2:
+            raise ValueError(
+                "The baseline audit has drawn its identities with another seed=. Pass that."
+            )
+        pairs = self._fix_threshold(members[:set_aside])
+        items.take(scored, len(scored))
         self._read_gallery()
         identities = identity_of[items.indices]
         paired = np.bincount(identities)[identities] > 1
@@ -88,16 +107,30 @@ class _VerificationScorer(GalleryScorer):
             raise ValueError("No identity has two readable images. Raise samples=, or mend them.")
         items.take(items.indices[paired], int(paired.sum()))
         items.group_of, self._gallery = identity_of, self._gallery[torch.from_numpy(paired)]
-        self._partners, count = _next_of_same(identities[paired]), len(set(identities[paired]))
+        _, firsts, self._identities = np.unique(
+            identities[paired], return_index=True, return_inverse=True
+        )
+        if (count := len(firsts)) < 2:
+            raise ValueError(
+                "Only one identity is left to score, so it has no strangers. Give "
+                "more identities, or raise samples=."
+            )
+        self._partners, self.class_names = _next_of_same(self._identities), ()
+        self._strangers = unit(self._gallery[firsts])
+        sizes = np.bincount(identity_of[items.indices], minlength=identity_of.max() + 1)
+        items.weight_of = 1 / sizes.clip(1)[identity_of]
         self.description = (
-            f"verification of {count:,} identit{'y' if count == 1 else 'ies'}, above a cosine of "
+            f"verification of {count:,} identities, above a cosine of "
             f"{self._threshold:.3f}, which accepts at most {100 * task.false_accept:g} % of "
             f"{pairs:,} false pairs among {set_aside:,} other identities"
         )
 
-    def opening(self, score: float) -> str:
-        rate = f"{100 * self.task.false_accept:g} %"
-        return f"Matches {percent(score)} of the images to their identity, at {rate} false accepts."
+    def opening(self, score: float, images: str) -> str:
+        rate = f"{100 * self.task.false_accept:g} % false accepts"
+        return f"Matches {percent(score)} of {images} to their identity, at {rate} untransformed."
+
+    def spare(self, indices: Array) -> Array:
+        return indices[:0]  # They have no partners.
 
     def obstacle(self, reference: Array) -> str | None:
         chance = self.task.false_accept
@@ -116,24 +149,61 @@ class _VerificationScorer(GalleryScorer):
         ]
 
     def _hits(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
-        cosines = (queries * unit(self._gallery[self._partners[rows]])).sum(1)
-        return (cosines > self._threshold + 1e-12).numpy()
+        reach = _REACH * self._error
+        thresholds = self._threshold + 1e-12 + np.array([-reach, 0, reach])[:, None]
+        cosines = (queries * unit(self._gallery[self._partners[rows]])).sum(1).numpy()
+        matched, rejected = 1.0 * (cosines > thresholds), np.empty((3, len(rows)))
+        identities, panels = self._identities[rows], -(-len(self._strangers) // _PANEL)
+        for panel in np.unique(identities % panels).tolist():
+            own = np.flatnonzero(identities % panels == panel)
+            cosines = (queries[own] @ self._strangers[panel::panels].T).numpy()
+            cosines[np.arange(len(own)), identities[own] // panels] = -np.inf
+            rejected[:, own] = 1 - (cosines > thresholds[..., None]).sum(2) / (cosines.shape[1] - 1)
+        self.values.put(STRANGERS, at, rows, rejected[1])
+        for channel, (below, _, above) in ((SCORE, matched), (STRANGERS, rejected)):
+            self.values.put(drift_channel(channel), at, rows, (above - below) / (2 * _REACH))
+        return matched[1]
 
-    def _fix_threshold(self, members: list[Array]) -> tuple[float, int]:
-        """The cosine that few enough false pairs of these identities pass, and their number."""
-        items, labels = self.items, self.items.data.labels
+    def _fix_threshold(self, members: list[Array]) -> int:
+        """Find the cosine that few enough false pairs of these identities pass, and count those.
+
+        Its error comes from resampling the identities, alike for every model.
+        """
+        items, labels, share = self.items, self.items.data.labels, self.task.false_accept
         assert labels is not None
         taken = np.concatenate([each[:_IMAGES_OF_AN_IDENTITY] for each in members])
         items.take(taken, len(taken))
         embeddings = torch.cat([unit(items.outputs(rows, None)) for rows in items.spans()])
-        identities = labels.codes[items.indices]
-        false_pairs = np.triu(identities[:, None] != identities)
-        cosines = (embeddings @ embeddings.T).numpy()[false_pairs]
-        quantile = np.quantile(cosines, 1 - self.task.false_accept, method="inverted_cdf")
-        return float(quantile), len(cosines)
+        identities = np.unique(labels.codes[items.indices], return_inverse=True)[1]
+        first, second = np.nonzero(np.triu(identities[:, None] != identities))
+        cosines = (embeddings @ embeddings.T).numpy()[first, second]
+        self._threshold = float(np.quantile(cosines, 1 - share, method="inverted_cdf"))
+
+        highest = np.flatnonzero(
+            cosines >= np.quantile(cosines, max(0, 1 - 8 * share), method="lower")
+        )
+        highest = highest[np.argsort(-cosines[highest])]
+        first, second, draws = identities[first[highest]], identities[second[highest]], []
+        for weights in np.random.default_rng(0).exponential(size=(_DRAWS, identities.max() + 1)):
+            sizes = weights * np.bincount(identities)
+            allowed = share * (sizes.sum() ** 2 - sizes @ sizes) / 2
+            place = np.searchsorted(np.cumsum(weights[first] * weights[second]), allowed)
+            draws.append(cosines[highest.take(place, mode="clip")])
+        self._error = float(np.std(draws, ddof=1))
+        self.draws = (np.array(draws) - np.mean(draws)) / (self._error or 1)
+        return len(cosines)
 
 
-def _identities_for_threshold(members: list[Array], false_accept: float) -> int:
+def _few_of_each(members: list[Array], count: int) -> Array:
+    """`count` images of the identities that have several, and as few of any one as can be."""
+    members, most = [each for each in members if len(each) > 1], 2
+    sizes = np.array(list(map(len, members)))
+    while most < sizes.max() and sizes.clip(max=most).sum() < count:
+        most += 1
+    return np.concatenate([each[:most] for each in members])[:count]
+
+
+def _identities_for_threshold(members: list[Array], false_accept: float, scored: int) -> int:
     """How many of the identities, given as their images, are set aside for the threshold."""
     sizes = np.array([len(each) for each in members])
     singles, taken = int((sizes == 1).sum()), sizes.clip(max=_IMAGES_OF_AN_IDENTITY)
@@ -149,7 +219,8 @@ def _identities_for_threshold(members: list[Array], false_accept: float) -> int:
             f"different identities, and half of these give {found:,}. Give more identities, or "
             "raise false_accept."
         )
-    many_images = images >= min(_THRESHOLD_IMAGES, images[-1] / 4)
+    wanted = np.clip(_THRESHOLD_SHARE * scored, _THRESHOLD_IMAGES, _MOST_THRESHOLD_IMAGES)
+    many_images = images >= min(wanted, images[-1] / 4)
     enough = many_images & (pairs >= _FALSE_ACCEPTS / false_accept)
     return min(most, int(enough.argmax()) + 1 if enough.any() else most)
 

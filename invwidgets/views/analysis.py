@@ -454,6 +454,7 @@ def _transfer(scene: Scene, model: ModelView, common: Common) -> Card:
 
 
 _view("check", "Check", follows="max_drop")(answer.check)
+_view("slices", "Slices", follows="max_drop")(answer.slices)
 _view("verdict", "Verdict", follows="max_drop")(answer.verdict)
 
 TITLES = {name: view.title for name, view in _VIEWS.items() if name not in (HEADLINE, SMALL_CURVE)}

@@ -8,9 +8,10 @@ import numpy as np
 
 from invwidgets.analysis.diagnosis import diagnosis_of, split_of_loss
 from invwidgets.views import explanations, text
-from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, TextCard
+from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, TableCard, TextCard
 from invwidgets.views.scales import round_range
 from invwidgets.views.scene import Common, ModelView, Scene
+from invwidgets.views.slices import HELP, slices_card
 
 _BUTTONS = {"new head": "Fit a new head", "retrain": "Open the repair"}
 _CODE_FOR_REPAIR = "iw.repair(result, model, data) carries out a repair, and reports its gain."
@@ -42,8 +43,8 @@ def loss(scene: Scene, model: ModelView, common: Common) -> Card:
     """The points lost along the sweep, with their intervals and the limit."""
     findings, max_drop = model.findings, scene.options.max_drop
     curve = 100 * findings.losses[:, None]
-    if findings.verdict and findings.is_scored:
-        limits, drops, _ = findings.paired_drops(max_drop, text.CONFIDENCE)
+    if findings.verdict and findings.evidence:
+        limits, drops = findings.evidence.limits, findings.evidence.drops
         ends = np.column_stack([drops.low(limits.tests), drops.high]).clip(-1, 1)
         curve = np.column_stack([curve, 100 * ends * limits.tested[:, None]])
     highest = max(np.nanmax(each.findings.losses, initial=max_drop) for each in scene.models)
@@ -117,10 +118,25 @@ def check(scene: Scene, model: ModelView, common: Common) -> Card:
         subtitle="Does the model keep its score?",
         help="Each value's score is compared with that of the same images untransformed. "
         "Within means that every value's 95 % interval stays under the allowed drop, in points. "
-        "Outside means that one lies above it, even allowing for the number of values. Anything "
-        "else needs more images. Where accuracy is unknown, every flip counts as a loss.",
+        "Outside means that one lies above it, even allowing for the number of values, or that "
+        "a slice is beyond its own limit. Anything else needs more images. "
+        "Where accuracy is unknown, every flip counts as a loss.",
         paragraphs=sentences,
     )
+
+
+def slices(scene: Scene, model: ModelView, common: Common) -> Card:
+    """The classes and the user's slices that lose the most."""
+    findings = model.findings
+    if findings.verdict and findings.evidence and findings.evidence.slices:
+        evidence = findings.evidence_at(scene.options.max_drop, text.CONFIDENCE)
+        return slices_card(evidence, **{**common, "linked": False})
+    words = (
+        "These images have no classes, and no by=."
+        if findings.verdict
+        else "This needs the whole sweep."
+    )
+    return TableCard(**common, subtitle="Worst first", help=HELP, header=[words], rows=[])
 
 
 def verdict(scene: Scene, model: ModelView, common: Common) -> Card:

@@ -9,8 +9,14 @@ import numpy as np
 
 from invwidgets.analysis.diagnosis import diagnosis_of
 from invwidgets.notes import MISLEADING, kind_of
-from invwidgets.scores.answer import loss_in_words
-from invwidgets.wording import percent
+from invwidgets.scores.answer import mean_loss_in_words, mistakes_sentence, strangers_decide
+from invwidgets.scores.slice_report import (
+    coverage_sentence,
+    flagged_sentences,
+    judged_cells,
+    leading_slice,
+)
+from invwidgets.wording import aligned, percent
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -34,19 +40,32 @@ def answer(
     check = findings.check(max_drop, confidence)
     if not findings.is_scored:
         return f"{subject(findings)} was not measured. {check.reason}"
-    limits, drops, obstacle = findings.paired_drops(max_drop, confidence)
-    step = limits.deciding_step(drops)
-    if step is None or (obstacle and check.label != "outside"):
+    evidence = findings.evidence_at(max_drop, confidence)
+    step, means = evidence.deciding_step, evidence.of_means().label
+    if step is None or (findings.obstacle(max_drop) and check.label != "outside"):
         return f"{subject(findings)} cannot be judged. {check.reason}"
     limit = f"the limit of {100 * max_drop:g} {'point' if max_drop == 0.01 else 'points'}"
     conclusion = {
         "within": f"within {limit}",
         "outside": f"outside {limit}",
-        "inconclusive": f"too close to {limit} to tell on {int(drops.images[step]):,} images",
-    }[check.label]
-    loss = loss_in_words(limits, drops, step)
-    sentence = f"{subject(findings)} loses {loss} from {_score(findings)}, which is {conclusion}."
-    return " ".join([sentence, *(note for note in findings.notes if kind_of(note) in MISLEADING)])
+        "inconclusive": f"too close to {limit} to tell",
+    }[means]
+    loss, score = (
+        mean_loss_in_words(evidence, step),
+        f"{_score(findings)} on {len(findings.table):,} images",
+    )
+    score = f"with {score}" if strangers_decide(evidence, step) else f"from {score}"
+    sentences = [f"{subject(findings)} {loss} {score}, which is {conclusion}."]
+    if leading := leading_slice(evidence):
+        first = flagged_sentences(evidence, leading, f"For {subject(findings)}, the")
+        sentences = [first, f"Overall it {loss} {score}, which is {conclusion}."]
+    elif means == "within" and not check:
+        sentences = [
+            f"{subject(findings)} cannot be judged yet.",
+            coverage_sentence(evidence),
+            f"Overall it {loss} {score}.",
+        ]
+    return " ".join([*sentences, *(note for note in findings.notes if kind_of(note) in MISLEADING)])
 
 
 def _score(findings: Findings) -> str:
@@ -97,11 +116,25 @@ def as_text(
     """The answer, the diagnosis, the verdict and the facts, for a terminal."""
     diagnosis = diagnosis_of(findings)
     parts = [
-        [answer(findings, max_drop, confidence), findings.info.description],
+        [
+            answer(findings, max_drop, confidence),
+            *_slice_lines(findings, max_drop, confidence),
+            findings.info.description,
+        ],
         [diagnosis.summary, *diagnosis.readings],
         [*verdict_lines(findings, max_drop, confidence), *facts(findings)],
     ]
     return "\n".join("\n  ".join(filter(None, lines)) for lines in parts)
+
+
+def _slice_lines(findings: Findings, max_drop: float, confidence: float) -> list[str]:
+    """Where the mistakes go, and the table of the worst slices."""
+    if findings.evidence is None:
+        return []
+    evidence = findings.evidence_at(max_drop, confidence)
+    is_told = findings.classifies and not findings.settings.get("by")  # by the diagnosis
+    cells = [] if is_told else judged_cells(evidence)
+    return [mistakes_sentence(evidence), *aligned(cells)]
 
 
 def as_html(findings: Findings, figure: InlineFigure) -> str:

@@ -11,7 +11,8 @@ import torch
 import invwidgets as iw
 from invwidgets.models.builtin import load_builtin
 from invwidgets.scores.answer import conclude
-from invwidgets.scores.estimates import Estimate, Limits
+from invwidgets.scores.estimates import Estimate
+from invwidgets.scores.evidence import Limits
 from invwidgets.transforms.axis import Axis
 from tests.checks.helpers import as_batch, check, full_check
 

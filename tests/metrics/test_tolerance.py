@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import invwidgets as iw
-from invwidgets.scores.estimates import Estimate, Limits, drop_interval
+from invwidgets.scores.estimates import Estimate, drop_interval
+from invwidgets.scores.evidence import Limits
 from invwidgets.testing import assert_invariant
 from invwidgets.transforms.axis import Axis
 from tests.helpers import blobs, of_features, quietly

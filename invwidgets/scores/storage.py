@@ -1,0 +1,80 @@
+"""Estimates and tables as plain entries, for the files of results and audits."""
+
+from typing import Any
+
+import numpy as np
+
+from invwidgets.scores.estimates import Estimate
+from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.slices import Slices
+from invwidgets.scores.table import Recorded
+from invwidgets.transforms.axis import Axis
+from invwidgets.validation import read_only
+
+# The entries that are stored as they are. Files rely on these names.
+_OF_LIMITS = (
+    *("tested", "max_drop", "min_score", "max_slice_drop", "tests_strangers", "other_tests"),
+    "against_baseline",
+)
+_OF_ESTIMATE = ("lost", "gained", "count", "images", "error", "risk_high", "risk_low")
+_OF_SLICES = ("scores", "has_more", "untried", "risk", "can_grow")
+
+
+def pack_evidence(evidence: Evidence) -> dict[str, Any]:
+    """All of `evidence` but its axis."""
+    slices = evidence.slices
+    estimates = entries(evidence, ("drops", "shortfall", "strangers"))
+    return {name: each and entries(each, _OF_ESTIMATE) for name, each in estimates.items()} | {
+        "limits": entries(evidence.limits, _OF_LIMITS),
+        "slices": slices
+        and entries(slices, _OF_SLICES)
+        | {"names": slices.names, "drops": entries(slices.drops, _OF_ESTIMATE)},
+        "mistakes": evidence.mistakes,
+    }
+
+
+def unpack_evidence(stored: dict[str, Any], axis: Axis) -> Evidence:
+    """Read what `pack_evidence` gave."""
+    steps, slices = len(axis.values), None
+    if entry := stored["slices"]:
+        names = tuple((str(by), str(name)) for by, name in entry["names"])
+        drops = _unpack_estimate(entry["drops"], steps, len(names))
+        slices = Slices(names=names, drops=drops, **taken(entry, _OF_SLICES))
+    return Evidence(
+        limits=Limits(axis=axis, **taken(stored["limits"], _OF_LIMITS)),
+        drops=_unpack_estimate(stored["drops"], steps),
+        shortfall=stored["shortfall"] and _unpack_estimate(stored["shortfall"]),
+        strangers=stored["strangers"] and _unpack_estimate(stored["strangers"], steps),
+        slices=slices,
+        mistakes=tuple(map(str, stored["mistakes"])),
+    )
+
+
+def pack_recorded(recorded: Recorded | None) -> dict[str, Any] | None:
+    """The scores that serve as a baseline."""
+    return entries(recorded, ("indices", "channels", "draws")) if recorded else None
+
+
+def unpack_recorded(stored: dict[str, Any] | None) -> Recorded | None:
+    """Read what `pack_recorded` gave."""
+    return Recorded(**taken(stored, ("indices", "channels", "draws"))) if stored else None
+
+
+def entries(value: object, names: tuple[str, ...]) -> dict[str, Any]:
+    """Those attributes of `value`, by name."""
+    return {name: getattr(value, name) for name in names}
+
+
+def taken(stored: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Those entries of `stored`, with arrays that cannot be changed."""
+    values = (stored[name] for name in names)
+    return {
+        name: read_only(value) if isinstance(value, np.ndarray) else value
+        for name, value in zip(names, values, strict=True)
+    }
+
+
+def _unpack_estimate(stored: dict[str, Any], *shape: int) -> Estimate:
+    return Estimate(
+        **{name: each.reshape(shape) for name, each in taken(stored, _OF_ESTIMATE).items()}
+    )
