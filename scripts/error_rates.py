@@ -57,7 +57,7 @@ def _floor(random: Generator) -> str:
 
 
 def _groups(count: int, spread: float, sign: int, random: Generator) -> str:
-    """One group in 20 turns wrong as a whole, or with `sign` −1 turns right. The rest flip alone."""
+    """One group in 20 turns wrong as a whole, or for `sign` −1 right. Other images flip alone."""
     groups = random.permutation(COUNT) % count
     if spread:
         sizes = random.lognormal(0, spread, count)
@@ -201,8 +201,9 @@ CASES: dict[str, Callable[[Generator], str]] = {
     "50 equal groups, which rarely gain whole": partial(_groups, 50, 0, -1),
     "200 equal groups, which rarely fail whole": partial(_groups, 200, 0, 1),
     "200 unequal groups, which rarely fail whole": partial(_groups, 200, 1, 1),
-    "Verification, by its matches": partial(_verification, _pushed, 0.3, 3000),
-    "Verification, by its strangers": partial(_verification, _hazy, 4, 3000),
+    "Verification, by its matches": partial(_verification, _pushed, 0.3, 600),
+    "Verification, by its matches, of 3,000 people": partial(_verification, _pushed, 0.3, 3000),
+    "Verification, by its strangers": partial(_verification, _hazy, 4, 600),
     "Verification, at `min_score`": _verification_floor,
     "45 slices and the whole": _slices,
     "One rare slice and the whole": _one_slice,

@@ -6,6 +6,11 @@ import torch
 from torch import nn
 
 import invwidgets as iw
+from invwidgets.scores.evidence import Limits
+from invwidgets.scores.known import KnownScores
+from invwidgets.scores.sequential import complete_evidence
+from invwidgets.scores.table import ScoreTable
+from invwidgets.transforms.axis import Axis
 from invwidgets.widgets.card_grid import CardGrid
 
 
@@ -116,3 +121,13 @@ def related(n, d, e, seed=0):
     random = np.random.default_rng(seed)
     x = random.normal(size=(n, d))
     return x, np.tanh(x @ random.normal(size=(d, e))) + random.normal(size=(n, e))
+
+
+def evidence_of(changes, max_drop, groups=None):
+    """What the `changes` (τ, n) show at a single look."""
+    steps, count = changes.shape
+    groups = np.arange(count) if groups is None else groups
+    table = ScoreTable(reference=np.zeros(count), swept=-1.0 * changes, groups=groups)
+    axis = Axis("transform", "", np.arange(steps), None)
+    limits = Limits(axis=axis, tested=np.ones(steps, bool), max_drop=max_drop)
+    return complete_evidence(KnownScores(table), limits)

@@ -17,6 +17,7 @@ _RANGES, _FEW_WHOLE_NUMBERS, _FEW_FRACTIONS = 4, 20, 5
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?(?<=\d)([eE][-+]?\d+)?")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(:[0-5]\d(\.\d+)?)?")
+UNTITLED = "slice"
 _MISSING = "(missing)"
 
 
@@ -40,11 +41,11 @@ def requested(by: Any) -> dict[str, Any]:
     # Names of columns are few and all differ, as no values of a useful slicing do.
     are_names = are_names and len(set(by)) == len(by) <= _FEW_WHOLE_NUMBERS
     found: dict[str, Any] = {}
-    for number, each in enumerate(entries := by if is_several or are_names else [by], 1):
+    for number, each in enumerate(entries := by if is_several or are_names else [by]):
         title = each if isinstance(each, str) else getattr(each, "name", None)
         title = getattr(each, "__name__", title)
         if not isinstance(title, str) or title in (*found, "<lambda>"):
-            title = "slice" if len(entries) == 1 else f"slice {number}"
+            title = UNTITLED if len(entries) == 1 else f"by[{number}]"
         found[title] = each
     return found
 
@@ -126,6 +127,8 @@ def _ranges(cells: Counter[str]) -> dict[str, str] | None:
     ends = [(start, stop - 1) for start, stop in pairwise([*starts, len(numbers)])]
     if pattern is _NUMBER:
         texts = _shortened(numbers, sorted({at for pair in ends for at in pair}), are_whole)
+    elif pattern is _MOMENT:
+        texts = [re.sub(r"[ T]00:00(:00)?(\.0+)?$|\.0+$", "", text) for text in texts]
     names = [" to ".join(dict.fromkeys(texts[at] for at in pair)) for pair in ends]
     places = np.searchsorted(numbers[starts], list(map(read, ordered)), "right") - 1
     return {cell: names[place] for cell, place in zip(ordered, places, strict=True)}

@@ -13,6 +13,7 @@ from invwidgets.tasks.values import SCORE
 from invwidgets.validation import Array
 
 CLASS = "class"
+OF_STRANGERS = "strangers by "  # starts the `by` of a slice that is judged by its strangers
 # Before "within", that many slices are each tried on that many items, or on all that they have.
 MOST_TRIED = 100
 FEWEST_IMAGES = 20

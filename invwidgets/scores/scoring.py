@@ -8,7 +8,14 @@ import numpy as np
 from invwidgets.data.sampling import first_of_groups
 from invwidgets.features.extractor import FeatureBatch
 from invwidgets.scores.evidence import Limits
-from invwidgets.scores.members import CLASS, Division, Members, find_members, spare_items
+from invwidgets.scores.members import (
+    CLASS,
+    OF_STRANGERS,
+    Division,
+    Members,
+    find_members,
+    spare_items,
+)
 from invwidgets.scores.mistakes import where_mistakes_go
 from invwidgets.scores.table import Recorded, ScoreTable
 from invwidgets.tasks.base import Scorer
@@ -50,7 +57,7 @@ class Reference:
     @property
     def opening(self) -> str:
         """A sentence on the mean of the scores that are known."""
-        return self.scorer.opening(self.mean(self.scores), counted(self.done, self.items.data.noun))
+        return self.scorer.opening(self.mean(self.scores), counted(self.done, "image"))
 
     @property
     def obstacle(self) -> str | None:
@@ -342,7 +349,7 @@ def _divisions(scorer: Scorer) -> Iterator[Division]:
     for division in map(Division.of, scorer.items.data.slicings):
         yield division
         if scorer.scores_strangers:
-            yield division._replace(by=f"strangers by {division.by}", channel=lambda _: STRANGERS)
+            yield division._replace(by=OF_STRANGERS + division.by, channel=lambda _: STRANGERS)
 
 
 def _checked(scorer: Scorer, returned: object, rows: Array, at: SweepStep | None) -> Array:

@@ -162,7 +162,7 @@ class SequentialTest:
             steps = self._order[self._has_slice_work[self._order]].tolist()
             # The ends go alone, since they are the likeliest to settle it.
             steps = steps[:1] if steps and steps[0] in limits.axis.ends else steps
-            return Work(steps, None) if steps and not is_blocked else None
+            return Work(steps, None) if steps else None
         doubling = np.maximum(drops.images[is_open], FIRST_LOOK).sum()
         if (suspect := self._likeliest_failure(drops, is_open, _GREED * doubling)) is not None:
             return self._next_look_at(suspect)
@@ -234,10 +234,12 @@ class SequentialTest:
         self._renew_slices(steps)
 
     def _look_at_slices(self, steps: list[int]) -> None:
+        """Try the slices at `steps`, or where that is done, follow up those that look bad."""
+        was_tried = ~self.evidence.untried
         self._scores.find_all_members()
         self._renew_slices(steps)
         assert self._slices is not None
-        suspects = self.evidence.suspects
+        suspects = self.evidence.suspects & was_tried[:, None]
         self._scores.fill_rows({at: self._slices.rows_to_score(at, suspects[at]) for at in steps})
         self._renew_slices(steps)
 

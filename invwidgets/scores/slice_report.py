@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from invwidgets.data.slicing import UNTITLED
 from invwidgets.scores.evidence import Evidence
-from invwidgets.scores.members import CLASS, FEWEST_IMAGES
+from invwidgets.scores.members import CLASS, FEWEST_IMAGES, OF_STRANGERS
 from invwidgets.validation import Array
 from invwidgets.wording import counted, percent, points
 
@@ -143,7 +144,10 @@ def slice_loss(evidence: Evidence, row: SliceRow) -> str:
 def flagged_sentences(evidence: Evidence, row: SliceRow, start: str = "The") -> str:
     """Sentences on the `flagged_slice`."""
     limit = f"limit for a slice is {100 * evidence.limits.slice_limit:g}"
-    name = f"class {row.name}" if row.by == CLASS else f"slice {row.name} of {row.by}"
+    by = row.by.removeprefix(OF_STRANGERS)
+    name = f"{by} {row.name}" if by in (CLASS, UNTITLED) else f"slice {row.name} of {by}"
+    if by != row.by:
+        name = f"share of strangers who are rejected in the {name}"
     found = (
         f"{start} {name} loses {slice_loss(evidence, row)}, from {percent(_before(row))} to "
         f"{percent(row.score)} on {counted(row.images, 'image')}; your {limit}."
@@ -176,6 +180,9 @@ def coverage_sentence(evidence: Evidence) -> str:
     images, total = slices.drops.images[limits.tested], len(slices.names)
     is_small = images.max(0) < FEWEST_IMAGES
     judged = f"none is shown to lose more than {100 * limits.slice_limit:g} points"
+    worst = next(iter(slice_rows(evidence, 1)), None)
+    if worst and worst.is_judged and worst.drop > limits.slice_limit:
+        judged += f", though {worst.title} may, with {slice_loss(evidence, worst)}"
     if not is_small.any():
         return f"Of {counted(total, 'slice')}, {judged}."
     small = int(is_small.sum())

@@ -76,5 +76,5 @@ def taken(stored: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 def _unpack_estimate(stored: dict[str, Any], *shape: int) -> Estimate:
     return Estimate(
-        **{name: each.reshape(shape) for name, each in taken(stored, _OF_ESTIMATE).items()}
+        **{name: np.reshape(each, shape) for name, each in taken(stored, _OF_ESTIMATE).items()}
     )

@@ -1,9 +1,15 @@
 """The numbers that a task notes for each item, at each step."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from invwidgets.tasks.items import SweepStep
 from invwidgets.validation import Array
+
+if TYPE_CHECKING:
+    from invwidgets.tasks.items import SweepStep
 
 # The channels that are read outside a task.
 SCORE = "score"

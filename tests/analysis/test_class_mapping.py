@@ -56,7 +56,7 @@ def test_a_class_that_the_head_lacks_is_left_out_and_named(fashion):
     result = quietly("no-augmentation", (fashion[0], labels), DIM, lambdas=2)
     assert answer.reference_score == pytest.approx(expected)
     assert result.behavior.reference_accuracy == pytest.approx(expected)
-    assert result.check().reason.startswith(f"Right on {100 * expected:.0f} %.")
+    assert result.check().reason.startswith(f"Right on {100 * expected:.0f} % of 364 images.")
     assert all("'Umbrella'" in " ".join(each.notes) for each in (answer, result))
 
 

@@ -32,7 +32,8 @@ def test_rows_come_worst_first_and_the_worst_decides():
     ]
     assert (found.label, bool(found), list(found)) == ("outside", False, ["b", "c", "a"])
     assert found.reason.startswith(
-        "Right on 100 %. Of 3 transforms, 1 breaks it, 1 holds and 1 is undecided. The worst is b,"
+        "Right on 100 % of 800 images. Of 3 transforms, 1 breaks it, 1 holds and 1 is undecided. "
+        "The worst is b,"
     )
     assert found["a"].safe_range == (0, 1)
     assert audit(MIXED, sweeps=SUITE[::2]).label == "inconclusive"
@@ -68,8 +69,8 @@ def test_all_sweeps_share_one_reference_pass(task):
 def test_all_tests_of_the_suite_share_the_risk_of_a_wrong_outside():
     alone, among = (audit(MIXED, sweeps=suite, stop_early=False) for suite in (SUITE[1:2], SUITE))
     drops = among["b"]._findings.drops
-    for found, tests in ((alone, 3), (among, 9)):
-        assert found.table().drop_low[0] == pytest.approx(drops.low(tests)[3])
+    for found, tests in ((alone, 3), (among, 9)):  # The slices take a fifth.
+        assert found.table().drop_low[0] == pytest.approx(drops.low(tests / 0.8)[3])
 
 
 @pytest.mark.slow
@@ -236,9 +237,8 @@ def test_a_sweep_that_ruins_its_own_reference_is_named_and_meets_the_floor(fashi
         iw.audit(*arguments, max_drop=0.05, min_score=floor, progress=False)
         for floor in (None, 0.8)
     )
-    sentence = (
-        f"even the reference is changed, and scores {100 * plain['scaling'].reference_score:.0f} %."
-    )
+    score = 100 * plain["scaling"].reference_score
+    sentence = f"even the reference is changed, and scores {score:.0f} % on 32 images."
     assert sentence in plain.reason
     assert floored.label == floored["scaling"].label == "outside"
     assert "is below your floor of 80 %" in floored.reason.partition("Under scaling")[2]

@@ -84,7 +84,7 @@ def test_names_stay_text_in_the_figure_and_in_markdown(varied):
         for line in as_markdown(varied._findings, varied._answers).splitlines()
         if line.startswith("|")
     ]
-    assert {line.replace(r"\|", "").count("|") for line in rows} == {6}
+    assert {line.replace(r"\|", "").count("|") for line in rows} == {6, 9}  # and the slices'
     assert "| \\<b\\>\\|\\$x^\\$ @\u200ball | ⚠️ failed | ZeroDivisionError" in "\n".join(rows)
 
 
@@ -97,7 +97,7 @@ def test_every_row_can_be_drawn(varied):
         against["untransformed"],
     ):
         check.plot().draw_without_rendering()
-    ((new, old), loss, _) = (axes.lines[:2] for axes in against["b"].plot().axes)
+    ((new, old), loss, _, _) = (axes.lines[:2] for axes in against["b"].plot().axes)
     np.testing.assert_allclose(
         100 * (old.get_ydata() - new.get_ydata()), loss[0].get_ydata(), atol=1e-9
     )
@@ -123,8 +123,8 @@ def test_the_command_has_exit_statuses_and_json(arguments, status, capsys):
     )
     assert answer["label"] == {0: "within", 1: "outside", 3: "inconclusive"}[status]
     assert (answer.keys(), answer["transforms"][0].keys()) == (
-        sample.keys(),
-        sample["transforms"][0].keys(),
+        {*sample, "reference_images", "slices"},
+        {*sample["transforms"][0], "worst_slice", "worst_slice_drop"},
     )
 
 

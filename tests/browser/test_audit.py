@@ -67,7 +67,7 @@ def test_the_widget_fills_in_follows_the_limit_and_opens_the_explorer(notebook):
     assert notebook.value("w.max_drop") == 0.005
     row(notebook, "translation").click()
     expect(notebook.view("worst").locator("img")).to_have_count(12)
-    expect(notebook.view("by class")).to_contain_text("at 10%")
+    expect(notebook.view("slices")).to_contain_text("class Trouser")
     page.get_by_role("button", name="Open the explorer").click()
     notebook.finished("no-augmentation")
     expect(notebook.view("matrix")).to_be_in_viewport()

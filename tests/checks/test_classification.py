@@ -104,7 +104,9 @@ def test_a_floor_stops_a_weak_classifier(model, fashion):
     assert check(model, mostly_wrong, SLIGHT, 0.05).label == "within"
     floored = check(model, mostly_wrong, SLIGHT, 0.05, min_score=0.8)
     assert floored.label == "outside"
-    assert re.match(r"Right on \d\d %\. That is below your floor of 80 %", floored.reason)
+    assert re.match(
+        r"Right on \d\d % of 32 images\. That is below your floor of 80 %", floored.reason
+    )
     assert check(model, fashion, SLIGHT, 0.05, min_score=0.8).label == "within"
     accuracy = full_check(model, fashion, SLIGHT).reference_score
     assert check(model, fashion, SLIGHT, 0.05, min_score=accuracy - 0.01).label == "inconclusive"

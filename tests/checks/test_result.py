@@ -11,10 +11,8 @@ import torch
 import invwidgets as iw
 from invwidgets.models.builtin import load_builtin
 from invwidgets.scores.answer import conclude
-from invwidgets.scores.estimates import Estimate
-from invwidgets.scores.evidence import Limits
-from invwidgets.transforms.axis import Axis
 from tests.checks.helpers import as_batch, check, full_check
+from tests.helpers import evidence_of
 
 
 @pytest.fixture(scope="module")
@@ -22,27 +20,27 @@ def answer(fashion):
     return full_check("no-augmentation", fashion)
 
 
-def test_it_opens_with_the_score_the_loss_and_the_limit(answer):
-    first, second = repr(answer).splitlines()[:2]
+def test_it_opens_with_the_score_the_loss_and_the_limit(fashion):
+    answer = full_check("no-augmentation", fashion, max_slice_drop=1)
+    first, *lines = repr(answer).splitlines()
     pattern = (
-        r"outside: Right on (\d+) %\. Loses (\d+) points at −?20° \(\d+ to \d+\); your limit is 1\."
+        r"outside: Right on (\d+) % of 400 images\. Loses (\d+) points at −?20° "
+        r"\(\d+ to \d+\); your limit is 1\."
     )
     accuracy, loss = re.match(pattern, first).groups()
     assert int(accuracy) == round(100 * answer.reference_score)
     assert int(loss) == round(100 * answer.drop.max())
-    assert all(part in second for part in ("1 × 28 × 28", "classification into 10", "cpu"))
+    assert all(part in lines[11] for part in ("1 × 28 × 28", "classification into 10", "cpu"))
 
 
 def test_no_sentence_contradicts_its_label():
     random, seen = np.random.default_rng(0), set()
-    axis = Axis("jpeg", "", np.array([50, 75, 100]), None)
     for _ in range(400):
         count, limit = int(10 ** random.uniform(1, 4.5)), random.choice([0.001, 0.01, 0.05])
         shares = random.uniform(0, 3, (3, 2, 1)) * limit
         changes = np.diff(random.random((3, 2, count)) < shares, axis=1)[:, 0] * 1.0
         changes *= random.choice([-1, 1], changes.shape, p=[0.3, 0.7] if count % 3 else [0.7, 0.3])
-        drops = Estimate.stacked([Estimate.of(c, np.arange(count), 0.025, 0.025) for c in changes])
-        found = conclude(Limits(axis=axis, tested=np.ones(3, bool), max_drop=limit), drops, "")
+        found = conclude(evidence_of(changes, limit), "")
         seen.add(found.label)
         assert "−" not in found.reason
         assert not re.search(r"\b(\d+) to \1 are", found.reason)

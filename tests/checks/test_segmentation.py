@@ -75,7 +75,7 @@ def test_the_scores_are_scikit_learns_iou_with_masks_that_scipy_turns(scenes):
     ]
     np.testing.assert_allclose(in_data_order(answer), expected, atol=1e-3)
     assert answer.task == "segmentation"
-    assert answer.reason.startswith(f"Mean IoU {100 * np.mean(expected[1]):.0f} %.")
+    assert answer.reason.startswith(f"Mean IoU {100 * np.mean(expected[1]):.0f} %, on 60 images.")
 
 
 def test_masks_stay_put_under_a_change_of_light(scenes):

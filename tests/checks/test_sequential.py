@@ -5,28 +5,10 @@ import pytest
 from scipy import stats
 
 from invwidgets.scores.sequential import plan_looks
+from scripts.error_rates import CASES, fractional, labels_of, rare_collapse, whole
 from scripts.replay import replay
 
 COUNT, LIMIT, RUNS = 1000, 0.05, 400
-
-
-def whole(random, steps, count):
-    """Right or wrong. At each value 6 % turn wrong and 1 % turn right."""
-    reference = random.random(count) < 0.8
-    chances = np.where(reference, 0.06 / 0.8, 0.01 / 0.2)
-    return reference * 1.0, (reference ^ (random.random((steps, count)) < chances)) * 1.0
-
-
-def fractional(random, steps, count):
-    """Skewed, as IoU is: most images lose little, and a few nearly all."""
-    reference = random.uniform(0.6, 1, count)
-    return reference, reference * (1 - random.beta(0.05, 0.75, (steps, count)))
-
-
-def rare_collapse(random, steps, count):
-    """All images gain a little, so that a variance taken from the first ones would be zero."""
-    collapses = random.random((steps, count)) < 0.06
-    return np.full(count, 0.99), np.where(collapses, 0.0, 1.0)
 
 
 def labels(draw, steps, size=1, tell_groups=True, runs=RUNS, **options):
@@ -59,6 +41,14 @@ def test_wrong_labels_at_the_limit_are_as_rare_as_claimed(draw, size):
     assert_as_rare_as_claimed(alone == "within")
     assert_as_rare_as_claimed(alone == "outside")
     assert_as_rare_as_claimed(labels(draw, 5, size, runs=RUNS // 4) == "outside")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [case for case in CASES if "3,000" not in case])
+def test_every_case_of_the_manuals_table_keeps_both_error_rates(case):
+    found = labels_of(case, 300 if "groups" in case else 60)
+    assert_as_rare_as_claimed(found == "within")
+    assert_as_rare_as_claimed(found == "outside")
 
 
 def test_the_simulation_notices_groups_that_are_left_out():

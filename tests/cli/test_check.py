@@ -49,6 +49,11 @@ def test_the_json_answer_is_the_checks_and_keeps_its_fields(capsys, folder):
     assert found["check"]["reason"] == expected.reason
     drops = np.array([row["drop"] for row in found["values"]], float)
     np.testing.assert_array_equal(drops, expected.drop)
+    assert found.pop("slices") == expected.slices.to_dict("records") != []
+    assert (found.pop("reference_images"), found["check"].pop("max_slice_drop")) == (
+        expected.reference_images,
+        0.11,
+    )
     assert fields(found) == fields(json.loads(SAMPLE.read_text("utf-8")))
 
 
@@ -64,7 +69,7 @@ def test_masks_and_a_score_come_from_files(capsys, fashion):
     )
     arguments = ["check", "own.py:model", "images", "--masks", "masks", "--no-stop-early", *QUICK]
     assert main([*arguments, "--transform", "brightness", "--range", "0.4", "1"]) == 1
-    assert capsys.readouterr().out.startswith("outside: Mean IoU 100 %.")
+    assert capsys.readouterr().out.startswith("outside: The class 1 loses 100 points at 0.4×")
     assert main([*arguments, "--score", "own.py:same", "--max-drop", "0.5"]) == 0
     assert capsys.readouterr().out.startswith("within: Scores 100 %")
 

@@ -199,7 +199,7 @@ def test_metadata_jsonl_labels_its_folder_and_names_what_is_ignored(table):
     assert images.labels.classes[images.labels.codes].tolist() == [3, 5, 3]
     assert images.notes == (
         "The labels come from metadata.jsonl. It leaves out 1 images.",
-        "Columns that are ignored: 'text'.",
+        "Columns that are ignored: 'text'. To judge the slices of one, name it in by=.",
     )
     file.write_text(json.dumps(rows[0] | {"label": [3, 5]}))
     with pytest.raises(ValueError, match=r"Line 1 .* several labels"):

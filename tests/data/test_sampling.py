@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 
-from invwidgets.data.labels import encode_labels
-from invwidgets.data.sampling import arrange
+from invwidgets.data.labels import Labels, encode_labels
+from invwidgets.data.sampling import arrange, shuffled
 from tests.data.helpers import analyzed
-from tests.helpers import coarse_pixels
+from tests.helpers import coarse_pixels, of_features
 
 
 def test_every_prefix_is_stratified():
@@ -42,3 +43,27 @@ def test_imbalanced_classes_both_have_held_out_images(fashion):
     result = analyzed(coarse_pixels, (fashion[0][kept], labels))
     assert set(labels[result.indices[result.held_out]]) == {"other", "trouser"}
     assert np.isfinite(result.matrix()).all()
+
+
+@pytest.mark.parametrize("rare_size", [5, 70, 130], ids=["forced in", "rounded down", "rounded up"])
+def test_a_sample_stands_for_data_with_a_long_tail(rare_size):
+    labels = np.concatenate(
+        [np.arange(100_000 - 98 * rare_size) % 2, np.arange(98).repeat(rare_size) + 2]
+    )
+    order, shares = arrange(Labels.of(labels, len(labels)), len(labels), None, 0, 0), []
+    for seed in range(30):
+        shares.append(np.mean(labels[shuffled(order, 2000, seed)[:2000]] >= 2))
+    share = np.mean(labels >= 2)
+    assert np.mean(shares) == pytest.approx(share, abs=3 * np.sqrt(share / 60_000))
+    analyzed = order.part(slice(2000))
+    assert np.average(analyzed.codes >= 2, weights=analyzed.weights) == pytest.approx(share)
+
+
+def test_an_analysis_counts_each_class_as_the_data_does():
+    labels = np.concatenate([np.arange(20_000) % 2, np.arange(24).repeat(2) + 2])
+    features = np.stack([np.eye(26, dtype=np.float32)[labels]] * 2)
+    predictions = [labels, np.where(labels < 2, labels, 0)]
+    result = of_features(features, labels, [0, 1], predictions=predictions, samples=500, lambdas=2)
+    lost = 48 / 20_048
+    assert (result.check().drop[1], 1 - result.behavior.accuracy[1]) == pytest.approx((lost, lost))
+    assert result.diagnosis.lost == pytest.approx(lost)

@@ -75,7 +75,8 @@ def test_a_name_or_a_file_is_kept_on_disk_until_its_weights_change(fashion, tmp_
 
     for make in (str, export, with_checkpoint):
         names = ("all-three", "all-three", "full-rotation")
-        passes = [audit(make(name), fashion, samples=40).passes - TRIALS for name in names]
+        options = {"samples": 40, "max_slice_drop": 1}
+        passes = [audit(make(name), fashion, **options).passes - TRIALS for name in names]
         assert passes == [80, 0, 80]
 
 

@@ -5,11 +5,9 @@ import pytest
 from scipy import stats
 
 import invwidgets as iw
-from invwidgets.scores.estimates import Estimate, drop_interval
-from invwidgets.scores.evidence import Limits
+from invwidgets.scores.estimates import drop_interval
 from invwidgets.testing import assert_invariant
-from invwidgets.transforms.axis import Axis
-from tests.helpers import blobs, of_features, quietly
+from tests.helpers import blobs, evidence_of, of_features, quietly
 
 
 def result_with(wrong, n, values=(-2, -1, 0, 1, 2), **options):
@@ -21,10 +19,7 @@ def result_with(wrong, n, values=(-2, -1, 0, 1, 2), **options):
 
 
 def label_of(changes, groups, max_drop):
-    steps = len(changes)
-    axis = Axis("transform", "", np.arange(steps), None)
-    drops = Estimate.stacked([Estimate.of(row, groups, 0.025, 0.025) for row in changes])
-    return Limits(axis=axis, tested=np.ones(steps, bool), max_drop=max_drop).label(drops, None)
+    return evidence_of(changes, max_drop, groups).label
 
 
 def draw(random, lost, gained, shape):

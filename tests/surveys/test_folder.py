@@ -333,3 +333,9 @@ def test_the_samples_of_the_last_run_open(out):
     (out / "survey-run-10.json").write_text("{")
     with pytest.raises(ValueError, match=r"10\.json is damaged"):
         iw.load_survey(out)
+
+
+def test_the_sample_of_version_4_opens_with_its_slices():
+    survey = iw.load_survey(ROOT / "tests" / "samples" / "survey-v4.iws")
+    assert [survey.table(limit).check[0] for limit in (0.05, 0.95)] == ["outside", "within"]
+    assert survey.table().drop_wear[0] == 0.02

@@ -104,7 +104,7 @@ def test_an_embedding_or_a_segmenter_gets_its_own_tasks_answer(fashion, explore,
     assert expected.drop.max() > 0.01
     for each in (result, explore(model, data, **options).wait(), iw.load(tmp_path / "result")):
         np.testing.assert_allclose(each.check().drop, expected.drop, atol=1e-6)
-        assert f"% {score}, which is" in str(each).splitlines()[0]
+        assert f"% {score} on 80 images, which is" in str(each).splitlines()[0]
         assert each.diagnosis.lost == pytest.approx(expected.drop.max(), abs=1e-6)
 
 

@@ -88,7 +88,7 @@ def test_a_click_opens_a_row_and_one_more_the_explorer(opened, fashion):
         click(widget, name)
         assert (card_of(widget, "transform")["title"], widget._why.disabled) == (name, True)
     click(widget, "rotation")
-    assert all(cards_of(widget, name) for name in ("loss", "by class", "worst"))
+    assert all(cards_of(widget, name) for name in ("loss", "slices", "worst"))
     widget._why.click()
     (explorer,) = widget._below.children
     result = explorer.wait()
