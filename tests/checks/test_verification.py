@@ -61,9 +61,11 @@ def test_strangers_who_pass_for_one_slice_alone_are_found():
     haze = iw.Sweep(lambda x, by: x * (1 - by * x[:, :1]), [0, 0.9], identity=0)
     options = {"max_drop": 0.05, **RAW}
     assert iw.check(embedded, (rows, labels), haze, **options).label == "within"
-    found = iw.check(embedded, (rows, labels), haze, by={"dark": is_dark}, **options)
-    assert found.label == "outside"
-    assert found.slices.iloc[0][["by", "slice"]].tolist() == ["strangers by dark", "True"]
+    found = iw.check(
+        embedded, (rows, labels), haze, by={"dark": is_dark}, stop_early=False, **options
+    )
+    labels = found.slices.set_index(["by", "slice"]).label
+    assert labels["strangers by dark"].to_dict() == {"True": "outside", "False": "within"}
 
 
 def test_a_few_people_with_many_photos_neither_spoil_nor_sway_it():
