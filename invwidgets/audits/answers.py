@@ -151,7 +151,7 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
         if leading := leading_slice(found):
             where = "Untransformed" if name == "untransformed" else f"Under {name}"
             sentences.insert(0, flagged_sentences(found, leading, f"{where}, the"))
-            subject = f"{where}, it overall"
+            subject = "Overall it"
         sentences.append(
             f"{subject} {mean_loss_in_words(found, worst.step)}; your limit is {limit}."
         )

@@ -41,6 +41,16 @@ class SliceRow(NamedTuple):
         return f"{self.by} {self.name}"
 
     @property
+    def before(self) -> float:
+        """The score that it is held against. Rounding must not hide that it is exactly 1."""
+        return 1.0 if math.isclose(self.score + self.drop, 1) else self.score + self.drop
+
+    @property
+    def status(self) -> str:
+        """Its label, or why it is inconclusive."""
+        return "in doubt" if self.is_doubted else self.label if self.is_judged else "too few images"
+
+    @property
     def is_flagged(self) -> bool:
         """Whether it keeps the answer from being "within"."""
         return self.label == "outside" or self.is_doubted
@@ -149,7 +159,7 @@ def flagged_sentences(evidence: Evidence, row: SliceRow, start: str = "The") -> 
     if by != row.by:
         name = f"share of strangers who are rejected in the {name}"
     found = (
-        f"{start} {name} loses {slice_loss(evidence, row)}, from {percent(_before(row))} to "
+        f"{start} {name} loses {slice_loss(evidence, row)}, from {percent(row.before)} to "
         f"{percent(row.score)} on {counted(row.images, 'image')}; your {limit}."
     )
     if row.is_doubted:
@@ -213,10 +223,10 @@ def slice_cells(evidence: Evidence, rows: list[SliceRow]) -> list[list[str]]:
             row.title,
             f"{row.images:,}",
             limits.axis.value_labels[row.step],
-            percent(_before(row)),
+            percent(row.before),
             percent(row.score),
             points(row.drop, limit),
-            "in doubt" if row.is_doubted else row.label if row.is_judged else "too few",
+            row.status,
         ]
         for row in rows
     ]
@@ -226,11 +236,6 @@ def judged_cells(evidence: Evidence) -> list[list[str]]:
     """The `slice_cells` of the worst slices that have enough images; empty if none loses."""
     rows = [row for row in slice_rows(evidence, LISTED) if row.is_judged]
     return slice_cells(evidence, rows) if any(row.drop > 0 for row in rows) else []
-
-
-def _before(row: SliceRow) -> float:
-    """The score that a slice is held against. Rounding must not hide that it is exactly 1."""
-    return 1.0 if math.isclose(row.score + row.drop, 1) else row.score + row.drop
 
 
 def _pooled(drops: Array, images: Array) -> float:

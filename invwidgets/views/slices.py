@@ -4,13 +4,16 @@ from typing import Any
 
 from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.members import FEWEST_IMAGES
-from invwidgets.scores.slice_report import LISTED, slice_cells, slice_rows
+from invwidgets.scores.slice_report import LISTED, SliceRow, slice_rows
 from invwidgets.views.cards import TableCard
+from invwidgets.wording import points
 
+_SIGNS = {"outside": "✕ ", "within": "✓ "}
 HELP = (
     "A slice is a class, or a part of the images that by= names. Each is shown at the value at "
-    "which it loses the most. It is outside if it is shown to lose more than the limit for a "
-    f"slice, and within if it is shown to lose less. Fewer than {FEWEST_IMAGES} images are mostly "
+    "which it loses the most. It is outside (✕) if it is shown to lose more than the limit for a "
+    f"slice, within (✓) if it is shown to lose less, and else may be in doubt (?). "
+    f"Fewer than {FEWEST_IMAGES} images are mostly "
     "too few to tell."
 )
 
@@ -23,13 +26,19 @@ def slices_card(evidence: Evidence, **common: Any) -> TableCard:
         len(evidence.slices.names),
         evidence.limits.slice_limit,
     )
-    header, *cells = slice_cells(evidence, rows)
     count = "Worst first" if len(rows) == total else f"The worst {len(rows)} of {total:,}"
     return TableCard(
         **common,
         subtitle=f"{count}; each may lose {100 * limit:g} points" if limit < 1 else count,
         help=HELP,
-        header=[title.lower() for title in header],
-        rows=cells,
-        tooltips=[row.title for row in rows],
+        header=["slice", "lost", "score (%)", "at", "images"],
+        rows=[_cells(row, evidence) for row in rows],
+        tooltips=[f"{row.title}: {row.status}" for row in rows],
     )
+
+
+def _cells(row: SliceRow, evidence: Evidence) -> list[str]:
+    limits, sign = evidence.limits, "? " if row.is_doubted else _SIGNS.get(row.label, "")
+    scores = (points(each, 0, 1, whole_from=0) for each in (row.before, row.score))
+    lost, value = points(row.drop, limits.slice_limit), limits.axis.value_labels[row.step]
+    return [row.title, sign + lost, " → ".join(scores), value, f"{row.images:,}"]
