@@ -149,10 +149,16 @@ def _cells(findings: AuditFindings, answers: list[RowAnswer]) -> list[list[str]]
 
 
 def _flagged_cells(answers: list[RowAnswer]) -> list[list[str]]:
-    """A table of each row's worst slice, where that is outside or in doubt; empty if none is."""
+    """A table of each row's worst slice, where that looks to be beyond its limit; or empty."""
     table: list[list[str]] = []
     for name, found in ((each.row.name, each.row.findings) for each in answers):
-        if found and (rows := [row for row in slice_rows(found, 1) if row.is_flagged]):
+        if found and (
+            rows := [
+                row
+                for row in slice_rows(found, 1)
+                if row.is_flagged or (row.is_judged and row.drop > found.limits.slice_limit)
+            ]
+        ):
             header, *cells = slice_cells(found, rows)
             table = (table or [["Transform", *header]]) + [[name, *row] for row in cells]
     return table

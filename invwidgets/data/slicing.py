@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -14,6 +15,8 @@ from invwidgets.validation import Array, as_array
 
 # Numbers are cut into ranges, unless there are few of them. Whole ones are often codes.
 _RANGES, _FEW_WHOLE_NUMBERS, _FEW_FRACTIONS = 4, 20, 5
+_STRAY_WORDS = 3  # such as "unknown", which are slices of their own among many numbers
+_USELESS_SIZE = 5
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?(?<=\d)([eE][-+]?\d+)?")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(:[0-5]\d(\.\d+)?)?")
@@ -68,10 +71,18 @@ def slicing_of(title: str, values: Any, count: int) -> Slicing:
     cells = list(_cells(title, values, count))
     known = Counter(cell for cell in cells if cell != _MISSING)
     is_categorical = str(getattr(values, "dtype", "")) == "category"
-    name_of = (None if is_categorical else _ranges(known)) or _spellings(known)
+    name_of = {} if is_categorical else _ranges(known)
+    name_of |= _spellings(Counter({k: v for k, v in known.items() if k not in name_of}))
     names = [*dict.fromkeys(name_of.values()), *([_MISSING] if known.total() < count else [])]
     code_of = {name: code for code, name in enumerate(names)}
-    return Slicing(title, tuple(names), np.array([code_of[name_of.get(c, c)] for c in cells]))
+    codes = np.array([code_of[name_of.get(cell, cell)] for cell in cells])
+    if len(names) > _FEW_WHOLE_NUMBERS and np.median(np.bincount(codes)[codes]) < _USELESS_SIZE:
+        raise ValueError(
+            f"by= gives {len(names):,} slices of {title}, such as {names[0]!r}, and nearly all are "
+            "too small to judge. Give fewer different values. Numbers, and dates that are written "
+            "as 2024-03-17, are cut into ranges."
+        )
+    return Slicing(title, tuple(names), codes)
 
 
 def _is_value(entry: Any) -> bool:
@@ -94,8 +105,10 @@ def _cells(title: str, values: Any, count: int) -> Iterator[str]:
             "each image."
         )
     for value in values:
-        is_tensor = hasattr(value, "detach")
-        cell = "" if value is None else " ".join(str(value.item() if is_tensor else value).split())
+        if isinstance(value, np.timedelta64 | timedelta):
+            value = value / np.timedelta64(1, "s")
+        value = value.item() if hasattr(value, "detach") else value
+        cell = "" if value is None else " ".join(str(value).split())
         yield _MISSING if is_missing(cell) else cell
 
 
@@ -105,17 +118,18 @@ def _spellings(cells: Counter[str]) -> dict[str, str]:
     return {cell: usual[cell.casefold()] for cell in sorted(cells)}
 
 
-def _ranges(cells: Counter[str]) -> dict[str, str] | None:
-    """Each cell's slice, in rising order, if all are numbers, dates or times of day."""
+def _ranges(cells: Counter[str]) -> dict[str, str]:
+    """The slice of each number, date or time of day, in rising order; empty if they are words."""
     kinds: list[tuple[re.Pattern[str], Callable[[str], Any]]] = [
         (_NUMBER, lambda cell: float(cell.replace(",", "."))),
         (_MOMENT, lambda cell: np.datetime64(cell, "s").astype(float)),
         (_TIME_OF_DAY, lambda cell: np.polyval([int(part) for part in cell.split(":")[:2]], 60)),
     ]
-    pattern, read = next(((p, r) for p, r in kinds if all(map(p.fullmatch, cells))), (None, None))
-    if read is None or not cells:
-        return None
-    ordered = sorted(cells, key=read)
+    pattern, read = max(kinds, key=lambda kind: sum(map(bool, map(kind[0].fullmatch, cells))))
+    ordered = sorted(filter(pattern.fullmatch, cells), key=read)
+    strays = _STRAY_WORDS if len(ordered) > _FEW_WHOLE_NUMBERS else 0
+    if not ordered or len(cells) - len(ordered) > strays:
+        return {}
     numbers, first = np.unique(list(map(read, ordered)), return_index=True)
     texts = [ordered[at] for at in first]
     are_whole = not (numbers % 1).any()
@@ -124,6 +138,8 @@ def _ranges(cells: Counter[str]) -> dict[str, str] | None:
         sizes = np.add.reduceat([cells[cell] for cell in ordered], first)
         quarter = (sizes.cumsum() - sizes / 2) * _RANGES // sizes.sum()
         starts = np.unique(quarter, return_index=True)[1]
+    elif not are_whole:  # They may be versions, of which 1.1 is not 1.10.
+        return {cell: cell for cell in ordered}
     ends = [(start, stop - 1) for start, stop in pairwise([*starts, len(numbers)])]
     if pattern is _NUMBER:
         texts = _shortened(numbers, sorted({at for pair in ends for at in pair}), are_whole)

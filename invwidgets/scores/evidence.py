@@ -135,7 +135,9 @@ class Evidence:
         lows = np.full(self._looks_bad.shape, -1.0)
         if self.slices and self._looks_bad.any():
             drops, tests = self.slices.drops, self.limits.slice_tests(len(self.slices.names))
-            where = self._may_show(drops.lost * drops.count, drops.risk_low / tests)
+            where = self._may_show(
+                drops.lost * drops.count, drops.risk_low / tests, self.limits.slice_limit
+            )
             lows[where] = drops[where].low(tests)
         return lows
 
@@ -143,15 +145,17 @@ class Evidence:
     def slice_doubts(self) -> Array:
         """Up to which limit each slice is in doubt (τ, k), where that may be its own; else −1.
 
-        It is so if it looks to be beyond, and the share of its images that lose is shown to be.
-        That takes far fewer images than showing the drop, which must allow for gains and groups.
+        It is so if it looks to be beyond, and is shown either to lose more than the whole may, or
+        to have that share of images that lose. Both take far fewer images, and no groups.
         """
-        levels = np.full(self._looks_bad.shape, -1.0)
+        levels, limits = np.full(self._looks_bad.shape, -1.0), self.limits
         if self.slices and self._looks_bad.any():
             risk, drops = self.slices.risk / len(self.slices.names), self.slices.drops
-            where = self._may_show(drops.lost * drops.images, risk)
+            least = min(limits.max_drop, limits.slice_limit)
+            where = self._may_show(drops.lost * drops.images, risk, least)
             alone = replace(drops[where], count=drops.images[where]).at_risk(0, risk)
-            levels[where] = np.minimum(alone.mean, alone.low_share(1))
+            worse = alone.low(max(1, limits.own_tests)) + limits.slice_limit - least
+            levels[where] = np.minimum(alone.mean, np.maximum(alone.low_share(1), worse))
         return levels
 
     @property
@@ -233,6 +237,6 @@ class Evidence:
     def _flagged(self) -> Array:
         return self.slice_breaks | (self.slice_doubts > self.limits.slice_limit)
 
-    def _may_show(self, losses: Array, risk: Array | float) -> Array:
+    def _may_show(self, losses: Array, risk: Array | float, limit: float) -> Array:
         """Spares the intervals of slices with so few `losses` that all of them could be luck."""
-        return self._looks_bad & (self.limits.slice_limit**losses < risk)
+        return self._looks_bad & (limit**losses < risk)

@@ -112,7 +112,12 @@ def slice_records(evidence: Evidence) -> list[dict[str, Any]]:
         return tuple(f.values[at].item() for f, at in zip(axis.factors, places, strict=True))
 
     rows = (
-        row._asdict() | {"slice": row.name, "value": value(row.step)}
+        row._asdict()
+        | {
+            "slice": row.name,
+            "label": "in doubt" if row.is_doubted else row.label,
+            "value": value(row.step),
+        }
         for row in slice_rows(evidence)
     )
     return [{name: row[name] for name in COLUMNS} for row in rows]
@@ -155,7 +160,7 @@ def flagged_sentences(evidence: Evidence, row: SliceRow, start: str = "The") -> 
     """Sentences on the `flagged_slice`."""
     limit = f"limit for a slice is {100 * evidence.limits.slice_limit:g}"
     by = row.by.removeprefix(OF_STRANGERS)
-    name = f"{by} {row.name}" if by in (CLASS, UNTITLED) else f"slice {row.name} of {by}"
+    name = f"{by} {row.name}" if by in (CLASS, UNTITLED) else f"slice {by} = {row.name}"
     if by != row.by:
         name = f"share of strangers who are rejected in the {name}"
     found = (
@@ -193,6 +198,10 @@ def coverage_sentence(evidence: Evidence) -> str:
     worst = next(iter(slice_rows(evidence, 1)), None)
     if worst and worst.is_judged and worst.drop > limits.slice_limit:
         judged += f", though {worst.title} may, with {slice_loss(evidence, worst)}"
+    before = np.fmax.reduce((slices.scores + slices.drops.mean)[limits.tested])
+    if len(weak := np.flatnonzero(before <= limits.slice_limit)):
+        more = f" and {len(weak) - 1:,} more" * (len(weak) > 1)
+        judged += f", but {' '.join(slices.names[weak[0]])}{more} had no more than that to lose"
     if not is_small.any():
         return f"Of {counted(total, 'slice')}, {judged}."
     small = int(is_small.sum())

@@ -13,7 +13,7 @@ from invwidgets.tasks.gallery import GalleryScorer, GalleryTask, unit
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.values import SCORE, STRANGERS, drift_channel
 from invwidgets.validation import Array, real
-from invwidgets.wording import percent
+from invwidgets.wording import counted, percent
 
 _LEAST_FALSE_ACCEPT = 1e-6
 # A threshold rests on this many false accepts and images if it can, but on few of any one identity.
@@ -119,6 +119,15 @@ class _VerificationScorer(GalleryScorer):
         self._strangers = unit(self._gallery[firsts])
         sizes = np.bincount(identity_of[items.indices], minlength=identity_of.max() + 1)
         items.weight_of = 1 / sizes.clip(1)[identity_of]
+        if absent := [
+            f"{each.by} {each.names[code]}"
+            for each in items.data.slicings
+            for code in np.setdiff1d(each.codes, each.codes[items.indices])
+        ]:
+            self.notes = (
+                f"{counted(len(absent), 'slice')} of by=, such as {absent[0]}, had no identity "
+                "that was scored: theirs set the threshold, have one image, or lie beyond the sample.",
+            )
         self.description = (
             f"verification of {count:,} identities, above a cosine of "
             f"{self._threshold:.3f}, which accepts at most {100 * task.false_accept:g} % of "
@@ -126,8 +135,11 @@ class _VerificationScorer(GalleryScorer):
         )
 
     def opening(self, score: float, images: str) -> str:
-        rate = f"{100 * self.task.false_accept:g} % false accepts"
-        return f"Matches {percent(score)} of {images} to their identity, at {rate} untransformed."
+        accepted = 1 - np.nanmean(self.values.get(STRANGERS, None, np.arange(len(self.items))))
+        return (
+            f"Matches {percent(score)} of {images} to their identity untransformed, and accepts "
+            f"{percent(accepted)} of the strangers."
+        )
 
     def spare(self, indices: Array) -> Array:
         return indices[:0]  # They have no partners.

@@ -144,7 +144,7 @@ def test_the_slices_are_what_a_data_frame_gives():
         audit(data, 0.2, by={"camera": cameras}, **FULL)["wear"],
         analyze(data, by={"camera": cameras}).check(0.2),
     ):
-        assert found.reason.startswith("The slice c of camera loses")
+        assert found.reason.startswith("The slice camera = c loses")
         assert list(found.slices.columns) == [
             "by",
             "slice",
@@ -189,7 +189,7 @@ def test_an_embedding_has_slices_beyond_its_gallery():
     options = RAW | {"task": "embedding", "samples": 500}
     assert iw.check(lambda x: x, vectors, turn, 0.03, **options).label == "within"
     found = iw.check(lambda x: x, vectors, turn, 0.03, by={"night": is_night}, **options)
-    assert found.reason.startswith("The slice True of night loses 100 points")
+    assert found.reason.startswith("The slice night = True loses 100 points")
     assert "in a gallery of 500" in found.reason
 
 
@@ -341,7 +341,7 @@ def test_the_command_takes_a_column_or_a_function_and_skips_broken_extras(
     assert main(command) == 0
     assert "name it in --by" in capsys.readouterr().out
     assert main([*command, "--by", "camera"]) == 1
-    assert capsys.readouterr().out.startswith("outside: The slice old of camera loses 100 points")
+    assert capsys.readouterr().out.startswith("outside: The slice camera = old loses 100 points")
     assert main([*command, "--by", "sliced.py:age"]) == 1
     assert main([*command, "--by", "camera", "--max-slice-drop", "1"]) == 0
     assert main([*command, "--by", "lens"]) == 2
@@ -350,6 +350,21 @@ def test_the_command_takes_a_column_or_a_function_and_skips_broken_extras(
 
 def test_a_within_names_a_slice_that_looks_worse_than_it_can_be_shown_to_be():
     labels = rare(2000, 50)
-    found = check(items(labels, np.arange(2000) % 250 == 0))
+    found = check(items(labels, np.arange(2000) % 350 == 0), **FULL)
     assert found.label == "within"
-    assert "though class 2 may, with 20 points at" in found.reason
+    assert "though class 2 may, with 15 points at" in found.reason
+
+
+def test_a_large_slice_just_beyond_its_limit_is_in_doubt():
+    labels, speakers = np.arange(1500) % 2, np.arange(1500) // 250
+    found = check(items(labels, np.arange(1500) < 63), 0.1, by={"speaker": speakers})
+    assert (found.label, found.safe_range) == ("inconclusive", None)
+    assert found.reason.startswith("The slice speaker = 0 loses 25 points")
+    assert found.slices.label[0] == "in doubt"
+
+
+def test_a_within_names_a_class_that_had_nothing_to_lose():
+    rows, labels = items(rare(2000, 50), False)
+    rows[labels == 2] -= 1
+    found = check((rows, labels))
+    assert found.label == "within" and "class 2 had no more than that to lose" in found.reason

@@ -56,7 +56,7 @@ def test_every_entry_point_tests_the_strangers(tmp_path):
 
 
 def test_strangers_who_pass_for_one_slice_alone_are_found():
-    rows, labels = faces([2] * 2000)
+    rows, labels = faces([2] * 5000)
     rows[:, 0] = is_dark = labels % 25 == 0
     haze = iw.Sweep(lambda x, by: x * (1 - by * x[:, :1]), [0, 0.9], identity=0)
     options = {"max_drop": 0.05, **RAW}

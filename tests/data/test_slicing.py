@@ -91,7 +91,17 @@ def test_bad_slices_name_their_cure(by, message):
             ["−1 to −0.667", "−0.333 to 0", "0.333 to 0.667", "1 to 1.33"],
             [2] * 4,
         ),
-        (["0,5", "0.5", "1,5"], ["0.5", "1.5"], [2, 1]),
+        (["1.10", "1.1", "1.9", "1.1"], ["1.10", "1.1", "1.9"], [1, 2, 1]),
+        (
+            [*(f"{at},5" for at in range(24)), "-"],
+            ["0.5 to 5.5", "6.5 to 11.5", "12.5 to 17.5", "18.5 to 23.5", "-"],
+            [6, 6, 6, 6, 1],
+        ),
+        (
+            pd.Series(pd.to_timedelta(range(24), "min")),
+            ["0 to 300", "360 to 660", "720 to 1020", "1080 to 1380"],
+            [6] * 4,
+        ),
         (["Day", " day", "day", "night"], ["day", "night"], [3, 1]),
         (["a", None, np.nan, "", "NA", pd.NA], ["a", "(missing)"], [1, 5]),
         (["007", "7"], ["007", "7"], [1, 1]),
@@ -121,4 +131,6 @@ def test_dates_give_ranges_and_categories_do_not():
             ],
             [10] * 4,
         )
-    assert len(named(pd.Series(range(40), dtype="category"))[0]) == 40
+    assert len(named(pd.Series(list(range(40)) * 5, dtype="category"))[0]) == 40
+    with pytest.raises(ValueError, match="40 slices of x, such as '01/01/2024'"):
+        named(dates.dt.strftime("%m/%d/%Y"))
