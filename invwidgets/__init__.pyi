@@ -8,6 +8,7 @@ from .api import (
 )
 from .audits.api import audit as audit
 from .checks.api import check as check
+from .checks.preview import preview as preview
 from .layerwise.api import compare_models as compare_models, depth_profile as depth_profile
 from .models.adapters.numpy import from_numpy as from_numpy
 from .models.names import builtin_models as builtin_models

@@ -72,6 +72,7 @@ def analyze(
         swept = ModelSweep(study, sweep, fitting, FeatureCache())
         swept.check_size()
         _decode(swept, progress)
+        swept.check_setup(never_cancelled)
         findings = _run(
             lambda: ModelSource(swept, never_cancelled),
             swept.info,

@@ -27,6 +27,14 @@ from invwidgets.validation import (
 PRECISIONS = ("float32", "bfloat16", "float16")
 POOLS = ("auto", "mean", "cls", "none", "channels_first", "channels_last")
 MAX_LAMBDAS = 1000
+# The names that `preprocess` takes, with the mean and the deviation of each, for pixels from 0 to 1.
+CONVENTIONS = {
+    "none": ((0.0,), (1.0,)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "symmetric": ((0.5,), (0.5,)),
+    "255": ((0.0,), (1 / 255,)),
+}
+BGR = "-bgr"  # after such a name, it puts blue first
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,13 +52,16 @@ class StudyOptions:
             they are what enters the final linear layer, or the model's output if it has none.
         pool: How maps and tokens become vectors: "auto" or "mean", "cls", or "none" to flatten.
             "channels_first" and "channels_last" take the mean, and say where the channels are.
-        preprocess: Applied to each batch of transformed images, before the model. It replaces
-            a library model's own preprocessing, and may be a transformers image processor or
-            torchvision's `weights.transforms()`.
+        preprocess: The scale of the model's inputs: "imagenet", "symmetric" (−1 to 1), "255" or
+            "none" (0 to 1), each also with "-bgr". Or a function that is applied to the
+            transformed images, such as a transformers image processor or torchvision's
+            `weights.transforms()`. It replaces a library model's own preprocessing.
         size: The side, or (height, width), at which images are transformed. None follows the
             model, or else keeps arrays as they are and brings photos to 224.
         head_classes: The head's classes in the order of its outputs, or a dict from each label
             to its outputs, by index or name. None matches them by name where it can.
+        label_column: The column of a table, a data frame or a dataset that holds the labels, by
+            its name or its position from 0; or a list of columns, one for each class.
         layout: "NCHW", "NHWC" or "NHW", if an array's shape leaves that open. "raw" passes
             items that are no images through as they are, to a sweep of your own.
         value_range: The stored values that are (black, white), such as (0, 4095) for 12-bit data.
@@ -76,9 +87,10 @@ class StudyOptions:
     score: Callable[[Any, Any, Any], Any] | None = None
     layer: str | None = None
     pool: str = "auto"
-    preprocess: Callable[[Any], Any] | None = None
+    preprocess: str | Callable[[Any], Any] | None = None
     size: Any = None
     head_classes: Any = None
+    label_column: Any = None
     layout: str | None = None
     value_range: tuple[float, float] | None = None
     skip_broken: bool = False
@@ -106,9 +118,12 @@ class StudyOptions:
                 "cache must be True or False, and cache_key a string. The environment variable "
                 "INVWIDGETS_CACHE chooses the folder."
             )
-        if self.preprocess is not None and not callable(self.preprocess):
+        if isinstance(self.preprocess, str):
+            one_of("preprocess", self.preprocess.removesuffix(BGR), CONVENTIONS)
+        elif self.preprocess is not None and not callable(self.preprocess):
             raise TypeError(
-                f"preprocess must be a function of a batch of images, not {self.preprocess!r}."
+                'preprocess must be a name such as "imagenet", or a function of a batch of images, '
+                f"not {self.preprocess!r}."
             )
         if isinstance(self.head_classes, str) or not isinstance(self.head_classes, Sized | None):
             raise TypeError(
@@ -133,9 +148,10 @@ class StudyKeywords(TypedDict, total=False):
     score: Callable[[Any, Any, Any], Any] | None
     layer: str | None
     pool: str
-    preprocess: Callable[[Any], Any] | None
+    preprocess: str | Callable[[Any], Any] | None
     size: int | tuple[int, int] | None
     head_classes: Sequence[Any] | Mapping[Any, Any] | None
+    label_column: str | int | Sequence[str | int] | None
     layout: str | None
     value_range: tuple[float, float] | None
     skip_broken: bool

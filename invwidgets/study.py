@@ -59,7 +59,7 @@ class Study:
         return FeatureReader(
             self.name,
             self.model,
-            modality(self.data, self.model, self.options),
+            modality(self.data, self.model, self.options, self.task.sees_whole_images),
             self.task,
             self.options,
             cache,
@@ -116,7 +116,8 @@ def read_data(data: object, options: StudyOptions, private: bool = False) -> Dat
         by=options.by,
         skip_broken=options.skip_broken,
         classes=list(map(str, options.head_classes or ())),
-        any_targets=task is not None and task.takes_any_targets,
+        label_column=options.label_column,
+        targets="class" if task is None else task.target_kind,
         private=private,
     )
 
@@ -154,7 +155,7 @@ def given_task(options: StudyOptions) -> Task | None:
     else:
         name = one_of("task", options.task, ["auto", *tasks.NAMES])
         task = _with_shorthands(getattr(tasks, tasks.NAMES[name]), options)
-    if options.head_classes is not None and not isinstance(task, tasks.Classification):
+    if options.head_classes is not None and not task.takes_head_classes:
         raise ValueError(f"head_classes does not apply to {task.name}. Leave it out.")
     return task
 

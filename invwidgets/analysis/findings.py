@@ -19,6 +19,7 @@ from invwidgets.metrics.verdict import Verdict
 from invwidgets.models.layers import Layer
 from invwidgets.scores.answer import Check, conclude, nothing_to_lose
 from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.findings import PreviewFindings
 from invwidgets.scores.table import ScoreTable
 from invwidgets.sparse.path import SparsePath, rows_of
 from invwidgets.tasks.chance import NO_OP_REASON
@@ -109,6 +110,7 @@ class Findings:
     notes: tuple[str, ...]
     settings: dict[str, Any]
     thumbnails: Thumbnails | None = None
+    preview: PreviewFindings | None = None  # of a model, once its analysis is complete
     # A measure that is shown in place of CKA, and its matrix.
     other_similarity: tuple[str, Array] | None = None
     probes: Array | None = None  # (2, slots): their accuracies, once the analysis is complete

@@ -136,7 +136,11 @@ class Analysis:
         hits = self._probes.new_head_hits(check_cancelled)
         evidence = self._source.evidence(predictions) if findings.is_scored else None
         return replace(
-            findings, evidence=evidence, verdict=verdict_of(findings), new_head_hits=hits
+            findings,
+            evidence=evidence,
+            preview=self._source.preview(),
+            verdict=verdict_of(findings),
+            new_head_hits=hits,
         )
 
     def _add(self, slot: int, check_cancelled: CancelCheck) -> None:

@@ -68,6 +68,9 @@ class ProgressiveAnalysis:
         After a cancel, a new call goes on from there.
         """
         self.model.progress.interrupt()
+        if self._analysis is None and not self._steps_drawn:
+            self.model.check_setup(check_cancelled)
+            self.model.check_task(check_cancelled)
         yield from self._draft_snapshots(check_cancelled)
         if self._analysis is None:
             source = ModelSource(self.model, check_cancelled)

@@ -12,16 +12,20 @@ from invwidgets.analysis.predictions import HeadKind, Predictions, TaskInfo
 from invwidgets.analysis.pseudo_labels import pseudo_labels
 from invwidgets.analysis.size import AnalysisSize, check_analysis_size
 from invwidgets.data.labels import Labels, encode
-from invwidgets.data.sampling import Sample, take, with_copies_joined
+from invwidgets.data.sampling import Sample, shuffled, take, with_copies_joined
 from invwidgets.features.cache import FeatureCache
 from invwidgets.features.extractor import FeatureBatch, first_non_finite_row
 from invwidgets.metrics.calibration import shipped
+from invwidgets.models.names import RAW_PIXELS
 from invwidgets.options import FitOptions
 from invwidgets.runtime.hashing import content_digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker
 from invwidgets.scores.evidence import Evidence
+from invwidgets.scores.examples import preview_of
+from invwidgets.scores.findings import PreviewFindings
 from invwidgets.scores.scoring import Reference, Scoring
 from invwidgets.scores.sequential import complete_evidence
+from invwidgets.scores.setup import require_sound_setup
 from invwidgets.scores.table import ScoreTable
 from invwidgets.similarity.tiles import Matrix
 from invwidgets.sparse.moments import check_width
@@ -77,6 +81,9 @@ class Source(Protocol):
 
     def evidence(self, predictions: Predictions) -> Evidence:
         """What the `scores` show, once all slots have been read."""
+
+    def preview(self) -> PreviewFindings | None:
+        """What the model gets and answers; None if there is no model."""
 
     def image_name(self, index: int) -> str:
         """What to call the image at `index` of the user's data."""
@@ -151,12 +158,30 @@ class ModelSweep:
             "layer": options.layer,
             "pool": options.pool,
             "precision": options.precision,
-            "preprocess": None if preprocess is None else getattr(preprocess, "__name__", "given"),
+            "preprocess": getattr(preprocess, "__name__", "given")
+            if callable(preprocess)
+            else preprocess,
             "size": options.size,
             "value_range": getattr(data, "value_range", None),
             "frame": list(self.reader.inputs.shape),
             "transform_options": operation.to_settings() if operation else None,
         }
+
+    def check_setup(self, check_cancelled: CancelCheck) -> None:
+        """Stop if the model does not get what it was trained on."""
+        require_sound_setup(self.study, self.reader, check_cancelled)
+
+    def check_task(self, check_cancelled: CancelCheck) -> None:
+        """Refuse a model whose task is not plain, as a check does, unless features are asked for."""
+        study, options = self.study, self.study.options
+        asks_for_features = options.layer is not None or options.pool != "auto"
+        if study.task == Classification() and not (asks_for_features or study.name == RAW_PIXELS):
+            order = shuffled(study.order, self.count, options.seed)
+            items = ScoredItems(
+                self.reader, self.sweep, order, self.count, study.order.group_of, check_cancelled
+            )
+            if doubt := study.task.scorer(items).doubt:
+                raise ValueError(doubt)
 
     def check_size(self) -> None:
         """Refuse an analysis that is too large, now that the number of features is known."""
@@ -323,7 +348,7 @@ class ModelSource:
                 name=task.name,
                 score_name=task.score_name,
                 opening=reference.opening,
-                obstacle=reference.obstacle,
+                obstacle=reference.scorer.doubt or reference.obstacle,
             )
         table, info = predictions.scored()
         if not self._classifies:
@@ -341,6 +366,10 @@ class ModelSource:
         scoring.reference.find_all_members(with_extras=False)
         limits = scoring.reference.limits(self._model.sweep, 0)
         return replace(complete_evidence(scoring, limits), mistakes=scoring.mistakes())
+
+    def preview(self) -> PreviewFindings:
+        """The first images as the model gets them, with its answers if they are scored."""
+        return preview_of(self._items, self._scoring.reference.scorer if self._scoring else None)
 
     def image_name(self, index: int) -> str:
         """The name of the file at `index` of the user's data, or else its number."""
@@ -470,6 +499,9 @@ class ArraySource:
         return predictions.evidence(
             self.info.limits(), (), self._labels.codes if self.head else None
         )
+
+    def preview(self) -> None:
+        """There is no model, and there are no images."""
 
     def image_name(self, index: int) -> str:
         """The number of the image at `index`, in words."""

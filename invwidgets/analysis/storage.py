@@ -26,7 +26,7 @@ from invwidgets.runtime import container
 from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.known import KnownScores
 from invwidgets.scores.sequential import complete_evidence
-from invwidgets.scores.storage import pack_evidence, unpack_evidence
+from invwidgets.scores.storage import pack_evidence, pack_preview, unpack_evidence, unpack_preview
 from invwidgets.scores.table import ScoreTable
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
@@ -75,6 +75,7 @@ def save_findings(
         "depth": findings.depth,
         "task_scores": _pack_scores(findings.table, findings.task),
         "evidence": findings.evidence and pack_evidence(findings.evidence),
+        "preview": pack_preview(findings.preview),
         "probes": findings.probes,
         "layers_beat_chance": findings.layers_beat_chance,
         "notes": findings.notes,
@@ -206,6 +207,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             notes=notes,
             settings=dict(stored["settings"]),
             thumbnails=thumbnails,
+            preview=unpack_preview(stored.get("preview")),
             other_similarity=other_similarity,
         )
 

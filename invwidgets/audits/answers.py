@@ -171,7 +171,8 @@ def _on_references(findings: AuditFindings) -> list[str]:
     for name, found in ((row.name, row.findings) for row in findings.rows if row.findings):
         floor = floor_sentence(found)
         faults = list(filter(None, [floor, obstacle_of(found)]))
-        gap = np.nanmean(findings.reference[: len(found.table)] - found.table.reference)
+        count = min(len(findings.reference), len(found.table))  # Each may have skipped others.
+        gap = np.nanmean(findings.reference[:count] - found.table.reference[:count])
         if gap > findings.max_drop or (gap and faults):
             score = _reference_in_words(found)
             own += [f"Under {name} even the reference is changed, and scores {score}.", *faults]

@@ -7,11 +7,11 @@ from typing import Any, Unpack
 from tqdm.auto import tqdm
 
 from invwidgets.audits.result import Audit
-from invwidgets.audits.storage import FORMAT, load_audit
+from invwidgets.audits.storage import load_audit
 from invwidgets.models.adapters import Model
 from invwidgets.notes import warn_of_misleading_scores
 from invwidgets.options import CheckKeywords, CheckOptions, StudyOptions, select
-from invwidgets.runtime.container import format_of
+from invwidgets.runtime.container import is_container
 from invwidgets.runtime.devices import within_cores
 from invwidgets.scores.audit import AuditRun
 from invwidgets.scores.findings import AuditFindings
@@ -81,6 +81,6 @@ def checked_baseline(baseline: Any) -> Model | AuditFindings | None:
         raise TypeError(
             f"baseline must be a model or an audit. For a limit, pass max_drop={baseline}."
         )
-    if isinstance(baseline, str | os.PathLike) and format_of(baseline) == FORMAT:
+    if isinstance(baseline, str | os.PathLike) and is_container(baseline):
         return load_audit(baseline)
     return baseline._findings if isinstance(baseline, Audit) else baseline

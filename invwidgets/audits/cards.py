@@ -16,6 +16,7 @@ from invwidgets.views.cards import (
     TextCard,
     ValueState,
 )
+from invwidgets.views.examples import preview_card
 from invwidgets.wording import points
 
 _WHOLE_WIDTH = 100
@@ -57,7 +58,9 @@ def audit_cards(
         span=_WHOLE_WIDTH,
     )
     details = [card for each in answers if each.row.name == selected for card in detail_cards(each)]
-    return [answer, ranges_card(findings, answers, selected), *details]
+    preview = preview_card(findings.preview, [findings.opening], folded=True, span=_WHOLE_WIDTH)
+    previews = [preview] if findings.preview else []
+    return [answer, *previews, ranges_card(findings, answers, selected), *details]
 
 
 def ranges_card(

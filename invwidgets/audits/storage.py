@@ -14,9 +14,7 @@ from invwidgets.scores.findings import (
     AuditFindings,
     CheckFindings,
     Control,
-    Example,
     Row,
-    Thumbnail,
 )
 from invwidgets.scores.known import KnownScores
 from invwidgets.scores.members import CLASS, Division, find_members
@@ -24,9 +22,13 @@ from invwidgets.scores.slices import Slices, SliceTest
 from invwidgets.scores.storage import (
     entries,
     pack_evidence,
+    pack_examples,
+    pack_preview,
     pack_recorded,
     taken,
     unpack_evidence,
+    unpack_examples,
+    unpack_preview,
     unpack_recorded,
 )
 from invwidgets.scores.table import ScoreTable
@@ -43,9 +45,6 @@ _OF_AUDIT = (
 _OF_ROW = ("name", "key", "error", "inapplicable", "settled_at")
 _OF_CHECK = ("model", "task", "description", "opening", "obstacle", "indices", "passes")
 _OF_TABLE = ("reference", "groups", "baseline", "weights", "cosine")
-_PICTURE = re.compile(
-    r"data:(image/png|image/jpeg|text/plain;charset=utf-8);base64,[A-Za-z0-9+/=]*"
-)
 
 
 def save_audit(findings: AuditFindings, target: Any) -> None:
@@ -55,6 +54,7 @@ def save_audit(findings: AuditFindings, target: Any) -> None:
         for row in findings.rows
     ]
     content = entries(findings, _OF_AUDIT) | {"notes": findings.notes, "rows": rows}
+    content["preview"] = pack_preview(findings.preview)
     content["recorded"] = pack_recorded(findings.recorded)
     container.write(target, FORMAT, VERSION, content)
 
@@ -73,6 +73,7 @@ def load_audit(path: str | os.PathLike[str]) -> AuditFindings:
             **taken(stored, _OF_AUDIT),
             notes=notes,
             rows=tuple(rows),
+            preview=unpack_preview(stored.get("preview")),
             recorded=unpack_recorded(stored["recorded"]),
         )
 
@@ -119,10 +120,7 @@ def _pack_check(findings: CheckFindings) -> dict[str, Any]:
         **pack_evidence(findings),
         "axis": _pack_axis(findings.limits.axis),
         "recorded": pack_recorded(findings.recorded),
-        "examples": [
-            [each.name, each.step, [[p.title, p.url, p.caption, p.wrong] for p in each.pictures]]
-            for each in findings.examples
-        ],
+        "examples": pack_examples(findings.examples),
         "controls": [[c.cause, c.step, c.images, c.drop, c.is_shown] for c in findings.controls],
         "notes": findings.notes,
     }
@@ -134,17 +132,11 @@ def _unpack_check(stored: dict[str, Any]) -> CheckFindings:
         table=ScoreTable(swept=read_only(stored["scores"]), **taken(stored, _OF_TABLE)),
         **vars(unpack_evidence(stored, _unpack_axis(stored["axis"]))),
         recorded=unpack_recorded(stored["recorded"]),
-        examples=tuple(
-            Example(name, step, tuple(Thumbnail(*each) for each in pictures))
-            for name, step, pictures in stored["examples"]
-        ),
+        examples=unpack_examples(stored["examples"]),
         controls=tuple(Control(*each) for each in stored["controls"]),
         notes=tuple(map(str, stored["notes"])),
     )
     findings = replace(findings, slices=findings.slices or _slices_of_version_1(stored, findings))
-    # Any other address would be fetched by whoever opens the audit.
-    if not all(_PICTURE.fullmatch(p.url) for each in findings.examples for p in each.pictures):
-        raise ValueError("a thumbnail is no image")
     judge(findings)  # Arrays that do not go together fail here, and are reported as damage.
     return findings
 

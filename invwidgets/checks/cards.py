@@ -12,16 +12,15 @@ from invwidgets.views.cards import (
     Card,
     CurvesCard,
     MatrixCard,
-    Picture,
-    PictureGroup,
     PicturesCard,
     Steps,
     TextCard,
 )
+from invwidgets.views.examples import picture_groups
 from invwidgets.views.scales import loss_scale, round_range
 from invwidgets.views.slices import slices_card
 
-_CAPTION_LETTERS, _NAMED_VALUES = 18, 9
+_NAMED_VALUES = 9
 
 
 def check_cards(findings: CheckFindings) -> list[Card]:
@@ -140,34 +139,12 @@ def _grid_card(findings: CheckFindings) -> Card:
 def _examples_card(findings: CheckFindings) -> Card:
     examples = findings.examples
     change = "lose the most" if findings.table.baseline is None else "got worse"
-    groups = [
-        PictureGroup(
-            title=pictures[0].title,
-            pictures=[
-                Picture(
-                    url=each.url,
-                    description=f"{example.name}, {each.title}",
-                    caption=_shortened(each.caption),
-                    marked=each.wrong,
-                )
-                for example, each in zip(examples, pictures, strict=True)
-            ],
-        )
-        for pictures in zip(*(example.pictures for example in examples), strict=True)
-    ]
     return PicturesCard(
         name="worst",
         title=f"The images that {change}",
         help=f"Each column is one image that loses against {_against(findings)}, at the mildest "
         "tested value at which it loses that much.",
-        groups=groups,
+        groups=picture_groups(examples),
         columns=[findings.limits.axis.value_labels[each.step] for each in examples],
         span=1.75,
     )
-
-
-def _shortened(caption: str) -> str:
-    if len(caption) <= _CAPTION_LETTERS:
-        return caption
-    half = _CAPTION_LETTERS // 2
-    return f"{caption[: half - 1]}…{caption[-half:]}"

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> int:
-    from invwidgets.cli import analyze, audit, check, doctor, lab, survey
+    from invwidgets.cli import analyze, audit, check, doctor, lab, preview, survey
     from invwidgets.cli.shared import with_flags
 
     parser = argparse.ArgumentParser(
@@ -45,6 +45,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     parser.add_argument("--version", action="version", version=f"invwidgets {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module, summary in (
+        ("preview", preview, "see what a model gets, and whether that is right"),
         ("check", check, "ask whether a model holds, quickly"),
         ("audit", audit, "ask that under many transforms"),
         ("analyze", analyze, "also find out why, from its features"),
@@ -66,7 +67,7 @@ def _run(arguments: Sequence[str] | None) -> int:
             warnings.showwarning = lambda text, *_, **__: print_line(f"warning: {text}", sys.stderr)
             return lab.run(options, rest) if options.command == "lab" else options.run(options)
     except (OSError, TypeError, ValueError) as error:
-        print_line(f"error: {with_flags(str(error))}", sys.stderr)
+        print_line(f"error: {with_flags(str(error), options)}", sys.stderr)
     except (Exception, SystemExit):  # Python's own status, 1, would read as "outside".
         print_line(traceback.format_exc(), sys.stderr, end="")
     return _FAILED

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Analyze the model, write the files, print the answer, and return the exit status."""
+    """Analyze the model, print the answer, write the files, and return the exit status."""
     sweep = shared.sweep_from(options)
     shared.check_outputs(options, ["out", "html"], [options.model, options.checkpoint])
 
@@ -46,16 +46,16 @@ def run(options: argparse.Namespace) -> int:
             sweep,
             **shared.keywords_of(options, (StudyOptions, FitOptions)),
         )
-    if options.out:
-        result.save(options.out)
-    if options.html:
-        result.to_html(options.html, max_drop=max_drop)
     check = result.check(max_drop, confidence=confidence)
     answer = _answer(result, check, max_drop, confidence)
     files = ", ".join(image["file"] for image in answer["fragile"]) or "none"
     text = as_text(findings_of(result), max_drop, confidence)
-    text = shared.with_flags(f"{text}\n  The most fragile images: {files}.\n\n{check}")
+    text = shared.with_flags(f"{text}\n  The most fragile images: {files}.\n\n{check}", options)
     print_line(json.dumps(answer, indent=2, allow_nan=False) if options.json else text, sys.stdout)
+    if options.out:
+        result.save(options.out)
+    if options.html:
+        result.to_html(options.html, max_drop=max_drop)
     return shared.STATUS[check.label]
 
 

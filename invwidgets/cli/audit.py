@@ -49,20 +49,19 @@ def run(options: argparse.Namespace) -> int:
         model = load_model(options.model, options.checkpoint)
         answer = audit(model, data, sweeps, baseline, **shared.keywords_of(options))
     findings, rows = answer._findings, answer._answers
-    text = shared.with_flags(str(answer))
-    markdown = shared.with_flags(reports.as_markdown(findings, rows))
+    text = shared.with_flags(str(answer), options)
+    markdown = shared.with_flags(reports.as_markdown(findings, rows), options)
+    if options.json:
+        text = json.dumps(reports.as_json(findings, rows), indent=2, allow_nan=False)
+    # The answer comes first, so that a failed write cannot lose it.
+    print_line(markdown if options.markdown == "-" else text, sys.stdout)
     if options.out:
         answer.save(options.out)
     if options.html:
         answer.to_html(options.html)
-    if options.markdown == "-":
-        text = markdown
-    elif options.markdown:
+    if options.markdown not in (None, "-"):
         with atomic_write(options.markdown) as file:
             file.write(f"{markdown}\n".encode(errors="backslashreplace"))
-    if options.json:
-        text = json.dumps(reports.as_json(findings, rows), indent=2, allow_nan=False)
-    print_line(text, sys.stdout)
     return shared.STATUS[answer.label]
 
 
@@ -77,10 +76,9 @@ def _suite(options: argparse.Namespace) -> Any:
 
 
 def _baseline(options: argparse.Namespace) -> Any:
-    from invwidgets.audits.storage import FORMAT
     from invwidgets.models.loading import load_model
 
-    if options.baseline and container.format_of(options.baseline) == FORMAT:
+    if options.baseline and container.is_container(options.baseline):
         if options.baseline_checkpoint:
             raise ValueError("The baseline is a saved audit. Leave out --baseline-checkpoint.")
         return options.baseline

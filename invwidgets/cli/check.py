@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
         model = load_model(options.model, options.checkpoint)
         answer = check(model, data, sweep, **shared.keywords_of(options))
-    text = shared.with_flags(str(answer))
+    text = shared.with_flags(str(answer), options)
     if options.json:
         text = json.dumps(_as_json(answer, options), indent=2, allow_nan=False)
     print_line(text, sys.stdout)

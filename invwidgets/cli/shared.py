@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from invwidgets import tasks
-from invwidgets.options import POOLS, PRECISIONS, CheckOptions, StudyOptions
+from invwidgets.options import CONVENTIONS, POOLS, PRECISIONS, CheckOptions, StudyOptions
 from invwidgets.runtime.files import check_writable
 from invwidgets.transforms.builtin import SWEEPS
 from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS, KINDS
@@ -18,7 +18,10 @@ STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
 
 # The keywords that have a flag, which messages are to name in their place.
 _FLAGGED = {each.name for each in fields(StudyOptions)} - {"layout", "groups"}
-_FLAGGED |= {"holdout", "min_score", "steps", "values"}
+_OF_TASKS = ("ignore", "mask_values", "class_names", "overlapping", "threshold", "tolerance")
+_FLAGGED |= {"holdout", "min_score", "steps", "values", "stop_early", *_OF_TASKS}
+_LITERAL = r"""True|False|-?\d+(?:\.\d+)?|"[^"]*"|'[^']*'|\[[^]]*]|\([^)]*\)|[A-Z]+"""
+_KEYWORD = rf"(?<![^\s(])({'|'.join(_FLAGGED)})=({_LITERAL})?(?=[.,;:)]*(?:\s|$))"
 
 
 def add_model_arguments(
@@ -80,7 +83,11 @@ def add_study_arguments(
     if one_sweep:
         _add_sweep_arguments(parser)
     add = parser.add_argument_group("model and images, as in invwidgets.analyze").add_argument
-    add("--preprocess", metavar="FILE.py:NAME", help="a function of a batch of images")
+    add(
+        "--preprocess",
+        metavar="NAME",
+        help=f"{', '.join(CONVENTIONS)}, any with -bgr; or FILE.py:NAME, a function of a batch",
+    )
     add(
         "--head-classes",
         nargs="+",
@@ -88,7 +95,23 @@ def add_study_arguments(
         help="the classes in the order of the outputs, or LABEL=OUTPUT for each label",
     )
     add("--task", choices=("auto", *tasks.NAMES), help="what the model's outputs are")
-    add("--masks", metavar="FOLDER", help="a segmenter's masks, named as their images are")
+    add(
+        "--label-column",
+        nargs="+",
+        metavar="COLUMN",
+        help="the table's column of labels, or several",
+    )
+    add(
+        "--masks",
+        metavar="FOLDER",
+        help="a segmenter's masks, named as their images are; or FILE.py:NAME, a function from an image's path to its mask's",
+    )
+    add("--mask-values", type=int, nargs="+", metavar="VALUE", help="each class's value in them")
+    add("--ignore", type=int, metavar="VALUE", help="that of their pixels that are not scored")
+    add("--class-names", nargs="+", metavar="NAME", help="of a segmenter's or multi-label outputs")
+    add("--overlapping", action=argparse.BooleanOptionalAction, help="a pixel has several classes")
+    add("--threshold", type=float, metavar="SHARE", help="for --task multilabel")
+    add("--tolerance", type=float, metavar="ERROR", help="for --task regression")
     add("--top-k", type=int, metavar="COUNT")
     add("--false-accept", type=float, metavar="SHARE")
     add("--score", metavar="FILE.py:NAME", help="fn(outputs, reference_outputs, targets)")
@@ -138,7 +161,11 @@ def data_of(options: argparse.Namespace) -> Any:
     """The argument `data` that DATA and --masks give."""
     if options.masks and not options.data:
         raise ValueError("--masks needs the folder of their images as DATA.")
-    return (options.data, options.masks) if options.masks else options.data
+    if not options.masks:
+        return options.data
+    from invwidgets.models.loading import imported
+
+    return options.data, imported(options.masks) if ".py:" in options.masks else options.masks
 
 
 def keywords_of(
@@ -150,22 +177,37 @@ def keywords_of(
     given: dict[str, Any] = {
         each.name: getattr(options, each.name, None) for kind in kinds for each in fields(kind)
     }
-    given |= {name: given[name] and imported(given[name]) for name in ("preprocess", "score")}
+    given["score"] = options.score and imported(options.score)
+    if options.preprocess and ".py" in options.preprocess:
+        given["preprocess"] = imported(options.preprocess)
+    given["task"] = _task(options)
     given["by"] = options.by and [imported(each) if ".py:" in each else each for each in options.by]
     given |= {"head_classes": _head_classes(options.head_classes), "progress": not options.quiet}
     return {name: value for name, value in given.items() if value is not None}
 
 
-def with_flags(message: str) -> str:
-    """A message of the Python API, with its keywords as this command spells them."""
-    message = message.replace("stop_early=False", "--no-stop-early")
-    message = message.replace("value_range=(black, white)", "--value-range BLACK WHITE")
-    keywords = "|".join(_FLAGGED)
-    return re.sub(
-        rf"\b({keywords})=(True|(?=[\w\"']))?",
-        lambda match: "--" + match[1].replace("_", "-") + (" " if match[2] == "" else ""),
-        message,
-    )
+def with_flags(message: str, options: argparse.Namespace) -> str:
+    """A message of the Python API, with its keywords as this command spells them.
+
+    A keyword stands between words, so the names of files stay as they are.
+    """
+    given = " ".join(map(str, vars(options).values()))
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = match[1], (match[2] or "").removesuffix("True")
+        if match[0] in given:
+            return match[0]
+        if (name, value) in (("stop_early", "False"), ("overlapping", "False")):
+            return f"--no-{name.replace('_', '-')}"
+        value = value.upper() if value == "(black, white)" else value
+        words = re.sub(r"""[][(),"']""", "", value)
+        return f"--{name.replace('_', '-')} {words}".rstrip()
+
+    def task(match: re.Match[str]) -> str:
+        return f"--task {match[1].lower()} {match[2].replace(', ', ' ', match[2].count('=') - 1)}".rstrip()
+
+    message = re.sub(r"task=iw\.tasks\.(\w+)\(([^()]*)\)", task, message)
+    return re.sub(_KEYWORD, flag, message)
 
 
 def sweep_from(options: argparse.Namespace) -> Sweep:
@@ -187,6 +229,18 @@ def sweep_from(options: argparse.Namespace) -> Sweep:
     if kind.seeded and options.seed is not None:
         settings["seed"] = options.seed
     return SWEEPS[options.transform](*options.range or (), **settings)
+
+
+def _task(options: argparse.Namespace) -> Any:
+    """The argument `task`, as an object if any of its own options are given."""
+    given = {name: value for name in _OF_TASKS if (value := getattr(options, name)) is not None}
+    if not given:
+        return options.task
+    name = "segmentation" if options.task in (None, "auto") else options.task
+    kind = getattr(tasks, tasks.NAMES[name])
+    for each in given.keys() - {each.name for each in fields(kind)}:
+        raise ValueError(f"{each}= does not apply to --task {name}. Name the task that it is of.")
+    return kind(**given)
 
 
 def _head_classes(entries: list[str] | None) -> list[str] | dict[str, list[int | str]] | None:

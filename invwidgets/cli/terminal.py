@@ -15,12 +15,19 @@ _STDOUT, _STDERR = 1, 2
 
 
 def print_line(text: str, stream: TextIO, end: str = "\n") -> None:
-    """Print in any encoding. If the reader has left, as `head` does, print nothing from then on."""
+    """Print in any encoding. If the reader has left, as `head` does, print nothing from then on.
+
+    A stream that cannot be written raises, unless it is the one for errors.
+    """
     encoding = stream.encoding or "utf-8"
     try:
         print(text.encode(encoding, "replace").decode(encoding), end=end, file=stream, flush=True)
     except BrokenPipeError:
         _discard(stream.fileno())
+    except OSError:  # Python would try again as it ends, and end with a status of its own.
+        _discard(stream.fileno())
+        if stream is not sys.stderr:
+            raise
 
 
 class Interrupts:

@@ -45,6 +45,7 @@ class Dataset(ABC):
     origin: str = "given images"
     mapped: bool = False  # whether they lie in a mapped file, which is never copied and may change
     targets: Sequence[Any] | Array | None = None  # masks, or anything at all, as it was given
+    target_names: Sequence[str] | None = None  # of the numbers or the columns in such targets
     skip_broken: bool = False
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # those that `by` names
     is_reordered: bool = False  # whether the items are in another order than their table's rows

@@ -24,7 +24,7 @@ _FORMATS = {"JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM"}
 # A JPEG is decoded at a fraction of its size while this many pixels remain for each needed one.
 _OVERSAMPLING = 3
 _GRAY_MODES = ("1", "L", "LA", "La")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_BYTE = 24
 
 
@@ -40,7 +40,7 @@ def open_image(
     if isinstance(content, Image.Image):
         picture = content
     else:
-        if content.startswith(_TIFF_STARTS):
+        if content.startswith(TIFF_STARTS):
             from invwidgets.data.tiff import read_tiff
 
             if bands := read_tiff(content):

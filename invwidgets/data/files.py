@@ -19,6 +19,25 @@ MAX_ARCHIVE_BYTES = 100 * 10**9
 MAX_FILES = 1_000_000
 
 _NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")
+# How to read the files in which data sets are published.
+_CURES = {
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "Save it as CSV UTF-8."),
+    ".json": (
+        "If it holds COCO's annotations, pass torchvision.datasets.CocoDetection(folder, {path}, "
+        "target_transform=...) with a transform that draws their polygons into a mask, or with a "
+        "score= for their boxes. If it is a table, pass pandas.read_json({path})."
+    ),
+    **dict.fromkeys(
+        [".yaml", ".yml"],
+        "If it describes a YOLO data set, pass (the folder of its images, lambda path: "
+        'str(path.with_suffix(".txt")).replace("images", "labels")), with a score= for those boxes.',
+    ),
+    ".npz": (
+        'Pass its arrays, as for MedMNIST: file = numpy.load({path}), and then (file["test_images"], '
+        'file["test_labels"]).'
+    ),
+    ".npy": 'Pass numpy.load({path}, mmap_mode="r").',
+}
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 
 
@@ -91,12 +110,17 @@ def tree_at(path: Path) -> FileTree:
         raise FileNotFoundError(
             f"There is nothing at {path}. Give a folder, ZIP file or CSV table."
         )
+    if path.is_file() and (suffix := path.suffix.lower()) != ".zip":
+        cure = _CURES.get(suffix, "").format(path=repr(str(path)))
+        raise ValueError(f"{path} is not a folder, a ZIP file or a CSV table. {cure}".strip())
     return folder_tree(path.resolve()) if path.is_dir() else archive_tree(path, str(path))
 
 
 def image_files(names: list[str], origin: str) -> list[str]:
     """Those of the files in `origin` that are images. There must be some."""
     files = [name for name in names if name.lower().endswith(SUFFIXES)]
+    if not files and (tables := [name for name in names if name.endswith(".parquet")]):
+        raise ValueError(f"{origin} holds Parquet files. Pass one, such as {origin}/{tables[0]}.")
     if not files:
         raise ValueError(
             f"There are no images in {origin}. These count: {' '.join(SUFFIXES)}. Pass any other "

@@ -8,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
+from invwidgets.data.columns import Columns
 from invwidgets.data.files import (
     FileFinder,
     FileTree,
@@ -24,21 +25,20 @@ from invwidgets.data.masks import folders_of_images_and_masks, mask_files
 from invwidgets.data.table_formats import TABLE_SUFFIXES, read_table, table_of_columns
 
 # A table of one of these names labels the folder that it lies in.
-_TABLES = ("labels.csv", "metadata.csv", "metadata.jsonl")
+_TINY_IMAGENET = "val_annotations.txt"  # It has no header, and boxes after its labels.
+_TABLES = ("labels.csv", "metadata.csv", "metadata.jsonl", "_classes.csv", _TINY_IMAGENET)
+_ANY_COLUMNS = Columns()
 _OTHER_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".json")
 _NAMED = 4
 
 
-def read_path(path: Path, by: Sequence[str] = ()) -> ImageSet:
-    """List the images at `path`, with the columns that `by` names. None is decoded yet."""
+def read_path(path: Path, wanted: Columns = _ANY_COLUMNS) -> ImageSet:
+    """List the images at `path`, with the `wanted` columns of any table. None is decoded yet."""
     suffix = path.suffix.lower()
     if path.is_file() and suffix in TABLE_SUFFIXES:
         tree = folder_tree(path.resolve().parent)
-        return _by_table(read_file(path), tree, str(path), by)
-    if path.is_file() and suffix != ".zip":
-        cure = " Save it as CSV UTF-8." if suffix in _OTHER_TABLE_SUFFIXES else ""
-        raise ValueError(f"{path} is not a folder, a ZIP file or a CSV table.{cure}")
-    return _by_folders(tree_at(path), str(path), by)
+        return _by_table(read_file(path), tree, str(path), wanted)
+    return _by_folders(tree_at(path), str(path), wanted)
 
 
 def read_archive(file: Path | IO[bytes], name: str) -> ImageSet:
@@ -54,9 +54,9 @@ def read_unlabelled(path: Path) -> ImageSet:
     return ImageSet(openers, None, files, notes=notes, origin=str(path))
 
 
-def read_data_frame(columns: Mapping[str, Sequence[Any]], by: Sequence[str]) -> ImageSet:
+def read_data_frame(columns: Mapping[str, Sequence[Any]], wanted: Columns) -> ImageSet:
     """The images that a data frame names, in the order of its rows."""
-    table = table_of_columns(columns, by)
+    table = table_of_columns(columns, wanted)
     openers = [partial(read_file, Path(path).expanduser()) for path in table.paths]
     labels = Labels.of(table.labels, len(openers), "table") if table.labels else None
     return ImageSet(
@@ -66,11 +66,13 @@ def read_data_frame(columns: Mapping[str, Sequence[Any]], by: Sequence[str]) -> 
         table.groups,
         table.notes,
         "given data frame",
+        targets=table.targets,
+        target_names=table.target_names,
         columns=table.columns,
     )
 
 
-def _by_folders(tree: FileTree, origin: str, by: Sequence[str] = ()) -> ImageSet:
+def _by_folders(tree: FileTree, origin: str, wanted: Columns = _ANY_COLUMNS) -> ImageSet:
     """The images of `tree`, labelled by a table at its top, or else by their folders."""
     listed = tree.list_files()
     files = image_files(listed, origin)
@@ -84,7 +86,7 @@ def _by_folders(tree: FileTree, origin: str, by: Sequence[str] = ()) -> ImageSet
         tables = ["/".join([*shared[:depth], table]).lower() for table in _TABLES]
         for name in others:
             if name.lower() in tables:
-                return _by_table(tree.read(name), tree, f"{origin}/{name}", by, len(files))
+                return _by_table(tree.read(name), tree, f"{origin}/{name}", wanted, len(files))
     wrapper = "".join(f"{folder}/" for folder in shared)
     root = f"{origin}/{wrapper}".removesuffix("/")
     names = [name.removeprefix(wrapper) for name in files]
@@ -175,11 +177,13 @@ def _refuse_twins(names: list[str], root: str) -> None:
 
 
 def _by_table(
-    content: bytes, tree: FileTree, origin: str, by: Sequence[str], found: int | None = None
+    content: bytes, tree: FileTree, origin: str, wanted: Columns, found: int | None = None
 ) -> ImageSet:
     """The images that a table names. If it lay in a given folder, `found` counts that one's."""
     finder = FileFinder(tree)
-    table = read_table(content, origin, finder.is_id, by)
+    if origin.endswith(_TINY_IMAGENET) and not wanted.labels:
+        wanted = wanted._replace(labels=(1,))
+    table = read_table(content, origin, finder.is_id, wanted)
     # Sorted by file, so that the order of the rows does not change the result.
     rows: dict[str, int] = {}
     for file, row in sorted((finder.locate(path), row) for row, path in enumerate(table.paths)):
@@ -188,7 +192,10 @@ def _by_table(
     if found is not None:
         name = re.split(r"[/\\]", origin)[-1]
         unnamed = f" It leaves out {found - len(kept):,} images." if found > len(kept) else ""
-        notes = (f"The {'labels' if table.labels else 'files'} come from {name}.{unnamed}", *notes)
+        notes = (
+            f"The {'labels' if table.labels or table.targets else 'files'} come from {name}.{unnamed}",
+            *notes,
+        )
     labels = None
     if table.labels:
         labels = Labels.of([table.labels[row] for row in kept], len(kept), "table")
@@ -202,6 +209,8 @@ def _by_table(
         notes,
         origin,
         columns={name: [cells[row] for row in kept] for name, cells in table.columns.items()},
+        targets=table.targets and [table.targets[row] for row in kept],
+        target_names=table.target_names,
         is_reordered=kept != sorted(kept),
     )
 

@@ -25,6 +25,12 @@ class Frame:
     # What pictures are resized to, if that is less than the frame. The rest is then black.
     resized: tuple[int, int] | None = None
 
+    def of_shape(self, aspect: float) -> "Frame":
+        """A frame for whole pictures of about that width by height, with this one's short side."""
+        side = min(self.height, self.width)
+        height, width = int(side / min(1, aspect) + 1e-6), int(side * max(1, aspect) + 1e-6)
+        return replace(self, height=height, width=width, stretch=True, crop=None, resized=None)
+
     def cropped_to(self, height: int, width: int) -> "Frame":
         """This frame with a central window. It grows if the window is larger than it."""
         if height <= self.height and width <= self.width:

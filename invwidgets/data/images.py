@@ -1,6 +1,7 @@
 """A set of images with their labels, whether they lie in memory or in files."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -28,12 +29,13 @@ Opener: TypeAlias = Callable[[], bytes | Image.Image | Array]
 DEFAULT_SIDE = 224
 _LARGEST_NATIVE_SIDE = 512
 _INSPECTED_IMAGES = 40
+_USUAL_STRIDE = 32  # Many segmenters take only sides that are its multiples.
 
 
 class _Inspection(NamedTuple):
     """What a few images, evenly spread, suggest about all."""
 
-    sizes: frozenset[tuple[int, int]]
+    sizes: Counter[tuple[int, int]]
     bands: int  # the most that any has, with transparency
     colors: int  # the same without a band that a file rightly calls transparency
     transparent: bool  # whether a second or fourth band looks like transparency
@@ -135,36 +137,51 @@ class ImageSet(Dataset):
 
     def all_have_size(self, height: int, width: int) -> bool:
         """Whether the inspected images need no resizing to be of that size."""
-        return self._inspection.sizes == {(height, width)}
+        return self._inspection.sizes.keys() == {(height, width)}
 
     @property
     def largest_size(self) -> tuple[int, int]:
         """The (height, width) of the largest inspected image; zeros if none could be read."""
         return max(self._inspection.sizes, key=min, default=(0, 0))
 
-    def natural_frame(self, size: tuple[int, int] | None, channels: int | None) -> Frame:
+    @property
+    def aspect(self) -> float:
+        """The width by the height of a typical image."""
+        aspects = sorted(width / height for height, width in self._inspection.sizes.elements())
+        return aspects[len(aspects) // 2] if aspects else 1
+
+    def natural_frame(
+        self, size: tuple[int, int] | None, channels: int | None, whole: bool = False
+    ) -> Frame:
         """The frame for a model without its own preprocessing: the images' own, if sensible.
 
         `channels` is what the model's first layer takes. It decides between gray and color, and
-        whether it gets a band of transparency. No other band is ever left out.
+        whether it gets a band of transparency. No other band is ever left out. With `whole`,
+        no side of a photo is cut off.
         """
         if isinstance(self.items, np.ndarray):
             height, width = size or self.items.shape[2:]
-            return Frame(height, width, self.items.shape[1])
+            bands = 3 if (self.items.shape[1], channels) == (1, 3) else self.items.shape[1]
+            return Frame(height, width, bands, stretch=whole)
         sizes, bands, colors, *_ = self._inspection
         if size is None and len(sizes) == 1 and max(map(max, sizes)) <= _LARGEST_NATIVE_SIDE:
             (size,) = sizes
         if channels is None or not (channels == bands or {channels, colors} <= {1, 3}):
             channels = colors
-        return Frame(*(size or (DEFAULT_SIDE, DEFAULT_SIDE)), channels)
+        frame = Frame(*(size or (DEFAULT_SIDE, DEFAULT_SIDE)), channels, stretch=whole)
+        if size or not whole:
+            return frame
+        sides = frame.of_shape(self.aspect).shape[1:]
+        height, width = (round(side / _USUAL_STRIDE) * _USUAL_STRIDE for side in sides)
+        return replace(frame, height=height, width=width)
 
     @cached_property
     def _inspection(self) -> _Inspection:
-        sizes, counts, looks, levels = set(), [(1, 1, False)], [], []
+        sizes, counts, looks, levels = Counter[tuple[int, int]](), [(1, 1, False)], [], []
         for index in self.inspected_indices():
             with suppress(Exception):  # A broken image is reported if the analysis takes it.
                 image = self._open(index)
-                sizes.add(decoding.shown_size(image))
+                sizes[decoding.shown_size(image)] += 1
                 if isinstance(image, Image.Image):
                     colors = 1 if decoding.is_gray(image) else 3
                     counts.append((colors + image.has_transparency_data, colors, False))
@@ -179,7 +196,7 @@ class ImageSet(Dataset):
                     levels += ((extremes - ends[0]) / (ends[1] - ends[0])).tolist()
         transparent = bool(looks) and bool(np.mean(looks) > 0.5)
         return _Inspection(
-            sizes=frozenset(sizes),
+            sizes=sizes,
             bands=max(bands for bands, _, _ in counts),
             colors=max(colors - (marked and transparent) for _, colors, marked in counts),
             transparent=transparent,

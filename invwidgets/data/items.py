@@ -13,10 +13,10 @@ import numpy as np
 from PIL import Image
 
 from invwidgets.data.arrays import CHANNELS
+from invwidgets.data.columns import Columns, refuse_column
 from invwidgets.data.decoding import is_ordinary
 from invwidgets.data.files import read_file
 from invwidgets.data.masks import are_masks
-from invwidgets.data.slicing import refuse_column
 from invwidgets.runtime.limits import check_fits
 from invwidgets.validation import Array, as_array, numeric
 
@@ -46,6 +46,8 @@ class _Keys(NamedTuple):
 
     def split(self, item: Any) -> tuple[Any, Any]:
         """The image or images of an `item`, and the target or targets; None if there are none."""
+        if isinstance(item, Mapping) and isinstance(self.target, tuple):
+            return item[self.image], np.stack([item[key] for key in self.target], -1)
         if isinstance(item, Mapping):
             return item[self.image], item.get(self.target)
         if isinstance(item, tuple | list):
@@ -74,11 +76,11 @@ def own_image(image: Any) -> Any:
     return numeric("images", image).copy()
 
 
-def read_items(source: Any, raw: bool, by: Sequence[str]) -> Items:
-    """The images of a dataset or a loader, their targets, and the columns that `by` names."""
+def read_items(source: Any, raw: bool, wanted: Columns) -> Items:
+    """The images of a dataset or a loader, their targets, and the other `wanted` columns."""
     from invwidgets.runtime.randomness import PrivateGenerator
 
-    source, notes = _undecoded(source), _notes_on_loader(source)
+    source, notes, by = _undecoded(source), _notes_on_loader(source), wanted.by
     if files := _deep_files(source):
         return Items(files, list(source.targets), source.classes, (), {})
     # A loader draws random numbers even when it does not shuffle.
@@ -90,11 +92,17 @@ def read_items(source: Any, raw: bool, by: Sequence[str]) -> Items:
             return Items([], None, None, (), {})
         present, keys = list(first) if isinstance(first, Mapping) else [], _Keys()
         columns: dict[str, list[Any]] = {
-            name: [] if name in present else refuse_column(name, present) for name in by
+            name: [] if name in present else refuse_column("by", name, present) for name in by
         }
+        for name in (name for name in wanted.labels if name not in present):
+            refuse_column("label_column", name, present)
         if isinstance(first, Mapping):
-            first_of_rest = {k: v for k, v in first.items() if k not in by or k in _TARGET_KEYS}
-            keys = _keys_of(first_of_rest, _named_classes(source), raw)
+            first_of_rest = {
+                k: v
+                for k, v in first.items()
+                if k not in by or k in (*_TARGET_KEYS, *wanted.labels)
+            }
+            keys = _keys_of(first_of_rest, _named_classes(source), raw, wanted.labels)
         image, target = keys.split(first)
         # A column of labels spares decoding the pictures that are never taken.
         is_picture = not raw and (isinstance(image, Image.Image) or _is_undecoded(image))
@@ -110,7 +118,8 @@ def read_items(source: Any, raw: bool, by: Sequence[str]) -> Items:
     for name, values in columns.items():
         if words := _named_classes(source).get(name):
             columns[name] = [None if code is None or code < 0 else words[code] for code in values]
-    names = _named_classes(source).get(keys.target) or _inner_attribute(source, "classes")
+    names = _named_classes(source).get(keys.target) or _own_classes(source)
+    names = keys.target if isinstance(keys.target, tuple) else names
     if names and targets and np.ndim(targets[0]) == 0 and -1 in targets:
         if any(target != -1 for target in targets):
             raise ValueError(
@@ -178,18 +187,29 @@ def _inner_attribute(source: Any, name: str) -> Any:
     return getattr(source, name, None)
 
 
+def _own_classes(source: Any) -> Sequence[str] | None:
+    """The class names of a torchvision dataset. ImageNet's are tuples of synonyms, with ids."""
+    classes = _inner_attribute(source, "wnids") or _inner_attribute(source, "classes")
+    return None if classes is None else [c[0] if isinstance(c, tuple) else c for c in classes]
+
+
 def _named_classes(source: Any) -> dict[str, Sequence[str]]:
     """The class names of each column that a Hugging Face dataset declares to hold classes."""
     features = _inner_attribute(source, "features")
     if not isinstance(features, Mapping):
         return {}
-    return {key: each.names for key, each in features.items() if getattr(each, "names", None)}
+    inner: dict[str, Any] = {
+        key: getattr(each, "feature", each) for key, each in features.items()
+    }  # of a list
+    return {key: each.names for key, each in inner.items() if getattr(each, "names", None)}
 
 
-def _keys_of(item: Mapping[Any, Any], named_classes: Mapping[str, Any], raw: bool) -> _Keys:
+def _keys_of(
+    item: Mapping[Any, Any], named_classes: Mapping[str, Any], raw: bool, labels: tuple[Any, ...]
+) -> _Keys:
     targets = [key for key in _TARGET_KEYS if key in item][:1]
     targets = targets or [key for key in (*named_classes, *_OTHER_LABEL_KEYS) if key in item]
-    targets = list(dict.fromkeys(targets))
+    targets = list(labels or dict.fromkeys(targets))
     images = [key for key in _IMAGE_KEYS if key in item][:1]
     images = images or [key for key in item if key not in targets and is_image(item[key])]
     if raw and not images:
@@ -198,20 +218,21 @@ def _keys_of(item: Mapping[Any, Any], named_classes: Mapping[str, Any], raw: boo
         raise ValueError(f"data yields the keys {list(item)}. Pass (a list of items, targets).")
     if len(images) != 1:
         raise ValueError(f"data yields the keys {list(item)}. Name one 'image', one 'label'.")
+    if len(labels) > 1:
+        return _Keys(images[0], labels)
     if len(targets) > 1:
         raise ValueError(
-            f"The labels could be {' or '.join(map(repr, targets))}. Rename one of them to "
-            "'label', as with dataset.rename_column."
+            f"The labels could be {' or '.join(map(repr, targets))}. Name one in label_column=."
         )
     return _Keys(images[0], targets[0] if targets else None)
 
 
 def _note_on_keys(item: Mapping[Any, Any], keys: _Keys) -> str:
-    ignored = ", ".join(repr(key) for key in item if key not in keys)
+    ignored = ", ".join(repr(key) for key in item if key not in np.hstack(keys, dtype=object))
     if not ignored:
         return "" if keys.target in (*_TARGET_KEYS, None) else f"The labels are {keys.target!r}."
     if keys.target is None:
-        return f"The data's {ignored} is ignored. If it holds the labels, rename it to 'label'."
+        return f"The data's {ignored} is ignored. If it holds the labels, name it in label_column=."
     return f"The labels are the data's {keys.target!r}. Ignored: {ignored}."
 
 

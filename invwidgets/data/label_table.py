@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from invwidgets.data.columns import Columns, refuse_column
 from invwidgets.data.labels import Labels, is_missing
-from invwidgets.data.slicing import refuse_column
 
 # The cells of each row, by its line number.
 Rows: TypeAlias = dict[int, list[str]]
@@ -37,6 +37,7 @@ _DOUBTS = ("none", "unknown", "unlabeled", "unlabelled", "missing", "tbd")
 _YES, _NO = {"1", "1.0", "1,0", "true", "x"}, {"0", "0.0", "0,0", "false", ""}
 # Among numbers, text that is rarer than this is a slip, and no class.
 _RARE = 0.05
+_SEVERAL = 'If images may have any number, pass task="multilabel". Else choose one'
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class LabelTable:
 
     paths: list[str]  # or file names without their endings
     labels: list[str] | list[int] | None
+    targets: list[Any] | None  # in their place: each row's numbers, or the names of its classes
+    target_names: list[str] | None  # the headers of their columns, if those are several
     groups: list[str] | None
     notes: tuple[str, ...]
     columns: dict[str, list[str]]  # those that were asked for by name
@@ -66,12 +69,12 @@ def interpret(
     body: Rows,
     name: str,
     names_file: Callable[[str], bool],
-    by: Sequence[str],
+    wanted: Columns,
     unit: str = "Line",
 ) -> LabelTable:
     """The paths, labels and groups in the rows of the table `name`. The `header` may be empty.
 
-    The columns that `by` names are kept too.
+    The columns that are `wanted` by name are kept too.
     """
     table = _Table(header, body, name, unit)
     files = table.file_columns(names_file)
@@ -80,19 +83,35 @@ def interpret(
             table.refuse(line, f"names no image file: {', '.join(body[line])!r}. Correct it")
     group = next(iter(table.named(_GROUP_HEADERS)), None)
     splits = [at for at in range(table.width) if at not in files and table.holds_splits(at)]
-    kept = {title: table.titled(title) for title in by}
-    candidates = table.label_columns({*files, group, *splits, *kept.values()})
+    kept = {title: table.titled("by", title) for title in wanted.by}
+    candidates = [table.titled("label_column", each) for each in wanted.labels]
+    splits = [at for at in splits if at not in candidates]
+    candidates = candidates or table.label_columns({*files, group, *splits, *kept.values()})
+    targets: list[Any] | None = None
     labels, groups = None, None
-    if len(candidates) > 1:
+    if candidates and wanted.targets == "numbers":
+        targets = table.numbers(candidates)
+    elif candidates and wanted.targets == "classes":
+        targets = table.label_sets(candidates)
+    elif len(candidates) > 1:
         labels = _classes(table.one_hot(candidates))
     elif candidates:
         labels = _classes(table.labels(candidates[0]))
     if group is not None:
         ids = _classes(list(table.filled(group, "group").values()))
         groups = [str(each).casefold() for each in ids]
+    titles = list(map(table.title, candidates)) if targets and candidates[1:] else None
     notes = table.notes(candidates, splits, {files[0], group, *kept.values()})
     columns = {title: list(table.column(at).values()) for title, at in kept.items()}
-    return LabelTable(list(table.column(files[0]).values()), labels, groups, tuple(notes), columns)
+    return LabelTable(
+        list(table.column(files[0]).values()),
+        labels,
+        targets,
+        titles,
+        groups,
+        tuple(notes),
+        columns,
+    )
 
 
 class _Table:
@@ -118,11 +137,16 @@ class _Table:
         """The columns whose header is among `keys`."""
         return [at for at, key in enumerate(self._keys) if key in keys]
 
-    def titled(self, title: str) -> int:
-        """The column that a user calls `title`. Letter case and punctuation may differ."""
+    def title(self, at: int) -> str:
+        """A column's header, or else its position."""
+        return self._header[at] if at < len(self._header) else str(at)
+
+    def titled(self, option: str, title: str | int) -> int:
+        """The column that an `option` calls `title`, in any spelling, or that has that position."""
         found = [at for at, each in enumerate(self._header) if each == title]
-        if not (found := found or self.named((_key(title),))):
-            refuse_column(title, self._header)
+        found = found or self.named((_key(str(title)),))
+        if not (found := found or [at for at in range(self.width) if str(at) == str(title)]):
+            refuse_column(option, title, self._header or list(range(self.width)))
         if len(found) > 1:
             raise ValueError(f"{self._name} has several columns {title!r}. Rename all but one.")
         return found[0]
@@ -173,15 +197,15 @@ class _Table:
         ]
         others = [at for at in others if not self._is_index(at)]
         others = [at for at in others if not self._counts_rows(at)] or others
-        binary = [at for at in others if {*map(str.lower, self.column(at).values())} <= _YES | _NO]
+        binary = [at for at in others if self._is_binary(at)]
         if len(others) <= 1 and not named:
             return others
         if binary == others and not named and max(binary) < len(self._header):
             return binary
         choices = f" Its columns are {', '.join(map(repr, self._header))}." if self._header else ""
         raise ValueError(
-            f"It is unclear which column of {self._name} holds the labels.{choices} In a header "
-            "row, name exactly one of them 'label', or keep only the files and one-hot columns."
+            f"It is unclear which column of {self._name} holds the labels.{choices} Pass its "
+            "name or its position as label_column=, or a list of one-hot columns."
         )
 
     def labels(self, at: int) -> list[str]:
@@ -198,7 +222,9 @@ class _Table:
         alone = {label.casefold() for label in counts}
         for label in counts:
             if _holds_several(label, alone):
-                fault = f"has several labels, {label!r}, and an image takes one. Choose one"
+                fault = (
+                    f"has several labels, {label!r}, and a classifier's image takes one. {_SEVERAL}"
+                )
                 self.refuse(_first_line(cells, label), fault)
         for label in _placeholders(counts):
             fault = f"has {label!r} for a label, unlike the other rows. Fill it in or rename it"
@@ -207,14 +233,42 @@ class _Table:
 
     def one_hot(self, columns: list[int]) -> list[str]:
         """For each row, the header of the one among `columns` that is marked."""
-        labels = []
-        for line, cells in self._body.items():
-            marked = [at for at in columns if at < len(cells) and cells[at].lower() in _YES]
-            if len(marked) != 1:
-                fault = f"marks {len(marked)} of the one-hot columns, and an image takes one label"
-                self.refuse(line, f"{fault}. Mark one")
-            labels.append(self._header[marked[0]])
-        return labels
+        marked = self.label_sets(columns)
+        for line, names in zip(self._body, marked, strict=True):
+            if len(names) != 1:
+                fault = (
+                    f"marks {len(names)} of the one-hot columns, and a classifier's image takes one"
+                )
+                self.refuse(line, f"{fault}. {_SEVERAL}")
+        return [names[0] for names in marked]
+
+    def label_sets(self, columns: list[int]) -> list[list[str]]:
+        """For each row, the headers of the `columns` that are marked, or the parts of its one."""
+        if len(columns) == 1:
+            cells = self.column(columns[0]).values()
+            separator = r"[;|,]" if any(re.search(r"[;|,]", cell) for cell in cells) else r"\s"
+            parts = (re.split(separator, cell.strip("[]")) for cell in cells)
+            return [[name for part in each if (name := part.strip(" '\""))] for each in parts]
+        by_column = {self.title(at): self.column(at) for at in columns}
+        for title, cells_by_line in by_column.items():
+            for line, cell in cells_by_line.items():
+                if cell.lower() not in _YES | _NO:
+                    self.refuse(
+                        line, f"has {cell!r} under {title!r}, which is not 0 or 1. Correct it"
+                    )
+        return [
+            [t for t, of in by_column.items() if of[line].lower() in _YES] for line in self._body
+        ]
+
+    def numbers(self, columns: list[int]) -> list[list[float]]:
+        """For each row, the numbers in the `columns`."""
+        found: dict[int, list[float]] = {line: [] for line in self._body}
+        for line, cell in (each for at in columns for each in self.filled(at, "number").items()):
+            try:
+                found[line].append(float(cell.replace(",", ".").replace("−", "-")))
+            except ValueError:
+                self.refuse(line, f"has {cell!r} for a number. Correct it")
+        return list(found.values())
 
     def notes(self, labels: list[int], splits: list[int], used: set[int | None]) -> Iterator[str]:
         """What was chosen and what was ignored."""
@@ -231,9 +285,14 @@ class _Table:
         if ignored := [
             repr(title) for at, title in enumerate(self._header) if title and at not in taken
         ]:
-            cure = " To take one for the labels, name it 'label'."
+            cure = " To take one for the labels, name it in label_column=."
             cure = " To judge the slices of one, name it in by=." if labels else cure
             yield f"Columns that are ignored: {', '.join(ignored)}.{cure}"
+
+    def _is_binary(self, at: int) -> bool:
+        """Whether a column says yes or no, but for a slip that is then refused by its line."""
+        slips = sum(cell.lower() not in _YES | _NO for cell in self.column(at).values())
+        return slips <= _RARE * len(self._body)
 
     def _is_index(self, at: int) -> bool:
         """Whether a column is a data frame's index: numbers, under a header that skips them."""

@@ -39,12 +39,14 @@ def is_missing(text: str) -> bool:
 
 def encode_labels(labels: Any, count: int, names: Sequence[Any] | None = None) -> Labels:
     """Number the classes of `count` labels or one-hot rows. `names` is indexed by label."""
+    if isinstance(labels, list | tuple) and len({np.size(each) for each in labels[:1000]}) > 1:
+        raise ValueError('The images have several labels, or none. Pass task="multilabel".')
     array = as_array("labels", labels)
     if array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all():
         for index in np.flatnonzero(array.sum(1) != 1)[:1]:
             raise ValueError(
                 f"The one-hot labels give image {index} {array[index].sum():g} classes. Give each "
-                "image one, or check a model of several labels with score=."
+                'image one, or for a model of several labels pass task="multilabel".'
             )
         array = np.array(getattr(labels, "columns", range(array.shape[1])))[array.argmax(1)]
     found = Labels.of(array, count)
@@ -52,7 +54,7 @@ def encode_labels(labels: Any, count: int, names: Sequence[Any] | None = None) -
     if classes.dtype.kind == "f":
         raise ValueError(
             f"Labels must be classes, but they include {classes[classes % 1 != 0][0]:g}. "
-            "Use whole numbers or strings."
+            "Use whole numbers or strings, or pass task=iw.tasks.Regression(tolerance=ERROR)."
         )
     for code, name in enumerate(found.names):
         if is_missing(name.strip()):

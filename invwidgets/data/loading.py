@@ -14,6 +14,7 @@ from PIL import Image
 from invwidgets.data import fashion
 from invwidgets.data.arrays import LAYOUTS, as_image_array
 from invwidgets.data.bands import check_value_range
+from invwidgets.data.columns import Columns, TargetKind, refuse_column
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.decoding import SUFFIXES
 from invwidgets.data.files import read_file
@@ -24,7 +25,7 @@ from invwidgets.data.label_table import with_one_spelling
 from invwidgets.data.labels import encode, encode_labels
 from invwidgets.data.masks import are_masks, paired_folders
 from invwidgets.data.raw import RawSet
-from invwidgets.data.slicing import Slicing, column_names, refuse_column, requested, slicing_of
+from invwidgets.data.slicing import Slicing, column_names, requested, slicing_of
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import as_array, one_of
 
@@ -45,42 +46,48 @@ def load_data(
     by: Any = None,
     skip_broken: bool = False,
     classes: Collection[str] = (),
-    any_targets: bool = False,
+    label_column: Any = None,
+    targets: TargetKind = "class",
     private: bool = False,
 ) -> Dataset:
     """Read `data` once. A Dataset has been read, and keeps its own settings.
 
     Args:
         classes: Names that are known to be classes, even if they differ only in letter case.
-        any_targets: Whether the targets may be anything, and not only labels or masks.
+        targets: What the task takes for each item's target.
         private: Whether to copy the user's arrays, so that later changes do not reach the result.
     """
     found = data
     if not isinstance(found, Dataset):
         _refuse_sweeps(data)
-        value_range, columns = check_value_range(value_range), column_names(by)
+        value_range = check_value_range(value_range)
+        labels = (
+            () if label_column is None else np.atleast_1d(np.array(label_column, object)).tolist()
+        )
+        wanted = Columns(column_names(by), tuple(labels), targets)
         if layout is not None and one_of("layout", layout, LAYOUTS) == "raw":
-            found = _with_targets(*_raw_items(data, value_range, private, columns), any_targets)
+            found = _with_targets(*_raw_items(data, value_range, private, wanted), targets)
         else:
-            images, targets, names = _images(
-                data, layout, value_range is not None, private, columns
+            images, given, names = _images(
+                data, layout, value_range is not None, private, wanted, skip_broken
             )
-            images = replace(images, value_range=value_range)
-            found = _with_targets(images, targets, names, any_targets)
+            found = _with_targets(replace(images, value_range=value_range), given, names, targets)
+        if labels and found.labels is None and found.targets is None:
+            refuse_column("label_column", labels[0], ())
         if groups is not None:
             found = replace(found, groups=encode("groups", groups, len(found))[1].tolist())
         slicings = tuple(_slicing(found, *each) for each in requested(by).items())
         found = replace(found, skip_broken=skip_broken, slicings=slicings, columns={})
     if found.labels and found.labels.origin == "table":
-        labels = with_one_spelling(found.labels, classes)
-        return found if labels is found.labels else replace(found, labels=labels)
+        spelled = with_one_spelling(found.labels, classes)
+        return found if spelled is found.labels else replace(found, labels=spelled)
     return found
 
 
 def _slicing(data: Dataset, title: str, given: Any) -> Slicing:
     """The slices that one entry of `by` gives."""
     if isinstance(given, str):
-        given = data.columns.get(given) or refuse_column(given, ())
+        given = data.columns.get(given) or refuse_column("by", given, ())
     elif callable(given):
         given = _of_paths(given, data.names, Path(), "slice")
     elif data.is_reordered:
@@ -104,7 +111,7 @@ def _refuse_sweeps(data: Any) -> None:
 
 
 def _raw_items(
-    data: Any, value_range: Any, private: bool, by: Sequence[str]
+    data: Any, value_range: Any, private: bool, wanted: Columns
 ) -> tuple[RawSet, Any, _ClassNames]:
     """The items of `data` as they are, their targets, and the names of their classes."""
     if data is None or isinstance(data, str | os.PathLike):
@@ -113,42 +120,55 @@ def _raw_items(
         raise ValueError('layout="raw" leaves inputs as they are. Leave out value_range=.')
     if isinstance(data, Mapping):
         raise TypeError(_refusal_of_mapping(data))
-    if by and hasattr(data, "columns"):
-        columns = {n: list(data[n]) if n in data else refuse_column(n, data.columns) for n in by}
-        found, targets, names = _raw_items(data.drop(columns=list(by)), None, private, ())
-        return replace(found, columns=columns), targets, names
+    if (wanted.by or wanted.labels) and hasattr(data, "columns"):
+        for option, names in (("by", wanted.by), ("label_column", wanted.labels)):
+            for name in (name for name in names if name not in data):
+                refuse_column(option, name, data.columns)
+        rest = data.drop(columns=[*wanted.by, *wanted.labels])
+        found, targets, classes = _raw_items(rest, None, private, Columns())
+        found = replace(found, columns={name: list(data[name]) for name in wanted.by})
+        return found, data[list(wanted.labels)] if wanted.labels else targets, classes
     if any(_holds_objects(data[name]) for name in getattr(data, "columns", ())):
         data = data.to_dict("records")
     if _is_array(data):
         data = (data, None)
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], str):
         return RawSet.of(data[0], private), data[1], None
-    items = _items_of(data, True, by)
+    items = _items_of(data, True, wanted)
     found = replace(RawSet.of(items.images, private), notes=items.notes, columns=items.columns)
     return found, items.targets, items.class_names
 
 
 def _images(
-    data: Any, layout: str | None, range_is_given: bool, private: bool, by: Sequence[str]
+    data: Any,
+    layout: str | None,
+    range_is_given: bool,
+    private: bool,
+    wanted: Columns,
+    skip_broken: bool,
 ) -> tuple[ImageSet, Any, _ClassNames]:
     """The images of `data`, any targets that come apart from them, and their classes' names."""
     if data is None:
         images, labels = fashion.read_sample()
         found = ImageSet(images[:, None], origin="built-in Fashion-MNIST")
         return found, labels, fashion.CLASS_NAMES
+    if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".parquet":
+        import pandas as pd
+
+        data = pd.read_parquet(Path(data).expanduser())
     if isinstance(data, str | os.PathLike):
-        return read_path(Path(data).expanduser(), by), None, None
+        return read_path(Path(data).expanduser(), wanted), None, None
     if isinstance(data, Mapping):
         raise TypeError(_refusal_of_mapping(data))
     if hasattr(data, "columns"):
         columns = {str(name): list(data[name]) for name in data.columns}
         if not any(cells and is_image(cells[0]) for cells in columns.values()):
-            return read_data_frame(columns, by), None, None
+            return read_data_frame(columns, wanted), None, None
         data = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if _is_array(data):
         data = (data, None)
     if not _is_images_and_targets(data):
-        items = _items_of(data, False, by)
+        items = _items_of(data, False, wanted)
         found = _image_set_of(items.images, layout, range_is_given)
         return (
             replace(found, notes=items.notes, columns=items.columns),
@@ -157,7 +177,7 @@ def _images(
         )
     given, targets = data
     if isinstance(given, str | os.PathLike):
-        found, targets = _folder_with(Path(given).expanduser(), targets)
+        found, targets = _folder_with(Path(given).expanduser(), targets, skip_broken)
     elif hasattr(given, "shape") and not _holds_objects(given):
         array, mapped = as_image_array(given, layout, range_is_given), isinstance(given, np.memmap)
         found = ImageSet(array.copy() if private and not mapped else array, mapped=mapped)
@@ -173,10 +193,10 @@ def _is_array(data: Any) -> bool:
     return hasattr(data, "shape") and not isinstance(getattr(data, "features", None), Mapping)
 
 
-def _items_of(data: Any, raw: bool, by: Sequence[str]) -> Items:
+def _items_of(data: Any, raw: bool, wanted: Columns) -> Items:
     if not has_items(data):
         raise TypeError(f"data cannot be a {type(data).__name__}. {_FORMS}")
-    return read_items(data, raw, by)
+    return read_items(data, raw, wanted)
 
 
 def _refusal_of_mapping(data: Mapping[Any, Any]) -> str:
@@ -196,7 +216,7 @@ def _holds_objects(values: Any) -> bool:
     )
 
 
-def _folder_with(folder: Path, companion: Any) -> tuple[ImageSet, list[Any]]:
+def _folder_with(folder: Path, companion: Any, skip_broken: bool) -> tuple[ImageSet, list[Any]]:
     """The images of a `folder` and their targets, from a folder of masks or a function."""
     if callable(companion):
         images = read_unlabelled(folder)
@@ -207,7 +227,7 @@ def _folder_with(folder: Path, companion: Any) -> tuple[ImageSet, list[Any]]:
             "with a function from a path to its label, or with the folder of its masks; or pass "
             "(a list of files, labels)."
         )
-    return paired_folders(folder, Path(companion).expanduser())
+    return paired_folders(folder, Path(companion).expanduser(), skip_broken)
 
 
 def _of_paths(
@@ -228,11 +248,11 @@ def _of_paths(
     return targets
 
 
-def _with_targets(data: Dataset, given: Any, names: _ClassNames, any_targets: bool) -> Dataset:
-    """`data` with what was `given` for each item: labels, masks, or with `any_targets` anything."""
+def _with_targets(data: Dataset, given: Any, names: _ClassNames, kind: TargetKind) -> Dataset:
+    """`data` with what was `given` for each item: labels, masks, or targets of that `kind`."""
     if given is None:
         return data
-    if not (any_targets or are_masks(given)):
+    if kind == "class" and not are_masks(given):
         return replace(data, labels=encode_labels(given, len(data), names))
     if len(given) != len(data):
         raise ValueError(
@@ -240,12 +260,17 @@ def _with_targets(data: Dataset, given: Any, names: _ClassNames, any_targets: bo
             "image."
         )
     is_array = hasattr(given, "shape") and not _holds_objects(given)
-    targets = as_array("targets", given) if is_array else list(given)
+    targets = as_array("targets", given) if is_array else list(getattr(given, "values", given))
     first = targets[0]
-    if isinstance(first, int | np.integer | np.bool_ | str) and not are_masks(given):
+    if (
+        isinstance(first, int | np.integer | np.bool_ | str)
+        and kind == "any"
+        and not are_masks(given)
+    ):
         with suppress(TypeError, ValueError):  # Targets that are classes serve as labels too.
             data = replace(data, labels=encode_labels(given, len(data), names))
-    return replace(data, targets=targets)
+    names = list(map(str, given.columns)) if hasattr(given, "columns") else names
+    return replace(data, targets=targets, target_names=names)
 
 
 def _is_images_and_targets(data: Any) -> bool:

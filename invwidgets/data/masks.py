@@ -3,17 +3,19 @@
 import io
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from invwidgets.data.decoding import SUFFIXES, open_picture
+from invwidgets.data.dataset import BrokenImageError, DataError
+from invwidgets.data.decoding import SUFFIXES, TIFF_STARTS, open_picture
 from invwidgets.data.files import image_files, read_file, tree_at
 from invwidgets.data.images import ImageSet, Opener
 from invwidgets.validation import Array, numeric
@@ -43,8 +45,13 @@ def are_masks(targets: Any) -> bool:
     return isinstance(first, MaskFile | Image.Image) or getattr(first, "ndim", 0) >= 2
 
 
-def paired_folders(images: Path, masks: Path) -> tuple[ImageSet, list[MaskFile]]:
-    """The images of one folder, and for each the file of the same name in the other."""
+def paired_folders(
+    images: Path, masks: Path, skip_missing: bool
+) -> tuple[ImageSet, list[MaskFile]]:
+    """The images of one folder, and for each the file of the same name in the other.
+
+    Their subfolders may differ, if the name alone belongs to one image.
+    """
     trees = tree_at(images), tree_at(masks)
     photos = image_files(trees[0].list_files(), str(images))
     found = image_files(trees[1].list_files(), str(masks))
@@ -52,26 +59,48 @@ def paired_folders(images: Path, masks: Path) -> tuple[ImageSet, list[MaskFile]]
     photos = [name for name in photos if name not in beside]
     if images.resolve() == masks.resolve():
         found = sorted(beside)
-    by_name = defaultdict(list)
+    by_path, by_name = defaultdict(list), defaultdict(list)
     for name in found:
-        stem = _stem(name)
-        for key in dict.fromkeys([stem, _ENDINGS.sub("", stem)]):
-            by_name[key].append(name)
-            if "/" in key:
-                by_name["*/" + key.rpartition("/")[2]].append(name)
-    paired = []
-    for name in photos:
-        base = _stem(name).rpartition("/")[2]
-        candidates = by_name.get(_stem(name)) or by_name.get(base) or by_name.get(f"*/{base}", [])
-        if len(candidates) != 1:
-            problem = f"several: {', '.join(candidates)}" if candidates else "none"
+        for key in dict.fromkeys([_stem(name), _ENDINGS.sub("", _stem(name))]):
+            by_path[key].append(name)
+            by_name[_base(key)].append(name)
+    namesakes, paired = Counter(_base(_stem(name)) for name in photos), {}
+    for name, stem in zip(photos, map(_stem, photos), strict=True):
+        candidates = by_path[stem] or by_name[_base(stem)] * (namesakes[_base(stem)] == 1)
+        if len(candidates) > 1:
+            raise ValueError(_on_pairing(name, candidates, images, masks))
+        if candidates:
+            paired[name] = candidates[0]
+    missing, notes = [name for name in photos if name not in paired], tuple[str, ...]()
+    if not paired:
+        raise ValueError(_on_pairing(missing[0], found, images, masks))
+    if missing:
+        notes = (f"{len(missing):,} images have no mask in {masks}, such as {missing[0]}.",)
+        if not skip_missing:
             raise ValueError(
-                f"Each image needs one mask of its name in {masks}, with any extension. For {name} "
-                f"there {'are' if candidates else 'is'} {problem}. Rename or remove it."
+                f"{notes[0]} To take only the {len(paired):,} others, pass skip_broken=True."
             )
-        paired.append(MaskFile(candidates[0], partial(trees[1].read, candidates[0])))
-    openers = [partial(trees[0].read, name) for name in photos]
-    return ImageSet(openers, None, photos, origin=str(images)), paired
+    openers = [partial(trees[0].read, name) for name in paired]
+    files = [MaskFile(name, partial(trees[1].read, name)) for name in paired.values()]
+    return ImageSet(openers, None, list(paired), notes=notes, origin=str(images)), files
+
+
+def _on_pairing(photo: str, candidates: list[str], images: Path, masks: Path) -> str:
+    """A message on a `photo` without one mask of its name, with a function that finds a likely one."""
+
+    def likeness(name: str) -> tuple[int, bool]:
+        letters = map(str.__eq__, _base(name), _base(photo))
+        return sum(takewhile(bool, letters)), "label" in name.lower()
+
+    mask = max(candidates, key=likeness)
+    start = likeness(mask)[0]
+    start = max(1, min(start, len(_base(photo).rpartition(".")[0]))) - 1
+    ends = [_base(name)[start + _base(name)[start].isalnum() :] for name in (photo, mask)]
+    return (
+        f"No single mask in {masks} has the name of {photo}. If its mask is {mask}, pass "
+        f"({str(images)!r}, lambda path: str(path).replace({str(images)!r}, {str(masks)!r})"
+        f".replace({ends[0]!r}, {ends[1]!r})). That function gives each image's mask."
+    )
 
 
 def mask_files(names: list[str]) -> set[str]:
@@ -117,38 +146,86 @@ def folders_of_images_and_masks(names: Iterable[str]) -> tuple[str, str] | None:
     return None
 
 
-def read_mask(mask: Any, image_name: str) -> Array:
-    """One mask in any form as whole numbers (height, width)."""
+def read_mask(mask: Any, image_name: str, in_color: bool = False, in_layers: bool = False) -> Array:
+    """One mask in any form as whole numbers (height, width).
+
+    Args:
+        in_color: Whether it may be in color. Each pixel is then its `packed_color`.
+        in_layers: Whether it has a layer for each class. It is then (classes, height, width).
+    """
     name = mask.name if isinstance(mask, MaskFile) else f"the mask of {image_name}"
-    if isinstance(mask, MaskFile | str | os.PathLike):
-        try:
-            content = mask.read() if isinstance(mask, MaskFile) else read_file(Path(mask))
-            assert isinstance(content, bytes)
-            mask = ImageOps.exif_transpose(open_picture(io.BytesIO(content)))
-        except (OSError, ValueError) as error:
-            raise ValueError(f"{name} cannot be read: {error}. Replace it.") from error
-    if isinstance(mask, Image.Image):
-        # A palette's indices are the classes, so the picture must not be converted.
-        channels = np.atleast_3d(np.asarray(mask))[..., : 3 if len(mask.getbands()) > 2 else 1]
-        if (channels != channels[..., :1]).any():
-            raise ValueError(
-                f"{name} is in color, and it is unknown which color is which class. Save masks as "
-                "PNG files with a palette, or in gray with each pixel's class as its value."
-            )
-        mask = channels[..., 0]
-    array = numeric("masks", mask)
+    try:
+        array = numeric("masks", open_mask(mask, image_name, in_color))
+    except BrokenImageError as error:
+        raise BrokenImageError(f"{error}. Replace it, or pass skip_broken=True.") from error
+    if array.dtype.kind == "f" and (array % 1 != 0).any():
+        raise DataError(
+            f"{name} holds fractions, as after ToTensor or a smooth resize. Give class numbers, or "
+            "for one object threshold it, as in mask > 0.5."
+        )
+    array = array.astype(np.int32)
     if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
         array = array[0] if array.shape[0] == 1 else array[..., 0]
+    if in_layers:
+        array = np.atleast_3d(array)
+        return array.transpose(2, 0, 1) if array.shape[2] < array.shape[0] else array
+    if array.ndim == 3 and array.shape[2] == 3 and in_color:
+        return packed_color(array)
+    if array.ndim == 3 and array.shape[2] == 3 and (array == array[..., :1]).all():
+        return array[..., 0]
+    if array.ndim == 3 and array.shape[2] == 3 and array.max() > 1:
+        raise DataError(
+            f"{name} is in color, and it is unknown which color is which class. Give each class's "
+            "(red, green, blue) in a list, as the mask_values of iw.tasks.Segmentation."
+        )
     if array.ndim != 2:
-        raise ValueError(
-            f"{name} has shape {array.shape}. Give one class for each pixel, (height, width); for "
-            "a channel for each class, pass their argmax."
+        raise DataError(
+            f"{name} has shape {array.shape}. If it has a layer for each class, and those may "
+            "overlap, pass task=iw.tasks.Segmentation(overlapping=True). Otherwise give one class "
+            "for each pixel, (height, width), such as their argmax."
         )
-    if array.dtype.kind == "f" and (array % 1 != 0).any():
-        raise ValueError(
-            f"{name} holds fractions, as after ToTensor or a smooth resize. Give class numbers."
-        )
-    return array.astype(np.int32)
+    return array
+
+
+def open_mask(mask: Any, image_name: str, in_color: bool = False) -> Any:
+    """The values in a mask's file or picture. Any other `mask` stays as it is."""
+    try:
+        opened = mask
+        if isinstance(mask, MaskFile | str | os.PathLike):
+            opened = _opened(mask.read() if isinstance(mask, MaskFile) else read_file(Path(mask)))
+        return _as_stored(opened, in_color) if isinstance(opened, Image.Image) else opened
+    except Exception as error:  # Each decoder has its own ways to fail.
+        name = mask.name if isinstance(mask, MaskFile) else str(mask)
+        name = name if isinstance(mask, MaskFile | str | os.PathLike) else f"of {image_name}"
+        raise BrokenImageError(f"The mask {name} cannot be read ({error})") from error
+
+
+def packed_color(colors: Array) -> Array:
+    """One number for each of the `colors` (…, 3)."""
+    return colors @ np.array([2**16, 2**8, 1], np.int32)
+
+
+def _opened(content: Any) -> Image.Image | Array:
+    """A mask's file. Pillow would invert a TIFF of booleans, and reads none of 64 bits."""
+    if not content.startswith(TIFF_STARTS):
+        return ImageOps.exif_transpose(open_picture(io.BytesIO(content)))
+    from invwidgets.data.tiff import stored_values
+
+    return stored_values(content)
+
+
+def _as_stored(picture: Image.Image, in_color: bool) -> Array:
+    """The values of a mask's `picture`. A palette's indices are classes, unless colors are asked."""
+    values = np.asarray(picture.convert("RGB") if in_color else picture)
+    if values.ndim == 2 or values.shape[2] == 3:
+        return values
+    colors, alpha = values[..., :-1], values[..., -1]
+    is_one_color = (colors == colors[0, 0]).all() and alpha.min() < 255
+    return alpha if is_one_color else colors * (alpha[..., None] > 0)
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2]
 
 
 def _stem(name: str) -> str:

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -56,14 +56,6 @@ def requested(by: Any) -> dict[str, Any]:
 def column_names(by: Any) -> tuple[str, ...]:
     """The columns of the data that `by` names."""
     return tuple(each for each in requested(by).values() if isinstance(each, str))
-
-
-def refuse_column(name: str, present: Sequence[Any]) -> NoReturn:
-    """Raise an error on a column of `by` that is not among those that are `present`."""
-    cure = "Pass a value for each image instead, or for files a function of each one's path."
-    if present := [each for each in present if each != ""]:
-        cure = f"Its columns are {', '.join(map(repr, present))}."
-    raise ValueError(f"by= names {name!r}, and the data has no such column. {cure}")
 
 
 def slicing_of(title: str, values: Any, count: int) -> Slicing:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
+from invwidgets.data.columns import Columns
 from invwidgets.data.decoding import SUFFIXES
 from invwidgets.data.label_table import LabelTable, Rows, interpret, is_known_header
 
@@ -20,7 +21,7 @@ _NUMBER_THEN_PATH = re.compile(rf"\d+\s+\S+/.*{_ENDING}", re.I)
 
 
 def read_table(
-    content: bytes, name: str, is_id: Callable[[str], bool], by: Sequence[str]
+    content: bytes, name: str, is_id: Callable[[str], bool], wanted: Columns
 ) -> LabelTable:
     """Parse the table called `name`. `is_id` says if a cell is a file's name without its ending.
 
@@ -33,7 +34,7 @@ def read_table(
     if name.lower().endswith(".jsonl"):
         header, body = _json_rows(text, name)
         has_endings = any(any(map(_has_ending, cells)) for cells in body.values())
-        return interpret(header, body, name, _has_ending if has_endings else is_id, by)
+        return interpret(header, body, name, _has_ending if has_endings else is_id, wanted)
     lines = text.splitlines()
     is_numbered = all(_NUMBER_THEN_PATH.fullmatch(line) for line in lines if line)
     separated = [] if is_numbered else [_separated_rows(text, each, name) for each in ",;\t|"]
@@ -46,14 +47,14 @@ def read_table(
             rows = max(candidates, key=lambda rows: _separator_score(rows, names_file), default={})
             found = (line for line, cells in rows.items() if any(map(names_file, cells)))
             if (first := next(found, None)) is not None:
-                return interpret(*_header_and_body(rows, first), name, names_file, by)
+                return interpret(*_header_and_body(rows, first), name, names_file, wanted)
     raise ValueError(
         f"No row of {name} names an image file. It needs a column of paths or of file names, of "
         "images in its own folder or below, and a column of labels."
     )
 
 
-def table_of_columns(columns: Mapping[str, Sequence[Any]], by: Sequence[str]) -> LabelTable:
+def table_of_columns(columns: Mapping[str, Sequence[Any]], wanted: Columns) -> LabelTable:
     """Read the `columns` of a data frame."""
     cells = zip(*(map(_cell, column) for column in columns.values()), strict=True)
     body = _cleaned(enumerate(cells))
@@ -62,7 +63,7 @@ def table_of_columns(columns: Mapping[str, Sequence[Any]], by: Sequence[str]) ->
             "No column of the data frame holds images, or their paths with endings such as .jpg. "
             'Add one. If its rows are the inputs themselves, pass layout="raw".'
         )
-    return interpret(list(columns), body, "the data frame", _has_ending, by, unit="Row")
+    return interpret(list(columns), body, "the data frame", _has_ending, wanted, unit="Row")
 
 
 def _has_ending(cell: str) -> bool:

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from invwidgets.data.bands import MAX_PIXELS, Bands, Change, check_pixels, upright
 
 _AS_STORED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+_NOT_IN_PILLOW = (
+    *("JPEG2000", "JPEG_2000_LOSSY", "APERIO_JP2000_YCBC", "APERIO_JP2000_RGB", "JPEGXL", "LERC"),
+    *("PNG", "JPEGXR", "WEBP", "ZSTD"),
+)
 _MAX_VALUES = 3 * MAX_PIXELS
 
 
@@ -30,7 +34,9 @@ def read_tiff(content: bytes) -> Bands | None:
             page.samplesperpixel == 3 or page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,)
         )
         is_shallow = page.bitspersample <= 8 and first.dtype.kind in "bu"
-        if page.photometric not in _AS_STORED or (is_shallow and (is_gray_page or is_color)):
+        is_ordinary = is_shallow and (is_gray_page or is_color)
+        is_ordinary = is_ordinary and COMPRESSION(page.compression).name not in _NOT_IN_PILLOW
+        if page.photometric not in _AS_STORED or is_ordinary:
             return None
         check_pixels(page.imagewidth, page.imagelength)
         if (count := math.prod(first.shape) * (1 + len(alike))) > _MAX_VALUES:
@@ -51,6 +57,16 @@ def read_tiff(content: bytes) -> Bands | None:
             marks_alpha=any(each != EXTRASAMPLE.UNSPECIFIED for each in page.extrasamples),
             changes=frozenset(changes),
         )
+
+
+def stored_values(content: bytes) -> Any:
+    """The values of a TIFF file as they were written, whatever a viewer would make of them."""
+    with tifffile.TiffFile(io.BytesIO(content)) as file:
+        series = file.series[0]
+        if (count := math.prod(series.shape)) > _MAX_VALUES:
+            raise ValueError(f"it has {count / 1e6:.0f} million values")
+        values, turn = series.asarray(maxworkers=1), series.keyframe.tags.valueof("Orientation", 1)
+        return upright(values[None], turn)[0] if values.ndim == 2 else values
 
 
 def _band_axis_first(values: Any, axes: str) -> tuple[Any, set[Change]]:

@@ -78,6 +78,7 @@ class FeatureReader:
     ) -> None:
         self.model, self.inputs, self.options, self.cache = model, inputs, options, cache
         self.device, self._name = model.device, name
+        self.setup_remark: str | None = None  # what a test says of the inputs, once one has passed
         self._is_known = model.is_known and not callable(task.output)
         self._is_vouched = self._is_known or options.cache_key is not None
         self._on_disk = options.cache and self._is_vouched
@@ -158,7 +159,11 @@ class FeatureReader:
 
     def describe(self, task: str) -> str:
         """What the trials settled, for the top of a result. `task` is that part of it, in words."""
-        parts = [f"Input: {self.inputs.describe(self._trial)}"]
+        parts = [
+            ", ".join(
+                filter(None, [f"Input: {self.inputs.describe(self._trial)}", self.setup_remark])
+            )
+        ]
         if width := self.extractor.width:
             parts.append(f"Features: {width:,}, {self.extractor.description}")
         return ". ".join([*parts, f"Task: {task}", self._device_in_words()])

@@ -39,6 +39,9 @@ class Readable(NamedTuple):
 class Modality(ABC):
     """Brings one set of items to one model. It does not hold on to the model.
 
+    Args:
+        whole: Whether no part of an item may be cut off, since its target covers all of it.
+
     Attributes:
         shape: Of one item when it is transformed; empty for objects.
         preprocessing: The model's own, or that of a library's processor; otherwise None.
@@ -55,8 +58,11 @@ class Modality(ABC):
     decoded_bytes = 0
     _rounding = 0.0  # by which a transform may move an item that it does not change
 
-    def __init__(self, data: Dataset, model: Adapter, options: StudyOptions) -> None:
-        self.data, self.device, self.user_preprocess = data, model.device, options.preprocess
+    def __init__(
+        self, data: Dataset, model: Adapter, options: StudyOptions, whole: bool = False
+    ) -> None:
+        self.data, self.device = data, model.device
+        self.user_preprocess = options.preprocess if callable(options.preprocess) else None
         self._seen, self.on_cpu = model.seen, list[str]()
         self.notes = (*model.notes, *data.notes)
         self._first_read: dict[int, str] = {}

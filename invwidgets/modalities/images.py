@@ -1,6 +1,7 @@
 """Images: decoded into a frame, transformed there, cut to the model's window and normalized."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,24 +13,27 @@ from invwidgets.data.dataset import BrokenImageError
 from invwidgets.data.decoding import from_array
 from invwidgets.data.frame import Frame
 from invwidgets.data.images import ImageSet, pixel_digest
+from invwidgets.data.masks import are_masks, open_mask
 from invwidgets.data.readings import notes_on
 from invwidgets.modalities.base import Batch, Modality, Readable, call_transform, in_words
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.libraries import preprocessing_of_processor
-from invwidgets.notes import Note
+from invwidgets.models.preprocessing import Preprocessing
 from invwidgets.options import StudyOptions
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.locks import lock_for
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.geometric import padded_share
 from invwidgets.transforms.photometric import as_bytes
-from invwidgets.transforms.sweep import Sweep, axis_of, warp_at
+from invwidgets.transforms.sweep import Sweep, axis_of, is_built_in, warp_at
 from invwidgets.validation import Array
 
 GRAY = "The images are gray."
 
 _BROKEN_IMAGES_NAMED = 5
 _LEAST_PADDING_NOTED = 0.005
+_LEAST_GAIN = 0.025  # Dividing by 255, and then by a usual deviation, gives less.
+_MOST_LIGHT = 16  # A transform may leave pixels unclipped, but not that far above white.
 # The smallest chunk has two images. So many float32 copies of each are alive while it is worked on.
 _COPIES = 10
 
@@ -44,21 +48,20 @@ class ImageModality(Modality):
     data: ImageSet
     dtype, _rounding = torch.float32, 1e-6
 
-    def __init__(self, data: ImageSet, model: Adapter, options: StudyOptions) -> None:
-        super().__init__(data, model, options)
-        given, size = options.preprocess, options.size
-        known = model.preprocessing if given is None else preprocessing_of_processor(given)
-        self.preprocessing, self.user_preprocess = known, None if known else given
-        self._takes_pictures = False  # whether the user's function wants one PIL picture at a time
-        if known is None:
-            channels = model.channels if given is None else None
-            self.frame = data.natural_frame(size or model.size, channels)
-        elif size:
-            self.frame = replace(
-                known.frame, height=size[0], width=size[1], crop=None, resized=None
-            )
-        else:
-            self.frame = known.frame
+    def __init__(
+        self, data: ImageSet, model: Adapter, options: StudyOptions, whole: bool = False
+    ) -> None:
+        super().__init__(data, model, options, whole)
+        given = options.preprocess
+        known, self.frame = _recipe_and_frame(data, model, options, whole)
+        if known:
+            self.user_preprocess = known.call
+        self.preprocessing = None if self.user_preprocess else known
+        self.masks_start_at, self._source = (
+            (known.masks_start_at, known.source) if known else (0, "")
+        )
+        # Whether the function wants one PIL picture at a time.
+        self._takes_pictures = bool(known and known.call)
         self.shape, values = self.frame.shape, int(np.prod(self.frame.shape))
         check_fits(
             "Images of {} bands and {} × {} pixels".format(*self.shape),
@@ -71,12 +74,11 @@ class ImageModality(Modality):
         self.notes += tuple(self._notes_on_frame())
         if known is None and given is None:
             self.notes += model.notes_on_plain_images
-        if known and given is None and not size and model.size_is_assumed:
-            self.notes += _notes_on_enlarging(data.largest_size, known.frame)
 
     @property
     def key(self) -> object:
-        return self.frame, self.preprocessing and (self.preprocessing.mean, self.preprocessing.std)
+        known = self.preprocessing
+        return self.frame, known and (known.mean, known.std, known.is_bgr)
 
     @property
     def window_size(self) -> tuple[int, int]:
@@ -91,16 +93,18 @@ class ImageModality(Modality):
             return in_words(inputs, f"normalized by {self.preprocessing.source.partition(' (')[0]}")
         if self.user_preprocess is None:
             return in_words(inputs, "from 0 to 1", with_range=False)
-        return in_words(inputs, "as preprocess returns it")
+        return in_words(inputs, f"as {self._source or 'preprocess'} returns it")
 
     def steps_in_words(self) -> list[str]:
         bands = {1: "gray", 3: "RGB"}.get(self.shape[0], f"{self.shape[0]} bands")
-        steps = ["images in {}, resized and cropped to {} × {}".format(bands, *self.shape[1:])]
+        cut = "" if self.frame.stretch else " and cropped"
+        steps = ["images in {}, resized{} to {} × {}".format(bands, cut, *self.shape[1:])]
         if self.frame.crop:
             steps.append("cut to the middle {} × {}".format(*self.frame.crop))
         scale = "with {} at 0 and {} at 1".format(*self.data.value_range or ("black", "white"))
         steps.append("as one PIL picture each" if self._takes_pictures else scale)
         if (known := self.preprocessing) and self._normalizes:
+            steps += ["with blue first"] * known.is_bgr
             mean, std = ([round(each, 6) for each in part] for part in (known.mean, known.std))
             steps.append(f"less {mean} and divided by {std}, as in {known.source}")
         return steps
@@ -135,20 +139,24 @@ class ImageModality(Modality):
         return GRAY if bands == 1 else f"The images have {bands} bands, and no red, green and blue."
 
     def trial_inputs(self, indices: Array, sweep: Sweep) -> Batch:
-        """This also settles whether `preprocess` takes a batch or a picture."""
+        """A `preprocess` that fails, or that leaves next to nothing of the images, is refused."""
         if self.user_preprocess is not None:
             images = self.transformed(self.load(indices), sweep, sweep.identity)
             try:
-                self._preprocessed(images.clone())
+                inputs = self._preprocessed(images.clone())
             except (TypeError, AttributeError) as error:
-                self._takes_pictures = True
-                try:
-                    self._preprocessed(images.clone())
-                except Exception:
-                    raise TypeError(
-                        f"preprocess failed on a batch of shape {tuple(images.shape)}: {error}\n"
-                        "It must take such a tensor or one PIL picture, and return a tensor."
-                    ) from error
+                raise TypeError(
+                    f"preprocess failed on a batch of shape {tuple(images.shape)}: {error}\n"
+                    "It must take such a tensor or one PIL picture, and return a tensor."
+                ) from error
+            if inputs.shape[:2] == images.shape[:2] and inputs.ndim == 4:
+                before, after = (x.double().std((0, 2, 3)).mean() for x in (images, inputs))
+                if 0 < after < _LEAST_GAIN * before and not self._takes_pictures:
+                    raise ValueError(
+                        "preprocess leaves the images nearly black. It gets pixels from 0 to 1, so "
+                        "it must not divide by 255. If it calls a transformers processor, pass that "
+                        "itself as preprocess=, or call it with do_rescale=False."
+                    )
         return super().trial_inputs(indices, sweep)
 
     def transformed(self, batch: Batch, sweep: Sweep, value: float | None) -> Batch:
@@ -182,7 +190,10 @@ class ImageModality(Modality):
     def readable(
         self, order: Array, count: int, on_item: Callable[[int], None] = lambda _: None
     ) -> Readable:
-        if not self.decoded_bytes:
+        masks = (
+            self.data.targets if self.data.skip_broken and are_masks(self.data.targets) else None
+        )
+        if not self.decoded_bytes and masks is None:
             return super().readable(order, count)
         positions: list[int] = []
         broken: list[str] = []
@@ -192,6 +203,8 @@ class ImageModality(Modality):
                 break
             try:
                 self.data.read(order[position : position + 1], self.frame)
+                if masks is not None:
+                    open_mask(masks[order[position]], self.data.name(order[position]))
             except BrokenImageError as error:
                 broken.append(str(error))
             else:
@@ -217,7 +230,11 @@ class ImageModality(Modality):
     @property
     def _normalizes(self) -> bool:
         known = self.preprocessing
-        return known is not None and (known.mean, known.std) != ((0.0,), (1.0,))
+        return known is not None and (known.mean, known.std, known.is_bgr) != (
+            (0.0,),
+            (1.0,),
+            False,
+        )
 
     def _read(self, indices: Array) -> Batch:
         return as_pixels(self.data.read(indices, self.frame))
@@ -246,23 +263,86 @@ class ImageModality(Modality):
         channels, height, width = self.shape
         kind = {1: "gray pixels", 3: "color pixels"}.get(channels, f"pixels of {channels} bands")
         size = f"{height} × {width} {kind}"
-        if self.preprocessing and (self.decoded_bytes or self.frame.crop):
+        if (
+            self._source
+            and not self._source.startswith("preprocess=")
+            and (self.decoded_bytes or self.frame.crop)
+        ):
             crop = " and cropped to {} × {}".format(*self.frame.crop) if self.frame.crop else ""
-            yield f"Images follow {self.preprocessing.source}: transformed at {size}{crop}."
+            yield f"Images follow {self._source}: transformed at {size}{crop}."
         elif self.decoded_bytes and not self.data.all_have_size(height, width):
-            yield f"Images are resized and cropped to {size}; size= changes that."
+            cut = "" if self.frame.stretch else " and cropped"
+            yield f"Images are resized{cut} to {size}; size= changes that."
 
 
-def _notes_on_enlarging(size: tuple[int, int], frame: Frame) -> tuple[str, ...]:
-    """A note if a library's `frame` is at least twice the images' `size`."""
-    if not 0 < 2 * min(size) <= min(frame.height, frame.width):
-        return ()
-    warning = (
-        f"Images of {size[0]} × {size[1]} pixels are enlarged to {frame.height} × {frame.width}, "
-        "as the model's library expects. If you trained it at another size, pass that as size=. "
-        "Otherwise its scores may be far too low."
+def _recipe_and_frame(
+    data: ImageSet, model: Adapter, options: StudyOptions, whole: bool
+) -> tuple[Preprocessing | None, Frame]:
+    """The preprocessing that is known, and the frame that it or else the images call for."""
+    given, size = options.preprocess, options.size
+    natural = data.natural_frame(
+        size or model.size, None if callable(given) else model.channels, whole
     )
-    return (Note(warning, "enlarged"),)
+    if callable(given):
+        known = preprocessing_of_processor(given)
+        if known is None:
+            return _of_function(given, data, natural, whole, bool(size or model.size))
+    elif given is None:
+        known = model.preprocessing
+    else:  # A name replaces only the normalization.
+        own = None
+        with suppress(ValueError):  # Its own may be unknown, and that is why the name is given.
+            own = model.preprocessing
+        known = Preprocessing.named(given, own.frame if own else natural)
+        known = replace(known, keeps_aspect=bool(own and own.keeps_aspect))
+    if known is None:
+        return None, natural
+    frame = known.frame
+    if size:
+        frame = replace(frame, height=size[0], width=size[1], crop=None, resized=None)
+        return known, replace(frame, stretch=frame.stretch or whole)
+    if known.keeps_aspect:
+        # The images' own shape, unless that would distort those of a classifier.
+        is_one_shape = data.all_have_size(*data.largest_size)
+        return known, frame.of_shape(data.aspect) if whole or is_one_shape or known.call else frame
+    if whole and not frame.stretch:
+        height, width = frame.crop or frame.shape[1:]
+        frame = replace(frame, height=height, width=width, stretch=True, crop=None, resized=None)
+    return known, frame
+
+
+def _of_function(
+    function: Callable[[Any], Any], data: ImageSet, natural: Frame, whole: bool, has_size: bool
+) -> tuple[Preprocessing | None, Frame]:
+    """For a user's function of a batch, or of one PIL picture.
+
+    Photos that do not fit the `natural` frame get the one that the function takes of them.
+    """
+    channels = natural.channels
+
+    def of_picture(picture: Any) -> Tensor:
+        return function(
+            torch.from_numpy(np.atleast_3d(picture).transpose(2, 0, 1) / 255).float()[None]
+        )[0]
+
+    measured, call = None, None
+    with lock_for(function), torch.no_grad():
+        try:
+            with suppress(ValueError, RuntimeError, IndexError):  # The trial reports those.
+                function(torch.zeros(2, *natural.shape))
+        except (TypeError, AttributeError):
+            call = function
+        if channels in (1, 3) and not (has_size or data.all_have_size(*natural.shape[1:])):
+            with suppress(Exception):  # It may need something of its pictures that ours lack.
+                measured = Preprocessing.calling("preprocess", call or of_picture, channels)
+    frame = natural
+    if measured:
+        frame = measured.frame.of_shape(data.aspect) if measured.keeps_aspect else measured.frame
+        if whole and not frame.stretch:
+            raise ValueError(
+                "preprocess cuts off the photos' sides, and masks cover those too. Leave out its crop."
+            )
+    return Preprocessing("preprocess", frame, call=call) if call else None, frame
 
 
 def as_pixels(images: Array) -> Tensor:
@@ -317,5 +397,12 @@ def apply_transform(
             f"The transform {sweep.name!r} turned shape {tuple(batch.shape)} into "
             f"{tuple(result.shape)}. It must return (n, channels, height, width), one image for "
             "each that it gets."
+        )
+    if result.dtype == torch.uint8:
+        return result.to(device, torch.float32) / 255
+    if not is_built_in(sweep) and result.numel() and result.max() > _MOST_LIGHT:
+        raise ValueError(
+            f"The transform {sweep.name!r} returned values up to {result.max():.3g}, and images lie "
+            "from 0 to 1. If it works from 0 to 255, divide its result by 255. Otherwise clip it."
         )
     return result.to(device, torch.float32)

@@ -28,8 +28,14 @@ _SHOWN_LETTERS = 200
 class RawModality(Modality):
     """Numbers are shown as curves or as a map, and any other object as its text."""
 
-    def __init__(self, data: RawSet, model: Adapter, options: StudyOptions) -> None:
-        super().__init__(data, model, options)
+    def __init__(
+        self, data: RawSet, model: Adapter, options: StudyOptions, whole: bool = False
+    ) -> None:
+        super().__init__(data, model, options, whole)
+        if isinstance(options.preprocess, str) and options.preprocess != "none":
+            raise ValueError(
+                'A named preprocess= is for images. With layout="raw", pass a function.'
+            )
         if options.size:
             raise ValueError('layout="raw" leaves inputs as they are. Leave out size=.')
         self._is_array = isinstance(data.items, np.ndarray)

@@ -18,6 +18,9 @@ _OF_EACH_LOGIT: _Activations = (lambda logits: logits, torch.sigmoid, functional
 _OF_ALL_LOGITS: _Activations = (lambda row: row.softmax(-1), lambda row: row.log_softmax(-1))
 
 
+_OVERSHOOT = 0.25
+
+
 @dataclass(frozen=True, kw_only=True)
 class ScoreOutput:
     """The part of a model's output that may be a head's scores."""
@@ -96,12 +99,32 @@ def as_logits(output: Any, threshold: float = 0) -> Tensor:
     return functional.pad(scores, (1, 0))
 
 
+def are_probabilities(scores: Tensor) -> bool:
+    """Whether some of a model's `scores` lie from 0 to 1, and so are no logits.
+
+    A smooth enlarging may have taken a few of them a little outside.
+    """
+    excess = (scores.detach().float() - 0.5).abs().sub(0.5).clamp(min=0)
+    overshoots = excess.max() <= _OVERSHOOT and excess.mean() <= _OVERSHOOT / 12
+    return bool(excess.max() == 0 or (overshoots and scores.max() > 0.75))
+
+
+def check_probabilities(scores: Tensor) -> None:
+    """Refuse `scores` that contradict earlier ones, which were taken for probabilities."""
+    if (farthest := scores.flatten()[(scores - 0.5).abs().argmax()]).sub(0.5).abs() > 1:
+        raise ValueError(
+            "The model's first outputs lay from 0 to 1, and were taken for probabilities, but now "
+            f"it gives {farthest:.3g}. Give the task an output= that makes probabilities of them, "
+            "such as output=torch.sigmoid for logits."
+        )
+
+
 def is_detection(output: Any) -> bool:
     """Whether `output` holds boxes, for the batch or for each image."""
     first = output[0] if isinstance(output, list | tuple) and output else output
     if isinstance(first, Mapping):
         return any("box" in str(key).lower() for key in first)
-    return hasattr(first, "boxes")
+    return getattr(first, "boxes", None) is not None
 
 
 def _producer(trace: Trace, scores: Tensor) -> tuple[Layer | None, float | None]:

@@ -1,7 +1,7 @@
 """Finds a module's layers and blocks by hooking into a forward pass."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -65,7 +65,7 @@ def submodules(model: object) -> dict[str, nn.Module]:
 
 
 @contextmanager
-def forward_hooks(modules: dict[str, nn.Module], listener: Listener) -> Iterator[None]:
+def forward_hooks(modules: Mapping[str, nn.Module], listener: Listener) -> Iterator[None]:
     """Call `listener` after each of `modules`, for one forward pass."""
     calls: Counter[str] = Counter()
 

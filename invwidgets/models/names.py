@@ -79,6 +79,8 @@ def library_of(model: object) -> str | None:
     if hasattr(model, "pretrained_cfg"):
         return "timm"
     modules = [kind.__module__ for kind in type(model).__mro__]
+    if modules[0].startswith("peft.") and hasattr(model, "get_base_model"):
+        return library_of(model.get_base_model())
     if "transformers.modeling_utils" in modules:
         return "transformers"
     return "torchvision" if modules[0].startswith("torchvision.models.") else None

@@ -30,6 +30,8 @@ class Axes:
 
 def picked(output: Any, choice: int | str | Callable[[Any], Any] | None) -> Any:
     """The part of a model's `output` that a task's `output=` chooses; for None, all of it."""
+    if choice is None and isinstance(output, list) and output and getattr(output[0], "probs", None):
+        return torch.stack([each.probs.data for each in output])  # an ultralytics classifier's
     if choice is None or callable(choice):
         return output if choice is None else choice(output)
     if isinstance(output, Mapping | tuple | list):

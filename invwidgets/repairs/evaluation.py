@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.sampling import first_of_groups, order_of
 from invwidgets.metrics.behavior import Behavior, behavior
-from invwidgets.models.heads import as_logits
+from invwidgets.models.heads import are_probabilities, as_logits
 from invwidgets.repairs.finetune import scores_of
 from invwidgets.repairs.heads import LinearHead
 from invwidgets.repairs.inputs import FEWEST_HELD_OUT, RepairData
@@ -131,12 +131,8 @@ class Evaluation:
             for each, count in zip(scores, (c.count for c in self.conditions), strict=True)
         ]
         logits = as_logits(untransformed, self._threshold)
-        are_probabilities = (
-            untransformed.shape[1] > 1
-            and logits.min() >= 0
-            and logits.sum(1).sub(1).abs().max() < 1e-3
-        )
-        shares = logits if are_probabilities else logits.softmax(1)
+        add_up = untransformed.shape[1] > 1 and logits.sum(1).sub(1).abs().max() < 1e-3
+        shares = logits if add_up and are_probabilities(logits) else logits.softmax(1)
         confidence = shares.topk(self._data.inputs.task.top_k).values.sum(1)
         return Answers(predicted, tables, confidence.double().numpy())
 

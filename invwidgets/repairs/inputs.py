@@ -16,7 +16,7 @@ from invwidgets.data.frame import check_size
 from invwidgets.data.sampling import Sample, arrange
 from invwidgets.features.cache import FeatureCache
 from invwidgets.models.adapters import Model
-from invwidgets.options import FitOptions, StudyOptions, select
+from invwidgets.options import BGR, CONVENTIONS, FitOptions, StudyOptions, select
 from invwidgets.repairs.sweeps import checked_sweeps, in_turn, with_other_border
 from invwidgets.result import Result
 from invwidgets.runtime.limits import check_fits
@@ -148,7 +148,10 @@ def repair_inputs(
 
 def _options_of(settings: Mapping[str, Any], given: Mapping[str, Any]) -> StudyOptions:
     """The options of the analysis: those that were `given` again, and else the result's."""
-    if settings.get("preprocess") and given.get("preprocess") is None:
+    name = settings.get("preprocess") or ""
+    if name.removesuffix(BGR) in CONVENTIONS:
+        given = {**given, "preprocess": given.get("preprocess") or name}
+    elif name and given.get("preprocess") is None:
         raise ValueError("The result was made with preprocess=. Pass the same here.")
     held = [*_FROM_THE_RESULT, "value_range", *(() if "task" in given else ("task", "top_k"))]
     stored = {name: settings[name] for name in held if name in settings}

@@ -103,6 +103,13 @@ def format_of(path: str | os.PathLike[str]) -> str | None:
     return None
 
 
+def is_container(path: str | os.PathLike[str]) -> bool:
+    """Whether a file starts as those do that `write` writes. It may be damaged further on."""
+    with suppress(OSError), Path(path).expanduser().open("rb") as file:
+        return _INDEX.encode() in file.read(64)
+    return False
+
+
 def check_format(header: Any, name: object, kind: str, newest: int, foreign: ValueError) -> None:
     """Refuse the JSON of the file `name` if it is too new; raise `foreign` if it is no `kind`."""
     if not isinstance(header, dict) or header.get("format") != kind:

@@ -20,7 +20,8 @@ from invwidgets.runtime.progress import CancelCheck, never_cancelled
 from invwidgets.scores import baseline as pairing
 from invwidgets.scores.check import SweepCheck, check_size, reference_of
 from invwidgets.scores.evidence import Limits
-from invwidgets.scores.findings import AuditFindings, Row
+from invwidgets.scores.examples import preview_of
+from invwidgets.scores.findings import AuditFindings, PreviewFindings, Row
 from invwidgets.scores.scoring import Reference, Scoring
 from invwidgets.scores.sequential import Work, plan_looks
 from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
@@ -98,6 +99,7 @@ class AuditRun:
         self.stage, self._max_drop = Stage.LABELS, asked.max_drop
         self._references, self._rows = list[Reference](), list[_RunningRow]()
         self._images_key = ""
+        self._preview: PreviewFindings | None = None
         self._kept: Array | None = None  # the rows whose every score a later audit can take
         self._before_read: CancelCheck = never_cancelled
 
@@ -174,6 +176,7 @@ class AuditRun:
             indices=read_only(images.indices.copy()),
             reference=read_only(reference.scores),
             images_key=self._images_key,
+            preview=self._preview,
             recorded=None
             if self._kept is None
             else Scoring(reference, Untransformed()).recorded(self._kept),
@@ -186,7 +189,12 @@ class AuditRun:
         study, untransformed = self.studies[0], Untransformed()
         for other in self.studies[len(self._references) :]:
             reader = other.reader(untransformed, FeatureCache(), with_features=False)
-            self._references.append(self._reference(other, reader, untransformed))
+            try:
+                self._references.append(self._reference(other, reader, untransformed))
+            except ValueError as error:
+                if other is study or isinstance(error, DataError):
+                    raise
+                raise ValueError(f"For the baseline: {error}") from error
         reference = self._references[0]
         self._check_pairing()
         for each in self._references:
@@ -195,6 +203,7 @@ class AuditRun:
             self._kept = self._fill_slices(*self._references)
             self._images_key = pairing.data_key(study.data, reference.items.index_of(self._kept))
 
+        self._preview = preview_of(reference.items, reference.scorer)
         sweeps = [untransformed] * self.has_untransformed_row + self.suite
         rows = [_RunningRow(sweep, Row(name=sweep.name, key=key_of(sweep))) for sweep in sweeps]
         for row in rows:

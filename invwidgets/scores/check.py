@@ -15,6 +15,7 @@ from invwidgets.scores.examples import worst_examples
 from invwidgets.scores.findings import AuditFindings, CheckFindings, Control, Example
 from invwidgets.scores.scoring import Reference, Scoring
 from invwidgets.scores.sequential import Look, SequentialTest
+from invwidgets.scores.setup import require_sound_setup
 from invwidgets.scores.slice_report import leading_slice
 from invwidgets.scores.table import Recorded
 from invwidgets.study import Study
@@ -51,6 +52,7 @@ def reference_of(
     """
     if options.min_score is not None and not study.task.uses_targets:
         raise ValueError(_NO_FLOOR)
+    require_sound_setup(study, reader, before_read)
     order = earlier.indices if earlier else shuffled(study.order, study.count, study.options.seed)
     items = ScoredItems(reader, sweep, order, study.count, study.order.group_of, before_read)
     items.is_imposed = earlier is not None

@@ -1,17 +1,17 @@
-"""Picks the images that lose the most, and has the task picture them."""
+"""Has the task picture some images: the first few, or those that lose the most."""
 
 import numpy as np
 
 from invwidgets.modalities.previews import data_url
-from invwidgets.scores.findings import Example, Thumbnail
+from invwidgets.scores.findings import Example, PreviewFindings, Thumbnail
 from invwidgets.scores.table import ScoreTable
-from invwidgets.tasks.base import Scorer
-from invwidgets.tasks.items import SweepStep
+from invwidgets.tasks.base import ExamplePicture, Scorer
+from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
 
-_EXAMPLES = 6
+_EXAMPLES, _MAPPED = 6, 12
 
 
 def worst_examples(
@@ -29,12 +29,32 @@ def worst_examples(
         shown = scorer.example(
             row, at, np.array([table.reference[place], table.swept[step, place]])
         )
-        pictures = tuple(
-            Thumbnail(title, data_url(_squared(each.content)), each.caption, each.wrong)
-            for title, each in zip(scorer.example_rows, shown, strict=True)
-        )
+        pictures = _thumbnails(dict(zip(scorer.example_rows, shown, strict=True)))
         examples.append(Example(scorer.items.name(row), step, pictures))
     return tuple(examples)
+
+
+def preview_of(items: ScoredItems, scorer: Scorer | None) -> PreviewFindings:
+    """The first of some `items`, with their answers if a `scorer` has scored them."""
+    examples = []
+    for row in range(min(_EXAMPLES, len(items))):
+        target, shown = (
+            scorer.preview(row)
+            if scorer
+            else ("", {"input": ExamplePicture(items.picture(row, None), "")})
+        )
+        examples.append(Example(target or items.name(row), 0, _thumbnails(shown)))
+    pairs = [f"{label} → {output}" for label, output in (scorer.mapping if scorer else ())]
+    more = f", and {len(pairs) - _MAPPED:,} more" * (len(pairs) > _MAPPED)
+    mapping = f"Targets and outputs: {', '.join(pairs[:_MAPPED])}{more}." * bool(pairs)
+    return PreviewFindings(tuple(examples), mapping)
+
+
+def _thumbnails(shown: dict[str, ExamplePicture]) -> tuple[Thumbnail, ...]:
+    return tuple(
+        Thumbnail(title, data_url(_squared(each.content)), each.caption, each.wrong)
+        for title, each in shown.items()
+    )
 
 
 def _distances(axis: Axis, center: float) -> Array:

@@ -22,11 +22,19 @@ class Thumbnail:
 
 @dataclass(frozen=True)
 class Example:
-    """One of the images that lose the most."""
+    """One image, with its pictures at one step."""
 
     name: str
     step: int
     pictures: tuple[Thumbnail, ...]
+
+
+@dataclass(frozen=True)
+class PreviewFindings:
+    """A few untransformed images as the model gets them, and how its outputs are matched."""
+
+    examples: tuple[Example, ...]  # each named by its target, or else by its file
+    mapping: str  # a sentence; empty if nothing is matched
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,7 @@ class AuditFindings:
     images_key: str
     recorded: Recorded | None  # of the untransformed images, and of all that the key stands for
     scoring: dict[str, Any]
+    preview: PreviewFindings | None  # an old file has none
     passes: int
     notes: tuple[str, ...]
 
@@ -98,7 +107,8 @@ class AuditFindings:
         is_known = ~np.isnan(self.reference)
         weights = next((row.findings.table.weights for row in self.rows if row.findings), None)
         mean = np.average(
-            self.reference[is_known], weights=weights if weights is None else weights[is_known]
+            self.reference[is_known],
+            weights=weights if weights is None else weights[: len(is_known)][is_known],
         )
         return float(mean), int(is_known.sum())
 

@@ -1,11 +1,13 @@
-"""Estimates and tables as plain entries, for the files of results and audits."""
+"""Estimates, scores and examples as plain entries, for the files of results and audits."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from invwidgets.scores.estimates import Estimate
 from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.findings import Example, PreviewFindings, Thumbnail
 from invwidgets.scores.slices import Slices
 from invwidgets.scores.table import Recorded
 from invwidgets.transforms.axis import Axis
@@ -18,6 +20,9 @@ _OF_LIMITS = (
 )
 _OF_ESTIMATE = ("lost", "gained", "count", "images", "error", "risk_high", "risk_low")
 _OF_SLICES = ("scores", "has_more", "untried", "risk", "can_grow")
+_PICTURE = re.compile(
+    r"data:(image/png|image/jpeg|text/plain;charset=utf-8);base64,[A-Za-z0-9+/=]*"
+)
 
 
 def pack_evidence(evidence: Evidence) -> dict[str, Any]:
@@ -58,6 +63,36 @@ def pack_recorded(recorded: Recorded | None) -> dict[str, Any] | None:
 def unpack_recorded(stored: dict[str, Any] | None) -> Recorded | None:
     """Read what `pack_recorded` gave."""
     return Recorded(**taken(stored, ("indices", "channels", "draws"))) if stored else None
+
+
+def pack_examples(examples: tuple[Example, ...]) -> list[Any]:
+    """Some images with their thumbnails."""
+    return [
+        [each.name, each.step, [[p.title, p.url, p.caption, p.wrong] for p in each.pictures]]
+        for each in examples
+    ]
+
+
+def unpack_examples(stored: list[Any]) -> tuple[Example, ...]:
+    """Read what `pack_examples` gave."""
+    examples = tuple(
+        Example(str(name), step, tuple(Thumbnail(*each) for each in pictures))
+        for name, step, pictures in stored
+    )
+    # Any other address would be fetched by whoever opens the file.
+    if not all(_PICTURE.fullmatch(p.url) for each in examples for p in each.pictures):
+        raise ValueError("a thumbnail is no image")
+    return examples
+
+
+def pack_preview(preview: PreviewFindings | None) -> list[Any] | None:
+    """What the model gets and answers."""
+    return [pack_examples(preview.examples), preview.mapping] if preview else None
+
+
+def unpack_preview(stored: list[Any] | None) -> PreviewFindings | None:
+    """Read what `pack_preview` gave."""
+    return PreviewFindings(unpack_examples(stored[0]), str(stored[1])) if stored else None
 
 
 def entries(value: object, names: tuple[str, ...]) -> dict[str, Any]:

@@ -20,7 +20,18 @@ from invwidgets.models.names import is_name
 from invwidgets.runtime.hashing import digest, file_digest, function_key
 from invwidgets.surveys.records import COLUMNS, natural_order
 
-_SUFFIXES = (".pt", ".pth", ".pt2", ".onnx", ".ckpt", ".safetensors")
+_SUFFIXES = (
+    ".pt",
+    ".pth",
+    ".pth.tar",
+    ".pt.tar",
+    ".th",
+    ".bin",
+    ".pt2",
+    ".onnx",
+    ".ckpt",
+    ".safetensors",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +83,7 @@ def list_candidates(models: Any, architecture: Any) -> list[Candidate]:
     """The named candidates for the arguments `models` and `architecture` of `survey`."""
     if isinstance(models, str | os.PathLike) and Path(models).expanduser().is_dir():
         root = Path(models).expanduser()
-        files = [path for path in root.rglob("*") if path.suffix in _SUFFIXES]
+        files = [path for path in root.rglob("*") if path.name.lower().endswith(_SUFFIXES)]
         visible = {path.relative_to(root).as_posix(): path for path in files if path.is_file()}
         names = [name for name in sorted(visible, key=natural_order) if "/." not in f"/{name}"]
         models = {name: visible[name] for name in names}

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
+from invwidgets.data.columns import TargetKind
 from invwidgets.data.dataset import Dataset
 from invwidgets.features.decoder import Decoder, Trial
 from invwidgets.modalities.base import Modality
@@ -17,7 +18,7 @@ from invwidgets.models.outputs import all_tensors
 from invwidgets.options import StudyOptions
 from invwidgets.tasks.chance import ALL_THE_SAME
 from invwidgets.tasks.items import ScoredItems, SweepStep
-from invwidgets.tasks.values import ItemValues
+from invwidgets.tasks.values import SCORE, ItemValues
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 from invwidgets.wording import percent
@@ -31,8 +32,12 @@ class Task(ABC):
         output: The index, key or function that picks from what the model returns.
     """
 
-    takes_any_targets: ClassVar[bool] = False  # and not only labels or masks
+    target_kind: ClassVar[TargetKind] = "class"
+    sees_whole_images: ClassVar[bool] = False  # if so, no side of a photo is cut off
     uses_targets: ClassVar[bool] = True  # if not, the untransformed score is 1 by definition
+    takes_head_classes: ClassVar[bool] = False
+    # Whether a few items' untransformed scores say how well the model is set up.
+    tests_setup: ClassVar[bool] = True
     can_be_repaired: ClassVar[bool] = False  # by a new head for the labels
 
     output: int | str | Callable[[Any], Any] | None = field(default=None, kw_only=True, repr=False)
@@ -103,6 +108,7 @@ class Scorer(ABC):
         class_names: Those of the classes that are slices. By default they are the labels.
         scores_classes: Whether it notes each class's own scores, in a `class_channel`.
         scores_strangers: Whether it notes a second score, in the channel `STRANGERS`.
+        mapping: Each label or mask value, with the output that it is matched to.
         answer_names: Those of the classes that it notes in the channel `ANSWER`.
         mistakes: A sentence on a `share` of the mistakes, which go to the class `name`.
         draws: If scores rest on a fitted threshold, its resampled values in standard errors. It
@@ -115,6 +121,7 @@ class Scorer(ABC):
     doubt = ""
     scores_padding, scores_classes, scores_strangers = True, False, False
     answer_names: Sequence[str] = ()
+    mapping: Sequence[tuple[str, str]] = ()
     mistakes = "{share} of the new mistakes are called {name}."
     draws: Array | None = None
 
@@ -159,6 +166,18 @@ class Scorer(ABC):
     def obstacle(self, reference: Array) -> str | None:
         """Why "within" would mean nothing, given the first items' `reference` scores; or None."""
         return None if self._outputs_vary else ALL_THE_SAME
+
+    def target_problem(self, spans: list[Array]) -> str:
+        """Why the targets of the rows in `spans` seem to be misread, with the cure; or empty."""
+        return ""
+
+    def preview(self, row: int) -> tuple[str, dict[str, ExamplePicture]]:
+        """A scored item's target in words, and its untransformed pictures by their titles."""
+        score = self.values.get(SCORE, None, np.array([row]))[0]
+        caption = percent(score) if self.has_targets else ""
+        return "", {
+            "score" if caption else "input": ExamplePicture(self.items.picture(row, None), caption)
+        }
 
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
         """A picture for each of `example_rows`, of an item with those `scores` before and after."""

@@ -1,5 +1,7 @@
 """When "within" would mean nothing, as for a model that does no better than guessing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from invwidgets.validation import Array
@@ -25,3 +27,8 @@ def beats_chance(predictions: Array, truth: Array) -> bool:
 def clearly_above(score: float, chance: float, variance: float) -> bool:
     """Whether `score` beats `chance` by three standard errors, and a twentieth of the way to 1."""
     return bool(score > chance + max(3 * np.sqrt(variance), (1 - chance) / 20))
+
+
+def beats_shuffled(gains: Sequence[float]) -> bool:
+    """Whether items score clearly higher, by these `gains`, than with another item's answer."""
+    return len(gains) > 0 and bool(np.mean(gains) > 3 * np.std(gains) / np.sqrt(len(gains)))

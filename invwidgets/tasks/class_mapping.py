@@ -9,12 +9,13 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from invwidgets.data.labels import Labels, are_indices
 from invwidgets.features.decoder import Trial
-from invwidgets.models.heads import ScoreOutput
+from invwidgets.models.heads import ScoreOutput, are_probabilities
 from invwidgets.models.preprocessing import OutputNames
 from invwidgets.tasks.chance import beats_chance
 from invwidgets.validation import Array, suggest, whole
@@ -81,7 +82,7 @@ class ClassMapper:
                 "The model's output holds no row of scores for each image, so it is no classifier. "
                 "Choose another task=, or wrap it in a function that returns its scores."
             )
-        self.output_names = _output_names(self.outputs, trial.model.output_names, given)
+        self.output_names = output_names(self.outputs, trial.model.output_names, given)
 
     @property
     def captions(self) -> list[str]:
@@ -121,7 +122,7 @@ class ClassMapper:
                 "The model returns class numbers, and a head must return a score for each class. "
                 "Return those, or torch.nn.functional.one_hot of the numbers."
             )
-        return 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0
+        return 0.5 if are_probabilities(torch.from_numpy(scores)) else 0
 
     def _matched(self, labels: Labels, matches: dict[int, int], how: str, *notes: str) -> Head:
         head = Head.matching(self.captions, labels.names, matches)
@@ -138,7 +139,7 @@ class ClassMapper:
             return self._matched(labels, self._given_matches(labels), "by head_classes")
         if not self.output_names:
             return None
-        find = _NameIndex(self.output_names).find
+        find = NameIndex(self.output_names).find
         found = [
             find(name) or find(label)
             for name, label in zip(labels.names, labels.classes, strict=True)
@@ -155,6 +156,8 @@ class ClassMapper:
         for code, outputs in enumerate(found):
             for output in outputs:
                 if (other := matches.setdefault(output, code)) != code:
+                    if labels.classes.dtype.kind == "i" and self._given is None:
+                        return None  # Their numbers may still tell them apart.
                     both = f"{labels.names[other]!r} and {labels.names[code]!r}"
                     return self._unmatched(labels, f"The labels {both} name the same output")
         notes = []
@@ -204,7 +207,7 @@ class ClassMapper:
     def _given_matches(self, labels: Labels) -> dict[int, int]:
         """The class of each output, from the user's dict of labels to outputs."""
         given = {str(label): outputs for label, outputs in self._given.items()}
-        index, matches = _NameIndex(self.output_names or ()), dict[int, int]()
+        index, matches = NameIndex(self.output_names or ()), dict[int, int]()
         for code, (name, label) in enumerate(zip(labels.names, labels.classes, strict=True)):
             outputs = given.get(name, given.get(str(label)))
             if outputs is None:
@@ -228,7 +231,7 @@ class ClassMapper:
         return matches
 
 
-class _NameIndex:
+class NameIndex:
     """Finds a head's outputs by name: exactly if possible, and else whatever the spelling."""
 
     def __init__(self, names: OutputNames) -> None:
@@ -270,7 +273,7 @@ def given_head(outputs: Array, labels: Labels) -> Head:
     return Head.matching([f"output {label}" for label in outputs], labels.names, matches)
 
 
-def _output_names(count: int, own: OutputNames | None, head_classes: Any) -> OutputNames | None:
+def output_names(count: int, own: OutputNames | None, head_classes: Any) -> OutputNames | None:
     """The names of a head's `count` outputs: the user's, or else the model's own."""
     if head_classes is None or isinstance(head_classes, Mapping):
         return own if own and len(own) == count else None

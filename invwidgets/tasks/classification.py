@@ -11,7 +11,7 @@ import torch
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.features.decoder import Decoder, Trial
-from invwidgets.models.heads import ScoreOutput, find_scores
+from invwidgets.models.heads import ScoreOutput, check_probabilities, find_scores
 from invwidgets.models.outputs import tensor_at
 from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector, refuse_masks
 from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance, clearly_above
@@ -30,7 +30,8 @@ _FIRST_CHOICE = "first choice"
 _ID = re.compile(r"\d+|n\d{8}")
 _UNKNOWN = (
     "It is not known what this model's outputs are.{} Say so with "
-    'task="classification", "embedding", "verification" or "segmentation", name a '
+    'task="classification", "multilabel", "regression", "embedding", "verification" or '
+    '"segmentation", name a '
     "classifier's classes with head_classes=, or pass your own score=. A classifier "
     "also goes unrecognized if it lacks the size= or preprocess= of its training."
 )
@@ -51,7 +52,7 @@ class Classification(Task):
         output: The index, key or function that picks the scores from what the model returns.
     """
 
-    can_be_repaired = True
+    can_be_repaired = takes_head_classes = True
 
     top_k: int = 1
 
@@ -132,7 +133,13 @@ class ClassScorer(Scorer):
         if not (head.comparable or found.evidence == "stated"):
             self.doubt = _UNKNOWN.format(f" Its outputs are {head.matched}." if labels else "")
         self.head, self.has_targets, self.notes = head, head.comparable, head.notes
+        self._is_guessed_probability = head.threshold == 0.5 and found.threshold is None
         self.description = head.description
+        if labels and head.comparable:
+            outputs = zip(head.codes.tolist(), mapper.captions, strict=True)
+            self.mapping = [
+                (labels.names[code], name) for code, name in outputs if code < len(labels.names)
+            ]
         self.answer_names = captions = list(head.names)
         for aliases, code in zip(mapper.output_names or (), head.codes, strict=False):
             if _ID.fullmatch(head.names[code]):
@@ -148,6 +155,8 @@ class ClassScorer(Scorer):
         self._first_choices = set[int]()  # of any image at any step
 
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
+        if self._is_guessed_probability:
+            check_probabilities(outputs)
         best = self.head.best(outputs.numpy(), self.task.top_k)
         if at is None:
             is_sampled = rows < len(self._reference)
@@ -204,6 +213,15 @@ class ClassScorer(Scorer):
             ExamplePicture(items.picture(row, None), names[self._truth(rows)[0]]),
             ExamplePicture(items.picture(row, at), names[self.answers(rows, at)[0]], True),
         ]
+
+    def preview(self, row: int) -> tuple[str, dict[str, ExamplePicture]]:
+        rows, labels = np.array([row]), self.items.data.labels
+        answer, truth = self.answers(rows, None)[0], self._truth(rows)[0]
+        label = self.class_names[labels.codes[self.items.indices[row]]] if labels else ""
+        shown = ExamplePicture(
+            self.items.picture(row, None), self.answer_names[answer], bool(answer != truth)
+        )
+        return label, {"answer": shown}
 
     def _truth(self, rows: Array) -> Array:
         labels = self.items.data.labels

@@ -30,7 +30,8 @@ class Embedding(GalleryTask):
         output: The index, key or function that picks the embedding from what the model returns.
     """
 
-    takes_any_targets, uses_targets = True, False
+    target_kind = "any"
+    uses_targets = False
 
     top_k: int = 1
 

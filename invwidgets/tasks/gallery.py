@@ -28,7 +28,7 @@ _FIELDS = ("image_embeds", "embedding", "embeddings")
 class GalleryTask(Task):
     """A task that scores the features, which by default are the model's output."""
 
-    can_be_repaired = True
+    can_be_repaired, tests_setup = True, False
 
     def check_data(self, data: Dataset, count: int) -> None:
         if count > MAX_GALLERY:

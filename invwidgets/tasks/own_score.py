@@ -19,7 +19,8 @@ from invwidgets.validation import Array
 class OwnScore(Task):
     """A function of one batch's outputs, its untransformed outputs and its targets."""
 
-    takes_any_targets = True
+    target_kind = "any"
+    tests_setup = False  # It may compare with the untransformed outputs.
 
     function: Callable[[Any, Any, Any], Any]
 

@@ -126,7 +126,7 @@ class _VerificationScorer(GalleryScorer):
         ]:
             self.notes = (
                 f"{counted(len(absent), 'slice')} of by=, such as {absent[0]}, had no identity "
-                "that was scored: theirs set the threshold, have one image, or lie beyond the sample.",
+                "to score: theirs set the threshold, have one image, or lie beyond the sample.",
             )
         self.description = (
             f"verification of {count:,} identities, above a cosine of "

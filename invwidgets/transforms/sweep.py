@@ -34,6 +34,8 @@ class Sweep:
         name: The axis label; by default the name of `fn`.
         unit: Written after each value, such as "°".
         identity: The value at which `fn` leaves images as they are, if there is one.
+        moves_pixels: Whether things end up elsewhere in the image. Masks cannot follow that, so a
+            segmenter's check refuses it. None has it measured.
     """
 
     fn: Callable[[Any, Any], Any]
@@ -41,6 +43,7 @@ class Sweep:
     name: str
     unit: str
     identity: float | None
+    moves_pixels: bool | None = None
 
     def __init__(
         self,
@@ -49,6 +52,8 @@ class Sweep:
         name: str | None = None,
         unit: str = "",
         identity: float | None = None,
+        *,
+        moves_pixels: bool | None = None,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be a function (images, value) -> images, not {fn!r}.")
@@ -59,7 +64,12 @@ class Sweep:
         if name is None:
             name = getattr(fn, "__name__", "").replace("<lambda>", "") or "transform"
         vars(self).update(
-            fn=fn, values=check_values(values), name=str(name), unit=str(unit), identity=identity
+            fn=fn,
+            values=check_values(values),
+            name=str(name),
+            unit=str(unit),
+            identity=identity,
+            moves_pixels=moves_pixels,
         )
 
     @staticmethod
@@ -69,6 +79,8 @@ class Sweep:
         name: str | None = None,
         unit: str = "",
         identity: float | None = None,
+        *,
+        moves_pixels: bool | None = None,
     ) -> Sweep:
         """A sweep of the Albumentations, torchvision or Kornia operations that `make(value)` gives.
 
@@ -82,7 +94,14 @@ class Sweep:
         operations = LibraryOperations(make, identity)
         value = next(each for each in check_values(values).tolist() if each != identity)
         kind = type(operations.at(value)).__name__
-        return Sweep(operations, values, kind if name is None else name, unit, identity)
+        return Sweep(
+            operations,
+            values,
+            kind if name is None else name,
+            unit,
+            identity,
+            moves_pixels=moves_pixels,
+        )
 
     def __len__(self) -> int:
         return len(self.values)

@@ -33,6 +33,7 @@ from invwidgets.views.cards import (
     TableCard,
     Zoom,
 )
+from invwidgets.views.examples import PREVIEW_TITLE
 from invwidgets.views.scene import Common, ModelView, Scene, ViewOptions, unless_waiting, waiting
 
 if TYPE_CHECKING:
@@ -453,6 +454,7 @@ def _transfer(scene: Scene, model: ModelView, common: Common) -> Card:
     )
 
 
+_view("preview", PREVIEW_TITLE)(answer.preview)
 _view("check", "Check", follows="max_drop")(answer.check)
 _view("slices", "Slices", follows="max_drop")(answer.slices)
 _view("verdict", "Verdict", follows="max_drop")(answer.verdict)

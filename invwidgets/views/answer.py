@@ -9,6 +9,7 @@ import numpy as np
 from invwidgets.analysis.diagnosis import diagnosis_of, split_of_loss
 from invwidgets.views import explanations, text
 from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, TableCard, TextCard
+from invwidgets.views.examples import preview_card
 from invwidgets.views.scales import round_range
 from invwidgets.views.scene import Common, ModelView, Scene
 from invwidgets.views.slices import HELP, slices_card
@@ -37,6 +38,17 @@ def headline(scene: Scene, model: ModelView, common: Common) -> Card:
         lines=[text.answer(findings, max_drop)],
         paragraphs=[model.remark] if model.remark else (),
     )
+
+
+def preview(scene: Scene, model: ModelView, common: Common) -> Card:
+    """A few images as the model gets them, with its answers."""
+    findings, lines = model.findings, ["This needs the whole sweep."]
+    if findings.verdict:
+        lines = [
+            findings.info.summary,
+            findings.task.opening if findings.preview else "This result has no pictures of that.",
+        ]
+    return preview_card(findings.preview, lines, **{**common, "linked": False}, folded=True)
 
 
 def loss(scene: Scene, model: ModelView, common: Common) -> Card:

@@ -51,6 +51,7 @@ class Card:
     span: float = 1  # its width, against the other cards'
     model: str = ""  # whose it is, which shows where cards share a box
     pinned: bool = False  # whether that is the pinned model
+    folded: bool = False  # whether only its title shows, until that is clicked
     waiting: str = ""  # why the chart is hidden for now
     # Linked cards share their hover, and a click on one sets a trait of the explorer.
     linked: bool = False

@@ -86,8 +86,8 @@ def new_figure(size: tuple[float, float]) -> InlineFigure:
 
 
 def literal(words: str) -> str:
-    """`words`, escaped so that matplotlib does not read a user's names as TeX."""
-    return words.replace("$", r"\$")
+    """`words`, escaped so that matplotlib does not read a user's names as TeX, or fail on them."""
+    return words.encode(errors="replace").decode().replace("$", r"\$")
 
 
 def _layers_figure(card: MatrixCard) -> InlineFigure:

@@ -11,12 +11,30 @@ export class Box {
     this.helpButton.setAttribute("aria-expanded", String(!this.help.hidden));
   });
 
+  private readonly foldButton = button("Show", "Show or hide this card", () =>
+    this.fold(!this.root.classList.contains("iw-folded")),
+  );
+
   constructor(name: string, ...content: HTMLElement[]) {
     this.helpButton.setAttribute("aria-expanded", "false");
     this.help.hidden = true;
     const header = el("div", "iw-header", this.title, this.helpButton);
     this.root = el("section", "iw-card", header, this.subtitle, this.help, ...content);
     this.root.dataset.view = name;
+  }
+
+  /** Leaves only the title, until that or its button is clicked. */
+  makeFoldable(): void {
+    this.foldButton.classList.add("iw-fold");
+    this.addTools([this.foldButton]);
+    this.title.addEventListener("click", () => this.foldButton.click());
+    this.fold(true);
+  }
+
+  private fold(isFolded: boolean): void {
+    this.root.classList.toggle("iw-folded", isFolded);
+    this.foldButton.setAttribute("aria-expanded", String(!isFolded));
+    fill(this.foldButton, isFolded ? "Show" : "Hide");
   }
 
   /** Puts buttons beside the title. */

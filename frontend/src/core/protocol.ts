@@ -10,6 +10,7 @@ export interface CardBase {
   span: number;
   model: string;
   pinned: boolean;
+  folded: boolean;
   waiting: string;
   linked: boolean;
 }

@@ -72,6 +72,7 @@ export class View {
     this.renderer = rendererOf(first.kind);
     const panel = this.addPanel(first);
     this.box.addTools(this.renderer.tools?.(panel) ?? []);
+    if (first.folded) this.box.makeFoldable();
   }
 
   draw(cards: Card[]): void {

@@ -34,6 +34,7 @@ class Adapter(ABC):
         size_is_assumed: Whether it may have been trained at another size than its recipe's.
         size, channels: The (height, width) and the channels that its inputs must have.
         has_head: Whether its library says that it is a classifier; None if that does not say.
+        stated_task: The task that its library names, if that is no classifier's or embedding's.
         output_names: The classes of its head.
         stated_classes: The classes of a head that replaced its own, if they are not the old head's.
         runs_in_torch: If not, neither `precision=` nor a repair can reach it.
@@ -49,6 +50,7 @@ class Adapter(ABC):
     size: tuple[int, int] | None = None
     channels: int | None = None
     has_head: bool | None = None
+    stated_task = ""
     output_names: OutputNames | None = None
     stated_classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +49,8 @@ class TorchModel(Adapter):
             model = model.module()
         module: Any = model.__self__ if isinstance(model, MethodType) else unwrapped(model)
         private = _private_copy(module)
+        if private is not None and library_of(private) == "transformers":
+            cast(Any, library("transformers")).drop_untrained_pooler(private)
         self._take(module if private is None else _on_device_if_it_fits(private, device), model)
         self.borrowed = (module,) if private is None else ()
         self._source = vars(module).get(SOURCE_ATTRIBUTE, "")
@@ -92,6 +94,7 @@ class TorchModel(Adapter):
             self.has_head = library(package).has_head(module)
             if self.call is module:
                 self.output_names = library(package).output_names(module)
+                self.stated_task = getattr(library(package), "stated_task", lambda _: "")(module)
             elif self.has_head:  # A classifier's method may return anything.
                 self.has_head = None
 

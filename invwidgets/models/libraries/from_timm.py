@@ -48,16 +48,21 @@ def preprocessing(model: Any) -> Preprocessing:
 
 
 def has_head(model: Any) -> bool | None:
-    """False if the classifier was removed. One that is there may be an embedding's projection."""
+    """False if the classifier was removed, or is CLIP's projection. Another may be one too."""
     classifier = model.get_classifier() if hasattr(model, "get_classifier") else None
     removed = classifier is None or isinstance(classifier, nn.Identity)
-    return False if removed or not model.num_classes else None
+    config = model.pretrained_cfg
+    is_clip = "clip" in f"{config.get('architecture')} {config.get('tag')}"
+    projects = is_clip and model.num_classes == config.get("num_classes") and not _names(model)
+    return False if removed or projects or not model.num_classes else None
 
 
 def output_names(model: Any) -> OutputNames | None:
     """The model's own label names, or ImageNet's if it still has that head; otherwise None."""
-    if has_head(model) is False:
-        return None
+    return None if has_head(model) is False else _names(model)
+
+
+def _names(model: Any) -> OutputNames | None:
     labels = model.pretrained_cfg.get("label_names")
     if labels and len(labels) == model.num_classes:
         return tuple((str(name),) for name in labels)

@@ -68,23 +68,29 @@ def output_names(model: Any) -> OutputNames | None:
     return tuple((name,) for name in models.ResNet18_Weights.DEFAULT.meta["categories"])
 
 
+def _resampling(step: Any) -> int:
+    return Image.Resampling[getattr(step.interpolation, "value", step.interpolation).upper()]
+
+
 def _of_preset(preset: Any, source: str) -> Preprocessing:
     side = preset.resize_size[0]
-    crop = getattr(preset, "crop_size", [side])[0]
-    frame = Frame(side, side, resample=Image.Resampling[preset.interpolation.name])
+    crop = getattr(preset, "crop_size", [None])[0]
+    frame = Frame(side, side, resample=_resampling(preset))
     mean, std = tuple(preset.mean), tuple(preset.std)
+    if crop is None:  # A segmenter's only resizes the short side.
+        return Preprocessing(source, frame, mean, std, keeps_aspect=True)
     return Preprocessing(source, frame.cropped_to(crop, crop), mean, std)
 
 
 def _of_compose(compose: Any) -> Preprocessing | None:
     """A Compose for pictures, if it resizes, crops, makes a tensor, normalizes, and no more."""
     steps = {type(step).__name__: step for step in getattr(compose, "transforms", ())}
-    if "Resize" not in steps or not {"ToTensor", "PILToTensor"} & steps.keys():
+    if "Resize" not in steps or not any("ToTensor" in n or n == "ToImage" for n in steps):
         return None
     with suppress(AttributeError, KeyError, TypeError, ValueError):
         size = steps["Resize"].size
         sides = [size] if isinstance(size, int) else list(size)
-        resample = Image.Resampling[steps["Resize"].interpolation.name]
+        resample = _resampling(steps["Resize"])
         channels = steps["Grayscale"].num_output_channels if "Grayscale" in steps else 3
         frame = Frame(sides[0], sides[-1], channels, len(sides) == 2, resample)
         if "CenterCrop" in steps:
@@ -92,7 +98,8 @@ def _of_compose(compose: Any) -> Preprocessing | None:
         mean, std = (0.0,), (1.0,)
         if normalize := steps.get("Normalize"):
             mean, std = (tuple(map(float, each)) for each in (normalize.mean, normalize.std))  # type: ignore[assignment]
-        parsed = Preprocessing("the given Compose", frame, mean, std)
+        keeps_aspect = not (frame.stretch or frame.crop)
+        parsed = Preprocessing("the given Compose", frame, mean, std, keeps_aspect=keeps_aspect)
         is_random = any("Random" in name or "Jitter" in name for name in steps)
         return parsed if not is_random and parsed.reproduces(compose) else None
     return None

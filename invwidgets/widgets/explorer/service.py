@@ -221,7 +221,7 @@ class AnalysisService:
         task = given_task(options)
         if workspace.datasets[request.data].mapped or (task and task.runs_user_code):
             return None
-        has_code = not is_built_in(sweep) or options.preprocess is not None
+        has_code = not is_built_in(sweep) or callable(options.preprocess)
         return _Key(request, "" if has_code else source_key(workspace.models[request.model]))
 
     def _study(self, request: Request, keep_model: bool = True) -> Study:

@@ -90,7 +90,7 @@ class ResultWidget(BaseWidget):
         """One view as a widget of its own, which follows this one.
 
         `name` is "matrix", "layers", "cka", "split", "diagnosis", "classes", "images", "fragile",
-        "behavior", "associativity", "transfer", "check", "slices" or "verdict".
+        "behavior", "associativity", "transfer", "preview", "check", "slices" or "verdict".
         """
         self._check_open()
         self._detached.append(self._new_grid([one_of("view", name, VIEWS)]))

@@ -1,0 +1,244 @@
+"""Tests whether a model gets what it was trained on, by trying what else it might have been.
+
+With targets, each other setup is scored on a few images, and dropped as soon as it is behind.
+Without them, the first batch norm's statistics tell a wrong scale. docs/setup.md has the rules.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtrc
+
+from invwidgets.data.dataset import DataError
+from invwidgets.data.sampling import FIRST_LOOK, shuffled
+from invwidgets.features.reader import FeatureReader
+from invwidgets.modalities.images import ImageModality
+from invwidgets.models.batch_norms import first_norm_fit
+from invwidgets.models.preprocessing import Preprocessing
+from invwidgets.notes import Note
+from invwidgets.options import BGR, CONVENTIONS
+from invwidgets.runtime.progress import CancelCheck
+from invwidgets.scores.scoring import Reference
+from invwidgets.study import Study
+from invwidgets.tasks.classification import NoHeadError
+from invwidgets.tasks.items import ScoredItems
+from invwidgets.transforms.sweep import Untransformed
+from invwidgets.validation import Array
+from invwidgets.wording import percent
+
+# On so many images, another setup must be ahead by more than so much to be tried further.
+_STAGES = {16: -0.15, 32: 0.0, 64: 0.05, 128: 0.1}
+_GOOD_ENOUGH = 0.9  # No other setup could be clearly better than this score.
+_RISK = 1e-3  # that luck alone puts a setup that far ahead
+_SCORE_OVER_NONE = 0.75  # which another setup needs, if the given one's outputs match no labels
+_OTHER_SIZE, _LARGEST_SIDE = 1.5, 1024
+# A batch norm vouches for a misfit below the first, and can stop a setup from the second on.
+_FITS, _MISFITS = 0.5, 0.7
+_NORM_IMAGES = 16
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the test of a setup has found."""
+
+    problems: tuple[str, ...] = ()  # each a sentence with its cure
+    remark: str = ""  # on the inputs, for the description
+    notes: tuple[str, ...] = ()
+
+
+def require_sound_setup(study: Study, reader: FeatureReader, before_read: CancelCheck) -> None:
+    """Stop if the setup is wrong. The `reader` keeps the outcome, and is tested only once."""
+    if reader.setup_remark is None:
+        setup = tested_setup(study, reader, before_read)
+        if setup.problems:
+            raise ValueError(" ".join(setup.problems))
+        reader.setup_remark, reader.inputs.notes = setup.remark, reader.inputs.notes + setup.notes
+
+
+def tested_setup(study: Study, reader: FeatureReader, before_read: CancelCheck) -> Setup:
+    """Try what is only assumed about the model's inputs, and about the targets."""
+    inputs, options = reader.inputs, study.options
+    if not isinstance(inputs, ImageModality):
+        return Setup()
+    contest = _Contest(study, reader, before_read)
+    if problem := contest.target_problem():
+        return Setup((problem,))
+    if options.preprocess is None and study.model.preprocessing is None:
+        return _of_scale(contest, study, inputs)
+    has_assumed_size = study.model.size_is_assumed and not (
+        options.size or callable(options.preprocess)
+    )
+    return _of_size(contest, inputs) if has_assumed_size else Setup()
+
+
+def _of_scale(contest: "_Contest", study: Study, inputs: ImageModality) -> Setup:
+    channels = inputs.shape[0]
+    names = [name for name in list(CONVENTIONS)[1:] if name != "imagenet" or channels in (1, 3)]
+    if contest.has_targets:
+        winner = contest.winner([{"preprocess": name} for name in names])
+        if channels == 3:
+            name = winner["preprocess"] if winner else "none"
+            winner = contest.winner([{"preprocess": name + BGR}], winner) or winner
+        if winner:
+            cure = f'preprocess="{winner["preprocess"]}"'
+            return Setup(
+                (contest.sentence("pixels from 0 to 1", winner, cure, 'preprocess="none"'),)
+            )
+        if contest.is_informative:
+            return Setup(remark="which fits the targets")
+    pixels = inputs.transformed(
+        inputs.load(contest.first_indices(_NORM_IMAGES)), Untransformed(), None
+    )
+    if (own := first_norm_fit(study.model, pixels)) is not None and own.misfit < _FITS:
+        return Setup(remark="which fits its first batch norm")
+    if own is not None and own.misfit > _MISFITS:
+        scaled = {name: Preprocessing.named(name, inputs.frame).normalize(pixels) for name in names}
+        fits = {name: first_norm_fit(study.model, each) or own for name, each in scaled.items()}
+        name = min(fits, key=lambda each: fits[each].misfit)
+        if fits[name].misfit < min(_MISFITS, own.misfit / 2):
+            problem = (
+                "The model seems to be trained on another scale than pixels from 0 to 1. What enters "
+                f"its first batch norm has {own.spread:.2g} times the spread that this has stored, "
+                f'and {fits[name].spread:.2g} times with preprocess="{name}". Pass that, or the '
+                'normalization of its training. If 0 to 1 is right, pass preprocess="none".'
+            )
+            return Setup((problem,))
+    return Setup(remark="which no test could confirm")
+
+
+def _of_size(contest: "_Contest", inputs: ImageModality) -> Setup:
+    size, side = inputs.data.largest_size, min(inputs.window_size)
+    is_smaller = 0 < _OTHER_SIZE * min(size) <= side
+    is_larger = _OTHER_SIZE * side <= min(size) and max(size) <= _LARGEST_SIDE
+    if not (is_smaller or (is_larger and inputs.data.all_have_size(*size))):
+        return Setup()
+    recipe = "{} × {} pixels, as its library has it".format(*inputs.window_size)
+    if contest.has_targets and (winner := contest.winner([{"size": size}])):
+        keep = "the library's own transform as preprocess="
+        return Setup((contest.sentence(recipe, winner, f"size={size}", keep),))
+    if contest.has_targets and contest.is_informative:
+        return Setup()
+    warning = (
+        f"Images of {size[0]} × {size[1]} pixels are enlarged to {recipe}. If you trained the model "
+        "at another size, pass that as size=. Otherwise its scores may be far too low."
+    )
+    notes = (Note(warning, "enlarged"),) if 2 * min(size) <= side else ()
+    return Setup(remark="at a size that no test could confirm", notes=notes)
+
+
+class _Contest:
+    """Scores a study's first images as it is set up, and with some of its options changed."""
+
+    def __init__(self, study: Study, reader: FeatureReader, before_read: CancelCheck) -> None:
+        self._study, self._before_read, data = study, before_read, study.data
+        self._order = shuffled(study.order, study.count, study.options.seed)
+        self._readers: dict[str, FeatureReader] = {repr({}): reader}
+        self._references: dict[tuple[str, int], Reference | None] = {}
+        self.has_targets = study.task.tests_setup and not (
+            data.labels is None and data.targets is None
+        )
+        self._counts = list(dict.fromkeys(min(count, len(data)) for count in _STAGES))
+
+    @property
+    def is_informative(self) -> bool:
+        """Whether the given setup scores clearly better than chance."""
+        tried = (self._reference({}, count) for count in self._counts[1:] or self._counts)
+        return any(each is not None and each.obstacle is None for each in tried)
+
+    def first_indices(self, count: int) -> Array:
+        """The positions in the data of the first readable images."""
+        return self._order[self._readers[repr({})].inputs.readable(self._order, count).positions]
+
+    def target_problem(self) -> str:
+        """What the task finds wrong with the reading of the targets."""
+        if not self.has_targets or self._study.data.targets is None:
+            return ""
+        items = self._items({}, FIRST_LOOK)
+        scorer, spans = self._study.task.scorer(items), list(items.spans())
+        return scorer.target_problem(spans)
+
+    def winner(
+        self, changes: list[dict[str, Any]], over: Mapping[str, Any] | None = None
+    ) -> dict[str, Any] | None:
+        """The best of some `changes` to the options that is clearly better than `over`, or None."""
+        over = over or {}
+        first = self._reference(over, min(FIRST_LOOK, self._counts[-1]))
+        if first is not None and first.mean(first.scores) >= _GOOD_ENOUGH:
+            return None
+        gains: dict[int, Array] = {}
+        left = list(range(len(changes)))
+        for count, least in zip(self._counts, _STAGES.values(), strict=False):
+            gains = {at: self._gains(changes[at], over, count) for at in left}
+            least = _STAGES[128] if count == self._counts[-1] else least
+            left = [at for at in left if len(gains[at]) and gains[at].mean() > least]
+            # Of several that are ahead, those far behind the best need no more images.
+            best = max((gains[at].mean() for at in left), default=0)
+            left = [at for at in left if count < FIRST_LOOK or gains[at].mean() > best - 0.2]
+        clear = [at for at in left if _is_clear(gains[at])]
+        return changes[max(clear, key=lambda at: gains[at].mean())] if clear else None
+
+    def sentence(self, given: str, winner: Mapping[str, Any], cure: str, keep: str) -> str:
+        """The problem that the `winner` shows with what is `given`, and its `cure`."""
+        own, other = (self._reference(each, self._counts[-1]) for each in ({}, winner))
+        assert other is not None
+        before = "matches no labels" if own is None else f"scores {percent(own.mean(own.scores))}"
+        return (
+            f"The model seems to be trained on other inputs. With {given}, it {before} on "
+            f"{other.done} images, and with {cure} it scores {percent(other.mean(other.scores))}. "
+            f"Pass {cure}, or whatever its training had. To keep these inputs, pass {keep}."
+        )
+
+    def _gains(self, change: Mapping[str, Any], over: Mapping[str, Any], count: int) -> Array:
+        """What each of the first images gains by a `change`; empty if the model fails with it."""
+        old = self._reference(over, count)
+        try:
+            new = self._reference(change, count)
+        except DataError:
+            raise
+        except (ValueError, RuntimeError, AssertionError):
+            return np.zeros(0)
+        if new is None or old is None:
+            is_early, is_good = (
+                count == self._counts[0],
+                new is not None and new.mean(new.scores) >= _SCORE_OVER_NONE,
+            )
+            return new.scores if new and is_good else np.zeros(count * is_early)
+        _, ours, theirs = np.intersect1d(old.items.indices, new.items.indices, return_indices=True)
+        return new.scores[theirs] - old.scores[ours]
+
+    def _reference(self, change: Mapping[str, Any], count: int) -> Reference | None:
+        """The scores of the first images; None if the outputs then do not match the targets."""
+        if (key := (repr(change), count)) not in self._references:
+            given, found = self._readers[repr({})].extractor, None
+            before = self._readers[key[0]].extractor.passes if key[0] in self._readers else 0
+            try:
+                with suppress(NoHeadError):
+                    scorer = self._study.task.scorer(self._items(change, count))
+                    if scorer.has_targets:
+                        found = Reference(scorer)
+                        found.fill(count)
+            finally:
+                if change and key[0] in self._readers:
+                    given.passes += self._readers[key[0]].extractor.passes - before
+            self._references[key] = found
+        return self._references[key]
+
+    def _items(self, change: Mapping[str, Any], count: int) -> ScoredItems:
+        study, sweep = self._study, Untransformed()
+        if repr(change) not in self._readers:
+            changed = replace(study, options=replace(study.options, **change))
+            cache = self._readers[repr({})].cache
+            self._readers[repr(change)] = changed.reader(sweep, cache, with_features=False)
+        reader = self._readers[repr(change)]
+        return ScoredItems(
+            reader, sweep, self._order, count, study.order.group_of, self._before_read
+        )
+
+
+def _is_clear(gains: Array) -> bool:
+    """Whether so many more images gain than lose that luck does not explain it."""
+    better, worse = int(np.sum(gains > 0.02)), int(np.sum(gains < -0.02))
+    return better > 0 and bool(bdtrc(better - 1, better + worse, 0.5) < _RISK)
