@@ -27,7 +27,7 @@ from invwidgets.validation import (
 PRECISIONS = ("float32", "bfloat16", "float16")
 POOLS = ("auto", "mean", "cls", "none", "channels_first", "channels_last")
 MAX_LAMBDAS = 1000
-# The names that `preprocess` takes, with the mean and the deviation of each, for pixels from 0 to 1.
+# The names that `preprocess` takes, with the mean and deviation of each, for pixels from 0 to 1.
 CONVENTIONS = {
     "none": ((0.0,), (1.0,)),
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),

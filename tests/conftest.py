@@ -1,6 +1,7 @@
 import os
 import threading
 from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -98,6 +99,12 @@ def explore():
     yield open_explorer
     for explorer in opened:
         explorer.close()
+
+
+@pytest.fixture
+def explore_features(explore):
+    """The same for a model without a task, which the explorer takes if asked for its features."""
+    return partial(explore, pool="mean")
 
 
 class Passes:

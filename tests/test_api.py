@@ -52,7 +52,7 @@ OPTIONS = [
     ({"holdout": 1}, ValueError, "holdout"),
     ({"scale": "features"}, ValueError, "Did you mean 'feature'"),
     ({"pool": "avg"}, ValueError, "Unknown pool"),
-    ({"preprocess": 1}, TypeError, "must be a function"),
+    ({"preprocess": 1}, TypeError, "must be a name such as"),
     ({"device": "gpu"}, ValueError, "Unknown device"),
     ({"device": "cuda:99"}, ValueError, 'GPU. Use device="auto"'),
 ]

@@ -70,10 +70,9 @@ class ProgressiveAnalysis:
         self.model.progress.interrupt()
         if self._analysis is None and not self._steps_drawn:
             self.model.check_setup(check_cancelled)
-            self.model.check_task(check_cancelled)
         yield from self._draft_snapshots(check_cancelled)
         if self._analysis is None:
-            source = ModelSource(self.model, check_cancelled)
+            source = self._source(check_cancelled)
             self._analysis = Analysis(source, self.model.options, check_cancelled)
         due, total = 0.0, len(self.model.sweep)
         for done in self._analysis.steps(check_cancelled):
@@ -85,6 +84,12 @@ class ProgressiveAnalysis:
             if findings:
                 due = started + max(_SNAPSHOT_GAP, (monotonic() - started) / _SNAPSHOT_SHARE)
         yield self._analysis.snapshot(check_cancelled)
+
+    def _source(self, check_cancelled: CancelCheck, images: int | None = None) -> ModelSource:
+        source = ModelSource(self.model, check_cancelled, images, is_scored=images is None)
+        if source.is_in_doubt:
+            self.model.check_task(check_cancelled)
+        return source
 
     def _draft_snapshots(self, check_cancelled: CancelCheck) -> Iterator[Findings]:
         """Drafts that come quickly, as from a cache, are drawn only if the next one does not."""
@@ -122,7 +127,7 @@ class ProgressiveAnalysis:
         return True
 
     def _draft(self, size: DraftSize, check_cancelled: CancelCheck) -> Findings:
-        source = ModelSource(self.model, check_cancelled, size.images, is_scored=False)
+        source = self._source(check_cancelled, size.images)
         analysis = Analysis(source, self.model.options, check_cancelled)
         for done in analysis.steps(check_cancelled):
             if done == size.steps:

@@ -172,7 +172,7 @@ class ModelSweep:
         require_sound_setup(self.study, self.reader, check_cancelled)
 
     def check_task(self, check_cancelled: CancelCheck) -> None:
-        """Refuse a model whose task is not plain, as a check does, unless features are asked for."""
+        """Refuse a model whose task is unknown, as a check does, unless asked for features."""
         study, options = self.study, self.study.options
         asks_for_features = options.layer is not None or options.pool != "auto"
         if study.task == Classification() and not (asks_for_features or study.name == RAW_PIXELS):
@@ -288,6 +288,7 @@ class ModelSource:
 
         self._classifies = isinstance(study.task, Classification)
         scorer = self._scorer() if is_scored or self._classifies else None
+        self.is_in_doubt = self._classifies and (scorer is None or bool(scorer.doubt))
         self._scoring = Scoring(Reference(scorer), model.sweep) if scorer else None
         if self._scoring:
             self._scoring.fill([], len(self._items))

@@ -104,7 +104,8 @@ def add_study_arguments(
     add(
         "--masks",
         metavar="FOLDER",
-        help="a segmenter's masks, named as their images are; or FILE.py:NAME, a function from an image's path to its mask's",
+        help="a segmenter's masks, named as their images are; or FILE.py:NAME, a function from an "
+        "image's path to its mask's",
     )
     add("--mask-values", type=int, nargs="+", metavar="VALUE", help="each class's value in them")
     add("--ignore", type=int, metavar="VALUE", help="that of their pixels that are not scored")
@@ -204,7 +205,8 @@ def with_flags(message: str, options: argparse.Namespace) -> str:
         return f"--{name.replace('_', '-')} {words}".rstrip()
 
     def task(match: re.Match[str]) -> str:
-        return f"--task {match[1].lower()} {match[2].replace(', ', ' ', match[2].count('=') - 1)}".rstrip()
+        settings = match[2].replace(", ", " ", match[2].count("=") - 1)
+        return f"--task {match[1].lower()} {settings}".rstrip()
 
     message = re.sub(r"task=iw\.tasks\.(\w+)\(([^()]*)\)", task, message)
     return re.sub(_KEYWORD, flag, message)

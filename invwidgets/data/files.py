@@ -30,11 +30,12 @@ _CURES = {
     **dict.fromkeys(
         [".yaml", ".yml"],
         "If it describes a YOLO data set, pass (the folder of its images, lambda path: "
-        'str(path.with_suffix(".txt")).replace("images", "labels")), with a score= for those boxes.',
+        'str(path.with_suffix(".txt")).replace("images", "labels")), with a score= for '
+        "those boxes.",
     ),
     ".npz": (
-        'Pass its arrays, as for MedMNIST: file = numpy.load({path}), and then (file["test_images"], '
-        'file["test_labels"]).'
+        "Pass its arrays, as for MedMNIST: file = numpy.load({path}), and then "
+        '(file["test_images"], file["test_labels"]).'
     ),
     ".npy": 'Pass numpy.load({path}, mmap_mode="r").',
 }

@@ -192,8 +192,9 @@ def _by_table(
     if found is not None:
         name = re.split(r"[/\\]", origin)[-1]
         unnamed = f" It leaves out {found - len(kept):,} images." if found > len(kept) else ""
+        listed = "labels" if table.labels or table.targets else "files"
         notes = (
-            f"The {'labels' if table.labels or table.targets else 'files'} come from {name}.{unnamed}",
+            f"The {listed} come from {name}.{unnamed}",
             *notes,
         )
     labels = None

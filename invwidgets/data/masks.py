@@ -86,7 +86,7 @@ def paired_folders(
 
 
 def _on_pairing(photo: str, candidates: list[str], images: Path, masks: Path) -> str:
-    """A message on a `photo` without one mask of its name, with a function that finds a likely one."""
+    """A message on a `photo` without one mask of its name, with a function that may find it."""
 
     def likeness(name: str) -> tuple[int, bool]:
         letters = map(str.__eq__, _base(name), _base(photo))
@@ -215,7 +215,7 @@ def _opened(content: Any) -> Image.Image | Array:
 
 
 def _as_stored(picture: Image.Image, in_color: bool) -> Array:
-    """The values of a mask's `picture`. A palette's indices are classes, unless colors are asked."""
+    """The values of a mask's `picture`. A palette's indices are classes, unless `in_color`."""
     values = np.asarray(picture.convert("RGB") if in_color else picture)
     if values.ndim == 2 or values.shape[2] == 3:
         return values

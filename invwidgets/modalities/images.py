@@ -154,8 +154,8 @@ class ImageModality(Modality):
                 if 0 < after < _LEAST_GAIN * before and not self._takes_pictures:
                     raise ValueError(
                         "preprocess leaves the images nearly black. It gets pixels from 0 to 1, so "
-                        "it must not divide by 255. If it calls a transformers processor, pass that "
-                        "itself as preprocess=, or call it with do_rescale=False."
+                        "it must not divide by 255. If it calls a transformers processor, pass "
+                        "that itself as preprocess=, or call it with do_rescale=False."
                     )
         return super().trial_inputs(indices, sweep)
 
@@ -340,7 +340,8 @@ def _of_function(
         frame = measured.frame.of_shape(data.aspect) if measured.keeps_aspect else measured.frame
         if whole and not frame.stretch:
             raise ValueError(
-                "preprocess cuts off the photos' sides, and masks cover those too. Leave out its crop."
+                "preprocess cuts off the photos' sides, and masks cover those too. Leave out its "
+                "crop."
             )
     return Preprocessing("preprocess", frame, call=call) if call else None, frame
 
@@ -402,7 +403,7 @@ def apply_transform(
         return result.to(device, torch.float32) / 255
     if not is_built_in(sweep) and result.numel() and result.max() > _MOST_LIGHT:
         raise ValueError(
-            f"The transform {sweep.name!r} returned values up to {result.max():.3g}, and images lie "
-            "from 0 to 1. If it works from 0 to 255, divide its result by 255. Otherwise clip it."
+            f"The transform {sweep.name!r} returned values up to {result.max():.3g}, and images "
+            "lie from 0 to 1. If it works from 0 to 255, divide its result by 255, or else clip it."
         )
     return result.to(device, torch.float32)

@@ -24,7 +24,7 @@ def moves_pixels(sweep: Sweep, shape: tuple[int, ...]) -> bool:
     channels, *sides = shape
     rows, columns = np.indices(sides)
     places = np.array([(y, x) for y in _PLACES for x in _PLACES]) * (np.array(sides) - 1)
-    width = max(1, min(sides) / 24)
+    width = max(min(1, min(sides) / 16), min(sides) / 24)
     spots = [np.exp(-((rows - y) ** 2 + (columns - x) ** 2) / (2 * width**2)) for y, x in places]
     pictures = (
         torch.tensor(_GROUND + _LIGHT * np.array(spots))
@@ -49,7 +49,7 @@ def moves_pixels(sweep: Sweep, shape: tuple[int, ...]) -> bool:
 
 
 def _has_moved(light: Array, place: Array, width: float, least: float) -> bool:
-    """Whether the spot in a picture's `light` lies elsewhere than at `place`. A faded one does not."""
+    """Whether the spot in a picture's `light` is clearly elsewhere than at `place`."""
     stride = max(1, max(light.shape) // _LARGEST_SIDE)
     noise = 1.5 * np.median(np.abs(light))
     light, place, width = light[::stride, ::stride], place / stride, width / stride

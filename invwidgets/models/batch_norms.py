@@ -27,7 +27,7 @@ def first_norm_fit(model: Adapter, inputs: Tensor) -> Fit | None:
         for part in module.modules()
         if isinstance(part, nn.BatchNorm2d)
         and part.running_var is not None
-        and part.running_var.ne(1).any()
+        and len(part.running_var.unique()) > 1
     }
 
     def measure(name: str, _: int, arguments: tuple[Any, ...], output: Any) -> None:

@@ -89,9 +89,7 @@ def _of_scale(contest: "_Contest", study: Study, inputs: ImageModality) -> Setup
             )
         if contest.is_informative:
             return Setup(remark="which fits the targets")
-    pixels = inputs.transformed(
-        inputs.load(contest.first_indices(_NORM_IMAGES)), Untransformed(), None
-    )
+    pixels = inputs.transformed(inputs.load(contest.first_indices()), Untransformed(), None)
     if (own := first_norm_fit(study.model, pixels)) is not None and own.misfit < _FITS:
         return Setup(remark="which fits its first batch norm")
     if own is not None and own.misfit > _MISFITS:
@@ -100,10 +98,11 @@ def _of_scale(contest: "_Contest", study: Study, inputs: ImageModality) -> Setup
         name = min(fits, key=lambda each: fits[each].misfit)
         if fits[name].misfit < min(_MISFITS, own.misfit / 2):
             problem = (
-                "The model seems to be trained on another scale than pixels from 0 to 1. What enters "
-                f"its first batch norm has {own.spread:.2g} times the spread that this has stored, "
-                f'and {fits[name].spread:.2g} times with preprocess="{name}". Pass that, or the '
-                'normalization of its training. If 0 to 1 is right, pass preprocess="none".'
+                "The model seems to be trained on another scale than pixels from 0 to 1. What "
+                f"enters its first batch norm has {own.spread:.2g} times the spread that this has "
+                f'stored, and {fits[name].spread:.2g} times with preprocess="{name}". Pass that, '
+                "or the normalization of its training. If 0 to 1 is right, pass "
+                'preprocess="none".'
             )
             return Setup((problem,))
     return Setup(remark="which no test could confirm")
@@ -122,8 +121,8 @@ def _of_size(contest: "_Contest", inputs: ImageModality) -> Setup:
     if contest.has_targets and contest.is_informative:
         return Setup()
     warning = (
-        f"Images of {size[0]} × {size[1]} pixels are enlarged to {recipe}. If you trained the model "
-        "at another size, pass that as size=. Otherwise its scores may be far too low."
+        f"Images of {size[0]} × {size[1]} pixels are enlarged to {recipe}. If you trained the "
+        "model at another size, pass that as size=. Otherwise its scores may be far too low."
     )
     notes = (Note(warning, "enlarged"),) if 2 * min(size) <= side else ()
     return Setup(remark="at a size that no test could confirm", notes=notes)
@@ -148,9 +147,11 @@ class _Contest:
         tried = (self._reference({}, count) for count in self._counts[1:] or self._counts)
         return any(each is not None and each.obstacle is None for each in tried)
 
-    def first_indices(self, count: int) -> Array:
-        """The positions in the data of the first readable images."""
-        return self._order[self._readers[repr({})].inputs.readable(self._order, count).positions]
+    def first_indices(self) -> Array:
+        """The positions in the data of the first few readable images, one chunk at most."""
+        reader = self._readers[repr({})]
+        count = min(_NORM_IMAGES, reader.chunk_size)
+        return self._order[reader.inputs.readable(self._order, count).positions]
 
     def target_problem(self) -> str:
         """What the task finds wrong with the reading of the targets."""

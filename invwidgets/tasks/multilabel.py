@@ -179,7 +179,7 @@ def _f1(given: Array, truth: Array) -> Array:
 
 
 def _targets_of(data: Dataset, count: int, head: Any) -> tuple[Array | None, list[str], str]:
-    """Which of `count` outputs each item has (n, count), each output's label, and how that is known.
+    """Which of `count` outputs each item has (n, count), their labels, and how that is known.
 
     `head` has the outputs' names, if they are known.
     """

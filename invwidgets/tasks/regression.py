@@ -70,8 +70,8 @@ class _RegressionScorer(Scorer):
         numbers, truth = _flat(outputs), self._truth(rows)
         if numbers.shape != truth.shape:
             raise ValueError(
-                f"The model gives {counted(numbers.shape[1], 'number')} for an image, and its target "
-                f"has {truth.shape[1]}. Pick the model's with the task's output=."
+                f"The model gives {counted(numbers.shape[1], 'number')} for an image, and its "
+                f"target has {truth.shape[1]}. Pick the model's with the task's output=."
             )
         scores = self._is_near(numbers, truth)
         if at is None and len(rows) > 1:

@@ -285,7 +285,8 @@ class _SegmentationScorer(Scorer):
         if abs(mask.shape[0] * width / height - mask.shape[1]) > 1 + width / height:
             raise DataError(
                 f"{self._data.name(index)} is {height} × {width} pixels when upright, and its mask "
-                f"{mask.shape[0]} × {mask.shape[1]}. Give masks of their images' shape and orientation."
+                f"{mask.shape[0]} × {mask.shape[1]}. Give masks of their images' shape and "
+                "orientation."
             )
         fitted = torch.from_numpy(self._frame.fit_mask(mask, UNSCORED))
         return fitted if self._maps.overlapping else fitted.short()

@@ -89,7 +89,7 @@ def test_a_draft_is_the_analysis_of_its_images(watch, fashion):
 
 
 @pytest.mark.parametrize("kind", ["unlabelled", "many classes", "groups", "few steps"])
-def test_drafts_of_awkward_data(explore, fashion, kind):
+def test_drafts_of_awkward_data(explore_features, fashion, kind):
     images, options = fashion[0][:200], {"sweep": SWEEP, "preprocess": enlarge, "samples": 200}
     data = images if kind == "unlabelled" else (images, fashion[1][:200])
     if kind == "many classes":
@@ -99,7 +99,8 @@ def test_drafts_of_awkward_data(explore, fashion, kind):
     elif kind == "few steps":
         options["sweep"] = iw.rotation(5, 10, 2)
     assert_same(
-        explore(coarse_pixels, data, **options).wait(), quietly(coarse_pixels, data, **options)
+        explore_features(coarse_pixels, data, **options).wait(),
+        quietly(coarse_pixels, data, **options),
     )
 
 
@@ -113,12 +114,12 @@ def test_drafts_skip_the_same_broken_images(explore, folder, tmp_path):
 
 
 def test_cancel_stops_after_one_batch_and_keeps_more_than_the_caches_hold(
-    explore, monkeypatch, passes
+    explore_features, monkeypatch, passes
 ):
     monkeypatch.setattr(service, "WIDGET_MEMORY_BYTES", 0)
     monkeypatch.setattr(progressive, "draft_sizes", lambda *_: [])
     passes.hold_after = 6.5 * 96
-    explorer = explore(coarse_pixels, read_sample(), sweep=SWEEP, size=256, samples=96)
+    explorer = explore_features(coarse_pixels, read_sample(), sweep=SWEEP, size=256, samples=96)
     assert passes.arrived.wait(60)
     explorer.cancel()
     passes.take()
@@ -133,7 +134,7 @@ def test_cancel_stops_after_one_batch_and_keeps_more_than_the_caches_hold(
 
 
 def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(
-    explore, fashion, monkeypatch, passes
+    explore_features, fashion, monkeypatch, passes
 ):
     monkeypatch.setattr(cache, "WORTH_SECONDS", 0)
     options = {"sweep": SWEEP, "size": 112, "cache_key": "pixels"}
@@ -144,7 +145,7 @@ def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(
     for module in (progressive, progress, reader):
         monkeypatch.setattr(module, "monotonic", lambda: passes.images / 32)
     passes.hold_after = 2 * 16
-    explorer = explore(coarse_pixels, fashion, samples=400, **options)
+    explorer = explore_features(coarse_pixels, fashion, samples=400, **options)
     assert passes.arrived.wait(60)
     badge = card_of(explorer, "headline")["badges"][0]["text"]
     passes.go.set()

@@ -136,7 +136,7 @@ def test_a_model_with_nothing_to_lose_is_never_within(model, fashion, stop_early
 def test_outputs_of_unknown_meaning_are_asked_about(fashion):
     projector = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 64)))
     for unknown in (projector, coarse_pixels):
-        with pytest.raises(ValueError, match=r'task="classification", "embedding"'):
+        with pytest.raises(ValueError, match=r'task="classification", "multilabel"'):
             check(unknown, fashion)
 
 

@@ -189,7 +189,7 @@ def test_masks_that_cannot_be_right_are_refused(scenes, tmp_path):
         (folders, "in color"),
         (tmp_path, "holds masks, and is no class"),
         ((images, masks.transpose(0, 2, 1)), "shape and orientation"),
-        ((images, masks * 100), "holds the class 200"),
+        ((images, masks * 100), r"mask_values=\[0, 100, 200\]"),
         ((images, masks / 255), "fractions"),
         ((images, masks[1:]), "60 images but 59"),
     ]:

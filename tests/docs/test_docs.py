@@ -122,6 +122,7 @@ def test_the_other_commands_exist(words):
 EXTENDED = """
 import sys
 import numpy as np
+import torch
 import invwidgets as iw
 assert iw.__file__.startswith(sys.argv[1])
 
@@ -144,16 +145,18 @@ class Gauge:
         assert images.shape[1:] == (8, 8, 3)
         return images.mean((1, 2))
 
-levels = np.linspace(0, 1, 200, dtype=np.float32)
-data = np.tile(levels[:, None, None, None], (1, 3, 16, 16)), levels
-options = {"task": iw.tasks.Regression(0.2, output=lambda means: means[:, 0]), "progress": False}
+grades = np.arange(200) % 10
+levels = (grades + np.linspace(0.45, 0.55, 200)).astype(np.float32) / 10
+data = np.tile(levels[:, None, None, None], (1, 3, 16, 16)), grades
+nearness = lambda means: -abs(10 * means[:, :1] - 0.5 - torch.arange(10))
+options = {"task": iw.tasks.Grading(output=nearness), "progress": False}
 dim = iw.brightness(values=[0.5, 1])
 for found in (
     iw.check(Gauge(), data, dim, stop_early=False, **options),
     iw.audit(Gauge(), data, [dim], stop_early=False, **options)["brightness"],
     iw.analyze(Gauge(), data, dim, lambdas=2, **options).check(),
 ):
-    assert np.allclose(found.drop, [0.6, 0]), found.drop
+    assert np.allclose(found.drop, [0.7, 0]), found.drop
 """
 
 

@@ -11,6 +11,7 @@ LABELS = np.arange(CLASSES).repeat(6)
 _NOISE = _RANDOM.normal(0, 0.17, (len(LABELS), SIDE, SIDE))
 IMAGES = (255 * (_PATTERNS[LABELS] + _NOISE).clip(0, 1)).astype(np.uint8)
 MASKS = (_PATTERNS[LABELS] > 0.5).astype(np.uint8)
+TAGS, LEVELS = MASKS[:, 0, :4], _PATTERNS[LABELS, :2].mean((1, 2))
 WEIGHTS = torch.tensor(_PATTERNS - 0.5).float().flatten(1)
 
 
@@ -24,6 +25,15 @@ def classifier(images):
 
 def segmenter(images):
     return torch.cat([0.5 - images, images - 0.5], 1)
+
+
+def tagger(images):
+    """Whether each of the first four pixels is bright."""
+    return 30 * (images.flatten(1)[:, :4] - 0.5)
+
+
+def gauge(images):
+    return images[:, 0, :2].mean((1, 2))
 
 
 def with_extras(images):

@@ -37,6 +37,8 @@ TASKS = {
     "classification": Case(models.classifier, LABELS, {}),
     "top 3": Case(models.classifier, LABELS, {"top_k": 3}),
     "output": Case(models.with_extras, LABELS, {"task": iw.tasks.Classification(output="scores")}),
+    "multilabel": Case(models.tagger, models.TAGS, {"task": "multilabel"}),
+    "regression": Case(models.gauge, models.LEVELS, {"task": iw.tasks.Regression(0.05)}),
     "embedding": Case(models.embedder, LABELS, {"task": "embedding", "top_k": 2}),
     "verification": Case(models.embedder, LABELS, {"task": "verification", "false_accept": 0.05}),
     "segmentation": Case(models.segmenter, MASKS, {}),

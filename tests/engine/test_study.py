@@ -105,7 +105,7 @@ OWN_FLIP = iw.Sweep(lambda x, value: x.flip(3) if value else x, [0, 1], "my flip
     [
         (models.segmenter, IMAGES, OWN_FLIP, "segmentation", "moves pixels"),
         (models.classifier, (IMAGES, MASKS), DIM, "auto", "A segmenter must return"),
-        (models.segmenter, (IMAGES, 3 * MASKS), DIM, "auto", "holds the class 3"),
+        (models.segmenter, (IMAGES, 3 * MASKS), DIM, "auto", r"mask_values=\[0, 3\]"),
         (models.embedder, IMAGES, DIM, "verification", "identity as its label"),
         (models.embedder, (IMAGES, LABELS % 2), DIM, "verification", "Give more identities"),
         (models.segmenter, DATA, DIM, "classification", "no classifier"),
@@ -330,7 +330,7 @@ def test_data_that_changes_during_a_run_is_an_error(tmp_path, monkeypatch, what)
     data = (mapped, MASKS) if what == "mapped" else (tmp_path / "images", tmp_path / "masks")
     model = rewriting_after(30, models.segmenter, lambda: write(what, contents[what][::-1]))
     with pytest.raises(ChangedItemError, match="has changed since it was first read"):
-        iw.audit(model, data, [DIM], **QUIET)
+        iw.audit(model, data, [DIM], preprocess="none", **QUIET)
 
 
 def test_huge_images_go_in_small_chunks_or_are_refused(monkeypatch):

@@ -38,7 +38,7 @@ def save_or_die(file, **arrays):
         os._exit(9)
 
 np.savez = save_or_die
-result = quietly(Counted(), samples=500, cache_key="1")
+result = quietly(Counted(), samples=500, cache_key="1", preprocess="none")
 print(Counted.images, result.matrix().sum().hex())
 """
 
@@ -51,7 +51,7 @@ def _every_chunk_is_worth_it(monkeypatch):
 def computed(model, data, sweep=SWEEP, **options):
     """How many images a run sends through a `Counted`, and its result."""
     Counted.images = 0
-    result = quietly(model, data, sweep, **{"cache_key": "1"} | options)
+    result = quietly(model, data, sweep, **{"cache_key": "1", "preprocess": "none"} | options)
     return Counted.images, result
 
 
@@ -192,7 +192,9 @@ def test_the_size_is_bounded_and_what_was_used_last_stays(cache, monkeypatch):
 def test_an_explorer_finds_what_analyze_left_until_it_is_refreshed(fashion, explore):
     computed(Counted(), fashion)
     Counted.images = 0
-    explorer = explore(Counted(), fashion, sweep=SWEEP, samples=400, cache_key="1")
+    explorer = explore(
+        Counted(), fashion, sweep=SWEEP, samples=400, cache_key="1", preprocess="none"
+    )
     explorer.wait()
     assert Counted.images == 0
     explorer.refresh()

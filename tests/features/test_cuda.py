@@ -68,7 +68,7 @@ def test_images_travel_once_and_features_stay(fashion, monkeypatch):
     with monkeypatch.context() as patch:  # It must end before the pretend GPU's own patches do.
         patch.setattr(torch.Tensor, "pin_memory", lambda t: sent.append(len(t)) or pin(t))
         patch.setattr(SpillStore, "keep", lambda store, z: kept.append(z.is_cuda) or keep(store, z))
-        quietly(small_net(), fashion, device="cuda")
+        quietly(small_net(), fashion, device="cuda", preprocess="none")
     assert (sent, kept) == ([250, 150], [True] * 3)
 
 

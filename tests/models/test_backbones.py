@@ -207,3 +207,33 @@ def test_a_named_segmenter_keeps_its_head_in_an_analysis(tmp_path):
     result = iw.analyze(*given, task="segmentation", lambdas=2, progress=False)
     assert "3 classes" in check.description and check.drop[0] > 0.02
     np.testing.assert_allclose(result.check().drop, check.drop, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name", ["facebook/detr-resnet-50", "facebook/dinov2-small", "google/vit-base-patch16-224"]
+)
+def test_a_named_model_gives_what_its_librarys_pipeline_does(name, photos):
+    transformers, seen = import_module("transformers"), []
+    pictures = [
+        Image.open(path).convert("RGB").resize((600, 400))
+        for path in sorted(photos.rglob("*.*"))[:2]
+    ]
+
+    def keep(outputs, *_):
+        seen.append(outputs["logits"] if "logits" in outputs else outputs["pooler_output"])
+        return torch.ones(len(seen[-1]))
+
+    found = iw.check(f"hf:{name}", pictures, iw.gamma(values=[1, 1.01]), score=keep, progress=False)
+    task = (
+        "object-detection"
+        if "detr" in name
+        else "image-classification"
+        if "vit" in name
+        else "image-feature-extraction"
+    )
+    pipeline = transformers.pipeline(task, name, device="cpu")
+    for ours, index in zip(seen[0], found.indices, strict=True):
+        with torch.no_grad():
+            theirs = pipeline.model(pipeline.preprocess(pictures[index])["pixel_values"])
+        theirs = (theirs["logits"] if "logits" in theirs else theirs["pooler_output"])[0]
+        assert torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0) > 0.999

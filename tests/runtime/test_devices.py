@@ -14,7 +14,9 @@ def two_threads():
 
 
 @pytest.mark.usefixtures("two_threads")
-def test_work_keeps_to_the_granted_cores_and_puts_the_setting_back(fashion, monkeypatch, explore):
+def test_work_keeps_to_the_granted_cores_and_puts_the_setting_back(
+    fashion, monkeypatch, explore_features
+):
     monkeypatch.setenv("CPU_LIMIT", "1.0")
     before, seen = torch.get_num_threads(), set()
 
@@ -23,7 +25,7 @@ def test_work_keeps_to_the_granted_cores_and_puts_the_setting_back(fashion, monk
         return coarse_pixels(images)
 
     quietly(model, fashion)
-    explore(model, fashion, background=False).wait()
+    explore_features(model, fashion, background=False).wait()
     assert (seen, torch.get_num_threads()) == ({1}, before)
 
 

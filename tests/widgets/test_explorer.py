@@ -203,11 +203,11 @@ def test_the_latest_request_wins(explore):
     assert set(spy.seen) == {-15, *np.linspace(0, 39, 7)}
 
 
-def test_errors_show_in_the_widget_and_come_from_wait(explore):
+def test_errors_show_in_the_widget_and_come_from_wait(explore_features):
     def broken(_):
         raise ZeroDivisionError("no features today")
 
-    explorer = explore({"broken": broken, "fine": coarse_pixels})
+    explorer = explore_features({"broken": broken, "fine": coarse_pixels})
     with pytest.raises(ZeroDivisionError):
         explorer.wait()
     assert grid_of(explorer).status["message"] == "ZeroDivisionError: no features today"
@@ -284,11 +284,13 @@ def test_examples_come_flipped_first(explore):
     )
 
 
-def test_the_largest_message_is_under_a_megabyte(explore):
+def test_the_largest_message_is_under_a_megabyte(explore_features):
     images = np.random.default_rng(0).integers(0, 256, (40, 3, 80, 80), dtype=np.uint8)
     net = seeded(lambda: torch.nn.Sequential(torch.nn.AvgPool2d(8), torch.nn.Flatten()))
     sweep = iw.brightness(0.9, 1, 121)
-    explorer = explore({"a": net, "b": net}, (images, np.arange(40) % 4), sweep=sweep, samples=40)
+    explorer = explore_features(
+        {"a": net, "b": net}, (images, np.arange(40) % 4), sweep=sweep, samples=40
+    )
     explorer.pinned = "b"
     explorer.wait()
     assert cards_of(explorer, "layers")[0]["weights"]["shape"] == [3, 20, 160]
@@ -317,8 +319,8 @@ def test_the_preview_is_what_enters_the_model(explore, folder):
         assert min(np.abs(255 * each.numpy() - picture).max() for each in entered) < 0.51
 
 
-def test_stand_in_classes_can_be_chosen(explore, fashion):
-    explorer = explore(coarse_pixels, fashion[0])
+def test_stand_in_classes_can_be_chosen(explore_features, fashion):
+    explorer = explore_features(coarse_pixels, fashion[0])
     explorer.wait()
     control(explorer, "class").value = "cluster 2"
     assert card_of(explorer, "layers")["subtitle"] == "The weights of cluster 2"

@@ -142,10 +142,10 @@ def test_a_real_request_goes_first_and_takes_over_what_was_begun(explore, cells,
 
 
 @pytest.mark.parametrize("obstacle", ["the user's code", "memory"])
-def test_nothing_is_done_ahead_with(explore, cells, passes, monkeypatch, obstacle):
+def test_nothing_is_done_ahead_with(explore_features, cells, passes, monkeypatch, obstacle):
     models = MODELS if obstacle == "memory" else {"a": coarse_pixels, "b": coarse_pixels}
     monkeypatch.setattr(service, "has_spare_memory", lambda: obstacle != "memory")
-    explorer = explore(models, sweep=SWEEP, samples=100, background=True)
+    explorer = explore_features(models, sweep=SWEEP, samples=100, background=True)
     explorer.wait()
     passes.take()
     idle(explorer, cells)

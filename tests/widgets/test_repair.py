@@ -77,11 +77,11 @@ def test_the_explorer_that_it_opens_has_all_of_the_results_options(fashion):
     assert_same(again, quietly("no-augmentation", data, SWEEP, **options))
 
 
-def test_where_a_feature_looks(explore):
+def test_where_a_feature_looks(explore_features):
     def patches(images):
         return nn.functional.adaptive_avg_pool2d(images, 4).flatten(1)
 
-    explorer = explore(patches)
+    explorer = explore_features(patches)
     explorer.feature = 6  # The second row's third patch.
     explorer.wait()
     inspector = explorer._inspector
@@ -169,7 +169,7 @@ def test_undo_returns_to_an_earlier_fine_tuning_and_the_boxes_show_the_model(ope
 
 
 def test_a_fine_tuning_that_is_refused_or_fails_leaves_the_last_good_repair(opened):
-    _, plain = opened(coarse_pixels)
+    _, plain = opened(coarse_pixels, pool="mean")
     plain.choose("refit")
     with pytest.raises(ValueError, match="needs a torch module"):
         plain.fine_tune()

@@ -40,13 +40,13 @@ def ask_again(explorer):
 
 @pytest.mark.parametrize("where", ["list", "dict", "array", "global", "function", "transform"])
 def test_a_change_to_anything_that_the_result_rests_on_is_noticed(
-    explore, fashion, monkeypatch, where
+    explore_features, fashion, monkeypatch, where
 ):
     module, sweep = Turning(), SWEEP
     model = {"function": lambda x: module(x), "transform": coarse_pixels}.get(where, module)
     if where == "transform":
         sweep = iw.Sweep(lambda x, v: SWEEP.fn(x, v * (1 + SETTINGS["turns"])), [-10.0, 0, 10])
-    explorer = explore(model, fashion, sweep=sweep)
+    explorer = explore_features(model, fashion, sweep=sweep)
     old = explorer.wait()
     assert ask_again(explorer) is old
     if where == "dict":
@@ -60,7 +60,9 @@ def test_a_change_to_anything_that_the_result_rests_on_is_noticed(
     assert_same(new, quietly(model, fashion, sweep, samples=250, cache=False))
 
 
-def test_nothing_is_reused_of_a_model_whose_content_cannot_be_known(explore, fashion, tmp_path):
+def test_nothing_is_reused_of_a_model_whose_content_cannot_be_known(
+    explore_features, fashion, tmp_path
+):
     (tmp_path / "turns").write_text("0")
     with (tmp_path / "turns").open("rb", buffering=0) as file:
 
@@ -69,7 +71,7 @@ def test_nothing_is_reused_of_a_model_whose_content_cannot_be_known(explore, fas
             turns = int(file.read()) * (len(images) > 2)
             return coarse_pixels(images.rot90(turns, (2, 3))[..., :20])
 
-        explorer = explore(model, fashion, sweep=SWEEP)
+        explorer = explore_features(model, fashion, sweep=SWEEP)
         old = explorer.wait()
         (tmp_path / "turns").write_text("1")
         new = ask_again(explorer)
@@ -77,10 +79,10 @@ def test_nothing_is_reused_of_a_model_whose_content_cannot_be_known(explore, fas
     assert np.abs(new.matrix() - old.matrix()).max() > 0.01
 
 
-def test_images_in_a_mapped_file_are_read_anew(explore, fashion, tmp_path):
+def test_images_in_a_mapped_file_are_read_anew(explore_features, fashion, tmp_path):
     np.save(tmp_path / "images.npy", fashion[0])
     images = np.load(tmp_path / "images.npy", mmap_mode="r")
-    explorer = explore(coarse_pixels, (images, fashion[1]), sweep=SWEEP)
+    explorer = explore_features(coarse_pixels, (images, fashion[1]), sweep=SWEEP)
     old = explorer.wait()
     np.load(tmp_path / "images.npy", mmap_mode="r+")[:, :14] = 0
     new = ask_again(explorer)
@@ -88,7 +90,7 @@ def test_images_in_a_mapped_file_are_read_anew(explore, fashion, tmp_path):
     assert_same(new, quietly(coarse_pixels, (images, fashion[1]), SWEEP, samples=250))
 
 
-def test_refresh_reads_photos_anew(explore, fashion, tmp_path):
+def test_refresh_reads_photos_anew(explore_features, fashion, tmp_path):
     def write(images):
         for file, image in zip(files, images, strict=False):
             Image.fromarray(image).save(file)
@@ -96,7 +98,7 @@ def test_refresh_reads_photos_anew(explore, fashion, tmp_path):
     files = [tmp_path / f"{number}.png" for number in range(60)]
     data, options = (files, np.arange(60) % 3), {"sweep": SWEEP, "samples": 60, "size": 28}
     write(fashion[0])
-    explorer = explore(coarse_pixels, data, **options)
+    explorer = explore_features(coarse_pixels, data, **options)
     explorer.wait()
     write(fashion[0][100:])
     explorer.refresh()
@@ -149,7 +151,7 @@ def test_a_move_of_a_slider_asks_once(explore, monkeypatch):
     assert asked == ["blur"]
 
 
-def test_a_function_is_never_called_from_two_threads_at_once(explore, fashion):
+def test_a_function_is_never_called_from_two_threads_at_once(explore_features, fashion):
     inside, threads, overlaps = threading.Lock(), set(), []
 
     def model(images):
@@ -161,7 +163,9 @@ def test_a_function_is_never_called_from_two_threads_at_once(explore, fashion):
             inside.release()
         return torch.cat([coarse_pixels(images), images.mean((2, 3))], 1)
 
-    explorers = [explore(model, fashion, depth=True, state={"feature": 1}) for _ in range(2)]
+    explorers = [
+        explore_features(model, fashion, depth=True, state={"feature": 1}) for _ in range(2)
+    ]
     quietly(model, fashion)
     for explorer in explorers:
         explorer.wait()
@@ -174,7 +178,7 @@ def test_a_new_explorer_finds_the_finished_result_on_disk(explore, cache, monkey
 
     def passes(**options):
         Counted.images = 0
-        return explore(model, cache_key="1", **options).wait(), Counted.images
+        return explore(model, cache_key="1", preprocess="none", **options).wait(), Counted.images
 
     (first, computed), (second, again) = passes(), passes()
     assert (computed, again) == (7 * 250, 0)

@@ -171,7 +171,8 @@ class Explorer(ExplorerState):
         """One view as a widget of its own, which follows this one.
 
         `name` is "depth", "matrix", "layers", "cka", "split", "diagnosis", "classes", "images",
-        "fragile", "behavior", "associativity", "transfer", "preview", "check", "slices" or "verdict".
+        "fragile", "behavior", "associativity", "transfer", "preview", "check", "slices" or
+        "verdict".
         """
         if one_of("view", name, ("depth", *VIEWS)) != "depth":
             return super().view(name)
