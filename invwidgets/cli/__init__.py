@@ -58,8 +58,9 @@ def _run(arguments: Sequence[str] | None) -> int:
         module.add_arguments(command)
     try:
         options, rest = parser.parse_known_args(arguments)
-    finally:
+    except SystemExit:
         print_line("", sys.stdout, end="")  # Flushes --help, whose reader may have left.
+        raise
     if rest and options.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:

@@ -19,6 +19,7 @@ from invwidgets.data.decoding import SUFFIXES, TIFF_STARTS, open_picture
 from invwidgets.data.files import image_files, read_file, tree_at
 from invwidgets.data.images import ImageSet, Opener
 from invwidgets.validation import Array, numeric
+from invwidgets.wording import counted
 
 # What a mask's file may have after the name of its image.
 _WORDS = "masks?|segs?|segmentations?|labels?|labelids|gt|groundtruths?|annotations?|trimaps?"
@@ -75,7 +76,9 @@ def paired_folders(
     if not paired:
         raise ValueError(_on_pairing(missing[0], found, images, masks))
     if missing:
-        notes = (f"{len(missing):,} images have no mask in {masks}, such as {missing[0]}.",)
+        notes = (
+            f"{masks} has no mask for {counted(len(missing), 'image')}, such as {missing[0]}.",
+        )
         if not skip_missing:
             raise ValueError(
                 f"{notes[0]} To take only the {len(paired):,} others, pass skip_broken=True."

@@ -16,7 +16,7 @@ from invwidgets.data.dataset import DataError
 from invwidgets.data.sampling import FIRST_LOOK, shuffled
 from invwidgets.features.reader import FeatureReader
 from invwidgets.modalities.images import ImageModality
-from invwidgets.models.batch_norms import first_norm_fit
+from invwidgets.models.batch_norms import Fit, first_norm_fit
 from invwidgets.models.preprocessing import Preprocessing
 from invwidgets.notes import Note
 from invwidgets.options import BGR, CONVENTIONS
@@ -33,7 +33,7 @@ from invwidgets.wording import percent
 _STAGES = {16: -0.15, 32: 0.0, 64: 0.05, 128: 0.1}
 _GOOD_ENOUGH = 0.9  # No other setup could be clearly better than this score.
 _RISK = 1e-3  # that luck alone puts a setup that far ahead
-_SCORE_OVER_NONE = 0.75  # which another setup needs, if the given one's outputs match no labels
+_SCORE_OVER_NONE = 0.5  # which another setup needs, if the given one's outputs match no labels
 _OTHER_SIZE, _LARGEST_SIDE = 1.5, 1024
 # A batch norm vouches for a misfit below the first, and can stop a setup from the second on.
 _FITS, _MISFITS = 0.5, 0.7
@@ -77,24 +77,27 @@ def tested_setup(study: Study, reader: FeatureReader, before_read: CancelCheck) 
 def _of_scale(contest: "_Contest", study: Study, inputs: ImageModality) -> Setup:
     channels = inputs.shape[0]
     names = [name for name in list(CONVENTIONS)[1:] if name != "imagenet" or channels in (1, 3)]
+    pixels = inputs.transformed(inputs.load(contest.first_indices()), Untransformed(), None)
+
+    def fit(name: str) -> Fit | None:
+        return first_norm_fit(
+            study.model, Preprocessing.named(name, inputs.frame).normalize(pixels)
+        )
+
     if contest.has_targets:
-        winner = contest.winner([{"preprocess": name} for name in names])
-        if channels == 3:
-            name = winner["preprocess"] if winner else "none"
-            winner = contest.winner([{"preprocess": name + BGR}], winner) or winner
-        if winner:
-            cure = f'preprocess="{winner["preprocess"]}"'
-            return Setup(
-                (contest.sentence("pixels from 0 to 1", winner, cure, 'preprocess="none"'),)
-            )
+        tried = names + [name + BGR for name in ("none", *names) if channels == 3]
+        if winners := [each["preprocess"] for each in contest.winners("preprocess", tried)]:
+            # The scores cannot tell these apart, and a batch norm may.
+            name = min(winners, key=lambda each: (fit(each) or Fit(1, 0)).misfit)
+            cure, keep = f'preprocess="{name}"', 'preprocess="none"'
+            problem = contest.sentence("pixels from 0 to 1", {"preprocess": name}, cure, keep)
+            return Setup((problem,))
         if contest.is_informative:
             return Setup(remark="which fits the targets")
-    pixels = inputs.transformed(inputs.load(contest.first_indices()), Untransformed(), None)
-    if (own := first_norm_fit(study.model, pixels)) is not None and own.misfit < _FITS:
+    if (own := fit("none")) is not None and own.misfit < _FITS:
         return Setup(remark="which fits its first batch norm")
     if own is not None and own.misfit > _MISFITS:
-        scaled = {name: Preprocessing.named(name, inputs.frame).normalize(pixels) for name in names}
-        fits = {name: first_norm_fit(study.model, each) or own for name, each in scaled.items()}
+        fits = {name: fit(name) or own for name in names}
         name = min(fits, key=lambda each: fits[each].misfit)
         if fits[name].misfit < min(_MISFITS, own.misfit / 2):
             problem = (
@@ -115,9 +118,9 @@ def _of_size(contest: "_Contest", inputs: ImageModality) -> Setup:
     if not (is_smaller or (is_larger and inputs.data.all_have_size(*size))):
         return Setup()
     recipe = "{} × {} pixels, as its library has it".format(*inputs.window_size)
-    if contest.has_targets and (winner := contest.winner([{"size": size}])):
+    if contest.has_targets and contest.winners("size", [size]):
         keep = "the library's own transform as preprocess="
-        return Setup((contest.sentence(recipe, winner, f"size={size}", keep),))
+        return Setup((contest.sentence(recipe, {"size": size}, f"size={size}", keep),))
     if contest.has_targets and contest.is_informative:
         return Setup()
     warning = (
@@ -161,25 +164,25 @@ class _Contest:
         scorer, spans = self._study.task.scorer(items), list(items.spans())
         return scorer.target_problem(spans)
 
-    def winner(
-        self, changes: list[dict[str, Any]], over: Mapping[str, Any] | None = None
-    ) -> dict[str, Any] | None:
-        """The best of some `changes` to the options that is clearly better than `over`, or None."""
-        over = over or {}
-        first = self._reference(over, min(FIRST_LOOK, self._counts[-1]))
+    def winners(self, option: str, values: list[Any]) -> list[dict[str, Any]]:
+        """The changes of an `option` that are clearly better, and not clearly behind the best."""
+        changes = [{option: value} for value in values]
+        first = self._reference({}, min(FIRST_LOOK, self._counts[-1]))
         if first is not None and first.mean(first.scores) >= _GOOD_ENOUGH:
-            return None
+            return []
         gains: dict[int, Array] = {}
         left = list(range(len(changes)))
         for count, least in zip(self._counts, _STAGES.values(), strict=False):
-            gains = {at: self._gains(changes[at], over, count) for at in left}
+            gains = {at: self._gains(changes[at], count) for at in left}
             least = _STAGES[128] if count == self._counts[-1] else least
             left = [at for at in left if len(gains[at]) and gains[at].mean() > least]
             # Of several that are ahead, those far behind the best need no more images.
             best = max((gains[at].mean() for at in left), default=0)
             left = [at for at in left if count < FIRST_LOOK or gains[at].mean() > best - 0.2]
-        clear = [at for at in left if _is_clear(gains[at])]
-        return changes[max(clear, key=lambda at: gains[at].mean())] if clear else None
+        clear = sorted(
+            (at for at in left if _is_clear(gains[at])), key=lambda at: -gains[at].mean()
+        )
+        return [changes[at] for at in clear if not _is_clear(gains[clear[0]] - gains[at])]
 
     def sentence(self, given: str, winner: Mapping[str, Any], cure: str, keep: str) -> str:
         """The problem that the `winner` shows with what is `given`, and its `cure`."""
@@ -192,9 +195,9 @@ class _Contest:
             f"Pass {cure}, or whatever its training had. To keep these inputs, pass {keep}."
         )
 
-    def _gains(self, change: Mapping[str, Any], over: Mapping[str, Any], count: int) -> Array:
+    def _gains(self, change: Mapping[str, Any], count: int) -> Array:
         """What each of the first images gains by a `change`; empty if the model fails with it."""
-        old = self._reference(over, count)
+        old = self._reference({}, count)
         try:
             new = self._reference(change, count)
         except DataError:
@@ -202,11 +205,9 @@ class _Contest:
         except (ValueError, RuntimeError, AssertionError):
             return np.zeros(0)
         if new is None or old is None:
-            is_early, is_good = (
-                count == self._counts[0],
-                new is not None and new.mean(new.scores) >= _SCORE_OVER_NONE,
-            )
-            return new.scores if new and is_good else np.zeros(count * is_early)
+            if new and new.obstacle is None and new.mean(new.scores) >= _SCORE_OVER_NONE:
+                return new.scores
+            return np.zeros(count if count == self._counts[0] else 0)
         _, ours, theirs = np.intersect1d(old.items.indices, new.items.indices, return_indices=True)
         return new.scores[theirs] - old.scores[ours]
 

@@ -137,7 +137,7 @@ def test_what_an_earlier_kernel_cached_is_drawn_before_anything_slow(
     explore_features, fashion, monkeypatch, passes
 ):
     monkeypatch.setattr(cache, "WORTH_SECONDS", 0)
-    options = {"sweep": SWEEP, "size": 112, "cache_key": "pixels"}
+    options = {"sweep": SWEEP, "size": 112, "cache_key": "pixels", "pool": "mean"}
     quietly(coarse_pixels, fashion, samples=128, **options)
     passes.take()
     # On this clock a chunk that is computed takes half a second, and all else takes no time.

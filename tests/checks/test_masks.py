@@ -23,7 +23,7 @@ GRAY = (40 + OBJECTS * RANDOM.integers(100, 200, TILES.shape)).astype(np.uint8)
 
 
 def by_color(images):
-    return images + torch.tensor([0, 0, 0.2])[:, None, None]
+    return images + torch.tensor([0, 0, 0.18])[:, None, None]
 
 
 def bright(images):
@@ -191,7 +191,9 @@ def test_no_image_gets_anothers_mask_and_the_rest_can_be_left_out(tmp_path):
             (folder / "ab"[index // 20]).mkdir(exist_ok=True)
             path.rename(folder / "ab"[index // 20] / f"{index % 20:02}.png")
     (masks / "b" / "19.png").unlink()
-    with pytest.raises(ValueError, match=r"1 images have no mask .* b/19\.png.*skip_broken=True"):
+    with pytest.raises(
+        ValueError, match=r"no mask for 1 image, such as b/19\.png.*skip_broken=True"
+    ):
         scores(bright, (images, masks))
     (masks / "b" / "18.png").write_bytes((masks / "b" / "18.png").read_bytes()[:50])
     found = scores(bright, (images, masks), skip_broken=True)

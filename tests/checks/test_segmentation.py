@@ -196,7 +196,7 @@ def test_masks_that_cannot_be_right_are_refused(scenes, tmp_path):
         with pytest.raises(ValueError, match=message):
             check(by_gray, data, task="segmentation")
     (tmp_path / "masks" / "im07.png").unlink()
-    with pytest.raises(ValueError, match=r"im07\.bmp there is none"):
+    with pytest.raises(ValueError, match=r"no mask for 1 image, such as im07\.bmp"):
         check(by_gray, folders)
 
 

@@ -328,9 +328,9 @@ def test_data_that_changes_during_a_run_is_an_error(tmp_path, monkeypatch, what)
     for kind, arrays in contents.items():
         write(kind, arrays)
     data = (mapped, MASKS) if what == "mapped" else (tmp_path / "images", tmp_path / "masks")
-    model = rewriting_after(30, models.segmenter, lambda: write(what, contents[what][::-1]))
+    model = rewriting_after(90, models.segmenter, lambda: write(what, contents[what][::-1]))
     with pytest.raises(ChangedItemError, match="has changed since it was first read"):
-        iw.audit(model, data, [DIM], preprocess="none", **QUIET)
+        iw.audit(model, data, [DIM], preprocess="none", stop_early=False, **QUIET)
 
 
 def test_huge_images_go_in_small_chunks_or_are_refused(monkeypatch):
