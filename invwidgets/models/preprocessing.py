@@ -51,7 +51,8 @@ class Preprocessing:
     ) -> "Preprocessing | None":
         """For a function of one picture, in the frame that it is measured to take from a photo.
 
-        None if it keeps a picture's size, so that any frame will do.
+        None if it keeps a picture's size, so that any frame will do. A crop may fall one pixel
+        beside where the function would put it in the whole photo.
         """
         ramps = [np.tile(np.linspace(0, 255, width), (400, 1)) for width in (400, 600)]
         flats = [np.full((400, 400), level) for level in (0, 255)]
@@ -67,13 +68,21 @@ class Preprocessing:
         if wide.shape != square.shape or not (span := (white - black).abs().mean()) > 0:
             return whole
         seen, of_wide = ((x[..., -1] - x[..., 0]).abs().mean() / span for x in (square, wide))
-        share = 1 if seen > 0.97 else max(0.5, float(seen))
-        sides = round(height / share), round(width / share)
-        frame = Frame(*sides, channels, bool(of_wide > 0.85 * seen), Image.Resampling.BILINEAR)
-        picture = _test_picture().convert(mode)
-        ours, theirs = call(from_array(frame.fit(picture))), call(picture)
-        is_same = (ours - theirs).abs().mean() < theirs.std() / 8
-        return replace(whole, frame=frame, keeps_aspect=False) if is_same else whole
+        share, is_stretched = (
+            1 if seen > 0.97 else max(0.5, float(seen)),
+            bool(of_wide > 0.85 * seen),
+        )
+        # Two cuts of odd margins may land a pixel beside one cut, so this picture has none.
+        picture = _test_picture().convert(mode).resize((400 if share < 1 else 431, 400))
+        theirs, gaps = call(picture), {}
+        for more in (0,) if share == 1 else (0, -1, 1, -2):  # The ramp has only 256 levels.
+            sides = round(height / share) + more, round(width / share) + more
+            frame = Frame(*sides, channels, is_stretched, Image.Resampling.BILINEAR)
+            gaps[frame] = (call(from_array(frame.fit(picture))) - theirs).abs().mean()
+        frame = min(gaps, key=gaps.__getitem__)
+        if gaps[frame] < theirs.std() / 8:
+            return replace(whole, frame=frame, keeps_aspect=False)
+        return replace(whole, frame=Frame(frame.height, frame.width, channels))
 
     def normalize(self, images: Tensor) -> Tensor:
         """(images − mean) / std for each channel of `images` (n, channels, height, width)."""

@@ -167,7 +167,7 @@ def test_the_manuals_job_from_a_notebook_and_from_the_command_line(timm, tmp_pat
     printed = "".join(
         each.text for each in notebook.cells[0].outputs if each.get("name") == "stdout"
     )
-    assert printed.startswith("inconclusive: Right on 100 %.")
+    assert printed.startswith("inconclusive: Right on 100 % of 16 images.")
     assert (tmp_path / "report.html").exists()
 
     arguments = [sys.executable, "-m", *command.replace("\\\n", "").split()]

@@ -138,7 +138,7 @@ def test_a_detector_is_refused(vision, photos):
 def test_small_images_are_not_enlarged_in_silence_for_a_model_of_ones_own(vision):
     images = np.random.default_rng(0).random((4, 3, 48, 64))
     segmenter = vision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
-    with pytest.warns(UserWarning, match="48 × 64 pixels are enlarged to 520 × 520"):
+    with pytest.warns(UserWarning, match="48 × 64 pixels are enlarged to 520 × 693"):
         check(segmenter, images, TILT, task="segmentation")
     with pytest.warns(UserWarning, match="pass that as size="):
         iw.audit(import_module("timm").create_model("resnet18"), images, [TILT], progress=False)
@@ -194,8 +194,9 @@ def test_any_preprocess_gets_what_it_would_take_of_the_whole_photo(name):
         first_inputs(wide_photos(), preprocess=given),
         torch.stack([*map(own, wide_photos())]),
     )
-    gaps = (found[:, None] - wanted).abs().mean((2, 3, 4)).amin(0) / wanted.std()
-    assert gaps.max() < 0.05
+    shifted = torch.cat([found[..., shift : found.shape[3] - 2 + shift] for shift in (0, 1, 2)])
+    gaps = (shifted[:, None] - wanted[..., 1:-1]).abs().mean((2, 3, 4)).amin(0) / wanted.std()
+    assert gaps.max() < 0.02  # A crop may fall one pixel to the side.
 
 
 def test_a_processor_inside_a_function_is_not_let_rescale_twice():
