@@ -119,7 +119,7 @@ class StudyOptions:
                 "INVWIDGETS_CACHE chooses the folder."
             )
         if isinstance(self.preprocess, str):
-            one_of("preprocess", self.preprocess.removesuffix(BGR), CONVENTIONS)
+            one_of("preprocess", self.preprocess, [*CONVENTIONS, *(n + BGR for n in CONVENTIONS)])
         elif self.preprocess is not None and not callable(self.preprocess):
             raise TypeError(
                 'preprocess must be a name such as "imagenet", or a function of a batch of images, '

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 # So many images are scored, and more only while they do not beat chance.
 _IMAGES = (2 * FIRST_LOOK, 4 * FIRST_LOOK, 8 * FIRST_LOOK)
 _USUAL_CAUSES = (
-    "See that its weights are loaded, and that size= and preprocess= are its training's."
+    "See that its weights are loaded, that size= and preprocess= are its training's, and that the "
+    "targets are the right ones."
 )
 
 

@@ -109,7 +109,7 @@ def add_study_arguments(
     )
     add("--mask-values", type=int, nargs="+", metavar="VALUE", help="each class's value in them")
     add("--ignore", type=int, metavar="VALUE", help="that of their pixels that are not scored")
-    add("--class-names", nargs="+", metavar="NAME", help="of a segmenter's or multi-label outputs")
+    add("--class-names", nargs="+", metavar="NAME", help="of a segmenter's outputs")
     add("--overlapping", action=argparse.BooleanOptionalAction, help="a pixel has several classes")
     add("--threshold", type=float, metavar="SHARE", help="for --task multilabel")
     add("--tolerance", type=float, metavar="ERROR", help="for --task regression")
@@ -118,7 +118,7 @@ def add_study_arguments(
     add("--score", metavar="FILE.py:NAME", help="fn(outputs, reference_outputs, targets)")
     add("--layer")
     add("--pool", choices=POOLS)
-    add("--size", type=int, metavar="PIXELS")
+    add("--size", type=int, nargs="+", metavar="PIXELS", help="the side, or the height and width")
     add(
         "--value-range",
         type=float,
@@ -182,6 +182,8 @@ def keywords_of(
     if options.preprocess and ".py" in options.preprocess:
         given["preprocess"] = imported(options.preprocess)
     given["task"] = _task(options)
+    if options.size and len(options.size) == 1:
+        given["size"] = options.size[0]
     given["by"] = options.by and [imported(each) if ".py:" in each else each for each in options.by]
     given |= {"head_classes": _head_classes(options.head_classes), "progress": not options.quiet}
     return {name: value for name, value in given.items() if value is not None}

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
 
 from invwidgets.data.dataset import DataError
 from invwidgets.data.sampling import FIRST_LOOK, shuffled
@@ -23,6 +22,7 @@ from invwidgets.options import BGR, CONVENTIONS
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.scoring import Reference
 from invwidgets.study import Study
+from invwidgets.tasks.chance import clearly_gains
 from invwidgets.tasks.classification import NoHeadError
 from invwidgets.tasks.items import ScoredItems
 from invwidgets.transforms.sweep import Untransformed
@@ -32,7 +32,6 @@ from invwidgets.wording import percent
 # On so many images, another setup must be ahead by more than so much to be tried further.
 _STAGES = {16: -0.15, 32: 0.0, 64: 0.05, 128: 0.1}
 _GOOD_ENOUGH = 0.9  # No other setup could be clearly better than this score.
-_RISK = 1e-3  # that luck alone puts a setup that far ahead
 _SCORE_OVER_NONE = 0.5  # which another setup needs, if the given one's outputs match no labels
 _OTHER_SIZE, _LARGEST_SIDE = 1.5, 1024
 # A batch norm vouches for a misfit below the first, and can stop a setup from the second on.
@@ -87,19 +86,18 @@ def _of_scale(contest: "_Contest", study: Study, inputs: ImageModality) -> Setup
     if contest.has_targets:
         tried = names + [name + BGR for name in ("none", *names) if channels == 3]
         if winners := [each["preprocess"] for each in contest.winners("preprocess", tried)]:
-            # The scores cannot tell these apart, and a batch norm may.
-            name = min(winners, key=lambda each: (fit(each) or Fit(1, 0)).misfit)
+            # The scores cannot tell these apart. A batch norm may, but for the order of colors.
+            name = min(winners, key=lambda each: (fit(each.removesuffix(BGR)) or Fit(1, 0)).misfit)
             cure, keep = f'preprocess="{name}"', 'preprocess="none"'
             problem = contest.sentence("pixels from 0 to 1", {"preprocess": name}, cure, keep)
-            return Setup((problem,))
-        if contest.is_informative:
-            return Setup(remark="which fits the targets")
-    if (own := fit("none")) is not None and own.misfit < _FITS:
-        return Setup(remark="which fits its first batch norm")
+            others = " or ".join(f'"{each}"' for each in winners if each != name)
+            return Setup((problem + f" It might also be {others}." * bool(others),))
+    own, is_scored = fit("none"), contest.has_targets and contest.is_informative
     if own is not None and own.misfit > _MISFITS:
         fits = {name: fit(name) or own for name in names}
         name = min(fits, key=lambda each: fits[each].misfit)
-        if fits[name].misfit < min(_MISFITS, own.misfit / 2):
+        is_better = fits[name].misfit < min(_MISFITS, own.misfit / 2)
+        if is_better and (not is_scored or contest.is_ahead({"preprocess": name})):
             problem = (
                 "The model seems to be trained on another scale than pixels from 0 to 1. What "
                 f"enters its first batch norm has {own.spread:.2g} times the spread that this has "
@@ -108,6 +106,10 @@ def _of_scale(contest: "_Contest", study: Study, inputs: ImageModality) -> Setup
                 'preprocess="none".'
             )
             return Setup((problem,))
+    if is_scored:
+        return Setup(remark="a scale that fits the targets")
+    if own is not None and own.misfit < _FITS:
+        return Setup(remark="a scale that fits its first batch norm")
     return Setup(remark="which no test could confirm")
 
 
@@ -158,11 +160,11 @@ class _Contest:
 
     def target_problem(self) -> str:
         """What the task finds wrong with the reading of the targets."""
-        if not self.has_targets or self._study.data.targets is None:
+        data, task = self._study.data, self._study.task
+        if not self.has_targets or (data.targets is None and task.target_kind == "class"):
             return ""
-        items = self._items({}, FIRST_LOOK)
-        scorer, spans = self._study.task.scorer(items), list(items.spans())
-        return scorer.target_problem(spans)
+        items = self._items({}, self._counts[-1])
+        return task.scorer(items).target_problem(items.spans())
 
     def winners(self, option: str, values: list[Any]) -> list[dict[str, Any]]:
         """The changes of an `option` that are clearly better, and not clearly behind the best."""
@@ -180,9 +182,14 @@ class _Contest:
             best = max((gains[at].mean() for at in left), default=0)
             left = [at for at in left if count < FIRST_LOOK or gains[at].mean() > best - 0.2]
         clear = sorted(
-            (at for at in left if _is_clear(gains[at])), key=lambda at: -gains[at].mean()
+            (at for at in left if clearly_gains(gains[at])), key=lambda at: -gains[at].mean()
         )
-        return [changes[at] for at in clear if not _is_clear(gains[clear[0]] - gains[at])]
+        clear = [at for at in clear if self._is_sound(changes[at])]
+        return [changes[at] for at in clear if not clearly_gains(gains[clear[0]] - gains[at])]
+
+    def is_ahead(self, change: Mapping[str, Any]) -> bool:
+        """Whether a `change` scores better at all, on the most images that are tried."""
+        return bool(self._gains(change, self._counts[-1]).sum() > 0)
 
     def sentence(self, given: str, winner: Mapping[str, Any], cure: str, keep: str) -> str:
         """The problem that the `winner` shows with what is `given`, and its `cure`."""
@@ -194,6 +201,10 @@ class _Contest:
             f"{other.done} images, and with {cure} it scores {percent(other.mean(other.scores))}. "
             f"Pass {cure}, or whatever its training had. To keep these inputs, pass {keep}."
         )
+
+    def _is_sound(self, change: Mapping[str, Any]) -> bool:
+        found = self._reference(change, self._counts[-1])
+        return found is not None and found.obstacle is None
 
     def _gains(self, change: Mapping[str, Any], count: int) -> Array:
         """What each of the first images gains by a `change`; empty if the model fails with it."""
@@ -238,9 +249,3 @@ class _Contest:
         return ScoredItems(
             reader, sweep, self._order, count, study.order.group_of, self._before_read
         )
-
-
-def _is_clear(gains: Array) -> bool:
-    """Whether so many more images gain than lose that luck does not explain it."""
-    better, worse = int(np.sum(gains > 0.02)), int(np.sum(gains < -0.02))
-    return better > 0 and bool(bdtrc(better - 1, better + worse, 0.5) < _RISK)

@@ -1,7 +1,7 @@
 """What a task is: its options in a `Task`, and its work on one model and sample in a `Scorer`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
@@ -167,7 +167,7 @@ class Scorer(ABC):
         """Why "within" would mean nothing, given the first items' `reference` scores; or None."""
         return None if self._outputs_vary else ALL_THE_SAME
 
-    def target_problem(self, spans: list[Array]) -> str:
+    def target_problem(self, spans: Iterator[Array]) -> str:
         """Why the targets of the rows in `spans` seem to be misread, with the cure; or empty."""
         return ""
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import bdtrc
 
 from invwidgets.validation import Array
 
@@ -32,3 +33,9 @@ def clearly_above(score: float, chance: float, variance: float) -> bool:
 def beats_shuffled(gains: Sequence[float]) -> bool:
     """Whether items score clearly higher, by these `gains`, than with another item's answer."""
     return len(gains) > 0 and bool(np.mean(gains) > 3 * np.std(gains) / np.sqrt(len(gains)))
+
+
+def clearly_gains(gains: Array) -> bool:
+    """Whether so many more images gain than lose that luck does it once in a thousand times."""
+    better, worse = int(np.sum(gains > 0.02)), int(np.sum(gains < -0.02))
+    return better > 0 and bool(bdtrc(better - 1, better + worse, 0.5) < 1e-3)

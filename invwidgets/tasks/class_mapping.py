@@ -325,6 +325,8 @@ def _fits_another_order(predicted: Array, truth: Array, right: Array) -> bool:
     pairs = min_weight_full_bipartite_matching(csr_array(confusion + 1), maximize=True)
     meaning = np.full(len(outputs), -1)
     meaning[pairs[0]] = pairs[1]
-    better = meaning[rows] == truth
+    # Some pairing fits any class of one image, so those count only if ours is hardly ever right.
+    is_borne_out = right | (confusion[rows, truth] > 1) | (right.mean() < 0.1)
+    better = (meaning[rows] == truth) & is_borne_out
     gain, disputed = better.sum() - right.sum(), (better != right).sum()
     return bool(better.mean() > 0.6 and gain > 3 * np.sqrt(disputed))

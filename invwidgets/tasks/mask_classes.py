@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from invwidgets.data.dataset import ChangedItemError, DataError
 from invwidgets.data.images import ImageSet, pixel_digest
 from invwidgets.data.masks import packed_color, read_mask
+from invwidgets.tasks.chance import clearly_gains
 from invwidgets.tasks.label_maps import MOST_CLASSES, UNSCORED, WHITE, LabelMaps, mean_iou
 from invwidgets.validation import Array
 
@@ -125,26 +126,28 @@ class MaskClasses:
         best = np.full(count, UNSCORED - 1)
         for code, value in pairs:
             best[code] = value
+        if self._values is None:  # A class that nothing speaks for keeps its own number, if free.
+            is_free = (best < UNSCORED) & np.isin(np.arange(count), np.setdiff1d(values, best))
+            is_mostly_kept = 2 * sum(code == value for code, value in pairs) >= len(pairs)
+            best = np.where(is_free & is_mostly_kept, np.arange(count), best)
         if len(shifts := {value - code for code, value in pairs}) == 1:
             best = np.arange(count) + shifts.pop()
-        old, new = (
-            np.mean(
-                [
-                    mean_iou(self._maps.pixel_counts(a, read(m)))
-                    for m, a in zip(masks, predicted, strict=True)
-                ]
-            )
+        pictures = list(zip(masks, predicted, strict=True))
+        before, after = (
+            np.array([mean_iou(self._maps.pixel_counts(a, read(m))) for m, a in pictures])
             for read in (self.numbered, lambda mask: _looked_up(mask, best))
         )
+        old, new = before.mean(), after.mean()
+        is_better = new >= old + _CLEARLY_BETTER or (
+            new > 1.2 * old and clearly_gains(after - before)
+        )
         is_same = np.array_equal(best, np.arange(count) if self._values is None else self._values)
-        if (
-            is_same
-            or new < old + _CLEARLY_BETTER
-            or all(self.numbered(np.array(v)) == c for c, v in pairs)
-        ):
+        if is_same or not is_better or all(self.numbered(np.array(v)) == c for c, v in pairs):
             return ""
         listed = ", ".join("?" if value < UNSCORED else str(value) for value in best)
-        rest = " Fill in each ? for a class that these images do not show." * ("?" in listed)
+        rest = " Fill in each ? for a class that the model hardly finds in these images." * (
+            "?" in listed
+        )
         return (
             f"The masks seem to number the classes otherwise than the model: {len(masks)} images "
             f"score {old:.0%} as they are, and {new:.0%} with "

@@ -1,20 +1,23 @@
 """The task of a model that says for each class whether an image has it."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 
 from invwidgets.data.dataset import DataError, Dataset
+from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.features.decoder import Decoder, Trial
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.heads import are_probabilities, check_probabilities, find_scores
 from invwidgets.models.outputs import Field, tensor_at
 from invwidgets.options import StudyOptions
 from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector
-from invwidgets.tasks.chance import AT_CHANCE, beats_shuffled
+from invwidgets.tasks.chance import AT_CHANCE, beats_shuffled, clearly_gains
 from invwidgets.tasks.class_mapping import NameIndex, output_names
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.values import class_channel
@@ -105,6 +108,7 @@ class _MultiLabelScorer(Scorer):
         )
         self.mapping = [(name, f"output {at}") for at, name in enumerate(columns) if name]
         self.has_targets, self._gains_over_chance = self._targets is not None, list[float]()
+        self._is_named = names is not None
         self._given_at_first: dict[int, Array] = {}  # by row
         self.description = (
             f"any of {count:,} classes, where {'the sigmoid of ' * decoder.are_logits}its output "
@@ -144,6 +148,33 @@ class _MultiLabelScorer(Scorer):
     def obstacle(self, reference: Array) -> str | None:
         is_informative = beats_shuffled(self._gains_over_chance)
         return super().obstacle(reference) or (None if is_informative else AT_CHANCE)
+
+    def target_problem(self, spans: Iterator[Array]) -> str:
+        """Another order is fitted on the first images, and must then gain on the later ones."""
+        if self._targets is None or self._is_named:
+            return ""
+
+        def read(rows: Array) -> tuple[Array, Array]:
+            return self._given(self.items.outputs(rows, None)), self._truth(rows)
+
+        rest = list(spans)
+        first = [rows for rows in rest if rows[0] < FIRST_LOOK]
+        given, truth = (
+            np.concatenate(each) * 2.0 - 1 for each in zip(*map(read, first), strict=True)
+        )
+        order = linear_sum_assignment(given.T @ truth + np.eye(given.shape[1]), maximize=True)[1]
+        if (order == np.arange(len(order))).all() or not (rest := rest[len(first) :]):
+            return ""
+        given, truth = map(np.concatenate, zip(*map(read, rest), strict=True))
+        old, new = _f1(given, truth), _f1(given, truth[:, order])
+        if not clearly_gains(new - old):
+            return ""
+        names = json.dumps([self.class_names[at] for at in order], ensure_ascii=False)
+        return (
+            f"The outputs seem to be in another order than the targets' classes: {len(old)} images "
+            f"score {percent(old.mean())} as they are, and {percent(new.mean())} with "
+            f"head_classes={names}. Pass that, or the order of the model's training."
+        )
 
     def preview(self, row: int) -> tuple[str, dict[str, ExamplePicture]]:
         target = self._in_words(self._truth(np.array([row]))[0]) if self.has_targets else ""
@@ -186,10 +217,11 @@ def _targets_of(data: Dataset, count: int, head: Any) -> tuple[Array | None, lis
     if data.targets is None and data.labels is None:
         return None, [], "without targets"
     sets, order = _label_sets(data)
-    if head and not all(label.isdecimal() for label in order):
+    is_numbered = all(label.isdecimal() for label in order)
+    if head and (not is_numbered or {each[0] for each in head} >= set(order)):
         found, how = map(NameIndex(head).find, order), "by name"
         outputs = [each[0] if each else -1 for each in found]
-    elif all(label.isdecimal() for label in order):
+    elif is_numbered:
         outputs, how = [int(label) if int(label) < count else -1 for label in order], "by number"
     elif len(order) == count:
         outputs, how = (

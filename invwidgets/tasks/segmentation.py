@@ -1,8 +1,9 @@
 """The task of a segmenter."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from invwidgets.data.dataset import BrokenImageError, DataError, Dataset
 from invwidgets.data.images import ImageSet
+from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.features.decoder import Decoder, Trial
 from invwidgets.modalities.base import Modality
 from invwidgets.modalities.images import ImageModality
@@ -192,12 +194,13 @@ class _SegmentationScorer(Scorer):
         beats_constant = clearly_above(float(reference.mean()), constant, variance=0)
         return None if beats_shuffled(self._gains_over_chance) and beats_constant else AT_CHANCE
 
-    def target_problem(self, spans: list[Array]) -> str:
+    def target_problem(self, spans: Iterator[Array]) -> str:
         if self._reader is None or self._maps.overlapping:
             return ""
-        stored = map(self._reader.stored, self.items.index_of(np.concatenate(spans)).tolist())
+        first = list(takewhile(lambda rows: rows[0] < FIRST_LOOK, spans))
+        stored = map(self._reader.stored, self.items.index_of(np.concatenate(first)).tolist())
         masks = [self._frame.fit_mask(each, UNSCORED)[self._frame.window()] for each in stored]
-        predicted = [each for rows in spans for each in self.items.outputs(rows, None).numpy()]
+        predicted = [each for rows in first for each in self.items.outputs(rows, None).numpy()]
         return self._reader.better_numbering(masks, predicted)
 
     def preview(self, row: int) -> tuple[str, dict[str, ExamplePicture]]:

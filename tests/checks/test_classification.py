@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 
 import invwidgets as iw
 from invwidgets.models.builtin import load_builtin
+from invwidgets.models.heads import is_detection
 from tests.checks.helpers import as_batch, check, full_check, in_data_order, transformed
 from tests.helpers import coarse_pixels, quietly, seeded, small_net
 
@@ -197,3 +199,20 @@ def test_bad_options(fashion, passes, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         check("no-augmentation", fashion, **options)
     assert passes.images == 0
+
+
+def test_classes_of_one_image_do_not_make_a_right_order_look_wrong():
+    labels = np.arange(300)
+    answers = np.where(labels % 4, labels, np.roll(labels, 4))
+
+    def model(items):
+        return torch.eye(300)[items.long()]
+
+    same = iw.Sweep(lambda items, value: items + value, [0, 0.1], identity=0)
+    found = check(model, (answers * 1.0, labels), same, layout="raw", stop_early=False)
+    assert found.reference_score == 0.75
+
+
+def test_results_whose_boxes_are_none_are_no_detections():
+    assert not is_detection([SimpleNamespace(boxes=None, probs=torch.ones(3))])
+    assert is_detection([SimpleNamespace(boxes=torch.ones(0, 4), probs=None)])

@@ -128,7 +128,7 @@ def test_a_right_setup_passes_for_a_few_hundred_passes(seed):
         for each in (None, "none")
     )
     np.testing.assert_array_equal(tested.scores, told.scores)
-    assert "from 0 to 1, which fits the targets" in tested.description
+    assert "from 0 to 1, a scale that fits the targets" in tested.description
     assert 0 < tested.passes - told.passes <= 426
 
 
@@ -144,7 +144,7 @@ def test_the_built_in_models_pass_as_a_users_own_also_on_dimmer_images(name, dim
 def test_the_description_says_what_vouches_for_the_scale():
     normed = iw.check(trained("none"), data(False), DIM, task="embedding", **QUIET)
     plain = iw.check(lambda x: x.flatten(1), data(False), DIM, task="embedding", **QUIET)
-    assert "from 0 to 1, which fits its first batch norm." in normed.description
+    assert "from 0 to 1, a scale that fits its first batch norm." in normed.description
     assert "from 0 to 1, which no test could confirm." in plain.description
 
 
@@ -231,3 +231,21 @@ class TestPreview:
         assert iw.load(tmp_path / "audit")._findings.preview == wanted
         kept = iw.load(tmp_path / "result")._findings.preview
         assert (kept.mapping, len(kept.examples)) == (wanted.mapping, 6)
+
+
+def test_a_model_that_bears_the_wrong_scale_fairly_well_is_stopped_by_its_batch_norm():
+    class Sturdy(nn.Sequential):
+        """Its answers are those of its first pixel, but for a few images that need the scale."""
+
+        def forward(self, x):
+            first = x[:, 0, 0, 0] + 0 * super().forward(x).sum(1)
+            is_scaled = x.amin((1, 2, 3)) < 0
+            is_lost = ~is_scaled & (x[:, 0, 0, 1] > 0.93)
+            code = torch.where(is_scaled, first * STD[0, 0] + MEAN[0, 0], first).mul(255).round()
+            return nn.functional.one_hot((code.long() + is_lost) % 10, 10).float()
+
+    images, labels = data()
+    images = images.copy()
+    images[:, 0, 0, 0], images[:, 0, 0, 1] = colored()[1][:1000], np.arange(1000) % 256
+    with pytest.raises(ValueError, match=r'batch norm .* with preprocess="imagenet"'):
+        iw.check(Sturdy(*trained("imagenet")), (images, labels), DIM, task="classification")

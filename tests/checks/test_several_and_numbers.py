@@ -1,5 +1,8 @@
 """Models of several labels and of numbers, against scikit-learn and plain NumPy."""
 
+import json
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,3 +166,21 @@ def test_a_tolerance_that_any_answer_meets_is_never_within():
 def test_bad_numbers_name_their_cure(targets, options, message):
     with pytest.raises(ValueError, match=message):
         full_check(angle, (IMAGES, targets), DIM, **options)
+
+
+@pytest.mark.parametrize("as_tags", [False, True])
+def test_outputs_in_another_order_are_stopped_with_the_order_that_fits(as_tags):
+    random = np.random.default_rng(0)
+    truth = random.random((200, 4)) < [0.5, 0.4, 0.3, 0.2]
+    images = np.broadcast_to(0.2 + 0.6 * truth[:, None, None, [0, 3, 2, 1]], (200, 1, 4, 4))
+    names = np.array(["a", "b", "c", "d"] if as_tags else ["0", "1", "2", "3"])
+    data = images, [names[row].tolist() for row in truth] if as_tags else truth
+
+    def run(**options):
+        dim, model = iw.brightness(values=[0.9, 1]), lambda x: 30 * (x[:, 0, 0] - 0.5)
+        return iw.check(model, data, dim, task="multilabel", layout="NCHW", **options)
+
+    order = names[[0, 3, 2, 1]].tolist()
+    with pytest.raises(ValueError, match=re.escape(f"100 % with head_classes={json.dumps(order)}")):
+        run()
+    assert run(head_classes=order).reference_score == 1

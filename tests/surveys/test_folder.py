@@ -70,6 +70,13 @@ def notebook(source):
     return names
 
 
+def test_every_usual_suffix_of_a_checkpoint_is_taken(analyzed, folder, tmp_path):
+    (weights := tmp_path / "weights").mkdir()
+    for name in (names := ["a.pth.tar", "b.th"]):
+        save_weights(weights / name)
+    assert analyzed(weights, folder, architecture=small_net) == names
+
+
 def test_only_new_and_changed_models_are_analyzed_again(analyzed, folder, out, tmp_path):
     weights = tmp_path / "weights"
     weights.mkdir()
