@@ -14,7 +14,8 @@ import invwidgets as iw
 from invwidgets.models.loading import load_model
 from invwidgets.scores.evidence import Limits
 from invwidgets.scores.known import KnownScores
-from invwidgets.scores.sequential import SequentialTest, plan_looks
+from invwidgets.scores.looks import plan_looks
+from invwidgets.scores.sequential import SequentialTest
 from invwidgets.scores.table import ScoreTable
 from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.builtin import SWEEPS

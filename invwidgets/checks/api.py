@@ -12,7 +12,7 @@ from invwidgets.notes import warn_of_misleading_scores
 from invwidgets.options import CheckKeywords, CheckOptions, StudyOptions, select
 from invwidgets.runtime.devices import within_cores
 from invwidgets.scores.check import SweepCheck, check_size, reference_of
-from invwidgets.scores.sequential import plan_looks
+from invwidgets.scores.looks import plan_looks
 from invwidgets.study import open_study, read_data, sample_size
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep

@@ -242,6 +242,7 @@ def _more_images(evidence: Evidence) -> int | None:
     """About how many more images would decide, at the same rates; None if too many."""
     drops, shortfall = evidence.drops, evidence.shortfall
     images = max(int(drops.images.max()), int(shortfall.images) if shortfall else 0)
+    images = evidence.last_look.images if evidence.last_look else images
     growths = np.geomspace(1, max(2, _MOST_IMAGES / images), 600)
 
     def decides(growth: float) -> bool:

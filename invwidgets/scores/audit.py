@@ -22,8 +22,9 @@ from invwidgets.scores.check import SweepCheck, check_size, reference_of
 from invwidgets.scores.evidence import Limits
 from invwidgets.scores.examples import preview_of
 from invwidgets.scores.findings import AuditFindings, PreviewFindings, Row
+from invwidgets.scores.looks import plan_looks
 from invwidgets.scores.scoring import Reference, Scoring
-from invwidgets.scores.sequential import Work, plan_looks
+from invwidgets.scores.sequential import Work
 from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
 from invwidgets.scores.table import Recorded
 from invwidgets.study import Study, open_study, read_data, sample_size
@@ -40,10 +41,11 @@ _CHEAP = 1 / 8
 class Stage(IntEnum):
     """What passes are spent on. No row goes on while another is at an earlier stage."""
 
-    LABELS = 0
-    BREAKS = 1
-    CONTROLS = 2
-    SAFE_RANGES = 3
+    ENDS = 0
+    LABELS = 1
+    BREAKS = 2
+    CONTROLS = 3
+    SAFE_RANGES = 4
 
 
 @dataclass(eq=False)
@@ -128,7 +130,7 @@ class AuditRun:
             for row in self._rows
             if row.check and not row.summary.error
         }
-        turns = dict.fromkeys(plans, (Stage.LABELS, 0))
+        turns = dict.fromkeys(plans, (Stage.ENDS, 0))
         while turns:
             row = min(turns, key=turns.__getitem__)
             self.stage, turn = turns[row][0], None
@@ -299,12 +301,19 @@ class AuditRun:
             test.look(work)
             row.scored = scored
 
+        if work := test.work_for_ends():
+            yield from take(Stage.ENDS, work)
+        yield Stage.LABELS, 0
         while work := test.work_for_label():
             yield from take(Stage.LABELS, work)
         row.summary = replace(row.summary, settled_at=self._max_drop)
         check.find_examples()
         # A further look may take back a failure that was only just shown.
-        while work := test.work_for_label() or test.work_for_breaks(budget - row.scored):
+        while work := (
+            test.work_for_label()
+            or test.work_for_breaks(budget - row.scored)
+            or test.work_for_gain()
+        ):
             yield from take(Stage.BREAKS, work)
         yield Stage.CONTROLS, row.scored
         check.run_controls()

@@ -13,8 +13,9 @@ from invwidgets.scores.controls import controls_of
 from invwidgets.scores.evidence import Limits
 from invwidgets.scores.examples import worst_examples
 from invwidgets.scores.findings import AuditFindings, CheckFindings, Control, Example
+from invwidgets.scores.looks import Look
 from invwidgets.scores.scoring import Reference, Scoring
-from invwidgets.scores.sequential import Look, SequentialTest
+from invwidgets.scores.sequential import SequentialTest
 from invwidgets.scores.setup import require_sound_setup
 from invwidgets.scores.slice_report import leading_slice
 from invwidgets.scores.table import Recorded

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from invwidgets.scores.estimates import Estimate
+from invwidgets.scores.looks import Look
 from invwidgets.scores.slices import Slices
 from invwidgets.transforms.axis import Axis
 from invwidgets.validation import Array
@@ -64,6 +65,7 @@ class Evidence:
     strangers: Estimate | None = None  # (τ,): the drop in the share of them that is rejected
     slices: Slices | None = None
     mistakes: tuple[str, ...] = ()  # (τ,): a sentence on where they go, if that is clear
+    last_look: Look | None = None  # that of all images, if values may stop before it
 
     def at_limits(self, **changes: float | None) -> Self:
         """The same, to be judged against other limits."""
@@ -214,14 +216,45 @@ class Evidence:
         gaps = np.abs(values[:, None] - values[broken]).min(1, initial=np.inf)
         return float(values[np.lexsort((-gaps, np.nan_to_num(self.drops.mean, nan=1), broken))[0]])
 
-    def of_means(self, growth: float = 1) -> "Evidence":
-        """What `growth` times the images would show at the same rates, the slices aside."""
+    def of_means(self, growth: float | None = None) -> "Evidence":
+        """The same without the slices; or what `growth` times all images would show."""
+
+        def grown(estimate: Estimate) -> Estimate:
+            if growth is None:
+                return estimate
+            return (estimate.at_look(self.last_look) if self.last_look else estimate).grown(growth)
+
         return Evidence(
             limits=self.limits,
-            drops=self.drops.grown(growth),
-            shortfall=self.shortfall and self.shortfall.grown(growth),
-            strangers=self.strangers and self.strangers.grown(growth),
+            drops=grown(self.drops),
+            shortfall=self.shortfall and grown(self.shortfall),
+            strangers=self.strangers and grown(self.strangers),
         )
+
+    @cached_property
+    def chances(self) -> tuple[Array, Array]:
+        """How likely each value's means are to hold once all images are scored, and to break.
+
+        Both are 1 for a value that is not yet tried. They only steer the work, and give no label.
+        """
+        limits, holding, breaking = self.limits, [], []
+        for now, then in zip(self._means, self.of_means(1)._means, strict=True):
+            bars = limits.max_drop + now.mean - np.array([then.high, then.low(limits.tests)])
+            holding.append(now.chance_below(bars[0], then))
+            breaking.append(1 - now.chance_below(bars[1], then))
+        to_hold = np.where(self.means_hold, 1, np.min(holding, 0))
+        return np.nan_to_num(to_hold, nan=1), np.nan_to_num(np.max(breaking, 0), nan=1)
+
+    @cached_property
+    def gains(self) -> Array:
+        """Whether each value is shown to score better than what it is held against, (τ,)."""
+        return self.limits.tested & (self.drops.least_gain(self.limits.tests) > 0)
+
+    @property
+    def chance_to_gain(self) -> Array:
+        """How likely that is to be shown once all images are scored, (τ,); NaN if not tried."""
+        then = self.of_means(1).drops
+        return self.drops.chance_below(then.mean + then.least_gain(self.limits.tests), then)
 
     @property
     def _means(self) -> list[Estimate]:

@@ -6,25 +6,23 @@ docs/check.md has the argument.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from invwidgets.data.sampling import FIRST_LOOK, look_sizes
+from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.runtime.progress import coarse_to_fine
 from invwidgets.scores.estimates import Estimate
 from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.looks import Look, plan_looks
 from invwidgets.scores.members import FEWEST_IMAGES, MOST_TRIED, Members
 from invwidgets.scores.slices import SliceTest
 from invwidgets.scores.table import ScoreTable
 from invwidgets.tasks.values import SCORE, STRANGERS
 from invwidgets.validation import Array
 
-# The last look's part of the risk. A clear failure shows early even on a small part, but "within"
-# mostly needs all the images.
-_LAST_OUTSIDE, _LAST_WITHIN = 0.5, 0.8
 # A likely failure is followed up if that costs at most this many doublings of all open values.
 _GREED = 2
 # The two ends of the range, which mostly lose the most, stay this many looks ahead of the rest.
@@ -32,6 +30,9 @@ _LEAD = 5
 # In the search for the mildest failure, every value gets this many looks.
 _SCREENING_LOOKS = 3
 _IMAGES_TO_RANK = 256
+# A value gets no more images once it is less likely than this to break, to hold or to gain, and
+# the sweep as a whole less likely than that to end within.
+_WORTH_TRYING, _WORTH_TRYING_ALL = 0.1, 0.02
 
 
 class Scores(Protocol):
@@ -60,43 +61,11 @@ class Scores(Protocol):
         """A sentence on why "within" would mean nothing, by the images so far; or None."""
 
 
-@dataclass(frozen=True)
-class Look:
-    """A number of images at which a value is tested, and the risks that this test may spend."""
-
-    images: int
-    risk_high: float  # of a wrong "within"
-    risk_low: float  # of a wrong "outside"
-
-
 class Work(NamedTuple):
     """Steps that are to be taken to a later look. With none, only the reference is."""
 
     steps: list[int]
     look: int | None  # an index into the looks; None takes their slices further
-
-
-def plan_looks(count: int, max_drop: float, confidence: float, stop_early: bool) -> list[Look]:
-    """The looks at `count` images. On either side, their risks add up to (1 − `confidence`) / 2.
-
-    They suit limits up to `max_drop`. With 1 they suit any, which may then be chosen afterwards.
-    """
-    risk = (1 - confidence) / 2
-    early = list(takewhile(lambda size: size < 0.85 * count, look_sizes())) if stop_early else []
-    # No risk is spent on "within" at looks so small that even a flawless model would not pass.
-    hopeful = early
-    while hopeful and (1 - max_drop) ** hopeful[0] > risk * (1 - _LAST_WITHIN) / len(hopeful):
-        hopeful = hopeful[1:]
-    looks = [
-        Look(
-            size,
-            risk * (1 - _LAST_WITHIN) / len(hopeful) if size in hopeful else 0,
-            risk * (1 - _LAST_OUTSIDE) / len(early),
-        )
-        for size in early
-    ]
-    last = risk * (_LAST_WITHIN if hopeful else 1), risk * (_LAST_OUTSIDE if early else 1)
-    return [*looks, Look(count, *last)]
 
 
 class SequentialTest:
@@ -115,6 +84,7 @@ class SequentialTest:
             drops=unknown,
             shortfall=None if limits.min_score is None else Estimate.unknown(),
             strangers=unknown if limits.tests_strangers else None,
+            last_look=looks[-1] if self._last else None,
         )
         self._slices: SliceTest | None = None
         self._reached, self._reference_reached = np.full(steps, -1), -1  # indices into the looks
@@ -124,6 +94,7 @@ class SequentialTest:
             farther_end = 0
         order = [farther_end, *limits.axis.ends, *coarse_to_fine(steps, farther_end)]
         self._order = np.array(list(dict.fromkeys(order)))
+        self._ends = {step for step in limits.axis.ends if limits.tested[step]}
 
     @property
     def members(self) -> Members | None:
@@ -131,8 +102,12 @@ class SequentialTest:
         return self._slices.members if self._slices else None
 
     def run(self) -> None:
-        """Score images until the label is settled, or none are left."""
+        """Score images until the label is settled, or they can hardly settle anything more."""
         while work := self.work_for_label():
+            self.look(work)
+        while self.evidence.label == "inconclusive" and (
+            work := self.work_for_label() or self.work_for_safe_range()
+        ):
             self.look(work)
 
     def cost_of(self, work: Work) -> int:
@@ -141,6 +116,11 @@ class SequentialTest:
             slices = min(MOST_TRIED, len(self.members.names) if self.members else 0)
             return len(work.steps) * slices * FEWEST_IMAGES // 2
         return int(np.sum(self._looks[work.look].images - self.evidence.drops.images[work.steps]))
+
+    def work_for_ends(self) -> Work | None:
+        """The first look at the ends of the range, for a rough answer; None once they have it."""
+        ends = [at for at in self._order.tolist() if at in self._ends and self._reached[at] < 0]
+        return Work(ends, 0) if ends and self._last else None
 
     def work_for_label(self) -> Work | None:
         """What to do next to settle the label; None once it is. A single look takes everything."""
@@ -153,13 +133,20 @@ class SequentialTest:
             return None
         drops, shortfall = evidence.largest, evidence.shortfall
         is_open = limits.tested & ~evidence.means_hold & (self._reached < self._last)
+        to_hold, to_break = evidence.chances
+        # Values near each other hold or fail together, so only the two weakest count.
+        may_be_within = np.sort(to_hold[limits.tested])[:2].prod() >= _WORTH_TRYING_ALL
+        is_open &= may_be_within | (to_break >= _WORTH_TRYING)
         below_floor = shortfall is not None and 1 - shortfall.mean < (limits.min_score or 0)
         is_blocked = not is_open.any() and self._scores.obstacle()
         is_floor_open = below_floor or (not is_open.any() and evidence.meets_floor is None)
         if self._reference_reached < self._last and (is_blocked or is_floor_open):
             return Work([], self._reference_reached + 1)
         if not is_open.any():
-            steps = self._order[self._has_slice_work[self._order]].tolist()
+            # Where "within" is out of reach, a slice may still be shown to break at an end.
+            is_worth = may_be_within | evidence.doubted.any(1) | (self._reached == self._last)
+            is_worth[list(self._ends)] = True
+            steps = self._order[(self._has_slice_work & is_worth)[self._order]].tolist()
             # The ends go alone, since they are the likeliest to settle it.
             steps = steps[:1] if steps and steps[0] in limits.axis.ends else steps
             return Work(steps, None) if steps else None
@@ -171,8 +158,9 @@ class SequentialTest:
         behind = self._order[(is_open & (progress == progress[is_open].min()))[self._order]]
         reached = self._reached[behind[0]]
         behind = behind[self._reached[behind] == reached].tolist()
-        # Values get their first look one by one, since any of them may turn out to be a suspect.
-        return Work(behind[:1] if reached < 0 else behind, reached + 1)
+        # Values get their first look a few at a time, since any may turn out to be a suspect.
+        few = 1 + int(np.sum(self._reached >= 0)) // 8
+        return Work(behind[:few] if reached < 0 else behind, reached + 1)
 
     def work_for_breaks(self, budget: int) -> Work | None:
         """What to do next to size the worst failure and find the mildest, in `budget` images."""
@@ -195,9 +183,24 @@ class SequentialTest:
         suspect = self._likeliest_failure(drops, candidates, budget)
         return None if suspect is None else self._next_look_at(suspect)
 
+    def work_for_gain(self) -> Work | None:
+        """What to do next to show a gain over a baseline, and to size it; None if nothing would."""
+        evidence, has_more = self.evidence, self._reached < self._last
+        if not evidence.limits.against_baseline or evidence.label == "outside":
+            return None
+        if evidence.gains.any():
+            best = int(np.where(evidence.gains, evidence.drops.mean, 1).argmin())
+            is_rough = has_more[best] and evidence.drops.images[best] < _IMAGES_TO_RANK
+            return self._next_look_at(best) if is_rough else None
+        # Two models that have hardly differed so far are not followed up.
+        is_candidate = evidence.limits.tested & has_more & (evidence.drops.mean < 0)
+        chances = np.where(is_candidate, np.nan_to_num(evidence.chance_to_gain), 0)
+        return self._next_look_at(chances.argmax()) if chances.max() >= _WORTH_TRYING else None
+
     def work_for_safe_range(self) -> Work | None:
         """What to do next to widen the range that is shown to be safe; None if nothing would."""
-        holds, is_open = ~self.evidence.limits.tested | self.evidence.holds, self._open
+        holds = ~self.evidence.limits.tested | self.evidence.holds
+        is_open = self._open & (self.evidence.chances[0] >= _WORTH_TRYING)
         edges = [step for side in self._sides() for step in [s for s in side if not holds[s]][:1]]
         if steps := [step for step in edges if is_open[step]]:
             return self._next_look_at(min(steps, key=self._reached.item))
@@ -220,17 +223,16 @@ class SequentialTest:
                 (at, scores.part(at, rows, channel).drop(0, *risks)) for at in steps
             )
 
-        self._reached[steps] = number
-        if number > self._reference_reached:
-            self._reference_reached = number
-            if evidence.meets_floor is None:
-                shortfall = scores.part(None, rows).shortfall(*risks)
+        if number > self._reference_reached and evidence.meets_floor is None:
+            shortfall = scores.part(None, rows).shortfall(*risks)
         self.evidence = replace(
             evidence,
             drops=renewed(evidence.drops, SCORE),
             strangers=evidence.strangers and renewed(evidence.strangers, STRANGERS),
             shortfall=shortfall,
+            last_look=evidence.last_look and replace(self._looks[-1], images=len(scores)),
         )
+        self._reached[steps], self._reference_reached = number, max(number, self._reference_reached)
         self._renew_slices(steps)
 
     def _look_at_slices(self, steps: list[int]) -> None:
@@ -256,7 +258,7 @@ class SequentialTest:
         self._slices.renew(steps)
         self.evidence = replace(self.evidence, slices=self._slices.slices)
 
-    def _next_look_at(self, step: int) -> Work:
+    def _next_look_at(self, step: int | np.integer) -> Work:
         return Work([int(step)], self._reached[step] + 1)
 
     @property
@@ -281,16 +283,15 @@ class SequentialTest:
 
     def _likeliest_failure(self, drops: Estimate, is_open: Array, budget: int) -> int | None:
         """The step that its present rates would show outside soonest, within `budget` images."""
-        costs, seen = np.full(len(is_open), np.inf), np.maximum(drops.images, 1)
-        suspects = is_open & (drops.mean > self.evidence.limits.max_drop)
-        scored = self._looks[self._reference_reached].images
-        for look in reversed(self._looks if suspects.any() else ()):
-            then = replace(
-                drops, count=drops.count * look.images / seen, risk_low=np.asarray(look.risk_low)
-            )
-            settles = suspects & (look.images > seen) & self.evidence.is_beyond(then)
-            costs[settles] = look.images - seen[settles] + max(0, look.images - scored)
-        return int(costs.argmin()) if costs.min() <= budget else None
+        limits, scored = self.evidence.limits, self._looks[self._reference_reached].images
+        suspects = np.flatnonzero(is_open & (drops.mean > limits.max_drop))
+        costs, drops = np.full(len(suspects), np.inf), drops[suspects]
+        for look in reversed(self._looks if len(suspects) else ()):
+            cost = look.images - drops.images + max(0, look.images - scored)
+            if (is_affordable := (look.images > drops.images) & (cost <= budget)).any():
+                settles = drops.at_look(look).low(limits.tests) > limits.max_drop
+                costs = np.where(is_affordable & settles, cost, costs)
+        return int(suspects[costs.argmin()]) if np.isfinite(costs).any() else None
 
 
 def complete_evidence(scores: Scores, limits: Limits) -> Evidence:

@@ -81,11 +81,11 @@ class SliceTest:
     def renew(self, steps: Iterable[int]) -> None:
         """Estimate all slices at some `steps`, each at the latest look that it has reached."""
         members, looks, slices = self.members, self._looks, self.slices
-        parts, scores = [], slices.scores.copy()
+        parts, scores, all_counts = [], slices.scores.copy(), self._counts.copy()
         for step in steps:
             is_known = ~np.isnan(self._part(step, members.rows, SCORE).changes[0])
             reached = leading(is_known, members.codes, members.ranks, members.sizes)
-            counts = self._counts[step] = np.where(looks <= reached, looks, 0).max(0)
+            counts = all_counts[step] = np.where(looks <= reached, looks, 0).max(0)
             others = (1 - _WHOLE_SAMPLE) / (len(looks) - 1)
             risks = slices.risk * np.where(counts == looks[-1], _WHOLE_SAMPLE, others)
             for channel, run in members.runs():
@@ -106,9 +106,10 @@ class SliceTest:
             slices,
             drops=slices.drops.updated(parts),
             scores=scores,
-            has_more=(self._counts < members.sizes) | (members.needed is None),
-            untried=(self._counts < needed).sum(1),
+            has_more=(all_counts < members.sizes) | (members.needed is None),
+            untried=(all_counts < needed).sum(1),
         )
+        self._counts = all_counts
 
     def rows_to_score(self, step: int, is_suspect: Array) -> Array:
         """What takes each slice to the items that it needs, and each suspect to twice as many."""

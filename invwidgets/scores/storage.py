@@ -1,6 +1,7 @@
 """Estimates, scores and examples as plain entries, for the files of results and audits."""
 
 import re
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from invwidgets.scores.estimates import Estimate
 from invwidgets.scores.evidence import Evidence, Limits
 from invwidgets.scores.findings import Example, PreviewFindings, Thumbnail
+from invwidgets.scores.looks import Look
 from invwidgets.scores.slices import Slices
 from invwidgets.scores.table import Recorded
 from invwidgets.transforms.axis import Axis
@@ -18,7 +20,10 @@ _OF_LIMITS = (
     *("tested", "max_drop", "min_score", "max_slice_drop", "tests_strangers", "other_tests"),
     "against_baseline",
 )
-_OF_ESTIMATE = ("lost", "gained", "count", "images", "error", "risk_high", "risk_low")
+_OF_ESTIMATE = (
+    *("lost", "gained", "lost_squared", "gained_squared"),
+    *("count", "images", "error", "risk_high", "risk_low"),
+)
 _OF_SLICES = ("scores", "has_more", "untried", "risk", "can_grow")
 _PICTURE = re.compile(
     r"data:(image/png|image/jpeg|text/plain;charset=utf-8);base64,[A-Za-z0-9+/=]*"
@@ -35,6 +40,7 @@ def pack_evidence(evidence: Evidence) -> dict[str, Any]:
         and entries(slices, _OF_SLICES)
         | {"names": slices.names, "drops": entries(slices.drops, _OF_ESTIMATE)},
         "mistakes": evidence.mistakes,
+        "last_look": evidence.last_look and astuple(evidence.last_look),
     }
 
 
@@ -52,6 +58,7 @@ def unpack_evidence(stored: dict[str, Any], axis: Axis) -> Evidence:
         strangers=stored["strangers"] and _unpack_estimate(stored["strangers"], steps),
         slices=slices,
         mistakes=tuple(map(str, stored["mistakes"])),
+        last_look=Look(*stored["last_look"]) if stored.get("last_look") else None,
     )
 
 
@@ -110,6 +117,8 @@ def taken(stored: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _unpack_estimate(stored: dict[str, Any], *shape: int) -> Estimate:
+    """Without the squares, the changes count as whole ones."""
+    stored = {"lost_squared": stored["lost"], "gained_squared": stored["gained"]} | stored
     return Estimate(
         **{name: np.reshape(each, shape) for name, each in taken(stored, _OF_ESTIMATE).items()}
     )

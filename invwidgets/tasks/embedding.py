@@ -11,7 +11,7 @@ from invwidgets.models.adapters.base import Adapter
 from invwidgets.options import StudyOptions
 from invwidgets.similarity.tiles import spans
 from invwidgets.tasks.base import ExamplePicture, Scorer
-from invwidgets.tasks.gallery import GalleryScorer, GalleryTask, unit
+from invwidgets.tasks.gallery import GalleryScorer, GalleryTask
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.values import COSINE
 from invwidgets.validation import Array, whole
@@ -103,7 +103,7 @@ class _EmbeddingScorer(GalleryScorer):
         ahead = torch.zeros(len(queries), dtype=torch.int64)
         best, nearest = torch.full_like(own[:, 0], -torch.inf), torch.zeros_like(ahead)
         for block in spans(len(self._gallery), _BLOCK_VALUES // max(self._gallery.shape[1], 256)):
-            cosines = queries @ unit(self._gallery[block]).T
+            cosines = queries @ self._gallery[block].T
             cosines[copies[:, None] == self._copies[block]] = -torch.inf
             ahead += (cosines >= bar).sum(1)
             highest, place = cosines.max(1)

@@ -59,23 +59,22 @@ class GalleryScorer(Scorer):
         return self._scored(self._originals(rows), rows, None)
 
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
-        # Rounded as the gallery is, so that an unchanged embedding is exactly its own.
-        return self._scored(unit(unit(outputs).float()), rows, at)
+        return self._scored(_rounded(outputs), rows, at)
 
     def _read_gallery(self) -> None:
         items, width = self.items, self.items.reader.extractor.width
         what = f"A gallery of {len(items):,} embeddings of {width:,} numbers"
-        check_fits(what, 4.0 * len(items) * width, 'Lower samples=, or use pool="mean".')
-        gallery = torch.empty(len(items), width)
+        check_fits(what, 8.0 * len(items) * width, 'Lower samples=, or use pool="mean".')
+        gallery = torch.empty(len(items), width, dtype=torch.float64)
         for rows in items.spans():
-            gallery[rows] = unit(items.outputs(rows, None)).float()
+            gallery[rows] = _rounded(items.outputs(rows, None))
         self._gallery = gallery[: len(items)]
 
     def _originals(self, rows: Array) -> Tensor:
         """The unit embeddings of some untransformed rows. The extras are not in the gallery."""
         if rows.max() < len(self._gallery):
-            return unit(self._gallery[rows])
-        return unit(unit(self.items.outputs(rows, None)).float())
+            return self._gallery[rows]
+        return _rounded(self.items.outputs(rows, None))
 
     def _scored(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
         self.values.put(COSINE, at, rows, (queries * self._originals(rows)).sum(1).numpy())
@@ -89,3 +88,8 @@ class GalleryScorer(Scorer):
 def unit(embeddings: Tensor) -> Tensor:
     """Rows of length 1 on the CPU, in float64. A row of zeros stays so."""
     return functional.normalize(embeddings.cpu().double(), eps=1e-300)
+
+
+def _rounded(embeddings: Tensor) -> Tensor:
+    """Unit rows, after float32's rounding, so that those which differ by less are equal."""
+    return unit(unit(embeddings).float())

@@ -116,7 +116,7 @@ class _VerificationScorer(GalleryScorer):
                 "more identities, or raise samples=."
             )
         self._partners, self.class_names = _next_of_same(self._identities), ()
-        self._strangers = unit(self._gallery[firsts])
+        self._strangers = self._gallery[firsts]
         sizes = np.bincount(identity_of[items.indices], minlength=identity_of.max() + 1)
         items.weight_of = 1 / sizes.clip(1)[identity_of]
         if absent := [
@@ -152,7 +152,7 @@ class _VerificationScorer(GalleryScorer):
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
         items, partner = self.items, int(self._partners[row])
         moved = unit(items.outputs(np.array([row]), at))[0]
-        own, other = unit(self._gallery[[row, partner]])
+        own, other = self._gallery[[row, partner]]
         before, after = float(own @ other), float(moved @ other)
         return [
             ExamplePicture(items.picture(row, None), f"cosine {before:.2f}"),
@@ -163,7 +163,7 @@ class _VerificationScorer(GalleryScorer):
     def _hits(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
         reach = _REACH * self._error
         thresholds = self._threshold + 1e-12 + np.array([-reach, 0, reach])[:, None]
-        cosines = (queries * unit(self._gallery[self._partners[rows]])).sum(1).numpy()
+        cosines = (queries * self._gallery[self._partners[rows]]).sum(1).numpy()
         matched, rejected = 1.0 * (cosines > thresholds), np.empty((3, len(rows)))
         identities, panels = self._identities[rows], -(-len(self._strangers) // _PANEL)
         for panel in np.unique(identities % panels).tolist():

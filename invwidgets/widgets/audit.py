@@ -29,6 +29,7 @@ from invwidgets.widgets.traits import Trait, optional, text
 
 _SNAPSHOT_SECONDS = 0.3
 _UNITS = {
+    Stage.ENDS: "transforms",
     Stage.LABELS: "transforms",
     Stage.BREAKS: "settled; finding where they break",
     Stage.CONTROLS: "settled; running the controls",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from invwidgets.scores.sequential import plan_looks
+from invwidgets.scores.looks import plan_looks
 from scripts.error_rates import CASES, fractional, labels_of, rare_collapse, whole
 from scripts.replay import replay
 

@@ -1,11 +1,13 @@
 """`Result.check`, with its error rates shown by exact sums and by simulation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import invwidgets as iw
-from invwidgets.scores.estimates import drop_interval
+from invwidgets.scores.estimates import Estimate, reach
 from invwidgets.testing import assert_invariant
 from tests.helpers import blobs, evidence_of, of_features, quietly
 
@@ -54,8 +56,37 @@ def test_only_outside_is_corrected_for_the_number_of_values():
     assert label_of(np.arange(1000)[None] < 4, np.arange(1000), 0.01) == "inconclusive"
 
 
+def estimates(changes):
+    """One for each row of `changes`, at 95 %."""
+    runs, count = changes.shape
+    codes, alone = np.arange(runs).repeat(count), np.tile(np.arange(count), runs)
+    return Estimate.of(changes.ravel(), alone, np.ones(changes.size), codes, runs).at_risk(
+        0.025, 0.025
+    )
+
+
+@pytest.mark.parametrize("count", [30, 200, 1000])
+@pytest.mark.parametrize("spread", [0.01, 0.05, 0.2])
+@pytest.mark.parametrize("shift", [-0.05, 0, 0.05])
+def test_small_changes_with_a_rare_collapse_are_covered(count, spread, shift):
+    random = np.random.default_rng(count)
+    small = shift + random.uniform(-spread, spread, (runs := 400_000 // count, count))
+    for collapses in (0, 2 / count, 4 / count, 0.15):
+        found = estimates(np.where(random.random(small.shape) < collapses, 1, small))
+        true, most = collapses + (1 - collapses) * shift, 0.025 + 3 * np.sqrt(0.025 / runs)
+        assert np.mean(found.high < true) <= most and np.mean(found.low() > true) <= most
+
+
+def test_changes_that_vary_little_get_a_narrower_interval_down_to_that_of_none():
+    small = estimates(np.random.default_rng(0).normal(0, 0.03, (1, 2000)))
+    as_whole = replace(small, lost_squared=small.lost, gained_squared=small.gained)
+    reaches = [float((each.high - each.mean)[0]) for each in (small, as_whole)]
+    assert reaches == pytest.approx([0.00263, 0.00725], abs=1e-5)
+    assert reaches[0] > estimates(np.zeros((1, 2000))).high[0] == pytest.approx(3.69 / 2000, 0.01)
+
+
 def test_without_gains_the_upper_end_is_the_exact_binomial_one():
-    high = drop_interval(np.array(7 / 300), np.array(0.0), np.array(300), 0.025)[1]
+    high = estimates(1.0 * (np.arange(300) < 7)[None]).high[0]
     assert high == pytest.approx(stats.binomtest(7, 300).proportion_ci().high)
 
 
@@ -65,7 +96,9 @@ def test_each_end_of_the_interval_misses_at_most_as_often_as_claimed(count):
     for lost in (0.002, 0.01, 0.03, 0.1, 0.3):
         for gained in (0, lost / 3, lost):
             seen = random.multinomial(count, [lost, gained, 1 - lost - gained], 4000) / count
-            low, high = drop_interval(seen[:, 0], seen[:, 1], np.array(count), 0.025)
+            down, up = seen.T[:2]
+            low = down - up - reach(up, down, up, down, count, 0.025)
+            high = down - up + reach(down, up, down, up, count, 0.025)
             # 0.032 is 0.025 and three standard errors of the simulation.
             assert np.mean(low > lost - gained) <= 0.032
             assert np.mean(high < lost - gained) <= 0.032
