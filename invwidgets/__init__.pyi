@@ -42,6 +42,7 @@ from .transforms.builtin import (
     translation as translation,
     white_balance as white_balance,
 )
+from .transforms.conditions import conditions as conditions
 from .transforms.sweep import Sweep as Sweep
 from .widgets.audit import explore_audit as explore_audit
 from .widgets.explore import explore as explore

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields
+from time import monotonic
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
@@ -282,6 +283,21 @@ def check_max_drop(max_drop: object) -> float:
             f"max_drop is a share from 0 to below 1, but it is {share:g}. One point is 0.01."
         )
     return share
+
+
+def deadline_of(time_limit: object) -> float:
+    """When `time_limit` seconds from now are over, as `monotonic` counts; never, for None."""
+    seconds = np.inf if time_limit is None else real("time_limit", time_limit)
+    if seconds <= 0:
+        raise ValueError(f"time_limit is in seconds, and above 0, but it is {seconds:g}.")
+    return monotonic() + seconds
+
+
+def check_name(option: str, name: object) -> str | None:
+    """Return the `name` that an `option` gives a model, if it is a text or None."""
+    if name is None or isinstance(name, str):
+        return name
+    raise TypeError(f"{option} must be a text, such as 'release 2', not {name!r}.")
 
 
 def check_max_slice_drop(max_slice_drop: object) -> float | None:

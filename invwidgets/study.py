@@ -19,6 +19,7 @@ from invwidgets.data.sampling import Sample, default_count, order_of
 from invwidgets.models.adapters import Model, adapt, model_name
 from invwidgets.models.names import RECIPES, library_of
 from invwidgets.options import StudyOptions
+from invwidgets.transforms.conditions import conditions_of
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, whole
 
@@ -49,17 +50,25 @@ class Study:
         sweep: Sweep,
         cache: FeatureCache,
         *,
+        suite: Sequence[Sweep] = (),
         layers: Sequence[str] | None = None,
         with_features: bool = True,
     ) -> FeatureReader:
-        """Make the trial passes, at the identity of `sweep`. `Extractor` explains the options."""
+        """Make the trial passes, at the identity of `sweep`. `Extractor` explains the options.
+
+        Args:
+            suite: Other sweeps that will be read, whose conditions must have the items too.
+        """
         from invwidgets.features.reader import FeatureReader
 
         modality = resolve_name(f"invwidgets.modalities.{_MODALITIES[type(self.data)]}")
+        inputs = modality(self.data, self.model, self.options, self.task.sees_whole_images)
+        for condition in (each for given in (sweep, *suite) for each in conditions_of(given)):
+            inputs.in_condition(condition)
         return FeatureReader(
             self.name,
             self.model,
-            modality(self.data, self.model, self.options, self.task.sees_whole_images),
+            inputs,
             self.task,
             self.options,
             cache,

@@ -27,3 +27,15 @@ def aligned(cells: list[list[str]]) -> list[str]:
     """The rows of a table as lines of text."""
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def duration(seconds: float) -> str:
+    """A time as "45 s" or "3 min"."""
+    if seconds < 90:
+        return f"{max(5, 5 * round(seconds / 5))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def signed(share: float, *marks: float) -> str:
+    """A gain in points with its sign, as "+26" or "−0.4"."""
+    return ("+" if share > 0 else "") + points(share, 0, *marks)

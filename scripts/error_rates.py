@@ -4,9 +4,12 @@ There both "within" and "outside" are wrong, and each may come in 2.5 % of the r
 """
 
 import argparse
+import itertools
 from collections.abc import Callable
 from functools import cache, partial
+from time import monotonic
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -39,6 +42,12 @@ def fractional(random: Generator, steps: int, count: int) -> tuple[Array, Array]
     """Skewed, as IoU is: most images lose little, and a few nearly all."""
     reference = random.uniform(0.6, 1, count)
     return reference, reference * (1 - random.beta(0.05, 0.75, (steps, count)))
+
+
+def steady(random: Generator, steps: int, count: int) -> tuple[Array, Array]:
+    """All images lose about the same, and 1 in 500 collapses."""
+    loss = (LIMIT - 0.002 * 0.8) / 0.998 + random.uniform(-0.1, 0.1, (steps, count))
+    return np.full(count, 0.8), np.where(random.random((steps, count)) < 0.002, 0, 0.8 - loss)
 
 
 def rare_collapse(random: Generator, steps: int, count: int) -> tuple[Array, Array]:
@@ -122,6 +131,36 @@ def _baseline(random: Generator) -> str:
     return iw.audit(lambda x: x[:, :1], data, [sweep], lambda x: x[:, 1:2], **options).label
 
 
+def _equal_models(random: Generator) -> str:
+    """With a limit of zero, "better" under any of three sweeps counts as a wrong within."""
+    is_hard = random.random((COUNT, 1)) < 0.2
+    items = np.where(is_hard, random.random((COUNT, 14)) < 0.5, 1).astype(np.float32)
+    suite = {
+        str(at): iw.Sweep(
+            lambda x, v, at=at: x.roll(-2 * (v and 2 * at + v), 1), [0, 1, 2], identity=0
+        )
+        for at in range(3)
+    }
+    options = {"max_drop": 0, "score": _as_given, **_QUIET}
+    found = iw.audit(lambda x: x[:, :1], items, suite, lambda x: x[:, 1:2], **options)
+    is_better = any(each.verdict == "better" for each in found._answers)
+    return "within" if is_better else found.label
+
+
+def _cut_short(random: Generator) -> str:
+    """On a clock that ticks with each batch, the time ends at random, and a second call goes on."""
+    scores, labels = whole(random, 1, COUNT), random.integers(10, size=COUNT)
+    seed, ticks = int(random.integers(2**31)), itertools.count(monotonic())
+    with patch("invwidgets.scores.pausing.monotonic", ticks.__next__):
+        for _ in range(2):
+            limit = float(next(ticks) - monotonic() + random.integers(1, 40))
+            options = {"time_limit": max(1, limit), "cache_key": "scores"}
+            label = _checked(*scores, labels, np.random.default_rng(seed), **options)
+            if label != "inconclusive":
+                break
+    return label
+
+
 def _checked(
     reference: Array, swept: Array, labels: Array, random: Generator, **options: Any
 ) -> str:
@@ -193,6 +232,7 @@ CASES: dict[str, Callable[[Generator], str]] = {
     "Independent images, five values": partial(_independent, whole, 5),
     "The score at `min_score`": _floor,
     "Continuous scores, skewed": partial(_independent, fractional, 1),
+    "Continuous scores that vary little": partial(_independent, steady, 1),
     "Continuous scores that rarely collapse": partial(_independent, rare_collapse, 1),
     "A long tail of 400 classes of 5 images": partial(_tail_in_a_check, 5),
     "A long tail of 72 classes of 28 images": partial(_tail_in_a_check, 28),
@@ -208,6 +248,8 @@ CASES: dict[str, Callable[[Generator], str]] = {
     "45 slices and the whole": _slices,
     "One rare slice and the whole": _one_slice,
     "Against a baseline": _baseline,
+    "Two equal models: better, or worse": _equal_models,
+    "Cut short by `time_limit`, and called again": _cut_short,
 }
 
 

@@ -42,6 +42,7 @@ class AnalysisInfo:
     class_names: tuple[str, ...]
     identity: float | None  # the value that changes nothing, whether or not it is swept
     operation: Operation | None = None  # the transform, if it is a built-in one
+    words: tuple[str, ...] = ()  # the names of the values, if they are real conditions
     description: str = ""  # what the trials settled about the model, in words
     layers: tuple[Layer, ...] = ()  # the model's other layers that could be analyzed
 
@@ -67,7 +68,7 @@ class AnalysisInfo:
     @cached_property
     def axis(self) -> Axis:
         """How to label the sweep."""
-        return Axis(self.transform, self.unit, self.values, self.identity)
+        return Axis(self.transform, self.unit, self.values, self.identity, self.words)
 
     @property
     def value_labels(self) -> list[str]:

@@ -36,7 +36,8 @@ from invwidgets.tasks.class_mapping import Head, given_head
 from invwidgets.tasks.classification import ClassScorer, NoHeadError
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.transforms.builtin import Operation
-from invwidgets.transforms.sweep import Sweep, check_values
+from invwidgets.transforms.conditions import conditions_of
+from invwidgets.transforms.sweep import Sweep, axis_of, check_values
 from invwidgets.validation import Array, as_array, finite, numeric, whole
 
 _ASSUMED_HEAD = (
@@ -140,6 +141,7 @@ class ModelSweep:
             class_names=labels.names if labels else (),
             identity=sweep.identity,
             operation=sweep.fn if isinstance(sweep.fn, Operation) else None,
+            words=axis_of(sweep).words if conditions_of(sweep) else (),
             layers=tuple(extractor.layers),
         )
 

@@ -9,17 +9,19 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from invwidgets.checks.cards import deciding_intervals
-from invwidgets.checks.result import ModelCheck, judge, obstacle_of
+from invwidgets.checks.result import ModelCheck, comparison_of, judge, obstacle_of
 from invwidgets.scores.answer import (
+    bound_sentence,
     floor_sentence,
     loss_in_words,
     mean_loss_in_words,
     mistakes_sentence,
     new_groups,
-    points_in_words,
     strangers_decide,
 )
+from invwidgets.scores.comparison import Comparison
 from invwidgets.scores.findings import AuditFindings, CheckFindings, Row
+from invwidgets.scores.resolution import resolution_of
 from invwidgets.scores.slice_report import (
     coverage_sentence,
     flagged_sentences,
@@ -57,6 +59,27 @@ class RowAnswer:
         return "inconclusive" if is_settled else "open"
 
     @cached_property
+    def comparison(self) -> Comparison | None:
+        """How it fares against the baseline; None without one, or if nothing is scored."""
+        return comparison_of(self.row.findings) if self.row.findings else None
+
+    @property
+    def verdict(self) -> str:
+        """Its status; or against a baseline, the outcome of that comparison once it has one."""
+        compared, status = self.comparison, self.status
+        if (
+            compared is None
+            or status == "failed"
+            or (status, compared.outcome) == ("open", "undecided")
+        ):
+            return status
+        return (
+            "below floor"
+            if status == "outside" and compared.outcome != "worse"
+            else compared.outcome
+        )
+
+    @cached_property
     def step(self) -> int | None:
         """The step that decides its label; None if none was scored."""
         found = self.row.findings
@@ -84,6 +107,9 @@ class RowAnswer:
             return f"{row.title}: {slice_loss(found, row)}"
         if found.strangers and strangers_decide(found, self.step):
             return f"strangers: {loss_in_words(found.limits, found.strangers, self.step)}"
+        if compared := self.comparison:
+            scores = f"{percent(compared.score)} against {percent(compared.baseline_score)}"
+            return f"{compared.gain_in_words}{compared.value and f' at {compared.value}'}: {scores}"
         return loss_in_words(found.limits, found.drops, self.step)
 
     @property
@@ -110,11 +136,14 @@ def row_answers(findings: AuditFindings) -> list[RowAnswer]:
     return sorted(answers, key=_rank)
 
 
-def _rank(answer: RowAnswer) -> tuple[int, bool, float]:
+def _rank(answer: RowAnswer) -> tuple[bool, int, bool, float]:
     """Of the undecided rows, one with a slice in doubt is the worst."""
     found, loss = answer.row.findings, float(np.nan_to_num(answer.loss[0], nan=-1))
     has_doubt = found is not None and answer.status != "outside" and found.doubted.any()
-    return _RANKS[answer.status], not has_doubt, -loss
+    is_better = answer.verdict == "better" and not has_doubt
+    gain = answer.comparison.gain if answer.comparison else -loss
+    rank = _RANKS["within" if is_better else answer.status]
+    return answer.status == "not applicable", rank + is_better, not has_doubt, gain
 
 
 def overall_label(answers: list[RowAnswer]) -> str:
@@ -145,7 +174,9 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     sentences += _on_references(findings)
     sentences.append(_counts_sentence(findings, _transforms(answers)))
     worst = next((each for each in answers if each.step is not None), None)
-    if worst and worst.row.findings and worst.step is not None:
+    if findings.baseline is not None:
+        sentences = _compared_sentences(findings, answers, sentences)
+    elif worst and worst.row.findings and worst.step is not None:
         found, name = worst.row.findings, worst.row.name
         subject = "Untransformed, it" if name == "untransformed" else f"The worst is {name}, which"
         if leading := leading_slice(found):
@@ -159,10 +190,46 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
             coverage_sentence(found) if worst.status == "within" else mistakes_sentence(found)
         )
     if failed := [each.row.name for each in answers if each.row.error]:
-        sentences.append(f"Failed with an error: {_listed(failed)}.")
+        sentences.append(f"Failed with an error: {listed(failed)}.")
     if overall_label(answers) == "inconclusive":
-        sentences += _what_is_left(findings, answers)
+        sentences += _what_is_left(answers)
+    elif resolution := resolution_of([row.findings for row in findings.rows if row.findings]):
+        sentences.append(f"For the others, {resolution.sentence}")
     return " ".join(filter(None, sentences))
+
+
+def _compared_sentences(
+    findings: AuditFindings, answers: list[RowAnswer], start: list[str]
+) -> list[str]:
+    """The `start`, and then where the model fares worst against its baseline, and where best."""
+    sentences, limit = list(start), f"{100 * findings.max_drop:g}"
+    for each in answers:
+        if each.row.name == "untransformed" and each.comparison:
+            words = f"{each.comparison.gain_in_words}, which is {each.comparison.outcome}"
+            sentences.insert(1, f"The difference is {words}.")
+    compared = [(each, each.comparison) for each in _transforms(answers) if each.comparison]
+    for each in (each for each in answers if each.row.findings and each.status == "outside"):
+        assert each.row.findings is not None
+        if leading := leading_slice(each.row.findings):
+            where = (
+                "Untransformed" if each.row.name == "untransformed" else f"Under {each.row.name}"
+            )
+            sentences.insert(0, flagged_sentences(each.row.findings, leading, f"{where}, the"))
+        break
+    for each, worst in compared[:1]:
+        assert each.row.findings is not None
+        words = worst.in_words
+        if strangers_decide(each.row.findings, worst.step):
+            words = mean_loss_in_words(each.row.findings, worst.step)
+        if worst.outcome != "better":
+            sentences.append(
+                f"It fares worst under {each.row.name}, where it {words}; your limit is a loss "
+                f"of {limit}."
+            )
+    for each, best in compared[-1:]:
+        if best.outcome == "better":
+            sentences.append(f"It gains the most under {each.row.name}, where it {best.in_words}.")
+    return sentences
 
 
 def _on_references(findings: AuditFindings) -> list[str]:
@@ -197,49 +264,52 @@ def _looks_outside(answer: RowAnswer) -> bool:
 
 
 def _counts_sentence(findings: AuditFindings, answers: list[RowAnswer]) -> str:
-    counts = Counter(each.status for each in answers)
+    counts = Counter(each.verdict for each in answers)
     total = len(answers) - counts["not applicable"]
     if total == 0:
         return "None of the transforms applies to these images."
-    words = ("break it", "breaks it") if findings.baseline is None else ("got worse",) * 2
-    holds = ("hold", "holds") if findings.baseline is None else ("are no worse", "is no worse")
     parts = [
         f"{count} {verbs[count == 1]}"
         for count, verbs in (
-            (counts["outside"], words),
-            (counts["within"], holds),
-            (counts["inconclusive"], ("are undecided", "is undecided")),
+            (counts["outside"], ("break it", "breaks it")),
+            (counts["within"], ("hold", "holds")),
+            *(
+                (counts[w], (f"are {w}", f"is {w}"))
+                for w in ("worse", "better", "no worse", "below floor")
+            ),
+            (counts["inconclusive"] + counts["undecided"], ("are undecided", "is undecided")),
             (counts["open"], ("are still open", "is still open")),
             (counts["failed"], ("failed",) * 2),
         )
         if count
     ]
-    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-    return f"Of {total} transform{'s' if total > 1 else ''}, {listed}."
+    joined = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return f"Of {total} transform{'s' if total > 1 else ''}, {joined}."
 
 
-def _what_is_left(findings: AuditFindings, answers: list[RowAnswer]) -> list[str]:
+def _what_is_left(answers: list[RowAnswer]) -> list[str]:
     """Sentences on what an inconclusive audit has shown all the same, and what would settle it."""
-    if any(each.status in ("open", "failed") for each in answers):
-        return []
     found = [each.row.findings for each in answers if each.row.findings]
+    if any(each.status == "failed" for each in answers):
+        return []
     if any(map(obstacle_of, found)) or not any(each.limits.tested.any() for each in found):
         return []
     if all(each.of_means().label == "within" for each in found):
         return []  # A slice is in doubt, and the answer has named it.
-    highest = max(deciding_intervals(each, each.largest)[:, 2].max() for each in found)
-    bound = points_in_words(highest, found[0].limits)
-    shown = (
-        f"loses no more than {bound}" if findings.baseline is None else f"is no worse than {bound}"
-    )
+    resolution = resolution_of(found)
+    if any(each.status == "open" for each in answers):
+        return [resolution.sentence] if resolution else []
+    if resolution and resolution.samples:
+        return [bound_sentence(found), resolution.sentence]
     more = more_images(answers)
     ending = (
-        f"about {more:,} more images{new_groups(found[0].drops)} would settle it"
+        f"About {more:,} more images{new_groups(found[0].drops)} would settle it."
         if more
-        else "more images will hardly settle it"
+        else "More images will hardly settle it."
     )
-    return [f"It {shown} anywhere; {ending}."]
+    return [bound_sentence(found), resolution.sentence if resolution else "", ending]
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
+    """The first few `names`, with commas."""
     return ", ".join([*names[:_NAMED], "…"] if len(names) > _NAMED else names)

@@ -1,5 +1,8 @@
 """The cards of an audit: its answer, a row for each transform, and one row in detail."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from invwidgets.audits.answers import RowAnswer, overall_label, overall_reason
@@ -17,17 +20,35 @@ from invwidgets.views.cards import (
     ValueState,
 )
 from invwidgets.views.examples import preview_card
-from invwidgets.wording import points
+from invwidgets.wording import points, signed
 
 _WHOLE_WIDTH = 100
 _LETTERS = 46  # that the boxes of one row can hold
 _TICKS = (0, 1, 4, 10, 25, 50, 100)
+_KEY: dict[ValueState, str] = {
+    "holds": "shown to hold",
+    "breaks": "shown to break",
+    "open": "open",
+    "reference": "untransformed",
+}
+_COMPARED_KEY: dict[ValueState, str] = {
+    "gains": "better",
+    "holds": "no worse",
+    "breaks": "worse",
+    "open": "undecided",
+    "reference": "untransformed",
+}
 _BADGES: dict[str, BadgeLabel] = {
     "outside": "outside",
     "failed": "outside",
     "inconclusive": "inconclusive",
     "open": "provisional",
     "within": "within",
+    "worse": "outside",
+    "below floor": "outside",
+    "undecided": "inconclusive",
+    "no worse": "within",
+    "better": "within",
     "not applicable": "inapplicable",
 }
 
@@ -39,9 +60,12 @@ def title_of(findings: AuditFindings) -> str:
 
 
 def audit_cards(
-    findings: AuditFindings, answers: list[RowAnswer], selected: str | None = None
+    findings: AuditFindings,
+    answers: list[RowAnswer],
+    selected: str | None = None,
+    summary: Sequence[str] = (),
 ) -> list[Card]:
-    """The answer, the rows, and the details of the `selected` one."""
+    """The answer after any `summary`, the rows, and the details of the `selected` one."""
     label = overall_label(answers)
     if label == "inconclusive" and any(each.status == "open" for each in answers):
         label = "open"
@@ -54,7 +78,8 @@ def audit_cards(
         f"is wrong at most {50 * (1 - findings.confidence):.3g} % of the time. "
         + " ".join(findings.notes),
         badges=[Badge(_BADGES[label], label)],
-        lines=[overall_reason(findings, answers)],
+        lines=summary or [overall_reason(findings, answers)],
+        paragraphs=[overall_reason(findings, answers)] if summary else [],
         span=_WHOLE_WIDTH,
     )
     details = [card for each in answers if each.row.name == selected for card in detail_cards(each)]
@@ -78,7 +103,7 @@ def ranges_card(
         RangeRow(
             number=each.number,
             name=each.row.name,
-            badge=Badge(_BADGES[each.status], each.status, outlined=True),
+            badge=Badge(_BADGES[each.verdict], each.verdict, outlined=True),
             values=_values(each.row.findings) if each.row.findings else [],
             names_values=_has_room_for_names(each),
             loss=None if each.step is None else list(map(position, each.loss)),
@@ -87,18 +112,45 @@ def ranges_card(
         )
         for each in answers
     ]
-    against = "the untransformed images" if findings.baseline is None else "the baseline"
-    return RangesCard(
+    card = RangesCard(
         name="transforms",
         title="Transforms, worst first",
-        help=f"Each box is one tested value. It is shown to hold or to break against {against}, or "
-        "it is still open. The dot is the loss at the value that decides the label, with its "
-        "interval. A row stops once its label is settled, so an open value may lose more.",
+        help="Each box is one tested value. It is shown to hold or to break, or it is still open. "
+        "The dot is the loss at the value that decides the label, with its interval. A row stops "
+        "once its label is settled or out of reach, so an open value may lose more.",
         rows=rows,
-        label="points lost" if findings.baseline is None else "points lost to the baseline",
+        key=list(_KEY.items()),
+        label="points lost",
         ticks=[(position(tick / 100), str(tick)) for tick in _TICKS if tick <= end],
         limit=position(findings.max_drop),
         span=_WHOLE_WIDTH,
+    )
+    return card if findings.baseline is None else _with_gains(card, findings, answers)
+
+
+def _with_gains(card: RangesCard, findings: AuditFindings, answers: list[RowAnswer]) -> RangesCard:
+    """The `card` with gains over the baseline in place of losses, to both sides of zero."""
+    gains = [(c.gain, c.low, c.high) if (c := each.comparison) else None for each in answers]
+    largest = 100 * np.abs([(4 * findings.max_drop, 0.04, 0), *filter(None, gains)]).max()
+    end = next((tick for tick in (4, 20, 40) if tick >= largest), 100)
+
+    def position(share: float) -> float:
+        return float(1 + np.sign(share) * np.sqrt(min(1, 100 * abs(share) / end))) / 2
+
+    return replace(
+        card,
+        help="Each box is one tested value, at which the model is shown to be better than the "
+        "baseline, worse by more than your limit, or no worse than that. The dot is the gain at "
+        "the value that the row names, with its interval. The scores are the model's and then the "
+        "baseline's there.",
+        rows=[
+            replace(row, loss=gain and list(map(position, gain)))
+            for row, gain in zip(card.rows, gains, strict=True)
+        ],
+        key=list(_COMPARED_KEY.items()),
+        label="points gained over the baseline",
+        ticks=[(position(at), signed(at)) for at in np.array([-4, -1, 0, 1, 4]) * end / 400],
+        limit=position(-findings.max_drop),
     )
 
 
@@ -112,7 +164,7 @@ def detail_cards(answer: RowAnswer) -> list[Card]:
         title=answer.row.name,
         help="The answer for this transform alone. Its intervals allow for all the other tests of "
         "the audit, so they are wider than those of a single check.",
-        badges=[Badge(_BADGES[answer.status], answer.status)],
+        badges=[Badge(_BADGES[answer.verdict], answer.verdict)],
         lines=[answer.reason],
         notes=notes,
         span=_WHOLE_WIDTH,
@@ -137,8 +189,12 @@ def _values(findings: CheckFindings) -> list[RangeValue]:
             values.append(RangeValue(name, "reference", f"{name}: the untransformed images"))
             continue
         state: ValueState = "breaks" if breaks[step] else "holds" if holds[step] else "open"
-        seen = "not tried"
+        seen, words = "not tried", (_COMPARED_KEY if limits.against_baseline else _KEY)
+        if limits.against_baseline and state != "breaks" and findings.gains[step]:
+            state = "gains"
         if images := int(drops.images[step]):
-            seen = f"loses {points(max(0, drops.mean[step]))} on {images:,} images"
-        values.append(RangeValue(name, state, f"{name}: {state}; {seen}"))
+            change = f"loses {points(max(0, drops.mean[step]))}"
+            change = f"{signed(-drops.mean[step])} points" if limits.against_baseline else change
+            seen = f"{change} on {images:,} images"
+        values.append(RangeValue(name, state, f"{name}: {words[state]}; {seen}"))
     return values

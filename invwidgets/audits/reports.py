@@ -5,19 +5,33 @@ import os
 import re
 from typing import Any
 
+import numpy as np
+
 from invwidgets.audits.answers import RowAnswer, more_images, overall_label, overall_reason
 from invwidgets.audits.cards import audit_cards, detail_cards, title_of
-from invwidgets.checks.result import control_sentences
+from invwidgets.audits.summary import summary_of
+from invwidgets.checks.result import control_sentences, obstacle_of
 from invwidgets.scores.findings import AuditFindings
 from invwidgets.scores.slice_report import slice_cells, slice_records, slice_rows
 from invwidgets.views.assets import palettes
 from invwidgets.views.page import AuditArchive, write_html
-from invwidgets.wording import aligned
+from invwidgets.wording import aligned, percent
 
 _SIGNS = {"within": "✅", "outside": "❌", "failed": "⚠️", "not applicable": "⚪"}
+_SIGNS |= {"better": "✅", "no worse": "✅", "worse": "❌", "below floor": "❌"}
+# The further columns of a table against a baseline, and what each takes from a `Comparison`.
+_COMPARED = {
+    "comparison": "outcome",
+    "compared_at": "value",
+    "score": "score",
+    "baseline_score": "baseline_score",
+    "gain": "gain",
+    "gain_low": "low",
+    "gain_high": "high",
+}
 
 
-def record_of(answer: RowAnswer) -> dict[str, Any]:
+def _record_of(answer: RowAnswer) -> dict[str, Any]:
     """One row of `Audit.table`, with None for what is unknown."""
     check, found, step = answer.check, answer.row.findings, answer.step
     scalars = {} if check is None else check.scalars()
@@ -42,6 +56,17 @@ def record_of(answer: RowAnswer) -> dict[str, Any]:
         "passes": None if check is None else check.passes,
         "reason": answer.reason,
     }
+
+
+def records_of(findings: AuditFindings, answers: list[RowAnswer]) -> list[dict[str, Any]]:
+    """The rows of `Audit.table`. Against a baseline they hold the comparison too."""
+    if findings.baseline is None:
+        return list(map(_record_of, answers))
+    return [
+        _record_of(each)
+        | {name: getattr(each.comparison, of, None) for name, of in _COMPARED.items()}
+        for each in answers
+    ]
 
 
 def all_slices(answers: list[RowAnswer]) -> list[dict[str, Any]]:
@@ -71,7 +96,7 @@ def as_json(findings: AuditFindings, answers: list[RowAnswer]) -> dict[str, Any]
         "reference_score": score,
         "reference_images": images,
         "passes": findings.passes,
-        "transforms": list(map(record_of, answers)),
+        "transforms": records_of(findings, answers),
         "slices": all_slices(answers),
         "notes": findings.notes,
     }
@@ -101,7 +126,7 @@ def as_markdown(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     """The same, for a comment on a pull request."""
     header, *rows = ([_escaped(cell) for cell in row] for row in _cells(findings, answers))
     for row, answer in zip(rows, answers, strict=True):
-        row[1] = f"{_SIGNS.get(answer.status, '❔')} {row[1]}"
+        row[1] = f"{_SIGNS.get(answer.verdict, '❔')} {row[1]}"
     label = overall_label(answers)
     slices = [[_escaped(cell) for cell in row] for row in _flagged_cells(answers)]
     notes = (f"- {_escaped(note)}" for note in [findings.description, *_notes(findings, answers)])
@@ -124,7 +149,7 @@ def write_audit_page(
     in_suite_order = sorted(answers, key=lambda each: each.number)
     archive = AuditArchive(
         palettes=palettes(),
-        cards=audit_cards(findings, answers),
+        cards=audit_cards(findings, answers, summary=summary_of(findings, answers)),
         details=list(map(detail_cards, in_suite_order)),
     )
     title = f"{title_of(findings)}: {overall_label(answers)}"
@@ -134,18 +159,40 @@ def write_audit_page(
 
 
 def _cells(findings: AuditFindings, answers: list[RowAnswer]) -> list[list[str]]:
-    loss = "Loses" if findings.baseline is None else "Loses to the baseline"
-    rows = [["Transform", "Label", loss, "Shown to hold", "Shown to break at"]]
+    if findings.baseline is not None:
+        return [
+            ["Transform", "Comparison", "Gain", "At", "Model", "Baseline"],
+            *map(_compared_cells, answers),
+        ]
+    rows = [["Transform", "Label", "Loses", "Shown to hold", "Shown to break at"]]
     for each in answers:
         safe, broken = "", ""
         if each.check is not None and (found := each.row.findings):
             axis = found.limits.axis
             names = dict(zip(axis.values.tolist(), axis.value_labels, strict=True))
-            if len(names) > 1:
+            if axis.words and not axis.has_range:
+                safe, broken = (
+                    ", ".join(np.array(axis.words)[where & found.limits.tested])
+                    for where in (found.holds & (not obstacle_of(found)), found.breaks)
+                )
+            elif len(names) > 1:
                 safe = " to ".join(names[end] for end in dict.fromkeys(each.check.safe_range or ()))
                 broken = ", ".join(names[at] for at in each.check.breaks_at or () if at is not None)
         rows.append([each.row.name, each.status, " ".join(each.summary.split()), safe, broken])
     return rows
+
+
+def _compared_cells(answer: RowAnswer) -> list[str]:
+    start, found = [answer.row.name, answer.verdict], answer.comparison
+    if found is None or not answer.summary.startswith(found.gain_in_words):
+        return [*start, " ".join(answer.summary.split()), "", "", ""]
+    return [
+        *start,
+        found.gain_in_words,
+        found.value,
+        percent(found.score),
+        percent(found.baseline_score),
+    ]
 
 
 def _flagged_cells(answers: list[RowAnswer]) -> list[list[str]]:

@@ -54,12 +54,17 @@ class Audit:
         self.notes = findings.notes
 
     def table(self) -> DataFrame:
-        """A row for each transform, worst first. Losses are shares, so 0.01 is one point."""
+        """A row for each transform, worst first. Losses are shares, so 0.01 is one point.
+
+        Against a baseline it also has the `comparison`, which is "better", "worse", "no worse" or
+        "undecided", and at the value `compared_at` the `score`, the `baseline_score`, and the
+        `gain` with its interval from `gain_low` to `gain_high`.
+        """
         import pandas as pd
 
-        frame = pd.DataFrame(list(map(reports.record_of, self._answers)))
+        frame = pd.DataFrame(reports.records_of(self._findings, self._answers))
         numbers = frame.columns.difference(
-            ["transform", "label", "worst_at", "worst_slice", "reason"]
+            ["transform", "label", "worst_at", "worst_slice", "reason", "comparison", "compared_at"]
         )
         return frame.astype(dict.fromkeys(numbers, float))
 

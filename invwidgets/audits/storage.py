@@ -117,6 +117,7 @@ def _pack_check(findings: CheckFindings) -> dict[str, Any]:
     return entries(findings, _OF_CHECK) | {
         **entries(findings.table, _OF_TABLE),
         "scores": findings.table.swept,
+        "available": findings.available,
         **pack_evidence(findings),
         "axis": _pack_axis(findings.limits.axis),
         "recorded": pack_recorded(findings.recorded),
@@ -129,6 +130,7 @@ def _pack_check(findings: CheckFindings) -> dict[str, Any]:
 def _unpack_check(stored: dict[str, Any]) -> CheckFindings:
     findings = CheckFindings(
         **taken(stored, _OF_CHECK),
+        available=stored.get("available", 0),
         table=ScoreTable(swept=read_only(stored["scores"]), **taken(stored, _OF_TABLE)),
         **vars(unpack_evidence(stored, _unpack_axis(stored["axis"]))),
         recorded=unpack_recorded(stored["recorded"]),

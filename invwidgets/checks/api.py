@@ -1,18 +1,23 @@
 """`check`: from its arguments to a study, through the sequential test, to the answer."""
 
-from dataclasses import replace
 from typing import Any, Unpack
 
-from tqdm.auto import tqdm
-
+from invwidgets.checks.progress import Reporter
 from invwidgets.checks.result import ModelCheck, judge
-from invwidgets.features.cache import FeatureCache
+from invwidgets.checks.run import CheckRun
 from invwidgets.models.adapters import Model
 from invwidgets.notes import warn_of_misleading_scores
-from invwidgets.options import CheckKeywords, CheckOptions, StudyOptions, select
+from invwidgets.options import (
+    CheckKeywords,
+    CheckOptions,
+    StudyOptions,
+    check_name,
+    deadline_of,
+    select,
+)
 from invwidgets.runtime.devices import within_cores
-from invwidgets.scores.check import SweepCheck, check_size, reference_of
-from invwidgets.scores.looks import plan_looks
+from invwidgets.scores.check import check_size
+from invwidgets.scores.pausing import answer_by, resumed
 from invwidgets.study import open_study, read_data, sample_size
 from invwidgets.transforms.builtin import rotation
 from invwidgets.transforms.sweep import Sweep, check_sweep
@@ -29,6 +34,8 @@ def check(
     max_drop: float = 0.01,
     confidence: float = 0.95,
     *,
+    time_limit: float | None = None,
+    name: str | None = None,
     progress: bool = True,
     **options: Unpack[CheckKeywords],
 ) -> ModelCheck:
@@ -47,32 +54,26 @@ def check(
             `rotation(steps=7) * scaling(steps=5)`.
         max_drop: The loss that is allowed; 0.01 is one point.
         confidence: A wrong "within" and a wrong "outside" each have at most half of the rest.
-        progress: Whether to show a progress bar.
+        time_limit: In seconds. It then returns what is known, with valid labels, and the same call
+            goes on from there. Ctrl-C prints that too.
+        name: What to call the model.
+        progress: Whether to show a progress bar, and early news of slow work.
     """
+    deadline, name = deadline_of(time_limit), check_name("name", name)
     sweep = rotation() if sweep is None else check_sweep(sweep, joint=True)
     asked = select(CheckOptions, {"max_drop": max_drop, "confidence": confidence, **options})
     settings = select(StudyOptions, options)
     dataset = read_data(data, settings).unread(_DECODED_BYTES)
     check_size(sample_size(model, dataset, settings), len(sweep))
-    study = open_study(model, dataset, settings)
-    with (
-        within_cores(),
-        tqdm(desc=sweep.name, unit=" passes", leave=False, disable=not progress) as bar,
-    ):
-        reader = study.reader(sweep, FeatureCache(), with_features=False)
+    fresh = CheckRun(open_study(model, dataset, settings, name), sweep, asked)
+    with within_cores():
+        run = resumed(fresh)
+        with Reporter(run, sweep.name, deadline, not progress) as reporter:
 
-        def show_progress() -> None:
-            bar.update(reader.extractor.passes - bar.n)
+            def on_look() -> None:
+                if reporter.wants_forecast and (found := run.findings()).drops.images.any():
+                    reporter.foretell([found])
 
-        reference = reference_of(study, reader, sweep, asked, show_progress)
-        looks = plan_looks(len(reference.items), asked.max_drop, asked.confidence, asked.stop_early)
-        limits = replace(reference.limits(sweep, asked.max_drop), min_score=asked.min_score)
-        running = SweepCheck(reference, sweep, limits, looks)
-        running.test.run()
-        running.run_controls()
-        running.find_examples()
-        findings = running.findings(study.name, reader.extractor.passes)
-    size_note = reference.size_note("check", findings.passes)
-    notes = (size_note, *reference.notes, *findings.notes)
-    warn_of_misleading_scores(notes)
-    return judge(replace(findings, notes=notes))
+            answer = answer_by(deadline, run, judge, reporter.update, on_look)
+    warn_of_misleading_scores(answer.notes)
+    return answer

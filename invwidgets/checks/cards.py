@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from invwidgets.scores.comparison import compare
 from invwidgets.scores.estimates import Estimate
 from invwidgets.scores.findings import CheckFindings
 from invwidgets.scores.slice_report import slice_rows
@@ -19,6 +20,7 @@ from invwidgets.views.cards import (
 from invwidgets.views.examples import picture_groups
 from invwidgets.views.scales import loss_scale, round_range
 from invwidgets.views.slices import slices_card
+from invwidgets.wording import signed
 
 _NAMED_VALUES = 9
 
@@ -30,7 +32,8 @@ def check_cards(findings: CheckFindings) -> list[Card]:
         cards.append(_grid_card(findings))
     elif len(axis.values) > 1:
         cards += [_scores_card(findings)] if findings.table.baseline is not None else []
-        cards.append(_loss_card(findings, findings.drops))
+        is_compared = findings.limits.against_baseline
+        cards.append(_gain_card(findings) if is_compared else _loss_card(findings, findings.drops))
         if findings.strangers is not None:
             card = _loss_card(findings, findings.strangers)
             title = f"Strangers accepted, over {_against(findings)}"
@@ -52,7 +55,7 @@ def deciding_intervals(findings: CheckFindings, drops: Estimate | None = None) -
     """
     limits, drops = findings.limits, drops or findings.drops
     found = np.column_stack([drops.mean, drops.low(limits.tests), drops.shown_high]).clip(-1, 1)
-    return np.where(limits.tested[:, None], found, 0)
+    return np.where(limits.tested[:, None], found, np.nan if limits.against_baseline else 0)
 
 
 def _steps(findings: CheckFindings, factor: int | None = None) -> Steps:
@@ -91,6 +94,35 @@ def _loss_card(findings: CheckFindings, drops: Estimate) -> Card:
     )
 
 
+def _gain_card(findings: CheckFindings) -> Card:
+    gains, limit = -100 * deciding_intervals(findings)[:, [0, 2, 1]], 100 * findings.limits.max_drop
+    reach = max(np.nanmax(np.abs(gains[:, 0]), initial=0), 2 * limit, 1)
+    lowest = max(np.nanmin(gains, initial=-limit), -2 * reach)
+    highest = min(np.nanmax(gains, initial=limit), 2 * reach)
+    return CurvesCard(
+        name="loss",
+        title="Gain over the baseline",
+        help="By how much the model scores better than the baseline at each value, with the "
+        "interval that decides. It is no worse if all intervals begin above the limit. A wide "
+        "interval means that few images were needed there, and a blank that none were.",
+        curves=[gains, np.full((len(gains), 1), -limit)],
+        names=["gain, with its interval", f"your limit, {signed(-limit / 100)}"],
+        short_names=["points gained", "is the limit"],
+        steps=_steps(findings),
+        step=_shown_step(findings),
+        label="points gained",
+        range=round_range(lowest, highest),
+        percent=False,
+        dotted=True,
+        span=1.15,
+    )
+
+
+def _shown_step(findings: CheckFindings) -> int | None:
+    compared = compare(findings, is_meaningful=True)
+    return compared.step if compared else None
+
+
 def _scores_card(findings: CheckFindings) -> Card:
     assert findings.table.baseline is not None
     both = np.ma.masked_invalid([findings.table.swept, findings.table.baseline])
@@ -104,7 +136,7 @@ def _scores_card(findings: CheckFindings) -> Card:
         curves=[each[:, None] for each in means],
         names=["this model", "the baseline"],
         steps=_steps(findings),
-        step=findings.deciding_step,
+        step=_shown_step(findings),
         label="score (%)",
         range=(min(0.8, np.floor(5 * np.nanmin(means, initial=1) - 0.1).clip(0) / 5), 1),
         dotted=True,
@@ -143,7 +175,9 @@ def _examples_card(findings: CheckFindings) -> Card:
         name="worst",
         title=f"The images that {change}",
         help=f"Each column is one image that loses against {_against(findings)}, at the mildest "
-        "tested value at which it loses that much.",
+        "tested value at which it loses that much."
+        + " It has the answers of both models there."
+        * findings.limits.against_baseline,
         groups=picture_groups(examples),
         columns=[findings.limits.axis.value_labels[each.step] for each in examples],
         span=1.75,

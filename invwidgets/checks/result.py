@@ -10,7 +10,9 @@ import numpy as np
 
 from invwidgets.checks.cards import answer_card, check_cards
 from invwidgets.scores.answer import Check, conclude, nothing_to_lose, points_in_words
+from invwidgets.scores.comparison import Comparison, compare
 from invwidgets.scores.findings import CheckFindings
+from invwidgets.scores.resolution import resolution_of
 from invwidgets.scores.slice_report import judged_cells, slice_rows
 from invwidgets.validation import Array, read_only
 from invwidgets.views.mpl import draw, literal
@@ -44,7 +46,7 @@ class ModelCheck(Check):
         reference_score: The mean score of the untransformed images that were needed.
         reference_images: How many those were.
         breaks_at: The nearest values (below, above) that are shown to be outside; each may be None.
-            For a joint sweep it is None.
+            For a joint sweep and for several conditions it is None.
         cosine: (τ,), the mean cosine of an embedding to the untransformed image's; else None.
         fragile: The names of the few images that lose the most.
         passes: How many images went through the model.
@@ -69,6 +71,12 @@ class ModelCheck(Check):
     def worst_case(self) -> float | None:
         """The mean over images of each one's lowest score; None if some were not computed."""
         return self._findings.table.worst_case
+
+    @property
+    def mean_scores(self) -> Array:
+        """The mean score at each value (τ,), over the images that it had; NaN if it had none."""
+        table = self._findings.table
+        return read_only(table.mean(table.swept).reshape(self.drop.shape))
 
     def scalars(self) -> dict[str, float]:
         """The answer as a flat dict of numbers, for a logger. What is unknown is left out."""
@@ -131,6 +139,8 @@ class ModelCheck(Check):
             return f"{self._findings.model}, untransformed"
         ranges = (
             f"{each.name} from {each.value_labels[0]} to {each.value_labels[-1]}"
+            if each.has_range
+            else ", ".join(each.value_labels[1:])
             for each in axis.factors or [axis]
         )
         return f"{self._findings.model} under {' and '.join(ranges)}"
@@ -143,14 +153,18 @@ class ModelCheck(Check):
 def judge(findings: CheckFindings) -> ModelCheck:
     """The answer that the `findings` give against their limits."""
     axis = findings.limits.axis
-    found = conclude(findings, findings.opening, obstacle_of(findings))
+    compared, sentence = comparison_of(findings), ""
+    if compared:
+        images, limit = f"{compared.images:,} images", f"{100 * compared.limit:g}"
+        sentence = f"It {compared.in_words}, on {images}; your limit is a loss of {limit}."
+    found = conclude(findings, findings.opening, obstacle_of(findings), sentence)
     explanations, notes = control_sentences(findings)
     if not findings.table.is_complete and found.label == "outside":
         notes.append(_STOPPED_EARLY)
     values, breaks_at = axis.values, None
     if axis.factors:
         values = np.stack(np.meshgrid(*(each.values for each in axis.factors), indexing="ij"), -1)
-    else:
+    elif axis.has_range:
         center = findings.center
         broken = values[findings.breaks].astype(float).tolist()
         breaks_at = (
@@ -181,14 +195,20 @@ def judge(findings: CheckFindings) -> ModelCheck:
     )
 
 
+def comparison_of(findings: CheckFindings) -> Comparison | None:
+    """How the model fares against its baseline, if it has one."""
+    return compare(findings, is_meaningful=not obstacle_of(findings))
+
+
 def obstacle_of(findings: CheckFindings) -> str | None:
     """A sentence on why "within" would mean nothing at the limit of the `findings`; or None."""
     return findings.obstacle or nothing_to_lose(findings.table, findings.limits.max_drop)
 
 
 def _further_sentences(findings: CheckFindings) -> list[str]:
-    """On an embedding's cosine, and on the worst case over a grid."""
-    axis, sentences = findings.limits.axis, []
+    """On what the images can show, on an embedding's cosine, and on the worst case of a grid."""
+    axis, resolution = findings.limits.axis, not obstacle_of(findings) and resolution_of([findings])
+    sentences = [resolution.sentence] if resolution else []
     if findings.table.cosine is not None:
         cosine = np.where(axis.changing, findings.table.cosine, np.nan)
         if not np.isnan(cosine).all():

@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--baseline-checkpoint", type=Path, metavar="FILE", help="weights for it, or else for MODEL"
     )
+    add("--baseline-name", metavar="NAME", help="as --name")
     add = shared.add_check_arguments(parser)
     add("--out", metavar="FILE", help="save the audit")
     add("--html", metavar="FILE", help="write a page for a reviewer")
@@ -42,26 +42,33 @@ def run(options: argparse.Namespace) -> int:
 
     from invwidgets.audits import reports
     from invwidgets.audits.api import audit
+    from invwidgets.audits.result import Audit
     from invwidgets.models.loading import load_model
 
-    with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
+    def markdown_of(answer: Audit) -> str:
+        return shared.with_flags(reports.as_markdown(answer._findings, answer._answers), options)
+
+    def text_of(answer: Audit) -> str:
+        if options.json:
+            found = reports.as_json(answer._findings, answer._answers)
+            return json.dumps(found, indent=2, allow_nan=False)
+        is_markdown = options.markdown == "-"
+        return markdown_of(answer) if is_markdown else shared.with_flags(str(answer), options)
+
+    with shared.printing_if_interrupted(text_of):
         sweeps, data, baseline = _suite(options), shared.data_of(options), _baseline(options)
-        model = load_model(options.model, options.checkpoint)
-        answer = audit(model, data, sweeps, baseline, **shared.keywords_of(options))
-    findings, rows = answer._findings, answer._answers
-    text = shared.with_flags(str(answer), options)
-    markdown = shared.with_flags(reports.as_markdown(findings, rows), options)
-    if options.json:
-        text = json.dumps(reports.as_json(findings, rows), indent=2, allow_nan=False)
+        model, keywords = load_model(options.model, options.checkpoint), shared.keywords_of(options)
+        keywords |= {"time_limit": options.time_limit, **_names(options)}
+        answer = audit(model, data, sweeps, baseline, **keywords)
     # The answer comes first, so that a failed write cannot lose it.
-    print_line(markdown if options.markdown == "-" else text, sys.stdout)
+    print_line(text_of(answer), sys.stdout)
     if options.out:
         answer.save(options.out)
     if options.html:
         answer.to_html(options.html)
     if options.markdown not in (None, "-"):
         with atomic_write(options.markdown) as file:
-            file.write(f"{markdown}\n".encode(errors="backslashreplace"))
+            file.write(f"{markdown_of(answer)}\n".encode(errors="backslashreplace"))
     return shared.STATUS[answer.label]
 
 
@@ -73,6 +80,15 @@ def _suite(options: argparse.Namespace) -> Any:
         return imported(options.sweeps)
     usual = {name: make() for name, make in SWEEPS.items()} | {s.name: s for s in camera()}
     return options.transforms and [usual[name] for name in options.transforms]
+
+
+def _names(options: argparse.Namespace) -> dict[str, str | None]:
+    ours, theirs, baseline = options.checkpoint, options.baseline_checkpoint, options.baseline
+    other = None
+    if (baseline or theirs) and not (baseline and container.is_container(baseline)):
+        other = shared.name_of(baseline or options.model, theirs, ours)
+    name = options.name or shared.name_of(options.model, ours, theirs)
+    return {"name": name, "baseline_name": options.baseline_name or other}
 
 
 def _baseline(options: argparse.Namespace) -> Any:

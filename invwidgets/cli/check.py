@@ -6,7 +6,6 @@ import argparse
 import json
 import math
 import sys
-from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from invwidgets.cli import shared
@@ -29,13 +28,16 @@ def run(options: argparse.Namespace) -> int:
     from invwidgets.checks.api import check
     from invwidgets.models.loading import load_model
 
-    with redirect_stdout(sys.stderr):  # What a model prints must not mix with the answer.
-        model = load_model(options.model, options.checkpoint)
-        answer = check(model, data, sweep, **shared.keywords_of(options))
-    text = shared.with_flags(str(answer), options)
-    if options.json:
-        text = json.dumps(_as_json(answer, options), indent=2, allow_nan=False)
-    print_line(text, sys.stdout)
+    def text_of(answer: ModelCheck) -> str:
+        if options.json:
+            return json.dumps(_as_json(answer, options), indent=2, allow_nan=False)
+        return shared.with_flags(str(answer), options)
+
+    name = options.name or shared.name_of(options.model, options.checkpoint)
+    with shared.printing_if_interrupted(text_of):
+        model, keywords = load_model(options.model, options.checkpoint), shared.keywords_of(options)
+        answer = check(model, data, sweep, time_limit=options.time_limit, name=name, **keywords)
+    print_line(text_of(answer), sys.stdout)
     return shared.STATUS[answer.label]
 
 
@@ -71,6 +73,7 @@ def _as_json(answer: ModelCheck, options: argparse.Namespace) -> dict[str, Any]:
             {
                 "value": value,
                 "images": sum(not math.isnan(score) for score in answer.scores[step].tolist()),
+                "score": number(answer.mean_scores[step]),
                 "drop": number(answer.drop[step]),
                 "drop_low": number(answer.interval[step, 0]),
                 "drop_high": number(answer.interval[step, 1]),

@@ -2,12 +2,15 @@
 
 import argparse
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from invwidgets import tasks
+from invwidgets.cli.terminal import print_after_interrupt
 from invwidgets.options import CONVENTIONS, POOLS, PRECISIONS, CheckOptions, StudyOptions
 from invwidgets.runtime.files import check_writable
 from invwidgets.transforms.builtin import SWEEPS
@@ -19,7 +22,16 @@ STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
 # The keywords that have a flag, which messages are to name in their place.
 _FLAGGED = {each.name for each in fields(StudyOptions)} - {"layout", "groups"}
 _OF_TASKS = ("ignore", "mask_values", "class_names", "overlapping", "threshold", "tolerance")
-_FLAGGED |= {"holdout", "min_score", "steps", "values", "stop_early", *_OF_TASKS}
+_FLAGGED |= {
+    "time_limit",
+    "baseline_name",
+    "holdout",
+    "min_score",
+    "steps",
+    "values",
+    "stop_early",
+    *_OF_TASKS,
+}
 _LITERAL = r"""True|False|-?\d+(?:\.\d+)?|"[^"]*"|'[^']*'|\[[^]]*]|\([^)]*\)|[A-Z]+"""
 _KEYWORD = rf"(?<![^\s(])({'|'.join(_FLAGGED)})=({_LITERAL})?(?=[.,;:)]*(?:\s|$))"
 
@@ -61,6 +73,8 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = add_answer_arguments(parser)
     add("--min-score", type=float, metavar="SHARE", help="a floor for the untransformed score")
     add("--no-stop-early", dest="stop_early", action="store_false", help="score everything")
+    add("--time-limit", type=float, metavar="SECONDS", help="then print what is known")
+    add("--name", help="what to call MODEL; by default its checkpoint's name, or its own")
     return add
 
 
@@ -187,6 +201,26 @@ def keywords_of(
     given["by"] = options.by and [imported(each) if ".py:" in each else each for each in options.by]
     given |= {"head_classes": _head_classes(options.head_classes), "progress": not options.quiet}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def name_of(model: str, checkpoint: Path | None, other: Path | None = None) -> str:
+    """What to call a model: by its `checkpoint`, with the folder if an `other` has that name."""
+    if checkpoint is None:
+        return Path(model).name if ".py:" in model or Path(model).is_file() else model
+    return str(checkpoint) if other and other.name == checkpoint.name else checkpoint.name
+
+
+@contextmanager
+def printing_if_interrupted(text_of: Callable[[Any], str]) -> Iterator[None]:
+    """Keep standard output for the answer, and on Ctrl-C print what is known of that."""
+    from invwidgets.scores.pausing import Interrupted
+
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except Interrupted as interrupt:
+        print_after_interrupt(text_of(interrupt.answer))
+        raise
 
 
 def with_flags(message: str, options: argparse.Namespace) -> str:

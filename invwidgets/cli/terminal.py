@@ -12,6 +12,7 @@ INTERRUPTED = 130
 # After Ctrl-C, the command has this long to stop its workers and remove unfinished files.
 _CLEANUP_SECONDS = 10
 _STDOUT, _STDERR = 1, 2
+_silenced: list[int] = []  # After Ctrl-C, it holds a copy of the standard output.
 
 
 def print_line(text: str, stream: TextIO, end: str = "\n") -> None:
@@ -28,6 +29,13 @@ def print_line(text: str, stream: TextIO, end: str = "\n") -> None:
         _discard(stream.fileno())
         if stream is not sys.stderr:
             raise
+
+
+def print_after_interrupt(text: str) -> None:
+    """Print to standard output, though Ctrl-C has silenced that."""
+    for descriptor in _silenced:
+        os.dup2(descriptor, _STDOUT)
+    print_line(text, sys.stdout)
 
 
 class Interrupts:
@@ -61,6 +69,8 @@ class Interrupts:
         with suppress(OSError):
             os.write(_STDERR, b"\ninterrupted\n" if os.isatty(_STDERR) else b"interrupted\n")
         # Libraries that are stopped halfway print tracebacks of their own.
+        with suppress(OSError):
+            _silenced.append(os.dup(_STDOUT))
         _discard(_STDOUT)
         _discard(_STDERR)
         deadline = threading.Timer(_CLEANUP_SECONDS, os._exit, [INTERRUPTED])

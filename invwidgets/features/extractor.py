@@ -200,12 +200,12 @@ class Extractor:
 
     def repeats_trial(self, trial: Batch) -> bool:
         """Whether the model still gives what it first gave for `trial`, up to rounding."""
-        return _close(_tensors_of(self._run(_copied(trial))), _tensors_of(self._trial))
+        return are_alike(_tensors_of(self._run(_copied(trial))), _tensors_of(self._trial))
 
     def _test_independence(self, trial: Batch, first_output: Any) -> tuple[str, ...]:
         """Refuse a random model. Returns a note if an image's answer depends on its batch."""
         expected = all_tensors(self._trial.returned)
-        if not _close(all_tensors(first_output), expected):
+        if not are_alike(all_tensors(first_output), expected):
             raise ValueError(
                 "The model is random: it gave two different answers for the same images, and that "
                 "would be blamed on the transform. Switch off its dropout, sampling or "
@@ -215,7 +215,7 @@ class Extractor:
             return ()
         first = trial[[0] * len(trial)] if isinstance(trial, Tensor) else trial[:1] * len(trial)
         twins = all_tensors(self._run(_copied(first)).returned)
-        if _close([each[:1] for each in twins], [each[:1] for each in expected], 1e-3):
+        if are_alike([each[:1] for each in twins], [each[:1] for each in expected], 1e-3):
             return ()
         return (
             "The model's answer for an image depends on the others in its batch, as with batch "
@@ -367,7 +367,7 @@ def _tensors_of(forward: _Pass) -> list[Tensor]:
     return [*(layer.values for layer in forward.layers), *all_tensors(forward.returned)]
 
 
-def _close(found: list[Tensor], expected: list[Tensor], share: float = 1e-4) -> bool:
+def are_alike(found: list[Tensor], expected: list[Tensor], share: float = 1e-4) -> bool:
     """Whether each tensor is the expected one, to a `share` of that one's largest finite number."""
     if [each.shape for each in found] != [each.shape for each in expected]:
         return False

@@ -12,10 +12,10 @@ value.
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from time import monotonic
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import PIL
@@ -25,15 +25,17 @@ from torch import Tensor
 from invwidgets import __version__
 from invwidgets.features.cache import FeatureCache, Key, disk_capacity
 from invwidgets.features.decoder import Decoding
-from invwidgets.features.extractor import Extractor, FeatureBatch, NotFiniteError
+from invwidgets.features.extractor import Extractor, FeatureBatch, NotFiniteError, are_alike
 from invwidgets.features.prefetch import Prefetcher
 from invwidgets.modalities.base import Batch, Modality
 from invwidgets.models.adapters.base import Adapter
+from invwidgets.models.outputs import all_tensors
 from invwidgets.options import StudyOptions
 from invwidgets.runtime.devices import free_bytes, gpu_fault
 from invwidgets.runtime.hashing import content_digest, digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker, never_cancelled
 from invwidgets.similarity.tiles import spans
+from invwidgets.transforms.conditions import condition_at
 from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in
 from invwidgets.validation import Array
 
@@ -79,10 +81,12 @@ class FeatureReader:
         self.model, self.inputs, self.options, self.cache = model, inputs, options, cache
         self.device, self._name = model.device, name
         self.setup_remark: str | None = None  # what a test says of the inputs, once one has passed
+        # If this is a dict, it gets what a few items gave at each value, for `repeats`.
+        self.samples: dict[tuple[Sweep, float | None], tuple[Array, FeatureBatch]] | None = None
         self._is_known = model.is_known and not callable(task.output)
         self._is_vouched = self._is_known or options.cache_key is not None
-        self._on_disk = options.cache and self._is_vouched
-        if self._on_disk:
+        self.keeps_on_disk = options.cache and self._is_vouched
+        if self.keeps_on_disk:
             disk_capacity()  # A bad setting is refused before any work.
         self._probed = order[inputs.readable(order, _PROBED_ITEMS).positions]
         self.trial_indices = self._probed[:2]
@@ -90,7 +94,8 @@ class FeatureReader:
         if self.device.type == "cuda" and not is_built_in(trial_sweep):
             # A transform may do nothing at its identity, and fail on the GPU only elsewhere.
             value = max(trial_sweep.values.tolist(), key=lambda each: each != trial_sweep.identity)
-            inputs.transformed(inputs.load(self.trial_indices), trial_sweep, value)
+            source, sweep, at = inputs.source_at(trial_sweep, value)
+            source.transformed(source.load(self.trial_indices), sweep, at)
         self.extractor = Extractor(
             model, inputs, trial, task, options, layers=layers, with_features=with_features
         )
@@ -153,6 +158,8 @@ class FeatureReader:
                 self._seconds += seconds
                 if key:
                     self.cache.put(key, batch, seconds)
+            if self.samples is not None and not (self._is_vouched and self._is_built_in(sweep)):
+                self.samples.setdefault((sweep, value), _first_rows(chunk, batch))
             if progress:
                 progress.record((value, number), len(chunk), seconds)
             yield batch
@@ -177,7 +184,7 @@ class FeatureReader:
 
         None if they are not to be kept on disk, or if that cannot be told without computing them.
         """
-        if not (self._on_disk and self._is_built_in(sweep)):
+        if not (self.keeps_on_disk and self._is_built_in(sweep)):
             return None
         items = map(self._item_digest, self.split(indices))
         return digest(self._model_key, self._sweep_key(sweep), *items)
@@ -192,6 +199,19 @@ class FeatureReader:
         return model_key == self._model_key and all(
             self._probe(sweep, value, check_cancelled) == probe for value, probe in probes.items()
         )
+
+    @property
+    def key(self) -> object:
+        """Stands for all that is known of the way from a stored item to the model's outputs."""
+        return self._model_key, self.inputs.key
+
+    def repeats(self, other: "FeatureReader", sweeps: Mapping[Sweep, Sweep]) -> bool:
+        """Whether this gives the `samples` of an `other`, with our `sweeps` in place of its own."""
+        for (sweep, value), (indices, old) in (other.samples or {}).items():
+            new = self._compute(indices, sweeps.get(sweep, sweep), value, never_cancelled)
+            if not are_alike(all_tensors(list(new)), all_tensors(list(old))):
+                return False
+        return True
 
     def model_has_changed(self) -> bool:
         """Whether something that no copy protects, such as a global, has changed the model."""
@@ -222,6 +242,7 @@ class FeatureReader:
     ) -> FeatureBatch:
         """Run the model on a chunk, whose `inputs` may be made already."""
         place = "no transform" if value is None else f"{sweep.name} {value:g}{sweep.unit}"
+        place = condition.name if (condition := condition_at(sweep, value)) else place
         while True:
             parts: list[FeatureBatch] = []
             try:
@@ -229,8 +250,9 @@ class FeatureReader:
                     check_cancelled()
                     parts.append(self.extractor(batch))
                 found = FeatureBatch.joined(parts).to(self.device)
+                source = self.inputs.source_at(sweep, value)[0]
                 for indices in upcoming:
-                    self._prefetcher.send(indices.tobytes(), partial(self.inputs.load, indices))
+                    self._prefetcher.send(_place(source, indices), partial(source.load, indices))
                 break
             except torch.cuda.OutOfMemoryError as error:
                 self._halve_batches(min(self._batch_size, len(chunk)), str(error))
@@ -250,9 +272,10 @@ class FeatureReader:
         return found
 
     def _batches(self, chunk: Array, sweep: Sweep, value: float | None) -> Iterator[Batch]:
-        items = self._prefetcher.get(chunk.tobytes(), partial(self.inputs.load, chunk))
+        source, sweep, value = self.inputs.source_at(sweep, value)
+        items = self._prefetcher.get(_place(source, chunk), partial(source.load, chunk))
         for span in spans(len(chunk), self._batch_size):
-            yield self.inputs.model_inputs(items[span], sweep, value)
+            yield source.model_inputs(items[span], sweep, value)
 
     def _halve_batches(self, size: int, cause: str) -> None:
         if size == 1 or not self.extractor.decoder.has_rows:
@@ -272,7 +295,7 @@ class FeatureReader:
         that it makes, and so is the reference, which all sweeps then share. On a GPU those take
         longer to fetch than to use, so there only this reader finds a function's chunks again.
         """
-        if not (self._on_disk or self.cache.memory.capacity):
+        if not (self.keeps_on_disk or self.cache.memory.capacity):
             return None, None
         model_key, built_in = self._model_key, self._is_built_in(sweep)
         if self.cache.memory.capacity and not (self._is_vouched and built_in):
@@ -280,7 +303,7 @@ class FeatureReader:
             model_key = model_key if self._is_vouched else digest(model_key, probe)
         source = digest(self._sweep_key(sweep), self._item_digest(chunk), value)
         if self.device.type != "cpu" or (built_in and value != sweep.identity):
-            return Key(digest(model_key, source), self._on_disk and built_in), None
+            return Key(digest(model_key, source), self.keeps_on_disk and built_in), None
         inputs, made = None, self.cache.input_digests.get(source)
         if made is None:
             inputs = []
@@ -289,7 +312,7 @@ class FeatureReader:
                 inputs.append(batch)
             made = content_digest(inputs)
             self.cache.input_digests.put(source, made, 1)
-        return Key(digest(model_key, made), self._on_disk), inputs
+        return Key(digest(model_key, made), self.keeps_on_disk), inputs
 
     def _probe(self, sweep: Sweep, value: float | None, check_cancelled: CancelCheck) -> str:
         probes = self._probes.setdefault(sweep, {})
@@ -319,3 +342,16 @@ class FeatureReader:
         if (indices := chunk.tobytes()) not in self._item_digests:
             self._item_digests[indices] = content_digest(self.inputs.load(chunk))
         return self._item_digests[indices]
+
+
+def _first_rows(indices: Array, batch: FeatureBatch) -> tuple[Array, FeatureBatch]:
+    """A copy of the first few items' part of a `batch`; all of it if that cannot be cut."""
+    if not isinstance(batch.outputs, Tensor | None):
+        return indices, batch
+    parts: Any = (each if each is None else each[:_PROBED_ITEMS].clone() for each in batch)
+    return indices[:_PROBED_ITEMS], FeatureBatch(*parts)
+
+
+def _place(source: Modality, indices: Array) -> bytes:
+    """Tells some items from others, also from the same ones in another condition."""
+    return id(source).to_bytes(8) + indices.tobytes()

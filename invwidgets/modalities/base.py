@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
+from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from invwidgets.data.dataset import ChangedItemError, Dataset
+from invwidgets.data.pairing import paired
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.preprocessing import Preprocessing
 from invwidgets.notes import Note
@@ -18,7 +20,8 @@ from invwidgets.options import StudyOptions
 from invwidgets.runtime.devices import or_on_cpu, refuse_if_demanded
 from invwidgets.runtime.hashing import content_digest, digest
 from invwidgets.runtime.locks import lock_for
-from invwidgets.transforms.sweep import Sweep, is_built_in
+from invwidgets.transforms.conditions import Condition, condition_at, conditions_of
+from invwidgets.transforms.sweep import Sweep, Untransformed, is_built_in
 from invwidgets.validation import Array
 
 # Several items: a tensor with a row for each, or a list of any objects.
@@ -66,6 +69,8 @@ class Modality(ABC):
         self._seen, self.on_cpu = model.seen, list[str]()
         self.notes = (*model.notes, *data.notes)
         self._first_read: dict[int, str] = {}
+        self._layout, self._conditions = options.layout, dict[Condition, Self]()
+        self._as_they_are = Untransformed()
 
     @property
     @abstractmethod
@@ -77,8 +82,8 @@ class Modality(ABC):
         """A hash of each of the items at `indices`, which is equal for copies."""
 
     @abstractmethod
-    def pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
-        """For the eye: uint8 (n, 1 or 3, h, w) of at most `side` pixels, or texts (n,)."""
+    def _pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
+        """What `pictures` gives, of our own items."""
 
     @abstractmethod
     def describe(self, inputs: Batch) -> str:
@@ -95,6 +100,31 @@ class Modality(ABC):
     @abstractmethod
     def _apply(self, batch: Batch, sweep: Sweep, value: float | None, device: Any) -> Batch:
         """A copy of `batch` on `device`, at `value`, or untransformed for None."""
+
+    @property
+    def with_conditions(self) -> list[Self]:
+        """This, and the same for each real condition that is in use."""
+        return [self, *self._conditions.values()]
+
+    def in_condition(self, condition: Condition) -> Self:
+        """The same for the items' counterparts in a real `condition`."""
+        if condition not in self._conditions:
+            other = copy(self)
+            other.data = paired(self.data, condition, self._layout)
+            other._first_read, other._conditions = {}, {}
+            self._conditions[condition] = other
+        return self._conditions[condition]
+
+    def source_at(self, sweep: Sweep, value: float | None) -> tuple[Self, Sweep, float | None]:
+        """What loads the items for one `value`, and what is then applied to them."""
+        if condition := condition_at(sweep, value):
+            return self.in_condition(condition), self._as_they_are, None
+        return self, sweep, value
+
+    def pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
+        """For the eye: uint8 (n, 1 or 3, h, w) of at most `side` pixels, or texts (n,)."""
+        source, sweep, value = self.source_at(sweep, value)
+        return source._pictures(indices, sweep, value, side)
 
     def chunk_size(self, values: int) -> int:
         """How many items are read and cached together, if each has that many `values`."""
@@ -150,7 +180,7 @@ class Modality(ABC):
 
     def notes_on_sweep(self, sweep: Sweep) -> tuple[str, ...]:
         """What the user should know about what `sweep` does to these items."""
-        return ()
+        return tuple(n for each in conditions_of(sweep) for n in self.in_condition(each).data.notes)
 
     def why_inapplicable(self, sweep: Sweep) -> str:
         """A sentence on why `sweep` cannot apply to items of this shape; else empty."""
@@ -186,8 +216,10 @@ class Modality(ABC):
     def changes(self, indices: Array, sweep: Sweep, value: float) -> bool:
         """Whether any item differs at `value` from its reference. Usually the first does."""
         size = min(_CHUNK_OF_LARGE_ITEMS, self.chunk_size(int(np.prod(self.shape))))
-        batches = map(self.load, np.split(indices, range(1, len(indices), size)))
-        return any(self.differ(each, sweep, sweep.identity, value) for each in batches if len(each))
+        chunks = [each for each in np.split(indices, range(1, len(indices), size)) if len(each)]
+        if (source := self.source_at(sweep, value)[0]) is not self:
+            return not all(are_close(self.load(each), source.load(each), 0, 0) for each in chunks)
+        return any(self.differ(self.load(each), sweep, sweep.identity, value) for each in chunks)
 
     def differ(self, batch: Batch, sweep: Sweep, first: float | None, second: float | None) -> bool:
         """Whether `batch` differs between two values of `sweep`."""

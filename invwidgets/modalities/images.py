@@ -120,7 +120,7 @@ class ImageModality(Modality):
         """A note on how much of what the model sees is padding, if `sweep` makes any."""
         warps, frame = [warp_at(sweep, value) for value in sweep.values.tolist()], self.frame
         if warps[0] is None:
-            return ()
+            return super().notes_on_sweep(sweep)
         size = frame.height, frame.width
         shares = [padded_share(warp, size, frame.window()) for warp in warps if warp]
         if (most := max(shares)) < _LEAST_PADDING_NOTED:
@@ -171,7 +171,7 @@ class ImageModality(Modality):
             )
         return _in_row_order(images[(..., *self.frame.window())])
 
-    def pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
+    def _pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
         pixels, images = self.load(indices), None
         if self.user_preprocess is not None:
             images = self.model_inputs(pixels, sweep, value).float()
@@ -193,7 +193,8 @@ class ImageModality(Modality):
         masks = (
             self.data.targets if self.data.skip_broken and are_masks(self.data.targets) else None
         )
-        if not self.decoded_bytes and masks is None:
+        sets = [each.data for each in self.with_conditions if each.data.needs_decoding(self.frame)]
+        if not sets and masks is None:
             return super().readable(order, count)
         positions: list[int] = []
         broken: list[str] = []
@@ -202,7 +203,8 @@ class ImageModality(Modality):
             if len(positions) == count or enough_errors:
                 break
             try:
-                self.data.read(order[position : position + 1], self.frame)
+                for each in sets:
+                    each.read(order[position : position + 1], self.frame)
                 if masks is not None:
                     open_mask(masks[order[position]], self.data.name(order[position]))
             except BrokenImageError as error:

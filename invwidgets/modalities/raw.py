@@ -50,7 +50,7 @@ class RawModality(Modality):
         keys = indices.tolist() if is_short else map(self.data.content_key, indices.tolist())
         return [digest(key).encode() for key in keys]
 
-    def pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
+    def _pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
         batch = self.load(indices)
         items = self.transformed(batch, sweep, value)
         if isinstance(batch, Tensor) and isinstance(items, Tensor):

@@ -152,7 +152,8 @@ def _loss(scores: Tensor, first_scores: Tensor, right: Tensor) -> Tensor:
 def _inputs(
     model: nn.Module, reader: FeatureReader, indices: Array, sweep: Sweep, value: float | None
 ) -> Tensor:
-    inputs = reader.inputs.model_inputs(reader.inputs.load(indices), sweep, value)
+    source, sweep, value = reader.inputs.source_at(sweep, value)
+    inputs = source.model_inputs(source.load(indices), sweep, value)
     if not isinstance(inputs, Tensor):
         raise ValueError("Fine-tuning needs inputs that are tensors. Try a new head.")
     weights = next(model.parameters())

@@ -23,7 +23,8 @@ from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.study import Study, open_study, read_data
 from invwidgets.tasks.classification import ClassDecoder, Classification
-from invwidgets.transforms.sweep import Sweep, check_sweep
+from invwidgets.transforms.conditions import conditions_of
+from invwidgets.transforms.sweep import Sweep, axis_of, check_sweep
 from invwidgets.validation import Array, suggest
 
 _PASS_THE_SAME = "Pass the model, data and options that the result was made with."
@@ -138,6 +139,10 @@ def repair_inputs(
         )
         test = _checked_test(test, findings)
     dataset, sweeps = read_data(data, options, private=True), _sweeps_to_repair(findings, sweep)
+    if test is not None and any(
+        map(conditions_of, [*sweeps, *checked_sweeps("suite", suite or [])])
+    ):
+        raise ValueError("Real conditions have no photos of the items in test=. Leave that out.")
     inputs = RepairInputs.checked(findings, model, dataset, options, sweeps, FeatureCache())
     if getattr(inputs.study.task, "top_k", 1) != result.settings.get("top_k", 1):
         raise ValueError(f"The result was made with another top_k=. {_PASS_THE_SAME}")
@@ -221,6 +226,7 @@ class RepairData:
             unit=sweep.unit,
             values=sweep.values,
             identity=sweep.identity,
+            words=axis_of(sweep).words if conditions_of(sweep) else (),
             reference=slot_values(sweep).index(sweep.identity),
         )
         self.classes, self.steps = len(self.info.class_names), len(self.info.values)

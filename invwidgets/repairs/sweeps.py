@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from invwidgets.transforms.builtin import geometry_of
+from invwidgets.transforms.conditions import Condition, condition_at
 from invwidgets.transforms.sweep import Sweep, axis_of, check_sweep
 from invwidgets.views.cards import Steps
 
@@ -23,6 +24,9 @@ class _InTurn:
     def __call__(self, images: Tensor, step: int) -> Tensor:
         sweep, value = self.steps[step]
         return sweep.fn(images, value)
+
+    def condition_at(self, step: int) -> Condition | None:
+        return condition_at(*self.steps[step])
 
 
 def checked_sweeps(name: str, sweeps: object) -> tuple[Sweep, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -66,12 +67,15 @@ class Check:
         return f"{self.label}: {self.reason}"
 
 
-def conclude(evidence: Evidence, opening: str, obstacle: str | None = None) -> Check:
+def conclude(
+    evidence: Evidence, opening: str, obstacle: str | None = None, comparison: str = ""
+) -> Check:
     """The answer that the `evidence` gives.
 
     Args:
         opening: A sentence on the untransformed score.
         obstacle: A sentence on why "within" would mean nothing, if so.
+        comparison: A sentence on both models, if there is a baseline.
     """
     limits, drops, label, tested = (
         evidence.limits,
@@ -79,27 +83,34 @@ def conclude(evidence: Evidence, opening: str, obstacle: str | None = None) -> C
         evidence.label,
         evidence.limits.tested,
     )
-    drop = read_only(np.where(tested, drops.mean, 0))
-    interval = read_only(
-        np.where(tested[:, None], np.column_stack([drops.low(), drops.shown_high]), 0)
+    rest = np.nan if limits.against_baseline else 0  # Untransformed, two models still differ.
+    drop, ends = (
+        np.where(tested, drops.mean, rest),
+        np.column_stack([drops.low(), drops.shown_high]),
     )
+    drop, interval = read_only(drop), read_only(np.where(tested[:, None], ends, rest))
     if obstacle and label != "outside":
         reason = f"{opening} {obstacle}"
         return Check("inconclusive", reason, None, None, drop, interval, _evidence=evidence)
 
-    sentences, more = [opening, floor_sentence(evidence), *_loss_sentences(evidence)], None
+    floor, more = floor_sentence(evidence), None
+    sentences = [opening, floor, *_loss_sentences(evidence)]
+    if comparison and evidence.strangers is None:
+        sentences = [floor and opening, floor, comparison]
     all_seen = (drops.images[tested] > 0).all() and (
         evidence.shortfall is None or evidence.shortfall.images > 0
     )
     if label == "inconclusive" and all_seen and evidence.of_means().label == label:
-        if limits.against_baseline:
-            bound = points_in_words(evidence.largest.shown_high.max(), limits)
-            sentences.append(f"It is no worse than {bound}.")
-        sentences.append(
-            f"At these rates, about {more:,} more images{new_groups(drops)} would decide."
-            if (more := _more_images(evidence))
-            else "That is too close to the limit for more images to decide."
-        )
+        more = _more_images(evidence) if evidence.of_means(1).label == label else None
+        sentences.append(bound_sentence([evidence], only_if_news=True))
+        if evidence.of_means(1).label != label:
+            sentences.append("The images that are not yet scored may decide.")
+        elif more:
+            sentences.append(
+                f"At these rates, about {more:,} more images{new_groups(drops)} would decide."
+            )
+        else:
+            sentences.append("That is too close to the limit for more images to decide.")
     if flagged := flagged_slice(evidence):
         place = 0 if leading_slice(evidence) else len(sentences)
         sentences.insert(place, flagged_sentences(evidence, flagged))
@@ -107,22 +118,49 @@ def conclude(evidence: Evidence, opening: str, obstacle: str | None = None) -> C
         sentences.append(coverage_sentence(evidence))
     sentences.append(mistakes_sentence(evidence))
     run = None if obstacle else _safe_run(~tested | evidence.holds, limits)
-    ends, values, value_labels = None, limits.axis.values, limits.axis.value_labels
+    safe, values, value_labels = None, limits.axis.values, limits.axis.value_labels
+    word = "no worse" if limits.against_baseline else "safe"
     if limits.axis.factors or len(values) == 1:
         pass  # A grid or a single value has no range.
+    elif not limits.axis.has_range:
+        names = [value_labels[step] for step in np.flatnonzero(tested & evidence.holds)]
+        sentences += [f"Shown to be {word}: {', '.join(names)}."] * bool(names and not obstacle)
     elif run is None:
-        sentences.append("No range is shown to be safe.")
+        sentences.append(f"No range is shown to be {word}.")
     else:
         first, last = sorted(run, key=lambda step: values[step])
-        ends = float(values[first]), float(values[last])
+        safe = float(values[first]), float(values[last])
         sentences.append(
-            f"Only {value_labels[first]} is shown to be safe."
+            f"Only {value_labels[first]} is shown to be {word}."
             if first == last
-            else f"The tested values from {value_labels[first]} to {value_labels[last]} are safe."
+            else f"The tested values from {value_labels[first]} to {value_labels[last]} are {word}."
         )
     return Check(
-        label, " ".join(filter(None, sentences)), ends, more, drop, interval, _evidence=evidence
+        label, " ".join(filter(None, sentences)), safe, more, drop, interval, _evidence=evidence
     )
+
+
+def bound_sentence(found: Sequence[Evidence], only_if_news: bool = False) -> str:
+    """A sentence on the loss that no value exceeds, and on how to narrow that.
+
+    With `only_if_news`, it is empty if the deciding value's own interval says as much.
+    """
+    limits, shown = found[0].limits, [each.largest.shown_high[each.limits.tested] for each in found]
+    highest = min(1, np.concatenate(shown).max(initial=0))
+    is_partial = any(
+        (each.drops.images < each.last_look.images)[each.limits.tested & ~each.means_hold].any()
+        for each in found
+        if each.last_look
+    )
+    if np.isnan(highest) or (only_if_news and not (is_partial or limits.against_baseline)):
+        return ""
+    bound = points_in_words(highest, limits)
+    start = (
+        f"At no value is it more than {bound} worse"
+        if limits.against_baseline
+        else f"At no value does it lose more than {bound}"
+    )
+    return f"{start}{'; stop_early=False narrows that' * is_partial}."
 
 
 def nothing_to_lose(table: ScoreTable, max_drop: float) -> str | None:

@@ -11,11 +11,11 @@ import numpy as np
 
 from invwidgets.data.dataset import DataError
 from invwidgets.data.sampling import FIRST_LOOK
-from invwidgets.features.cache import FeatureCache
 from invwidgets.features.reader import FeatureReader
 from invwidgets.models.adapters import Model, model_name
 from invwidgets.notes import Note, kind_of
 from invwidgets.options import CheckOptions, StudyOptions
+from invwidgets.runtime.hashing import content_digest
 from invwidgets.runtime.progress import CancelCheck, never_cancelled
 from invwidgets.scores import baseline as pairing
 from invwidgets.scores.check import SweepCheck, check_size, reference_of
@@ -23,6 +23,7 @@ from invwidgets.scores.evidence import Limits
 from invwidgets.scores.examples import preview_of
 from invwidgets.scores.findings import AuditFindings, PreviewFindings, Row
 from invwidgets.scores.looks import plan_looks
+from invwidgets.scores.pausing import Run
 from invwidgets.scores.scoring import Reference, Scoring
 from invwidgets.scores.sequential import Work
 from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
@@ -60,14 +61,14 @@ class _RunningRow:
     has_changed: bool = True
 
 
-class AuditRun:
+class AuditRun(Run[AuditFindings]):
     """Making one checks the arguments of `audit`, and copies the models. `steps` does the work.
 
     Args:
+        names: What to call the model and the baseline, where not None.
         private: Whether to copy the user's arrays, since the work may outlast the call.
 
     Attributes:
-        studies: The model's, and the baseline's if that is a model too.
         stage: What the latest step was spent on.
     """
 
@@ -79,6 +80,7 @@ class AuditRun:
         baseline: Model | AuditFindings | None,
         options: StudyOptions,
         asked: CheckOptions,
+        names: tuple[str | None, str | None] = (None, None),
         private: bool = False,
     ) -> None:
         dataset = read_data(data, options, private).unread(_DECODED_BYTES)
@@ -89,15 +91,23 @@ class AuditRun:
         if self._earlier:
             self._notes = pairing.check_earlier_audit(self._earlier, self.suite)
             count = pairing.earlier_samples(self._earlier, dataset, options.samples)
-            self._baseline_name = self._earlier.model
+            self._baseline_name = names[1] or self._earlier.model
+            self.key = self._baseline_name, content_digest(_scores_of(self._earlier))
         elif baseline is not None:
-            self._baseline_name = model_name(baseline)
+            self._baseline_name = names[1] or model_name(baseline)
         check_size(count, (1 if baseline is None else 2) * sum(map(len, self.suite)))
-        self.studies = [open_study(model, dataset, options := replace(options, samples=count))]
+        self.studies = [
+            open_study(model, dataset, options := replace(options, samples=count), names[0])
+        ]
         if baseline is not None and not self._earlier:
             # Under one key, two functions of one name would take each other's outputs.
             key = options.cache_key and f"{options.cache_key} (baseline)"
-            self.studies.append(open_study(baseline, dataset, replace(options, cache_key=key)))
+            self.studies.append(
+                open_study(baseline, dataset, replace(options, cache_key=key), names[1])
+            )
+        if self._baseline_name == self.studies[0].name:
+            self._baseline_name = f"the other {self._baseline_name}"
+        self.trial_sweep = Untransformed()
         self.stage, self._max_drop = Stage.LABELS, asked.max_drop
         self._references, self._rows = list[Reference](), list[_RunningRow]()
         self._images_key = ""
@@ -111,17 +121,27 @@ class AuditRun:
         return self._baseline_name is not None or self.asked.min_score is not None
 
     @property
-    def passes(self) -> int:
-        """How many images have gone through the models."""
-        return sum(each.items.reader.extractor.passes for each in self._references)
+    def passes_left(self) -> int | None:
+        checks = (row.check for row in self._rows if row.summary.settled_at != self._max_drop)
+        images = sum(each.test.images_left for each in checks if each)
+        return images * len(self.studies) if self._rows else None
+
+    @property
+    def indices(self) -> Array:
+        items = [row.check.reference.items for row in self._rows if row.check]
+        taken = [part for each in items for part in (each.indices, each.extras)]
+        return np.unique(np.concatenate([self._references[0].items.indices, *taken]))
+
+    @property
+    def settled(self) -> int:
+        """How many rows have their label, or have failed."""
+        rows = (row.summary for row in self._rows)
+        return sum(bool(row.error) or row.settled_at == self._max_drop for row in rows)
 
     def steps(
         self, max_drop: float, before_read: CancelCheck, safe_ranges: bool = False
     ) -> Iterator[None]:
-        """Work toward the answer at `max_drop`, and yield after each look.
-
-        `before_read` may raise to cancel. Another call goes on from there, also with another limit.
-        """
+        """Another call may also have another limit."""
         self._max_drop, self._before_read = max_drop, before_read
         if not self._rows:
             self._set_up()
@@ -144,15 +164,20 @@ class AuditRun:
         for row in self._rows:  # The reference that they share may have grown.
             row.has_changed = True
 
-    def findings(self) -> AuditFindings:
-        """What is known so far. Call it between two steps."""
+    def find_examples(self) -> None:
+        for row in self._rows:
+            if row.check and not row.summary.error:
+                with self._working_on(row):
+                    row.check.find_examples()
+
+    def findings(self, note: str = "") -> AuditFindings:
         study, (reference, *others) = self.studies[0], self._references
         compared = ""
         if self._baseline_name is not None:
             scores = self._earlier.reference if self._earlier else others[0].scores
             compared = f" The baseline scores {percent(reference.mean(scores))} on the same."
         for each in self._rows:
-            if each.check and each.has_changed:
+            if each.check and (each.has_changed or note):
                 found = each.check.findings(
                     study.name,
                     each.passes,
@@ -177,20 +202,21 @@ class AuditRun:
             samples=study.count,
             indices=read_only(images.indices.copy()),
             reference=read_only(reference.scores),
-            images_key=self._images_key,
+            images_key="" if note else self._images_key,
             preview=self._preview,
             recorded=None
             if self._kept is None
             else Scoring(reference, Untransformed()).recorded(self._kept),
             scoring=pairing.scoring_of(reference.scorer),
             passes=self.passes,
-            notes=(reference.size_note("audit", self.passes), *notes),
+            notes=(*filter(None, [note]), reference.size_note("audit", self.passes), *notes),
         ).at_limit(self._max_drop)
 
     def _set_up(self) -> None:
-        study, untransformed = self.studies[0], Untransformed()
-        for other in self.studies[len(self._references) :]:
-            reader = other.reader(untransformed, FeatureCache(), with_features=False)
+        study, untransformed = self.studies[0], self.trial_sweep
+        for other, reader in [*zip(self.studies, self.readers, strict=True)][
+            len(self._references) :
+        ]:
             try:
                 self._references.append(self._reference(other, reader, untransformed))
             except ValueError as error:
@@ -258,12 +284,12 @@ class AuditRun:
             self._baseline_name is not None,
             self._earlier and not self._earlier.recorded,
         )
-        has_floor = row.has_own_reference or isinstance(row.sweep, Untransformed)
+        has_reference = row.has_own_reference or isinstance(row.sweep, Untransformed)
         return replace(
             limits,
-            tested=limits.tested | is_compared,
+            tested=limits.tested | (is_compared and has_reference),
             tests_strangers=limits.tests_strangers and not is_old,
-            min_score=self.asked.min_score if has_floor else None,
+            min_score=self.asked.min_score if has_reference else None,
             against_baseline=is_compared,
         )
 
@@ -342,3 +368,7 @@ class AuditRun:
 
     def _check_cancelled(self) -> None:
         self._before_read()
+
+
+def _scores_of(earlier: AuditFindings) -> list[Array]:
+    return [earlier.reference, *(row.findings.table.swept for row in earlier.rows if row.findings)]

@@ -18,6 +18,7 @@ from invwidgets.scores.table import Recorded
 from invwidgets.tasks.base import Scorer
 from invwidgets.tasks.items import ScoredItems
 from invwidgets.tasks.values import SCORE
+from invwidgets.transforms.conditions import conditions_of
 from invwidgets.transforms.sweep import Sweep, axis_of, is_built_in
 from invwidgets.validation import Array
 
@@ -50,6 +51,10 @@ def check_earlier_audit(earlier: AuditFindings, suite: list[Sweep]) -> tuple[str
         raise ValueError(f"The baseline's score= has no name to know it by. Use a def. {_CURE}")
     rows, by_name = {row.name: row for row in earlier.rows}, []
     for sweep in suite:
+        if conditions_of(sweep):
+            raise ValueError(
+                "Under real conditions, pass the earlier model itself as the baseline."
+            )
         if (row := rows.get(sweep.name)) is None or row.error:
             raise ValueError(f"The baseline audit has no scores under {sweep.name}. {_CURE}")
         is_same = row.key == key_of(sweep) != ""

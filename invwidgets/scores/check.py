@@ -83,7 +83,7 @@ class SweepCheck:
         self.reference, self._sweep, inputs = reference, sweep, reference.items.inputs
         task = reference.scorer.task
         self._notes = (*inputs.notes_on_sweep(sweep), *task.check_sweep(inputs, sweep))
-        self._scoring = Scoring(reference, sweep, baseline)
+        self._scoring, self._baseline = Scoring(reference, sweep, baseline), baseline
         self.test = SequentialTest(self._scoring, limits, looks)
         self._controls: tuple[Control, ...] = ()
         self._examples: tuple[Example, ...] = ()
@@ -95,8 +95,10 @@ class SweepCheck:
             rows = members.rows[members.codes == leading.code]
         table = self._scoring.table(rows)
         rows = np.arange(len(table)) if rows is None else rows
+        other = self._baseline.reference.scorer if isinstance(self._baseline, Scoring) else None
+        table = replace(table, swept=np.where(evidence.limits.tested[:, None], table.swept, np.nan))
         self._examples = worst_examples(
-            self.reference.scorer, self._sweep, table, rows, evidence.center
+            self.reference.scorer, self._sweep, table, rows, evidence.center, other
         )
 
     def run_controls(self) -> None:
@@ -123,6 +125,7 @@ class SweepCheck:
             opening=self.reference.opening + baseline_opening,
             obstacle=self._scoring.obstacle(),
             indices=read_only(items.indices.copy()),
+            available=len(items.data),
             table=self._scoring.table(),
             recorded=None if kept is None else self._scoring.recorded(kept),
             examples=self._examples,

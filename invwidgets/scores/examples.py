@@ -10,14 +10,25 @@ from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
+from invwidgets.wording import percent
 
 _EXAMPLES, _MAPPED = 6, 12
+_BOTH = "baseline\nmodel"  # The title of a row whose captions have a line for each.
 
 
 def worst_examples(
-    scorer: Scorer, sweep: Sweep, table: ScoreTable, rows: Array, center: float
+    scorer: Scorer,
+    sweep: Sweep,
+    table: ScoreTable,
+    rows: Array,
+    center: float,
+    baseline: Scorer | None = None,
 ) -> tuple[Example, ...]:
-    """Those of the `table`'s `rows` that lose the most, each as near to `center` as it does so."""
+    """Those of the `table`'s `rows` that lose the most, each as near to `center` as it does so.
+
+    Args:
+        baseline: The scorer of the table's baseline, if that is a model.
+    """
     axis, losses = axis_of(sweep), np.nan_to_num(table.changes).clip(0)
     most = losses.max(0)
     mildness = np.where(losses == most, _distances(axis, center)[:, None], np.inf)
@@ -26,12 +37,26 @@ def worst_examples(
     for place in places[most[places] > 0].tolist():
         row, step = int(rows[place]), int(mildness[:, place].argmin())
         at = SweepStep(sweep, step) if axis.changing[step] else None
-        shown = scorer.example(
-            row, at, np.array([table.reference[place], table.swept[step, place]])
-        )
-        pictures = _thumbnails(dict(zip(scorer.example_rows, shown, strict=True)))
-        examples.append(Example(scorer.items.name(row), step, pictures))
+        scores = np.array([table.reference[place], table.swept[step, place]])
+        shown = dict(zip(scorer.example_rows, scorer.example(row, at, scores), strict=True))
+        if table.baseline is not None:
+            old = _answer_of_baseline(baseline, scorer, row, at, table.baseline[step, place])
+            new = shown["transformed"]
+            both = new._replace(caption=f"{old.caption}\n{new.caption}", wrong=False)
+            shown = {"baseline": old, "model": new} if scorer.draws_answers else {_BOTH: both}
+        examples.append(Example(scorer.items.name(row), step, _thumbnails(shown)))
     return tuple(examples)
+
+
+def _answer_of_baseline(
+    baseline: Scorer | None, scorer: Scorer, row: int, at: SweepStep | None, score: float
+) -> ExamplePicture:
+    """A saved audit has only scores. One of 1 still tells the answer, since that is the target."""
+    if baseline is None:
+        target = scorer.preview(row)[0] if score == 1 and scorer.answer_names else ""
+        return ExamplePicture(scorer.items.picture(row, at), target or percent(score))
+    shown = baseline.example(row, at, np.array([score, score]))
+    return shown[baseline.example_rows.index("transformed")]._replace(wrong=False)
 
 
 def preview_of(items: ScoredItems, scorer: Scorer | None) -> PreviewFindings:

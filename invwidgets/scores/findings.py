@@ -58,6 +58,7 @@ class CheckFindings(Evidence):
     opening: str  # a sentence on the untransformed score
     obstacle: str | None  # a sentence on why "within" would mean nothing
     indices: Array  # (n,), the images' positions in the data
+    available: int  # how many images the data holds; 0 if an old file does not say
     table: ScoreTable
     recorded: Recorded | None  # for a later audit, if all scores were computed
     examples: tuple[Example, ...]
@@ -116,14 +117,6 @@ class AuditFindings:
     def all_indices(self) -> Array:
         """The `indices`, and then those of the images that were scored for slices alone."""
         return self.indices if self.recorded is None else self.recorded.indices
-
-    def named(self, model: str) -> "AuditFindings":
-        """The same findings, under another name for the model."""
-        rows = (
-            replace(row, findings=row.findings and replace(row.findings, model=model))
-            for row in self.rows
-        )
-        return replace(self, rows=tuple(rows), model=model)
 
     def at_limit(self, max_drop: float) -> "AuditFindings":
         """The same findings, to be judged against another limit."""

@@ -103,12 +103,20 @@ class SequentialTest:
 
     def run(self) -> None:
         """Score images until the label is settled, or they can hardly settle anything more."""
-        while work := self.work_for_label():
+        while work := self.work_for_check():
             self.look(work)
-        while self.evidence.label == "inconclusive" and (
-            work := self.work_for_label() or self.work_for_safe_range()
-        ):
-            self.look(work)
+
+    @property
+    def images_left(self) -> int:
+        """How many transformed images the undecided values have not had."""
+        return int(np.sum((len(self._scores) - self.evidence.drops.images)[self._open]))
+
+    def work_for_check(self) -> Work | None:
+        """What to do next for the label, or for the safe range if that stays inconclusive."""
+        work = self.work_for_label()
+        return work or (
+            self.work_for_safe_range() if self.evidence.label == "inconclusive" else None
+        )
 
     def cost_of(self, work: Work) -> int:
         """How many transformed images `work` takes. For slices that is a guess."""
@@ -274,10 +282,13 @@ class SequentialTest:
         return self.evidence.untried | self.evidence.suspects.any(1)
 
     def _sides(self) -> list[list[int]]:
-        """The steps to either side of the center, from the mildest on. A grid has no sides."""
-        if self.evidence.limits.axis.factors:
-            return []
-        offsets = self.evidence.limits.axis.values - self.evidence.center
+        """The steps to either side of the center, from the mildest on. A grid has no sides.
+
+        Named conditions have no order, so each is a side of its own.
+        """
+        if not (axis := self.evidence.limits.axis).has_range:
+            return [[step] for step in range(len(axis.words))]
+        offsets = axis.values - self.evidence.center
         steps = np.argsort(np.abs(offsets))
         return [steps[sign * offsets[steps] >= 0].tolist() for sign in (-1, 1)]
 

@@ -12,6 +12,7 @@ from invwidgets.modalities.images import GRAY
 from invwidgets.runtime.hashing import digest, function_key
 from invwidgets.tasks.items import ScoredItems
 from invwidgets.transforms.builtin import Operation
+from invwidgets.transforms.conditions import conditions_of
 from invwidgets.transforms.libraries import LibraryOperations
 from invwidgets.transforms.sweep import Sweep, Untransformed, axis_of, check_sweep, factors_of
 
@@ -42,6 +43,8 @@ def checked_suite(sweeps: Any, data: Dataset) -> list[Sweep]:
 def key_of(sweep: Sweep) -> str:
     """Tells a sweep's transform and values from another's, in any kernel; else empty."""
     parts: list[object] = []
+    if conditions_of(sweep):
+        return ""
     for factor in factors_of(sweep):
         fn: Any = factor.fn.make if isinstance(factor.fn, LibraryOperations) else factor.fn
         transform = _settings(fn) if isinstance(fn, Operation) else function_key(fn)

@@ -93,8 +93,8 @@ def _run(task: Task, shared: SharedInputs) -> Outcome:
         data = _read(shared) if isinstance(shared.data, Path) else shared.data
         result = io.BytesIO()
         if isinstance(shared.sweep, list):
-            answer = audit(model, data, shared.sweep, **shared.options)
-            audited = answer._findings.named(name)
+            answer = audit(model, data, shared.sweep, name=name, **shared.options)
+            audited = answer._findings
             save_audit(audited, result)
             drops, score = drops_of_audit(audited), answer.reference_score
             record = Record(name, None, key=key, drops=drops, audit_score=score)

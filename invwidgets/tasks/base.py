@@ -16,9 +16,11 @@ from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.heads import is_detection
 from invwidgets.models.outputs import all_tensors
 from invwidgets.options import StudyOptions
+from invwidgets.runtime.hashing import content_digest
 from invwidgets.tasks.chance import ALL_THE_SAME
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.values import SCORE, ItemValues
+from invwidgets.transforms.conditions import conditions_of
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 from invwidgets.wording import percent
@@ -77,6 +79,15 @@ class Task(ABC):
 
     def check_sweep(self, inputs: Modality, sweep: Sweep) -> tuple[str, ...]:
         """Refuse a sweep that cannot be scored. Returns any notes on it."""
+        for condition in conditions_of(sweep):
+            ours, theirs = inputs.data.targets, inputs.in_condition(condition).data.targets
+            if not self.uses_targets or ours is None or theirs is None:
+                continue
+            if content_digest(list(ours)) != content_digest(list(theirs)):
+                raise ValueError(
+                    f"The condition {condition.name!r} has other targets than the data, and the "
+                    f"task {self.name!r} keeps each item's own. Give only its images."
+                )
         return ()
 
     def decoder(self, trial: Trial) -> Decoder:
@@ -117,6 +128,7 @@ class Scorer(ABC):
     """
 
     example_rows: ClassVar[tuple[str, ...]] = ("untransformed", "transformed")
+    draws_answers = False  # whether an example's answer is in its picture, and not only under it
     notes: tuple[str, ...] = ()
     doubt = ""
     scores_padding, scores_classes, scores_strangers = True, False, False
@@ -180,7 +192,10 @@ class Scorer(ABC):
         }
 
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
-        """A picture for each of `example_rows`, of an item with those `scores` before and after."""
+        """A picture for each of `example_rows`, of an item with those `scores` before and after.
+
+        One of the rows must be called "transformed".
+        """
         return [
             ExamplePicture(self.items.picture(row, None), percent(scores[0])),
             ExamplePicture(self.items.picture(row, at), percent(scores[1]), True),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from invwidgets.data.dataset import BrokenImageError
+from invwidgets.data.dataset import BrokenImageError, Dataset
 from invwidgets.data.masks import MaskFile, read_mask
 from invwidgets.data.sampling import look_sizes
 from invwidgets.features.extractor import FeatureBatch
@@ -147,12 +147,17 @@ class ScoredItems:
             self._kept.put(key, value := compute())
         return value
 
-    def targets(self, rows: Array) -> Any:
+    def data_at(self, at: SweepStep | None) -> Dataset:
+        """The data whose targets hold at one step: a real condition's, if that has its own."""
+        data = self.inputs.source_at(*self.sweep_and_value(at))[0].data
+        return self.data if data.targets is None else data
+
+    def targets(self, rows: Array, at: SweepStep | None = None) -> Any:
         """Copies of the targets: a tensor if they are numbers of one shape, and otherwise a list.
 
         Class folders give their positions in sorted order. Without targets it is None.
         """
-        data, labels, indices = self.data, self.data.labels, self.index_of(rows)
+        data, labels, indices = self.data_at(at), self.data.labels, self.index_of(rows)
         if data.targets is not None:
             found = [
                 read_mask(target, data.name(index)) if isinstance(target, MaskFile) else target

@@ -5,13 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from invwidgets.features.decoder import Decoder, Trial
+from invwidgets.modalities.base import Modality
 from invwidgets.runtime.hashing import function_key
 from invwidgets.runtime.locks import lock_for
 from invwidgets.tasks.base import Scorer, Task
 from invwidgets.tasks.items import ScoredItems, SweepStep
+from invwidgets.transforms.conditions import conditions_of
+from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
 
 
@@ -31,6 +35,19 @@ class OwnScore(Task):
     @property
     def settings(self) -> dict[str, Any]:
         return {"score": function_key(self.function)}
+
+    def check_sweep(self, inputs: Modality, sweep: Sweep) -> tuple[str, ...]:
+        targets = inputs.data.targets
+        if targets is None or all(np.isscalar(each) for each in targets):
+            return ()
+        for each in (
+            c for c in conditions_of(sweep) if inputs.in_condition(c).data.targets is None
+        ):
+            raise ValueError(
+                "The targets may hold positions, which are others in another photo. Give the "
+                f"condition {each.name!r} as (images, targets)."
+            )
+        return ()
 
     def decoder(self, trial: Trial) -> Decoder:
         return _WholeOutput()
@@ -54,6 +71,6 @@ class _OwnScorer(Scorer):
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Any:
         reference = outputs if at is None else self.items.outputs(rows, None)
         # Copied, since the function may change what it is given.
-        given = copy.deepcopy(outputs), copy.deepcopy(reference), self.items.targets(rows)
+        given = copy.deepcopy(outputs), copy.deepcopy(reference), self.items.targets(rows, at)
         with lock_for(self.task.function), torch.no_grad():
             return self.task.function(*given)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -26,6 +27,7 @@ from invwidgets.tasks.label_maps import MOST_CLASSES, UNSCORED, WHITE, LabelMaps
 from invwidgets.tasks.mask_classes import MaskClasses, checked_mask_values
 from invwidgets.tasks.values import ANSWER, SCORE, class_channel
 from invwidgets.transforms.builtin import geometry_of
+from invwidgets.transforms.conditions import conditions_of
 from invwidgets.transforms.geometric import move_labels
 from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in, warp_at
 from invwidgets.validation import Array, whole
@@ -89,7 +91,14 @@ class Segmentation(Task):
             raise ValueError('Segmentation needs images. With layout="raw", pass your own score=.')
 
     def check_sweep(self, inputs: Modality, sweep: Sweep) -> tuple[str, ...]:
-        for factor in factors_of(sweep):
+        for each in (
+            c for c in conditions_of(sweep) if inputs.in_condition(c).data.targets is None
+        ):
+            raise ValueError(
+                "Things lie elsewhere in another photo, so a segmenter needs masks for both. Give "
+                f"the data, and the condition {each.name!r}, as (images, masks)."
+            )
+        for factor in () if conditions_of(sweep) else factors_of(sweep):
             if not is_built_in(factor) and moves_pixels(factor, inputs.shape):
                 raise ValueError(
                     f"The transform {factor.name!r} moves pixels, and masks move only with the "
@@ -115,7 +124,7 @@ class Segmentation(Task):
 class _SegmentationScorer(Scorer):
     task: Segmentation
     example_rows, scores_padding = ("mask", "untransformed", "transformed"), False
-    scores_classes = True
+    scores_classes = draws_answers = True
     mistakes = "In {share} of the images that lose, the new mistakes are mostly called {name}."
 
     def __init__(self, task: Segmentation, items: ScoredItems) -> None:
@@ -129,7 +138,8 @@ class _SegmentationScorer(Scorer):
         if self.has_targets:
             values, start = task.mask_values, inputs.masks_start_at
             values = range(start, start + maps.classes) if start and values is None else values
-            self._reader = MaskClasses(self._data, maps, task.ignore, values)
+            self._reader_of = cache(lambda data: MaskClasses(data, maps, task.ignore, values))
+            self._reader = self._reader_of(self._data)
             self.mapping = list(
                 zip(map(str, values or range(maps.classes)), self.class_names, strict=False)
             ) * bool(values or task.class_names)
@@ -260,9 +270,9 @@ class _SegmentationScorer(Scorer):
         frame, warp = self._frame, warp_at(*self.items.sweep_and_value(at))
         window = (slice(None), *frame.window())
         if self.has_targets:
-            indices = self.items.index_of(rows).tolist()
+            indices, data = self.items.index_of(rows).tolist(), self.items.data_at(at)
             masks = self.items.kept(
-                "masks", rows, lambda: torch.stack([*map(self._framed, indices)])
+                ("masks", data), rows, lambda: torch.stack([self._framed(data, i) for i in indices])
             )
         else:
             predicted = self.items.outputs(rows, None)
@@ -282,12 +292,14 @@ class _SegmentationScorer(Scorer):
             self._classes_of[index] = self._maps.classes_in(labels)
         return labels
 
-    def _framed(self, index: int) -> Tensor:
-        """The mask of the image at `index` of the data, resized as that image is."""
-        mask, (height, width) = self._read(index), self._data.shown_size(index)
+    def _framed(self, data: Dataset, index: int) -> Tensor:
+        """The mask of the image at `index` of some `data`, resized as that image is."""
+        assert isinstance(data, ImageSet)
+        mask = self._read(index) if data is self._data else self._reader_of(data).classes(index)
+        height, width = data.shown_size(index)
         if abs(mask.shape[0] * width / height - mask.shape[1]) > 1 + width / height:
             raise DataError(
-                f"{self._data.name(index)} is {height} × {width} pixels when upright, and its mask "
+                f"{data.name(index)} is {height} × {width} pixels when upright, and its mask "
                 f"{mask.shape[0]} × {mask.shape[1]}. Give masks of their images' shape and "
                 "orientation."
             )

@@ -33,8 +33,15 @@ class Axis:
         return self.values != (np.nan if self.identity is None else self.identity)
 
     @property
+    def has_range(self) -> bool:
+        """Whether the values lie along a line, as those of a grid or of named conditions do not."""
+        return not self.factors and len(self.words) <= 2
+
+    @property
     def ends(self) -> list[int]:
-        """The first and the last step; of a joint sweep, the corners of its grid."""
+        """The first and the last step; the corners of a grid; or all of some named conditions."""
+        if self.words:
+            return list(range(len(self.values)))
         corners = np.ix_(*([0, -1] for _ in self.shape))
         return np.arange(len(self.values)).reshape(self.shape)[corners].ravel().tolist()
 

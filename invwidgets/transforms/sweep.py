@@ -112,7 +112,8 @@ class Sweep:
 
     @cached_property
     def _axis(self) -> Axis:
-        words = getattr(getattr(self.fn, "kind", None), "words", ())
+        is_real = hasattr(self.fn, "condition_at")
+        words = getattr(self.fn if is_real else getattr(self.fn, "kind", None), "words", ())
         words = tuple(words[int(value)] for value in self.values) if words else ()
         return Axis(self.name, self.unit, self.values, self.identity, words)
 
@@ -175,6 +176,8 @@ class JointSweep(Sweep):
 
     def __init__(self, first: Sweep, second: Sweep) -> None:
         factors = (*factors_of(first), *factors_of(second))
+        if any(hasattr(each.fn, "condition_at") for each in factors):
+            raise TypeError("Real conditions cannot be part of a joint sweep. Audit the two apart.")
         name, shape = " × ".join(each.name for each in factors), list(map(len, factors))
         if (cells := math.prod(shape)) > MAX_STEPS:
             raise ValueError(

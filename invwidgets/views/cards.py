@@ -235,7 +235,7 @@ class TableCard(Card):
     tooltips: Sequence[str] = ()
 
 
-ValueState: TypeAlias = Literal["holds", "breaks", "open", "reference"]
+ValueState: TypeAlias = Literal["gains", "holds", "breaks", "open", "reference"]
 
 
 @dataclass(frozen=True)
@@ -267,6 +267,7 @@ class RangesCard(Card):
 
     kind: Literal["ranges"] = "ranges"
     rows: Sequence[RangeRow]
+    key: Sequence[tuple[ValueState, str]]  # what each kind of box means
     label: str  # of the axis of losses
     ticks: Sequence[tuple[float, str]]
     limit: float  # its position

@@ -36,7 +36,7 @@ def picture_groups(examples: Sequence[Example]) -> list[PictureGroup]:
                 Picture(
                     url=each.url,
                     description=f"{example.name}, {each.title}",
-                    caption=_shortened(each.caption),
+                    caption="\n".join(map(_shortened, each.caption.split("\n"))),
                     marked=each.wrong,
                 )
                 for example, each in zip(examples, pictures, strict=True)

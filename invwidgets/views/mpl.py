@@ -38,12 +38,13 @@ BLUE, ORANGE, _UNDEFINED = "#0072b2", "#d55e00", "#bdbdbd"
 # Up to this many columns, a matrix of layers writes the numbers in its cells.
 _NUMBERED_COLUMNS = 13
 _TABLE_ROWS = 14
-# The face, the edge and the ink of a value's box, and its words in the legend.
+# The face, the edge and the ink of a value's box.
 _VALUE_LOOKS = {
-    "holds": ("#d3e6f2", "#d3e6f2", "#00476f", "shown to hold"),
-    "breaks": ("#b84a00", "#b84a00", "white", "shown to break"),
-    "open": ("white", _UNDEFINED, "#555555", "open"),
-    "reference": ("#ededed", "#ededed", "#555555", "untransformed"),
+    "gains": (BLUE, BLUE, "white"),
+    "holds": ("#d3e6f2", "#d3e6f2", "#00476f"),
+    "breaks": ("#b84a00", "#b84a00", "white"),
+    "open": ("white", _UNDEFINED, "#555555"),
+    "reference": ("#ededed", "#ededed", "#555555"),
 }
 _BAND_COLORS = (BLUE, _UNDEFINED, ORANGE)
 _BADGE_COLORS = {"within": BLUE, "outside": "#b84a00"}
@@ -241,7 +242,9 @@ def _pictures(card: PicturesCard, axes: Axes) -> None:
             axes.text(column, row + 0.32, caption, ha="center", va="top", size=6.5, color=color)
     titles = [literal("\n".join([group.title, *group.details])) for group in card.groups]
     axes.set_xticks(range(len(card.columns)), list(map(literal, card.columns)))
-    axes.set_yticks(range(len(titles)), titles)
+    # A title of several lines stands beside the captions, which then have as many.
+    places = [row + 0.4 * ("\n" in group.title) for row, group in enumerate(card.groups)]
+    axes.set_yticks(places, titles)
     columns = max((len(group.pictures) for group in card.groups), default=1)
     axes.set(xlim=(-0.5, columns - 0.5), ylim=(len(titles) - 0.45, -0.5))
     axes.tick_params(length=0, labelsize=8)
@@ -292,9 +295,10 @@ def _ranges(card: RangesCard, axes: Axes) -> None:
     axes.plot([left + width * card.limit] * 2, [-0.5, bottom], "--", color="black", lw=1)
     label = f"{card.label}; the dashed line is your limit"
     axes.text(left + width / 2, bottom + 0.85, label, ha="center", va="top", size=8.5)
-    keys = [Patch(fc=face, ec=edge, label=words) for face, edge, _, words in _VALUE_LOOKS.values()]
+    looks = ((_VALUE_LOOKS[state], words) for state, words in card.key)
+    keys = [Patch(fc=face, ec=edge, label=words) for (face, edge, _), words in looks]
     axes.legend(
-        handles=keys, loc="lower left", ncols=4, frameon=False, fontsize=8.5, borderaxespad=0
+        handles=keys, loc="lower left", ncols=5, frameon=False, fontsize=8.5, borderaxespad=0
     )
 
 
@@ -311,7 +315,7 @@ def _range_values(row: RangeRow, axes: Axes, y: int, ends: tuple[float, float]) 
         ):
             axes.text(x, y, literal(value.name), ha=side, va="center", size=7)
     for x, value in zip(np.linspace(left, right, len(values) + 1), values, strict=False):
-        (face, edge, ink, _), width = _VALUE_LOOKS[value.state], (right - left) / len(values)
+        (face, edge, ink), width = _VALUE_LOOKS[value.state], (right - left) / len(values)
         gap = min(0.003, width / 5)
         axes.add_patch(Rectangle((x, y - 0.36), width - gap, 0.72, fc=face, ec=edge, lw=0.6))
         if are_named:

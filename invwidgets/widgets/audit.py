@@ -203,6 +203,8 @@ def explore_audit(
     sweeps: Sweep | Sequence[Sweep] | Mapping[str, Sweep] | None = None,
     baseline: Model | Audit | None = None,
     *,
+    name: str | None = None,
+    baseline_name: str | None = None,
     background: bool | None = None,
     **options: Unpack[AuditKeywords],
 ) -> AuditExplorer:
@@ -210,5 +212,9 @@ def explore_audit(
 
     `background` is as in `explore`.
     """
-    running = open_audit(model, data, sweeps, baseline, options, private=True)
+    if "time_limit" in options:
+        raise TypeError("The widget has Cancel and Resume in place of time_limit=. Leave it out.")
+    running = open_audit(
+        model, data, sweeps, baseline, options, (name, baseline_name), private=True
+    )
     return AuditExplorer(running, options.get("samples"), background)

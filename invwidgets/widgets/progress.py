@@ -7,6 +7,7 @@ import ipywidgets as ipw
 
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.tasks import Progress, State, TaskStatus
+from invwidgets.wording import duration
 
 # A shorter wait is over before its estimate has been read.
 _LEAST_SECONDS = 4
@@ -54,10 +55,4 @@ def describe_progress(state: State, progress: Progress | None) -> str:
     words = f"{progress.done} of {progress.total} {progress.unit}"
     if progress.seconds_left < _LEAST_SECONDS:
         return words
-    return f"{words}, about {_duration(progress.seconds_left)} left"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{5 * round(seconds / 5)} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    return f"{words}, about {duration(progress.seconds_left)} left"

@@ -28,6 +28,7 @@ export function figure(picture: Picture): HTMLElement {
 
 function group({ title, pictures, details, tooltip }: PictureGroup): HTMLElement {
   const heading = el("div", "iw-group-title", el("bdi", "", title));
+  heading.classList.toggle("iw-lines", title.includes("\n"));
   const lines = details.map((text) => el("div", "iw-detail", text));
   const node = el("div", "iw-group", heading, ...pictures.map(figure), ...lines);
   if (tooltip) node.title = tooltip;

@@ -1,15 +1,8 @@
 // A row for each transform of an audit. A click on one picks its number.
 import { el, fill } from "../core/dom";
-import type { RangeRow, RangesCard, RangeValue } from "../core/protocol";
+import type { RangeRow, RangesCard } from "../core/protocol";
 import type { Context, Renderer } from "./renderer";
 import { badge } from "./text";
-
-const STATES: Record<RangeValue["state"], string> = {
-  holds: "shown to hold",
-  breaks: "shown to break",
-  open: "open",
-  reference: "untransformed",
-};
 
 function placed(className: string, from: number, to = from, text = ""): HTMLElement {
   const node = el("span", className, text);
@@ -80,10 +73,10 @@ export const ranges: Renderer<RangesCard> = {
       },
     };
   },
-  legend() {
-    const keys = Object.entries(STATES).map(([state, words]) =>
-      el("span", "", el("span", `iw-box iw-${state}`), words),
-    );
+  legend(_, context) {
+    const keys = context
+      .card()
+      .key.map(([state, words]) => el("span", "", el("span", `iw-box iw-${state}`), words));
     const limit = el("span", "", el("span", "iw-limit"), "your limit");
     return el("div", "iw-range-key", ...keys, limit, el("i", "", "Click a row for its details."));
   },

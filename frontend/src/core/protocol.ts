@@ -162,7 +162,7 @@ export interface TableCard extends CardBase {
 /** One tested value of a transform, and what is shown of it. */
 export interface RangeValue {
   name: string;
-  state: "holds" | "breaks" | "open" | "reference";
+  state: "gains" | "holds" | "breaks" | "open" | "reference";
   tooltip: string;
 }
 
@@ -182,6 +182,7 @@ export interface RangeRow {
 export interface RangesCard extends CardBase {
   kind: "ranges";
   rows: RangeRow[];
+  key: (["gains" | "holds" | "breaks" | "open" | "reference", string])[];
   label: string;
   ticks: [number, string][];
   limit: number;
