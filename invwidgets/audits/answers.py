@@ -103,7 +103,9 @@ class RowAnswer:
             return self.row.error or self.row.inapplicable
         if self.step is None:
             return "" if self.status == "open" else f"scores {_reference_in_words(found)}"
-        if not found.means_break.any() and (row := flagged_slice(found)):
+        row = leading_slice(found) if self.verdict == "worse" else None
+        row = row if self.comparison else flagged_slice(found)
+        if row and not found.means_break.any():
             return f"{row.title}: {slice_loss(found, row)}"
         if found.strangers and strangers_decide(found, self.step):
             return f"strangers: {loss_in_words(found.limits, found.strangers, self.step)}"
@@ -205,8 +207,7 @@ def _compared_sentences(
     sentences, limit = list(start), f"{100 * findings.max_drop:g}"
     for each in answers:
         if each.row.name == "untransformed" and each.comparison:
-            words = f"{each.comparison.gain_in_words}, which is {each.comparison.outcome}"
-            sentences.insert(1, f"The difference is {words}.")
+            sentences.insert(1, f"The difference is {each.comparison.gain_in_words}.")
     compared = [(each, each.comparison) for each in _transforms(answers) if each.comparison]
     for each in (each for each in answers if each.row.findings and each.status == "outside"):
         assert each.row.findings is not None

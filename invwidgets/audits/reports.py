@@ -147,14 +147,15 @@ def write_audit_page(
 ) -> None:
     """Write the offline page, atomically."""
     in_suite_order = sorted(answers, key=lambda each: each.number)
+    summary = summary_of(findings, answers)
     archive = AuditArchive(
         palettes=palettes(),
-        cards=audit_cards(findings, answers, summary=summary_of(findings, answers)),
+        cards=audit_cards(findings, answers, summary=summary),
         details=list(map(detail_cards, in_suite_order)),
     )
     title = f"{title_of(findings)}: {overall_label(answers)}"
     notes = "\n".join([findings.description, *findings.notes])
-    text = as_text(findings, answers)
+    text = f"{' '.join(summary)}\n\n{as_text(findings, answers)}"
     write_html(path, title, archive, "audit_page", text, ("How it was measured", notes))
 
 
@@ -184,7 +185,7 @@ def _cells(findings: AuditFindings, answers: list[RowAnswer]) -> list[list[str]]
 
 def _compared_cells(answer: RowAnswer) -> list[str]:
     start, found = [answer.row.name, answer.verdict], answer.comparison
-    if found is None or not answer.summary.startswith(found.gain_in_words):
+    if found is None or answer.summary.startswith("strangers"):
         return [*start, " ".join(answer.summary.split()), "", "", ""]
     return [
         *start,

@@ -157,7 +157,13 @@ def judge(findings: CheckFindings) -> ModelCheck:
     if compared:
         images, limit = f"{compared.images:,} images", f"{100 * compared.limit:g}"
         sentence = f"It {compared.in_words}, on {images}; your limit is a loss of {limit}."
-    found = conclude(findings, findings.opening, obstacle_of(findings), sentence)
+    obstacle, advice, remark = obstacle_of(findings), "", []
+    # An audit says this once, for all of its rows.
+    if not (obstacle or findings.limits.other_tests) and (resolution := resolution_of([findings])):
+        advice, remark = (
+            (resolution.sentence, []) if resolution.samples else ("", [resolution.sentence])
+        )
+    found = conclude(findings, findings.opening, obstacle, sentence, advice)
     explanations, notes = control_sentences(findings)
     if not findings.table.is_complete and found.label == "outside":
         notes.append(_STOPPED_EARLY)
@@ -173,7 +179,7 @@ def judge(findings: CheckFindings) -> ModelCheck:
         )
     found = replace(
         found,
-        reason=" ".join([found.reason, *explanations, *_further_sentences(findings)]),
+        reason=" ".join([found.reason, *remark, *explanations, *_further_sentences(findings)]),
         drop=found.drop.reshape(axis.shape),
         interval=found.interval.reshape(*axis.shape, 2),
     )
@@ -206,9 +212,8 @@ def obstacle_of(findings: CheckFindings) -> str | None:
 
 
 def _further_sentences(findings: CheckFindings) -> list[str]:
-    """On what the images can show, on an embedding's cosine, and on the worst case of a grid."""
-    axis, resolution = findings.limits.axis, not obstacle_of(findings) and resolution_of([findings])
-    sentences = [resolution.sentence] if resolution else []
+    """On an embedding's cosine, and on the worst case over a grid."""
+    axis, sentences = findings.limits.axis, []
     if findings.table.cosine is not None:
         cosine = np.where(axis.changing, findings.table.cosine, np.nan)
         if not np.isnan(cosine).all():

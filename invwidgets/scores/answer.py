@@ -68,7 +68,11 @@ class Check:
 
 
 def conclude(
-    evidence: Evidence, opening: str, obstacle: str | None = None, comparison: str = ""
+    evidence: Evidence,
+    opening: str,
+    obstacle: str | None = None,
+    comparison: str = "",
+    advice: str = "",
 ) -> Check:
     """The answer that the `evidence` gives.
 
@@ -76,6 +80,7 @@ def conclude(
         opening: A sentence on the untransformed score.
         obstacle: A sentence on why "within" would mean nothing, if so.
         comparison: A sentence on both models, if there is a baseline.
+        advice: Sentences on the sample that would decide, if the data has one.
     """
     limits, drops, label, tested = (
         evidence.limits,
@@ -105,6 +110,8 @@ def conclude(
         sentences.append(bound_sentence([evidence], only_if_news=True))
         if evidence.of_means(1).label != label:
             sentences.append("The images that are not yet scored may decide.")
+        elif advice:
+            sentences.append(advice)
         elif more:
             sentences.append(
                 f"At these rates, about {more:,} more images{new_groups(drops)} would decide."
@@ -154,6 +161,13 @@ def bound_sentence(found: Sequence[Evidence], only_if_news: bool = False) -> str
     )
     if np.isnan(highest) or (only_if_news and not (is_partial or limits.against_baseline)):
         return ""
+    step = found[0].deciding_step
+    if (
+        only_if_news
+        and not limits.against_baseline
+        and found[0].largest.shown_high[step] == highest
+    ):
+        return "No other value loses more than that bound, and stop_early=False narrows it."
     bound = points_in_words(highest, limits)
     start = (
         f"At no value is it more than {bound} worse"

@@ -47,17 +47,19 @@ class Comparison:
 def compare(found: CheckFindings, is_meaningful: bool) -> Comparison | None:
     """None without a baseline, or before any value is scored.
 
-    A sweep is worse if a value or a slice is shown to lose more than the limit. Otherwise it is
-    better if a value is shown to gain, and no worse if all are shown to lose at most the limit.
+    A sweep is worse if a value or a slice is shown to lose more than the limit. It is better if
+    a value is shown to gain, and nothing speaks for such a loss elsewhere. It is no worse if all
+    are shown to lose at most the limit.
     """
     limits, drops, table, step = found.limits, found.drops, found.table, found.deciding_step
     if not limits.against_baseline or step is None:
         return None
     outcome: Outcome = "undecided"
-    low = -drops.shown_high
+    low, may_lose = -drops.shown_high, limits.tested & ~found.means_hold & (drops.low() > 0)
+    is_in_doubt = may_lose.any() or found.doubted.any()
     if found.breaks.any():
         outcome = "worse"
-    elif found.gains.any():
+    elif found.gains.any() and not is_in_doubt:
         outcome, low = "better", drops.least_gain(limits.tests)
         step = int(np.where(found.gains, drops.mean, 1).argmin())
     elif is_meaningful and found.holds[limits.tested].all():

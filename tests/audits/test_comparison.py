@@ -47,12 +47,12 @@ def test_a_gain_has_its_sign_its_interval_and_both_scores():
 def test_the_untransformed_gap_is_in_its_own_row_alone():
     table = rows(audit := compared(stop_early=False))
     assert table.comparison.to_dict() == {
-        "untransformed": "worse",
-        "brightness": "worse",
+        "untransformed": "undecided",
+        "brightness": "undecided",
         "rotation": "better",
     }
     assert np.isnan(audit["rotation"].drop[1]) and "Right on" not in audit["rotation"].reason
-    assert "Of 2 transforms, 1 is worse and 1 is better." in audit.reason
+    assert "Of 2 transforms, 1 is better and 1 is undecided." in audit.reason
 
 
 def test_the_other_outcomes():
@@ -116,11 +116,11 @@ def test_a_saved_comparison_reads_the_same(tmp_path):
     ("audit", "starts"),
     [
         (
-            lambda: compared(stop_early=False),
+            lambda: compared(OLD, NEW),
             [
-                f"{NEW} is worse than {OLD} in 2 of 3 tests, and better in 1.",
+                f"{OLD} is worse than {NEW} in 1 of 3 tests, and better in none.",
                 "It falls behind",
-                "Keep no-",
+                f"Keep {NEW}",
             ],
         ),
         (
