@@ -207,7 +207,9 @@ def _compared_sentences(
     sentences, limit = list(start), f"{100 * findings.max_drop:g}"
     for each in answers:
         if each.row.name == "untransformed" and each.comparison:
-            sentences.insert(1, f"The difference is {each.comparison.gain_in_words}.")
+            outcome = each.comparison.outcome
+            clause = f", which is {outcome}" * (outcome in ("worse", "better"))
+            sentences.insert(1, f"The difference is {each.comparison.gain_in_words}{clause}.")
     compared = [(each, each.comparison) for each in _transforms(answers) if each.comparison]
     for each in (each for each in answers if each.row.findings and each.status == "outside"):
         assert each.row.findings is not None

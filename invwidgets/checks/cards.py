@@ -55,7 +55,7 @@ def deciding_intervals(findings: CheckFindings, drops: Estimate | None = None) -
     """
     limits, drops = findings.limits, drops or findings.drops
     found = np.column_stack([drops.mean, drops.low(limits.tests), drops.shown_high]).clip(-1, 1)
-    return np.where(limits.tested[:, None], found, np.nan if limits.against_baseline else 0)
+    return findings.with_untested(found)
 
 
 def _steps(findings: CheckFindings, factor: int | None = None) -> Steps:

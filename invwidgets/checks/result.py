@@ -177,11 +177,12 @@ def judge(findings: CheckFindings) -> ModelCheck:
             max((value for value in broken if value < center), default=None),
             min((value for value in broken if value >= center), default=None),
         )
+    numbers = read_only(findings.with_untested(np.column_stack([found.drop, found.interval])))
     found = replace(
         found,
         reason=" ".join([found.reason, *remark, *explanations, *_further_sentences(findings)]),
-        drop=found.drop.reshape(axis.shape),
-        interval=found.interval.reshape(*axis.shape, 2),
+        drop=numbers[:, 0].reshape(axis.shape),
+        interval=numbers[:, 1:].reshape(*axis.shape, 2),
     )
     return ModelCheck(
         **vars(found),

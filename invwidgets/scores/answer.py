@@ -88,12 +88,11 @@ def conclude(
         evidence.label,
         evidence.limits.tested,
     )
-    rest = np.nan if limits.against_baseline else 0  # Untransformed, two models still differ.
     drop, ends = (
-        np.where(tested, drops.mean, rest),
+        np.where(tested, drops.mean, 0),
         np.column_stack([drops.low(), drops.shown_high]),
     )
-    drop, interval = read_only(drop), read_only(np.where(tested[:, None], ends, rest))
+    drop, interval = read_only(drop), read_only(np.where(tested[:, None], ends, 0))
     if obstacle and label != "outside":
         reason = f"{opening} {obstacle}"
         return Check("inconclusive", reason, None, None, drop, interval, _evidence=evidence)

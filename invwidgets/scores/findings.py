@@ -66,6 +66,17 @@ class CheckFindings(Evidence):
     passes: int
     notes: tuple[str, ...]
 
+    def with_untested(self, intervals: Array) -> Array:
+        """Some drops with their two ends (τ, 3), and zeros for the untransformed images.
+
+        Against a baseline those get the two models' gap, though it decides nothing here.
+        """
+        intervals = np.where(self.limits.tested[:, None], intervals, 0)
+        for step in np.flatnonzero(~self.limits.tested & self.limits.against_baseline).tolist():
+            gap = self.table.drop(step, 0.025, 0.025)
+            intervals[step] = gap.mean, gap.low(), gap.shown_high
+        return intervals
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Row:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import bdtrc
 
 from invwidgets.validation import Array
 
@@ -37,5 +36,7 @@ def beats_shuffled(gains: Sequence[float]) -> bool:
 
 def clearly_gains(gains: Array) -> bool:
     """Whether so many more images gain than lose that luck does it once in a thousand times."""
+    from scipy.special import bdtrc
+
     better, worse = int(np.sum(gains > 0.02)), int(np.sum(gains < -0.02))
     return better > 0 and bool(bdtrc(better - 1, better + worse, 0.5) < 1e-3)

@@ -32,7 +32,7 @@ def test_rows_come_worst_first_and_the_worst_decides():
     ]
     assert (found.label, bool(found), list(found)) == ("outside", False, ["b", "c", "a"])
     assert found.reason.startswith(
-        "Right on 100 % of 800 images. Of 3 transforms, 1 breaks it, 1 holds and 1 is undecided. "
+        "Right on 100 % of 384 images. Of 3 transforms, 1 breaks it, 1 holds and 1 is undecided. "
         "The worst is b,"
     )
     assert found["a"].safe_range == (0, 1)

@@ -28,7 +28,7 @@ def test_a_regression_in_one_transform_is_caught_and_an_old_weakness_is_not(earl
             "c": "within",
         }
         assert "The baseline scores 100 %" in found.reason
-        assert "to the baseline at 1" in found.reason
+        assert "scores 64 % at 1 and the baseline" in found.reason
     assert audit(OLD, baseline=NEW).label == "within"
 
 
@@ -51,7 +51,7 @@ def test_a_loss_on_untransformed_images_counts_under_any_sweep():
 
     found = audit(worse, sweeps=[nudge(2, [0.5, 1])], baseline=OLD)
     assert labels_of(found) == {"untransformed": "outside", "c": "within"}
-    assert "Untransformed, it loses" in found.reason
+    assert "The difference is −24 (−40 to −9.1), which is worse." in found.reason
 
 
 def test_two_equally_good_models_get_a_bound_and_a_number_of_images():
@@ -65,13 +65,14 @@ def test_two_equally_good_models_get_a_bound_and_a_number_of_images():
         wrong_between(-1, ordered[24]),
         baseline=wrong_between(ordered[23], ordered[48]),
         max_drop=0.01,
+        stop_early=False,
     )
     assert found.label == "inconclusive"
     assert (
-        "It is no worse than 1.9 points anywhere; about 1,900 more images would settle it."
+        "At no value is it more than 1.8 points worse. About 1,700 more images would settle it."
         in found.reason
     )
-    assert found.more_images == 1900
+    assert found.more_images == 1700
 
 
 def test_an_earlier_audit_sets_the_number_of_images():

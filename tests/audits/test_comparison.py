@@ -51,7 +51,8 @@ def test_the_untransformed_gap_is_in_its_own_row_alone():
         "brightness": "undecided",
         "rotation": "better",
     }
-    assert np.isnan(audit["rotation"].drop[1]) and "Right on" not in audit["rotation"].reason
+    assert audit["rotation"].drop[1] == audit["untransformed"].drop[0] != 0
+    assert "Right on" not in audit["rotation"].reason
     assert "Of 2 transforms, 1 is better and 1 is undecided." in audit.reason
 
 

@@ -97,9 +97,9 @@ def test_every_row_can_be_drawn(varied):
         against["untransformed"],
     ):
         check.plot().draw_without_rendering()
-    ((new, old), loss, _, _) = (axes.lines[:2] for axes in against["b"].plot().axes)
+    ((new, old), gain, _, _) = (axes.lines[:2] for axes in against["b"].plot().axes)
     np.testing.assert_allclose(
-        100 * (old.get_ydata() - new.get_ydata()), loss[0].get_ydata(), atol=1e-9
+        100 * (new.get_ydata() - old.get_ydata()), gain[0].get_ydata(), atol=1e-9
     )
     assert len(SUITE[1]) == len(new.get_ydata())
 
@@ -149,7 +149,7 @@ def test_the_command_writes_its_files_and_takes_each_kind_of_baseline(
             [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
         )
     assert tables[0] == tables[1] == tables[2]
-    assert "outside" in tables[0][2]
+    assert "❌ worse" in tables[0][2]
     for outputs in (
         ["--baseline", "old", "--out", "old"],
         ["--out", "b", "--html", "b"],

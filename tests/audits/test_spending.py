@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -208,7 +209,8 @@ def test_the_command_prints_its_rows_on_ctrl_c(tmp_path):
     )
     command = [sys.executable, "-m", "invwidgets", "audit", f"{tmp_path}/slow.py:model"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as process:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job would not.
+    with subprocess.Popen(command, preexec_fn=listen, **pipes) as process:
         next(line for line in process.stderr if "rotation" in line)
         process.send_signal(signal.SIGINT)
         printed = process.communicate()[0]

@@ -91,7 +91,7 @@ def test_assert_within_returns_the_check_or_explains(fashion):
     assert iw.testing.assert_within("full-rotation", fashion, tilt, 0.1).label == "within"
     with pytest.raises(AssertionError, match=r"(?s)outside: Right on.*fragile images"):
         iw.testing.assert_within("no-augmentation", fashion, iw.rotation(-30, 30, 3))
-    with pytest.raises(AssertionError, match=r"inconclusive.*more images"):
+    with pytest.raises(AssertionError, match=r"inconclusive.*40 images can show"):
         iw.testing.assert_within("full-rotation", fashion, tilt, samples=40)
 
 

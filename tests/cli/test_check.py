@@ -49,6 +49,8 @@ def test_the_json_answer_is_the_checks_and_keeps_its_fields(capsys, folder):
     assert found["check"]["reason"] == expected.reason
     drops = np.array([row["drop"] for row in found["values"]], float)
     np.testing.assert_array_equal(drops, expected.drop)
+    scores = np.array([row.pop("score") for row in found["values"]], float)
+    np.testing.assert_array_equal(scores, expected.mean_scores)
     assert found.pop("slices") == expected.slices.to_dict("records") != []
     assert (found.pop("reference_images"), found["check"].pop("max_slice_drop")) == (
         expected.reference_images,

@@ -32,7 +32,7 @@ def test_copies_do_not_earn_a_within(stop_early):
     assert check((IMAGES, LABELS), stop_early=stop_early).label == "within"
     copied = check((IMAGES[COPIES], LABELS), stop_early=stop_early)
     assert copied.label == "inconclusive"
-    assert "Only 20 of 400 images are distinct" in " ".join(copied.notes)
+    assert f"Only 20 of {copied.reference_images} images are distinct" in " ".join(copied.notes)
     assert copied.reason == check((IMAGES, LABELS), stop_early=stop_early, groups=COPIES).reason
 
 

@@ -13,11 +13,9 @@ from tests.release.cases_a1b28c0 import CASES, SAMPLES, check_numbers, versions
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 RECORDED = EXPECTED["versions"]
 
-# A verification's intervals now allow for its threshold, so under rotation it also stops later.
-WIDENED = {
-    "full": ([160, 160, 160], [[0.2310042, 0.6013655], [0, 0], [0.2318681, 0.6092986]]),
-    "early": ([96, 96, 64], [[0.1616411, 0.7064042], [0, 0], [0.0956773, 0.7205379]]),
-}
+# Intervals now follow the variance of small changes, and allow for a verification's threshold. So
+# some checks also stop at other looks. This holds their numbers of images, and their intervals.
+RENEWED = json.loads((SAMPLES.parent / "renewed-intervals.json").read_text())
 
 pytestmark = pytest.mark.parametrize("name", CASES)
 
@@ -49,15 +47,17 @@ def against_the_baseline(name, folder, arrays=None, **options):
 @pytest.mark.parametrize("mode", ["full", "early"])
 def test_a_check_gives_the_same_numbers(name, mode, tmp_path):
     case = CASES[name]
-    for sweep, expected in zip(case.sweeps, EXPECTED["checks"][name][mode], strict=True):
+    released = EXPECTED["checks"][name]
+    for sweep, expected, full in zip(case.sweeps, released[mode], released["full"], strict=True):
         images, targets = case.arrays()
         # The release drew an embedding's sample without regard to labels that came as an array.
         arrays = images, None if name == "embedding" else targets
         found = case.run(iw.check, sweep, tmp_path, arrays, stop_early=mode == "early")
-        if (name, sweep.name) == ("verification", "rotation"):
-            (images, interval), full = WIDENED[mode], EXPECTED["checks"][name]["full"][0]["arrays"]
-            scores = np.where(np.arange(160) < np.c_[images], full["scores"], np.nan)
-            drop = np.nanmean(scores[1] - scores, 1)
+        if renewed := RENEWED.get(f"{name}, {sweep.name}, {mode}"):
+            (images, interval), scores = renewed, np.array(full["arrays"]["scores"])
+            scores = np.where(np.arange(scores.shape[1]) < np.c_[images], scores, np.nan)
+            reference = scores[sweep.values == sweep.identity]
+            drop = np.ma.masked_invalid(reference - scores).mean(1).filled(np.nan)
             expected = expected | {"arrays": {"scores": scores, "drop": drop, "interval": interval}}
         assert_same_check(found, expected)
 

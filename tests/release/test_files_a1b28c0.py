@@ -48,6 +48,10 @@ def fields(value, path=""):
 def test_a_result_opens_whole_and_can_be_shown_and_saved_again(name, tmp_path):
     result, expected = iw.load(SAMPLES / f"{name}.iw"), EXPECTED["results"][name]
     result.save(tmp_path / "again.iw")
+    if name == "segmenter":  # Its intervals are worked out anew, and now follow the variance.
+        renewed = json.loads((SAMPLES.parent / "renewed-intervals.json").read_text())
+        interval = renewed["segmenter-arrays, brightness, full"][1]
+        expected = expected | {"arrays": expected["arrays"] | {"drop interval": interval}}
     for found in map(result_numbers, (result, iw.load(tmp_path / "again.iw"))):
         for key, value in expected["arrays"].items():
             np.testing.assert_allclose(found["arrays"][key], value, 1e-6, 1e-9, err_msg=key)
