@@ -111,7 +111,9 @@ class RowAnswer:
             return f"strangers: {loss_in_words(found.limits, found.strangers, self.step)}"
         if compared := self.comparison:
             scores = f"{percent(compared.score)} against {percent(compared.baseline_score)}"
-            return f"{compared.gain_in_words}{compared.value and f' at {compared.value}'}: {scores}"
+            return (
+                f"{compared.gain_in_words}{compared.value and f' at {compared.value}'}:\n{scores}"
+            )
         return loss_in_words(found.limits, found.drops, self.step)
 
     @property

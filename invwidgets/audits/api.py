@@ -89,7 +89,8 @@ class _RowPrinter:
                 is_first = each.row.name not in self._printed
                 self._printed[each.row.name] = each.verdict
                 left = "" if is_first or not reporter.time_left else f"; {reporter.time_left}"
-                reporter.say(f"{each.row.name:{width}}  {each.verdict:12}  {each.summary}{left}")
+                summary = " ".join(each.summary.split())
+                reporter.say(f"{each.row.name:{width}}  {each.verdict:12}  {summary}{left}")
         if reporter.wants_forecast:
             reporter.foretell([row.findings for row in findings.rows if row.findings])
 

@@ -155,7 +155,10 @@ def judge(findings: CheckFindings) -> ModelCheck:
     axis = findings.limits.axis
     compared, sentence = comparison_of(findings), ""
     if compared:
-        images, limit = f"{compared.images:,} images", f"{100 * compared.limit:g}"
+        images, limit = (
+            f"{compared.images:,} images",
+            points_in_words(compared.limit, findings.limits),
+        )
         sentence = f"It {compared.in_words}, on {images}; your limit is a loss of {limit}."
     obstacle, advice, remark = obstacle_of(findings), "", []
     # An audit says this once, for all of its rows.

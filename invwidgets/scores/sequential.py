@@ -33,6 +33,7 @@ _IMAGES_TO_RANK = 256
 # A value gets no more images once it is less likely than this to break, to hold or to gain, and
 # the sweep as a whole less likely than that to end within.
 _WORTH_TRYING, _WORTH_TRYING_ALL = 0.1, 0.02
+_LIKELY = 0.8
 
 
 class Scores(Protocol):
@@ -196,13 +197,13 @@ class SequentialTest:
         evidence, has_more = self.evidence, self._reached < self._last
         if not evidence.limits.against_baseline or evidence.label == "outside":
             return None
-        if evidence.gains.any():
-            best = int(np.where(evidence.gains, evidence.drops.mean, 1).argmin())
-            is_rough = has_more[best] and evidence.drops.images[best] < _IMAGES_TO_RANK
-            return self._next_look_at(best) if is_rough else None
         # Two models that have hardly differed so far are not followed up.
         is_candidate = evidence.limits.tested & has_more & (evidence.drops.mean < 0)
         chances = np.where(is_candidate, np.nan_to_num(evidence.chance_to_gain), 0)
+        if evidence.gains.any():  # Clear gains are all sized, so that the largest can be named.
+            is_rough = is_candidate & (evidence.drops.images < _IMAGES_TO_RANK)
+            steps = np.flatnonzero(is_rough & (evidence.gains | (chances >= _LIKELY)))
+            return self._next_look_at(steps[0]) if len(steps) else None
         return self._next_look_at(chances.argmax()) if chances.max() >= _WORTH_TRYING else None
 
     def work_for_safe_range(self) -> Work | None:

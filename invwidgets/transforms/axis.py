@@ -64,8 +64,9 @@ class Axis:
         return [f"{value:.{max(digits, 6)}g}".replace("-", "−") + self.unit for value in rounded]
 
     def number(self, step: int) -> str:
-        """The value at `step` as text, without the unit."""
-        return self.value_labels[step].removesuffix(self.unit)
+        """The value at `step` as text, without the unit. A long name is cut to fit a tick."""
+        text = self.value_labels[step].removesuffix(self.unit)
+        return f"{text[:7].rstrip()}…" if self.words and len(text) > 9 else text
 
     def step(self, value: float | None) -> int:
         """The index of `value`; for None, of the value nearest to the identity."""
