@@ -135,12 +135,11 @@ def _equal_models(random: Generator) -> str:
     """With a limit of zero, "better" under any of three sweeps counts as a wrong within."""
     is_hard = random.random((COUNT, 1)) < 0.2
     items = np.where(is_hard, random.random((COUNT, 14)) < 0.5, 1).astype(np.float32)
-    suite = {
-        str(at): iw.Sweep(
-            lambda x, v, at=at: x.roll(-2 * (v and 2 * at + v), 1), [0, 1, 2], identity=0
-        )
-        for at in range(3)
-    }
+
+    def moved(first: int, rows: torch.Tensor, value: int) -> torch.Tensor:
+        return rows.roll(-2 * (value and first + value), 1)
+
+    suite = {str(at): iw.Sweep(partial(moved, at), [0, 1, 2], identity=0) for at in (0, 2, 4)}
     options = {"max_drop": 0, "score": _as_given, **_QUIET}
     found = iw.audit(lambda x: x[:, :1], items, suite, lambda x: x[:, 1:2], **options)
     is_better = any(each.verdict == "better" for each in found._answers)
@@ -154,7 +153,7 @@ def _cut_short(random: Generator) -> str:
     with patch("invwidgets.scores.pausing.monotonic", ticks.__next__):
         for _ in range(2):
             limit = float(next(ticks) - monotonic() + random.integers(1, 40))
-            options = {"time_limit": max(1, limit), "cache_key": "scores"}
+            options: dict[str, Any] = {"time_limit": max(1, limit), "cache_key": "scores"}
             label = _checked(*scores, labels, np.random.default_rng(seed), **options)
             if label != "inconclusive":
                 break

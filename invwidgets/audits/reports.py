@@ -162,12 +162,12 @@ def write_audit_page(
 def _cells(findings: AuditFindings, answers: list[RowAnswer]) -> list[list[str]]:
     if findings.baseline is not None:
         return [
-            ["Transform", "Comparison", "Gain", "At", "Model", "Baseline"],
+            ["Transform", "Comparison", "Gain", "At", "Model", "Baseline", "Images"],
             *map(_compared_cells, answers),
         ]
-    rows = [["Transform", "Label", "Loses", "Shown to hold", "Shown to break at"]]
+    rows = [["Transform", "Label", "Loses", "Images", "Shown to hold", "Shown to break at"]]
     for each in answers:
-        safe, broken = "", ""
+        safe, broken, images = "", "", _record_of(each)["images"]
         if each.check is not None and (found := each.row.findings):
             axis = found.limits.axis
             names = dict(zip(axis.values.tolist(), axis.value_labels, strict=True))
@@ -179,20 +179,36 @@ def _cells(findings: AuditFindings, answers: list[RowAnswer]) -> list[list[str]]
             elif len(names) > 1:
                 safe = " to ".join(names[end] for end in dict.fromkeys(each.check.safe_range or ()))
                 broken = ", ".join(names[at] for at in each.check.breaks_at or () if at is not None)
-        rows.append([each.row.name, each.status, " ".join(each.summary.split()), safe, broken])
+        rows.append(
+            [
+                each.row.name,
+                each.status,
+                " ".join(each.summary.split()),
+                f"{images:,}" if images else "",
+                safe,
+                broken,
+            ]
+        )
     return rows
 
 
 def _compared_cells(answer: RowAnswer) -> list[str]:
-    start, found = [answer.row.name, answer.verdict], answer.comparison
+    start, found, checked = (
+        [answer.row.name, answer.verdict],
+        answer.comparison,
+        answer.row.findings,
+    )
+    if checked and answer.verdict == "worse" and not checked.means_break.any():
+        start[1] = "worse in a slice"
     if found is None or answer.summary.startswith("strangers"):
-        return [*start, " ".join(answer.summary.split()), "", "", ""]
+        return [*start, " ".join(answer.summary.split()), "", "", "", ""]
     return [
         *start,
         found.gain_in_words,
         found.value,
         percent(found.score),
         percent(found.baseline_score),
+        f"{found.images:,}",
     ]
 
 

@@ -8,6 +8,7 @@ from invwidgets.scores.answer import strangers_decide
 from invwidgets.scores.findings import AuditFindings, CheckFindings
 from invwidgets.scores.resolution import resolution_of
 from invwidgets.scores.slice_report import leading_slice
+from invwidgets.transforms.conditions import ORIGINAL
 from invwidgets.wording import counted, percent
 
 
@@ -43,10 +44,11 @@ def _first_break(answers: list[RowAnswer]) -> str:
     ]
     if breaks:
         _, step, name, found = min(breaks, key=lambda each: round(each[0], 6))
-        return f"The first to break it is {_plain(name)}: {_change(found, step)}."
+        return f"The first to break it is {_subject(name, found, step)}: {_change(found, step)}."
     for each in answers:
         if (found := each.row.findings) and each.step is not None:
-            start = f"Nothing was shown to break it, and {_plain(each.row.name)} comes nearest"
+            name = _subject(each.row.name, found, each.step)
+            start = f"Nothing was shown to break it, and {name} comes nearest"
             return f"{start}: {_change(found, each.step)}."
     return "Nothing was shown to break it."
 
@@ -112,13 +114,17 @@ def _differences(answers: list[RowAnswer]) -> str:
     worse, better = ([each for each in answers if each.verdict == w] for w in ("worse", "better"))
     parts = [f"falls behind the most {place(each)}" for each in worse[:1]]
     parts += [f"is ahead the most {place(each)}" for each in better[-1:]]
-    return f"It {', and '.join(parts)}." if parts else "No difference was shown between the two."
+    return (
+        f"Its score {', and '.join(parts)}."
+        if parts
+        else "No difference was shown between the two."
+    )
 
 
 def _next_step(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     label, found = overall_label(answers), [a.row.findings for a in answers if a.row.findings]
     broken = [
-        _plain(a.row.name)
+        _subject(a.row.name, a.row.findings, a.step)
         for a in answers
         if a.status == "outside" and a.row.name != "untransformed"
     ]
@@ -140,6 +146,12 @@ def _next_step(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     return (
         f"Test it on {f'about {more:,} ' if more else 'many '}more images, or allow a larger loss."
     )
+
+
+def _subject(name: str, found: CheckFindings | None, step: int | None) -> str:
+    """What to call a sweep. Of real conditions, it is the one at that `step`."""
+    words = found.limits.axis.words if found else ()
+    return words[step] if words[:1] == (ORIGINAL,) and step is not None else _plain(name)
 
 
 def _plain(name: str) -> str:

@@ -160,7 +160,7 @@ def judge(findings: CheckFindings) -> ModelCheck:
             points_in_words(compared.limit, findings.limits),
         )
         sentence = f"It {compared.in_words}, on {images}; your limit is a loss of {limit}."
-    obstacle, advice, remark = obstacle_of(findings), "", []
+    obstacle, advice, remark = obstacle_of(findings), "", list[str]()
     # An audit says this once, for all of its rows.
     if not (obstacle or findings.limits.other_tests) and (resolution := resolution_of([findings])):
         advice, remark = (

@@ -54,7 +54,13 @@ class CheckRun(Run[CheckFindings]):
             self.check.findings(self.studies[0].name, self.passes),
             self.check.reference,
         )
-        notes = (note, reference.size_note("check", self.passes), *reference.notes, *found.notes)
+        notes = (
+            note,
+            self.resumed_note,
+            reference.size_note("check", self.passes),
+            *reference.notes,
+            *found.notes,
+        )
         return replace(found, notes=tuple(filter(None, notes)))
 
     def _set_up(self) -> SweepCheck:

@@ -1,6 +1,8 @@
 """Matches the items of a real condition to those of the data."""
 
+from collections import Counter
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import PurePath
 from typing import NoReturn
 
@@ -74,6 +76,11 @@ def _places(data: Dataset, other: Dataset, name: str) -> list[int]:
                 "Arrays are matched by position, so give as many of each."
             )
         return list(range(len(data)))
+    if not data.names or not (other.names or data.name(0).startswith(f"{data.noun} ")):
+        raise DataError(
+            f"Of the data and {name!r}, only one has file names. Give both as files, which are "
+            "matched by name, or both as arrays, which are matched by position."
+        )
     paths = [[_parts(each.name(at)) for at in range(len(each))] for each in (data, other)]
     # Names may repeat in several folders, so as many of those count as tell all files apart.
     for depth in range(1, 1 + max(len(parts) for each in paths for parts in each)):
@@ -81,9 +88,10 @@ def _places(data: Dataset, other: Dataset, name: str) -> list[int]:
         place_of = {key: at for at, key in enumerate(theirs)}
         if len(set(ours)) == len(ours) and len(place_of) == len(theirs):
             return [place_of.get(key, -1) for key in ours]
+    twice = max((Counter(each).most_common(1)[0] for each in paths), key=itemgetter(1))[0]
     raise DataError(
-        f"Some files of the data or of {name!r} differ only in their suffix, or are listed twice, "
-        "so it is unclear which is whose. Keep one of each."
+        f"The data or {name!r} has {PurePath(*twice)} with two suffixes, or lists it twice, so it "
+        "is unclear which is whose. Keep one."
     )
 
 

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import PIL
@@ -27,6 +27,7 @@ from invwidgets.features.cache import FeatureCache, Key, disk_capacity
 from invwidgets.features.decoder import Decoding
 from invwidgets.features.extractor import Extractor, FeatureBatch, NotFiniteError, are_alike
 from invwidgets.features.prefetch import Prefetcher
+from invwidgets.features.samples import Samples
 from invwidgets.modalities.base import Batch, Modality
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.outputs import all_tensors
@@ -81,8 +82,7 @@ class FeatureReader:
         self.model, self.inputs, self.options, self.cache = model, inputs, options, cache
         self.device, self._name = model.device, name
         self.setup_remark: str | None = None  # what a test says of the inputs, once one has passed
-        # If this is a dict, it gets what a few items gave at each value, for `repeats`.
-        self.samples: dict[tuple[Sweep, float | None], tuple[Array, FeatureBatch]] | None = None
+        self.samples: Samples | None = None  # if set, it gets outputs for `repeats`
         self._is_known = model.is_known and not callable(task.output)
         self._is_vouched = self._is_known or options.cache_key is not None
         self.keeps_on_disk = options.cache and self._is_vouched
@@ -159,7 +159,7 @@ class FeatureReader:
                 if key:
                     self.cache.put(key, batch, seconds)
             if self.samples is not None and not (self._is_vouched and self._is_built_in(sweep)):
-                self.samples.setdefault((sweep, value), _first_rows(chunk, batch))
+                self.samples.offer(chunk, batch, sweep, value)
             if progress:
                 progress.record((value, number), len(chunk), seconds)
             yield batch
@@ -203,11 +203,11 @@ class FeatureReader:
     @property
     def key(self) -> object:
         """Stands for all that is known of the way from a stored item to the model's outputs."""
-        return self._model_key, self.inputs.key
+        return self._model_key, self.inputs.key, None if self._is_vouched else self.model.settings
 
     def repeats(self, other: "FeatureReader", sweeps: Mapping[Sweep, Sweep]) -> bool:
         """Whether this gives the `samples` of an `other`, with our `sweeps` in place of its own."""
-        for (sweep, value), (indices, old) in (other.samples or {}).items():
+        for indices, old, sweep, value in other.samples.kept if other.samples else ():
             new = self._compute(indices, sweeps.get(sweep, sweep), value, never_cancelled)
             if not are_alike(all_tensors(list(new)), all_tensors(list(old))):
                 return False
@@ -342,14 +342,6 @@ class FeatureReader:
         if (indices := chunk.tobytes()) not in self._item_digests:
             self._item_digests[indices] = content_digest(self.inputs.load(chunk))
         return self._item_digests[indices]
-
-
-def _first_rows(indices: Array, batch: FeatureBatch) -> tuple[Array, FeatureBatch]:
-    """A copy of the first few items' part of a `batch`; all of it if that cannot be cut."""
-    if not isinstance(batch.outputs, Tensor | None):
-        return indices, batch
-    parts: Any = (each if each is None else each[:_PROBED_ITEMS].clone() for each in batch)
-    return indices[:_PROBED_ITEMS], FeatureBatch(*parts)
 
 
 def _place(source: Modality, indices: Array) -> bytes:

@@ -44,6 +44,7 @@ class RepairInputs:
     sweeps: tuple[Sweep, ...]  # those to repair for
     cache: FeatureCache
     test: Dataset | None = None  # the user's images to report on
+    must_match: bool = False  # whether the sweep was given as the result's own
     suite: tuple[Sweep, ...] | None = None  # those to report the costs under; None is the default
 
     @classmethod
@@ -147,7 +148,10 @@ def repair_inputs(
     if getattr(inputs.study.task, "top_k", 1) != result.settings.get("top_k", 1):
         raise ValueError(f"The result was made with another top_k=. {_PASS_THE_SAME}")
     return replace(
-        inputs, test=test, suite=None if suite is None else checked_sweeps("suite", suite)
+        inputs,
+        must_match=isinstance(sweep, Sweep),
+        test=test,
+        suite=None if suite is None else checked_sweeps("suite", suite),
     )
 
 
@@ -267,6 +271,8 @@ class RepairData:
                 predicted[slot] = read.predicted
             if slot == self.info.reference:
                 self._check_against_result(predicted[slot] if own else None, source.notes)
+            elif own and inputs.must_match:
+                self._check_sweep(slot, predicted[slot])
             if other:
                 self._mix_borders(slot, other, check_cancelled)
             on_value(min(done, self.steps), self.steps)
@@ -327,6 +333,16 @@ class RepairData:
             return
         if own is None or np.mean(own[rows] != stored.reference) > _MOST_DIFFERING:
             raise ValueError(f"This model does not predict what the result's did. {_PASS_THE_SAME}")
+
+    def _check_sweep(self, step: int, own: Array) -> None:
+        """Refuse a sweep under which the model's `own` predictions (n,) are not the result's."""
+        stored, order = self.inputs.findings.predictions, np.argsort(self.sample.indices)
+        rows = order[np.searchsorted(self.sample.indices, stored.images, sorter=order)]
+        if stored.head == "own" and np.mean(own[rows] != stored.predicted[step]) > _MOST_DIFFERING:
+            raise ValueError(
+                f"At {self.info.value_labels[step]}, this sweep gives other predictions than the "
+                "result's did. Pass the result's sweep, or a list to repair for others."
+            )
 
 
 def _images_to_read(inputs: RepairInputs) -> Sample:

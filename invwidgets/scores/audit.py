@@ -26,6 +26,7 @@ from invwidgets.scores.looks import plan_looks
 from invwidgets.scores.pausing import Run
 from invwidgets.scores.scoring import Reference, Scoring
 from invwidgets.scores.sequential import Work
+from invwidgets.scores.setup import require_suited_preprocess
 from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
 from invwidgets.scores.table import Recorded
 from invwidgets.study import Study, open_study, read_data, sample_size
@@ -209,7 +210,11 @@ class AuditRun(Run[AuditFindings]):
             else Scoring(reference, Untransformed()).recorded(self._kept),
             scoring=pairing.scoring_of(reference.scorer),
             passes=self.passes,
-            notes=(*filter(None, [note]), reference.size_note("audit", self.passes), *notes),
+            notes=(
+                *filter(None, [note, self.resumed_note]),
+                reference.size_note("audit", self.passes),
+                *notes,
+            ),
         ).at_limit(self._max_drop)
 
     def _set_up(self) -> None:
@@ -218,6 +223,8 @@ class AuditRun(Run[AuditFindings]):
             len(self._references) :
         ]:
             try:
+                if other is not study:
+                    require_suited_preprocess(other, reader, self._check_cancelled)
                 self._references.append(self._reference(other, reader, untransformed))
             except ValueError as error:
                 if other is study or isinstance(error, DataError):

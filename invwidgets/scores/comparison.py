@@ -64,6 +64,8 @@ def compare(found: CheckFindings, is_meaningful: bool) -> Comparison | None:
         step = int(np.where(found.gains, drops.mean, 1).argmin())
     elif is_meaningful and found.holds[limits.tested].all():
         outcome = "no worse"
+    if outcome != "better":  # A gain needs a wider interval than a loss within the limit does.
+        low = low.clip(max=0)
     images = int(drops.images[step])
     score = float(table.mean(np.where(np.arange(len(table)) < images, table.swept[step], np.nan)))
     return Comparison(

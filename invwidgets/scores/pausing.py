@@ -1,7 +1,7 @@
 """Ends a check or an audit at a time limit or on Ctrl-C, and lets the same call go on from there.
 
 Only the work that was last cut short is kept, and only until the next check or audit. It is taken
-up again if the arguments hold the same, and if the model still gives what it gave for a few items
+up again if the arguments hold the same, and if the model still gives what it gave for some items
 at every value.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from invwidgets.features.cache import FeatureCache
 from invwidgets.features.reader import FeatureReader
+from invwidgets.features.samples import Samples
 from invwidgets.options import CheckOptions
 from invwidgets.runtime.hashing import content_digest
 from invwidgets.runtime.progress import CancelCheck
@@ -31,6 +32,8 @@ Answer = TypeVar("Answer")
 # Those that decide which items are scored, and how they are judged.
 _OPTIONS = ("seed", "head_classes", "skip_broken", "value_range", "max_slice_drop")
 _GOES_ON = "The same call goes on from here"
+_WENT_ON = "It went on from where the last call had stopped."
+_WENT_ON_UNSEEN = f"{_WENT_ON} If you have changed your code since, pass a new cache_key=."
 
 
 class Run(ABC, Generic[Findings]):
@@ -45,6 +48,7 @@ class Run(ABC, Generic[Findings]):
     asked: CheckOptions
     trial_sweep: Sweep
     key: object = None  # stands for any other argument
+    resumed_note = ""  # on how it has gone on from an earlier call
 
     @cached_property
     def readers(self) -> list[FeatureReader]:
@@ -54,7 +58,7 @@ class Run(ABC, Generic[Findings]):
             for s in self.studies
         ]
         for reader in made:
-            reader.samples = {}
+            reader.samples = Samples()
         return made
 
     @property
@@ -109,6 +113,9 @@ def resumed(run: Run[Findings]) -> Run[Findings]:
     sweeps = dict(zip(old.suite, run.suite, strict=False))
     is_same = all(a == b for a, b in zip(parts, _parts(run, old.indices), strict=False)) and all(
         new.repeats(reader, sweeps) for new, reader in zip(run.readers, old.readers, strict=True)
+    )
+    old.resumed_note = (
+        _WENT_ON if all(each.keeps_on_disk for each in old.readers) else _WENT_ON_UNSEEN
     )
     return cast("Run[Findings]", old) if is_same else run
 

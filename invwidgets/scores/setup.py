@@ -57,6 +57,20 @@ def require_sound_setup(study: Study, reader: FeatureReader, before_read: Cancel
         reader.setup_remark, reader.inputs.notes = setup.remark, reader.inputs.notes + setup.notes
 
 
+def require_suited_preprocess(
+    study: Study, reader: FeatureReader, before_read: CancelCheck
+) -> None:
+    """Stop if a baseline does clearly better without the `preprocess` of the model beside it."""
+    if study.options.preprocess in (None, "none") or not isinstance(reader.inputs, ImageModality):
+        return
+    contest = _Contest(study, reader, before_read)
+    if contest.has_targets and contest.winners("preprocess", [None]):
+        raise ValueError(
+            "It gets the model's preprocess= too, and scores clearly better without. Audit it "
+            "alone with stop_early=False, and pass that audit as the baseline."
+        )
+
+
 def tested_setup(study: Study, reader: FeatureReader, before_read: CancelCheck) -> Setup:
     """Try what is only assumed about the model's inputs, and about the targets."""
     inputs, options = reader.inputs, study.options

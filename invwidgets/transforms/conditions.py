@@ -7,7 +7,7 @@ from typing import Any
 from invwidgets.runtime.limits import check_steps
 from invwidgets.transforms.sweep import Sweep
 
-_ORIGINAL = "original"
+ORIGINAL = "original"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Conditions:
     @property
     def words(self) -> tuple[str, ...]:
         """The name of each value."""
-        return _ORIGINAL, *(each.name for each in self.conditions)
+        return ORIGINAL, *(each.name for each in self.conditions)
 
     def condition_at(self, value: float) -> Condition | None:
         """The one that a `value` stands for; None for the data itself."""
@@ -57,7 +57,7 @@ def conditions(photos: Mapping[str, Any], name: str = "conditions") -> Sweep:
     check_steps(len(photos) + 1)
     found = Conditions(tuple(Condition(str(key), data) for key, data in photos.items()))
     if len(set(found.words)) < len(found.words):
-        raise ValueError(f"Each condition needs a name of its own, and other than {_ORIGINAL!r}.")
+        raise ValueError(f"Each condition needs a name of its own, and other than {ORIGINAL!r}.")
     for each in (each for each in found.conditions if each.data is None):
         raise TypeError(f"The condition {each.name!r} is None. Give its images.")
     return Sweep(found, range(len(found.words)), name, identity=0)

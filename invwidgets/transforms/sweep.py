@@ -248,6 +248,8 @@ def check_sweep(sweep: object, joint: bool = False) -> Sweep:
     """Return `sweep` if it is a `Sweep`. A joint one is refused unless `joint` allows it."""
     if isinstance(sweep, list | tuple) and any(isinstance(each, Sweep) for each in sweep):
         raise TypeError("sweep must be a Sweep, and not a list. To test several, call audit().")
+    if isinstance(sweep, dict) and not any(isinstance(each, Sweep) for each in sweep.values()):
+        raise TypeError("sweep must be a Sweep. For real photos, pass this dict to conditions().")
     if not isinstance(sweep, Sweep):
         raise TypeError(
             f"sweep must be a Sweep, not {sweep!r}. Make one with rotation(-15, 15), "

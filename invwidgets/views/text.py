@@ -28,6 +28,8 @@ DEFAULT_MAX_DROP, CONFIDENCE = 0.01, 0.95
 def subject(findings: Findings) -> str:
     """What was tested, as "resnet under rotation from −15° to 15°"."""
     info, labels = findings.info, findings.info.value_labels
+    if info.words:
+        return f"{info.model} under {', '.join(labels[1:])}"
     return f"{info.model} under {info.transform} from {labels[0]} to {labels[-1]}"
 
 

@@ -120,7 +120,7 @@ def test_a_saved_comparison_reads_the_same(tmp_path):
             lambda: compared(OLD, NEW),
             [
                 f"{OLD} is worse than {NEW} in 1 of 3 tests, and better in none.",
-                "It falls behind",
+                "Its score falls behind",
                 f"Keep {NEW}",
             ],
         ),

@@ -84,7 +84,7 @@ def test_names_stay_text_in_the_figure_and_in_markdown(varied):
         for line in as_markdown(varied._findings, varied._answers).splitlines()
         if line.startswith("|")
     ]
-    assert {line.replace(r"\|", "").count("|") for line in rows} == {6, 9}  # and the slices'
+    assert {line.replace(r"\|", "").count("|") for line in rows} == {7, 9}  # and the slices'
     assert "| \\<b\\>\\|\\$x^\\$ @\u200ball | ⚠️ failed | ZeroDivisionError" in "\n".join(rows)
 
 

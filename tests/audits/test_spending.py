@@ -131,6 +131,7 @@ class TestTimeLimit:
         while calls[-1].notes[0].startswith("The time ran out. The same call goes on"):
             calls.append(audit(time_limit=limit))
             assert len(calls) < 300
+        assert calls[-1].notes[0].startswith("It went on from")
         assert len(calls) > 3 and calls[-1].reason == whole.reason
         for name in whole:
             np.testing.assert_array_equal(calls[-1][name].scores, whole[name].scores)
@@ -166,6 +167,24 @@ class TestTimeLimit:
             gain[0] = 2
         second, fresh = (audit(model, (items, labels), suite, **options) for _ in range(2))
         np.testing.assert_array_equal(second["transform"].scores, fresh["transform"].scores)
+
+    @pytest.mark.parametrize("where", ["attribute", "nested"])
+    def test_nor_after_a_change_that_shows_on_few_items(self, where):
+        nested = {"from": 99}
+
+        class Rare(nn.Module):
+            start = 99
+
+            def forward(self, items):
+                return by_sign(items) * (1 - 2.0 * (items[:, 1:] > min(self.start, nested["from"])))
+
+        audit(model := Rare(), stop_early=False, time_limit=2)
+        if where == "attribute":
+            model.start = 2.7  # Three of the 1,000 items lie beyond it.
+        else:
+            nested["from"] = 1.5
+        second, fresh = (audit(model, stop_early=False) for _ in range(2))
+        np.testing.assert_array_equal(second["harsh"].scores, fresh["harsh"].scores)
 
     def test_an_audit_that_was_cut_short_is_no_baseline(self):
         with pytest.raises(ValueError, match="stopped early"):

@@ -113,6 +113,10 @@ def test_the_analysis_the_explorer_and_a_repair_read_them(tmp_path, explore):
         )
         np.testing.assert_array_equal(first.after.accuracy, second.after.accuracy)
         assert first.after.accuracy.min() > first.before.accuracy.min() + 0.1
+    with pytest.raises(ValueError, match="At night, this sweep gives other predictions"):
+        iw.repair(
+            real, MODEL, data, iw.conditions({"night": NIGHT // 9, "mirror": MIRRORED}), **QUIET
+        )
     with pytest.raises(ValueError, match="no photos of the items in test="):
         iw.repair(real, MODEL, data, REAL, test=data, **QUIET)
 

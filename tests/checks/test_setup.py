@@ -249,3 +249,14 @@ def test_a_model_that_bears_the_wrong_scale_fairly_well_is_stopped_by_its_batch_
     images[:, 0, 0, 0], images[:, 0, 0, 1] = colored()[1][:1000], np.arange(1000) % 256
     with pytest.raises(ValueError, match=r'batch norm .* with preprocess="imagenet"'):
         iw.check(Sturdy(*trained("imagenet")), (images, labels), DIM, task="classification")
+
+
+def test_a_baseline_that_normalizes_itself_does_not_get_the_models_preprocess_in_silence():
+    net = trained("255")
+
+    def baseline(images):
+        return net(255 * images)
+
+    with pytest.raises(ValueError, match=r"For the baseline: It gets the model's preprocess="):
+        iw.audit(trained("imagenet"), data(), [DIM], baseline, preprocess="imagenet", **QUIET)
+    assert iw.audit(trained("255"), data(), [DIM], trained("255"), preprocess="255", **QUIET)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
-from invwidgets.runtime.hashing import content_digest
+from invwidgets.runtime.hashing import content_digest, function_key
 from invwidgets.runtime.locks import lock_for
 from invwidgets.validation import Array
 
@@ -82,6 +82,17 @@ class Adapter(ABC):
         return content_digest(
             [(repr(each), each.state_dict(), list(each.buffers())) for each in self.modules]
         )
+
+    @property
+    def settings(self) -> list[str]:
+        """Stands for its source text and its plain attributes, which tell many a change."""
+        parts = [part for each in self.modules for part in each.modules()]
+        code = {type(part).forward for part in parts}
+        plain = [
+            {k: v for k, v in vars(part).items() if np.isscalar(v) and k != "training"}
+            for part in parts
+        ]
+        return [content_digest(plain), function_key(self.call), *sorted(map(function_key, code))]
 
     @property
     def preprocessing(self) -> Preprocessing | None:
