@@ -194,11 +194,11 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
             coverage_sentence(found) if worst.status == "within" else mistakes_sentence(found)
         )
     if failed := [each.row.name for each in answers if each.row.error]:
-        sentences.append(f"Failed with an error: {listed(failed)}.")
+        sentences.append(f"Failed with an error: {_listed(failed)}.")
     if overall_label(answers) == "inconclusive":
         sentences += _what_is_left(answers)
     elif resolution := resolution_of([row.findings for row in findings.rows if row.findings]):
-        sentences.append(f"For the others, {resolution.sentence}")
+        sentences.append(f"For the undecided ones, {resolution.sentence}")
     return " ".join(filter(None, sentences))
 
 
@@ -315,6 +315,5 @@ def _what_is_left(answers: list[RowAnswer]) -> list[str]:
     return [bound_sentence(found), resolution.sentence if resolution else "", ending]
 
 
-def listed(names: list[str]) -> str:
-    """The first few `names`, with commas."""
+def _listed(names: list[str]) -> str:
     return ", ".join([*names[:_NAMED], "…"] if len(names) > _NAMED else names)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from invwidgets.audits.answers import RowAnswer, listed, more_images, overall_label
+from invwidgets.audits.answers import RowAnswer, more_images, overall_label
 from invwidgets.checks.result import obstacle_of
 from invwidgets.scores.answer import strangers_decide
 from invwidgets.scores.findings import AuditFindings, CheckFindings
@@ -97,7 +97,7 @@ def _compared_answer(findings: AuditFindings, answers: list[RowAnswer]) -> str:
             else f"{model} is no worse than {baseline} in any of {tests}."
         )
     if better:
-        return f"{model} is {gains}, and not shown to be worse in any."
+        return f"{model} is {gains}, and loses too much in none so far."
     return f"It is not yet known whether {model} is as good as {baseline}."
 
 
@@ -113,6 +113,8 @@ def _differences(answers: list[RowAnswer]) -> str:
 
     worse, better = ([each for each in answers if each.verdict == w] for w in ("worse", "better"))
     parts = [f"falls behind the most {place(each)}" for each in worse[:1]]
+    doubtful = [each for each in answers if each.comparison and each.comparison.high < 0]
+    parts = parts or [f"is somewhat behind {place(each)}" for each in doubtful[:1]]
     parts += [f"is ahead the most {place(each)}" for each in better[-1:]]
     return (
         f"Its score {', and '.join(parts)}."
@@ -131,7 +133,7 @@ def _next_step(findings: AuditFindings, answers: list[RowAnswer]) -> str:
     if label == "outside" and findings.baseline is not None:
         return f"Keep {findings.baseline} wherever images like those occur."
     if broken:
-        return f"Keep such images away from it, or train it on images with {listed(broken)}."
+        return f"Keep such images away from it, or train it on them, first with {broken[0]}."
     if label == "outside" or any(map(obstacle_of, found)):
         return "See that it is the right model, and that it gets its images as in its training."
     if label == "within":

@@ -84,8 +84,8 @@ class FeatureReader:
         self.setup_remark: str | None = None  # what a test says of the inputs, once one has passed
         self.samples: Samples | None = None  # if set, it gets outputs for `repeats`
         self._is_known = model.is_known and not callable(task.output)
-        self._is_vouched = self._is_known or options.cache_key is not None
-        self.keeps_on_disk = options.cache and self._is_vouched
+        self.is_vouched = self._is_known or options.cache_key is not None
+        self.keeps_on_disk = options.cache and self.is_vouched
         if self.keeps_on_disk:
             disk_capacity()  # A bad setting is refused before any work.
         self._probed = order[inputs.readable(order, _PROBED_ITEMS).positions]
@@ -120,7 +120,7 @@ class FeatureReader:
     @property
     def notes(self) -> tuple[str, ...]:
         """Why what has been computed so far is not kept on disk, if that matters."""
-        is_lost = self.options.cache and not self._is_vouched and self._seconds > SLOW_SECONDS
+        is_lost = self.options.cache and not self.is_vouched and self._seconds > SLOW_SECONDS
         return (_NOT_KEPT,) if is_lost else self.cache.disk.notes
 
     def read(
@@ -158,7 +158,7 @@ class FeatureReader:
                 self._seconds += seconds
                 if key:
                     self.cache.put(key, batch, seconds)
-            if self.samples is not None and not (self._is_vouched and self._is_built_in(sweep)):
+            if self.samples is not None and not (self.is_vouched and self._is_built_in(sweep)):
                 self.samples.offer(chunk, batch, sweep, value)
             if progress:
                 progress.record((value, number), len(chunk), seconds)
@@ -203,7 +203,7 @@ class FeatureReader:
     @property
     def key(self) -> object:
         """Stands for all that is known of the way from a stored item to the model's outputs."""
-        return self._model_key, self.inputs.key, None if self._is_vouched else self.model.settings
+        return self._model_key, self.inputs.key, None if self.is_vouched else self.model.settings
 
     def repeats(self, other: "FeatureReader", sweeps: Mapping[Sweep, Sweep]) -> bool:
         """Whether this gives the `samples` of an `other`, with our `sweeps` in place of its own."""
@@ -298,9 +298,9 @@ class FeatureReader:
         if not (self.keeps_on_disk or self.cache.memory.capacity):
             return None, None
         model_key, built_in = self._model_key, self._is_built_in(sweep)
-        if self.cache.memory.capacity and not (self._is_vouched and built_in):
+        if self.cache.memory.capacity and not (self.is_vouched and built_in):
             probe = self._probe(sweep, value, check_cancelled)  # It is also the `evidence`.
-            model_key = model_key if self._is_vouched else digest(model_key, probe)
+            model_key = model_key if self.is_vouched else digest(model_key, probe)
         source = digest(self._sweep_key(sweep), self._item_digest(chunk), value)
         if self.device.type != "cpu" or (built_in and value != sweep.identity):
             return Key(digest(model_key, source), self.keeps_on_disk and built_in), None

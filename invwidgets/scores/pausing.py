@@ -69,7 +69,7 @@ class Run(ABC, Generic[Findings]):
     @property
     @abstractmethod
     def passes_left(self) -> int | None:
-        """About how many more it takes at the most; None until the work is set up."""
+        """Roughly how many more it takes at the most; None until the work is set up."""
 
     @property
     @abstractmethod
@@ -114,9 +114,7 @@ def resumed(run: Run[Findings]) -> Run[Findings]:
     is_same = all(a == b for a, b in zip(parts, _parts(run, old.indices), strict=False)) and all(
         new.repeats(reader, sweeps) for new, reader in zip(run.readers, old.readers, strict=True)
     )
-    old.resumed_note = (
-        _WENT_ON if all(each.keeps_on_disk for each in old.readers) else _WENT_ON_UNSEEN
-    )
+    old.resumed_note = _WENT_ON if all(each.is_vouched for each in old.readers) else _WENT_ON_UNSEEN
     return cast("Run[Findings]", old) if is_same else run
 
 

@@ -109,8 +109,14 @@ class SequentialTest:
 
     @property
     def images_left(self) -> int:
-        """How many transformed images the undecided values have not had."""
-        return int(np.sum((len(self._scores) - self.evidence.drops.images)[self._open]))
+        """Roughly how many more transformed images the label takes."""
+        seen, count = self.evidence.drops.images, len(self._scores)
+        to_break = np.where(seen > 0, self.evidence.chances[1], 0)
+        if self._may_be_within or not self._last:
+            return int(np.sum((count - seen)[self._open]))
+        # A value that is not yet tried mostly stops soon.
+        last = np.where(to_break >= _WORTH_TRYING, count, (seen == 0) * min(count, _IMAGES_TO_RANK))
+        return int(np.sum((last - seen).clip(0)[self._open]))
 
     def work_for_check(self) -> Work | None:
         """What to do next for the label, or for the safe range if that stays inconclusive."""
@@ -142,10 +148,8 @@ class SequentialTest:
             return None
         drops, shortfall = evidence.largest, evidence.shortfall
         is_open = limits.tested & ~evidence.means_hold & (self._reached < self._last)
-        to_hold, to_break = evidence.chances
-        # Values near each other hold or fail together, so only the two weakest count.
-        may_be_within = np.sort(to_hold[limits.tested])[:2].prod() >= _WORTH_TRYING_ALL
-        is_open &= may_be_within | (to_break >= _WORTH_TRYING)
+        may_be_within = self._may_be_within
+        is_open &= may_be_within | (evidence.chances[1] >= _WORTH_TRYING)
         below_floor = shortfall is not None and 1 - shortfall.mean < (limits.min_score or 0)
         is_blocked = not is_open.any() and self._scores.obstacle()
         is_floor_open = below_floor or (not is_open.any() and evidence.meets_floor is None)
@@ -269,6 +273,12 @@ class SequentialTest:
 
     def _next_look_at(self, step: int | np.integer) -> Work:
         return Work([int(step)], self._reached[step] + 1)
+
+    @property
+    def _may_be_within(self) -> bool:
+        """Values near each other hold or fail together, so only the two weakest count."""
+        chances = self.evidence.chances[0][self.evidence.limits.tested]
+        return bool(np.sort(chances)[:2].prod() >= _WORTH_TRYING_ALL)
 
     @property
     def _open(self) -> Array:

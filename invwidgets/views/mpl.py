@@ -243,10 +243,13 @@ def _pictures(card: PicturesCard, axes: Axes) -> None:
     titles = [literal("\n".join([group.title, *group.details])) for group in card.groups]
     axes.set_xticks(range(len(card.columns)), list(map(literal, card.columns)))
     # A title of several lines stands beside the captions, which then have as many.
-    places = [row + 0.4 * ("\n" in group.title) for row, group in enumerate(card.groups)]
+    places = [row + 0.52 * ("\n" in group.title) for row, group in enumerate(card.groups)]
     axes.set_yticks(places, titles)
     columns = max((len(group.pictures) for group in card.groups), default=1)
-    axes.set(xlim=(-0.5, columns - 0.5), ylim=(len(titles) - 0.45, -0.5))
+    axes.set(
+        xlim=(-0.5, columns - 0.5),
+        ylim=(max([len(titles) - 0.45, *(at + 0.3 for at in places)]), -0.5),
+    )
     axes.tick_params(length=0, labelsize=8)
     axes.spines[:].set_visible(False)
 
@@ -283,8 +286,13 @@ def _ranges(card: RangesCard, axes: Axes) -> None:
         axes.text(0.145, y, row.badge.text, va="center", size=9, color=color, weight="bold")
         _range_values(row, axes, y, (0.25, left - 0.02))
         start, letters = (left + width + 0.015, 46) if row.values else (0.25, 130)
-        summary = literal(textwrap.shorten(row.summary, letters, placeholder="…"))
-        axes.text(start, y, summary, va="center", size=8.5, color="#333333", in_layout=False)
+        lines = row.summary.split("\n") if row.values else [row.summary]
+        summary = literal(
+            "\n".join(textwrap.shorten(each, letters, placeholder="…") for each in lines)
+        )
+        axes.text(
+            start, y, summary, va="center", size=9.5 - len(lines), color="#333333", in_layout=False
+        )
         if row.loss:
             middle, low, high = (left + width * each for each in row.loss)
             axes.plot([low, high], [y, y], color=color, alpha=0.35, lw=5, solid_capstyle="butt")

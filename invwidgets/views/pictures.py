@@ -83,4 +83,5 @@ def _preview_steps(info: AnalysisInfo) -> list[int]:
 
 def _preview_picture(info: AnalysisInfo, step: int, pixels: Array) -> Picture:
     label, url = info.value_labels[step], data_url(pixels, exact=True)
-    return Picture(url=url, description=f"What the model sees at {label}", caption=label)
+    caption = info.axis.number(step) if info.words else label
+    return Picture(url=url, description=f"What the model sees at {label}", caption=caption)
