@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     import torch
 
     from invwidgets.analysis.findings import AnalysisInfo, Findings
-    from invwidgets.analysis.sources import ModelSweep, Source
+    from invwidgets.analysis.model_sweep import ModelSweep
+    from invwidgets.analysis.sources import Source
     from invwidgets.result import Result
 
 
@@ -61,7 +62,8 @@ def analyze(
         AnalysisSize(images=count, steps=len(sweep), lambdas=fitting.rows, classes=classes)
     )
 
-    from invwidgets.analysis.sources import ModelSource, ModelSweep
+    from invwidgets.analysis.model_source import ModelSource
+    from invwidgets.analysis.model_sweep import ModelSweep
     from invwidgets.analysis.thumbnails import with_thumbnails
     from invwidgets.features.cache import FeatureCache
     from invwidgets.result import Result
@@ -130,7 +132,7 @@ def analyze_features(
     )
     check_analysis_size(size)
 
-    from invwidgets.analysis.sources import ArraySource
+    from invwidgets.analysis.array_source import ArraySource
     from invwidgets.result import Result
     from invwidgets.runtime.devices import resolve_device, within_cores
 

@@ -76,7 +76,7 @@ class Result:
 
     @property
     def behavior(self) -> Behavior:
-        """The accuracy and flip rate of the model's head."""
+        """The task's score and the flip rate along the sweep."""
         return self._findings.behavior
 
     @property
@@ -86,7 +86,7 @@ class Result:
 
     @property
     def diagnosis(self) -> Diagnosis:
-        """How much is lost, how much of it a new head wins back, and what the pictures show."""
+        """How much is lost, how much of it the cheap cure wins back, and what the pictures show."""
         return diagnosis_of(self._findings)
 
     @property
@@ -171,7 +171,7 @@ class Result:
 
     @known_keywords
     def plot(self, divergence: Divergence = "response") -> Figure:
-        """The answer, the matrix, sparse layers, CKA, behavior and diagnosis, as one figure."""
+        """The loss, its cause and its cure, with the matrix, sparse layers and CKA, as a figure."""
         from invwidgets.views.figures import findings_figure
 
         return findings_figure([stored_view(self._findings)], ViewOptions(_checked(divergence)))
@@ -206,7 +206,9 @@ class Result:
         save_findings(self._findings, path)
 
     def __repr__(self) -> str:
-        return text.as_text(self._findings)
+        verdict = ", .verdict" if self._findings.classifies else ""
+        more = f"The rest is in .check(), .diagnosis{verdict} and .notes."
+        return f"{text.as_text(self._findings)}\n  {more}"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from invwidgets.views.figures import findings_figure

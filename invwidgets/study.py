@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from invwidgets.tasks.base import Task
 
 _MODALITIES = {ImageSet: "images:ImageModality", RawSet: "raw:RawModality"}
-_SHORTHANDS = ("top_k", "false_accept")
+SHORTHANDS = ("top_k", "false_accept")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,6 +103,7 @@ def open_study(
         suited = (kind for kind in kinds if kind.suits(adapter, dataset, options))
         task = _with_shorthands(next(suited, tasks.Classification), options)
     task.check_data(dataset, count)
+    task = task.with_data_read(options)
     return Study(
         name=name,
         model=adapter,
@@ -186,5 +187,5 @@ def _without_shorthands(task: Task, options: StudyOptions) -> Task:
 
 
 def _shorthands(options: StudyOptions) -> dict[str, Any]:
-    given = {name: getattr(options, name) for name in _SHORTHANDS}
+    given = {name: getattr(options, name) for name in SHORTHANDS}
     return {name: value for name, value in given.items() if value != getattr(StudyOptions, name)}

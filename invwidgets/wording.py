@@ -1,5 +1,7 @@
 """Shares as they read in a sentence."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -18,9 +20,14 @@ def points(share: float, *marks: float, whole_from: float = 0.095) -> str:
     return f"{rounded:z.{digits}f}".removesuffix(".0").replace("-", "−")
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str, plural: str = "") -> str:
     """A number with its noun, as "2,000 images"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def listed(items: Sequence[str]) -> str:
+    """Some items, as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def aligned(cells: list[list[str]]) -> list[str]:

@@ -1,43 +1,59 @@
-"""Splits a model's loss into what a new head wins back and what the features have lost."""
+"""Splits a model's loss into what the cheap cure wins back and what takes training."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from html import escape
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from invwidgets.analysis.readings import readings_of
 from invwidgets.scores.table import ScoreTable
-from invwidgets.validation import Array
 from invwidgets.wording import points
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
 
-Advice: TypeAlias = Literal["nothing", "new head", "retrain"]
+Advice: TypeAlias = Literal["nothing", "new head", "adapt", "retrain"]
 
 # A loss or a harm below this is within the noise of a repair on a few hundred held-out images.
 NEGLIGIBLE = 0.02
 # A new head is advised if it wins back at least this share of the loss.
 _WORTHWHILE = 1 / 3
 _TAIL = 0.025
+_RETRAIN = "Train the network with this transform as augmentation."
+_FINE_TUNE = 'Fine-tune the network, with action="fine_tune".'
+
+
+class CureWords(NamedTuple):
+    """How the cheap cure of one kind of model reads in a sentence."""
+
+    name: str
+    advice: str
+    retrain: str
+
+
+_OF_A_CLASSIFIER = CureWords("a new head", "Fit a new head.", _RETRAIN)
+_OF_A_SEGMENTER = CureWords(
+    "a new last layer", 'Refit the last layer, with action="refit".', _FINE_TUNE
+)
+_OF_AN_EMBEDDING = CureWords("a linear map", 'Add a linear map, with action="adapt".', _FINE_TUNE)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Diagnosis:
-    """Why a model loses accuracy under a sweep, and what would cure it. 0.01 is one point.
+    """Why a model loses its score under a sweep, and what would cure it. 0.01 is one point.
 
     Attributes:
-        lost: The accuracy that the head loses at its worst value. For an embedding or a segmenter
-            it is the task's score, and without labels every flip counts.
-        new_head: How much of that a head fitted across the sweep wins back. It is negative if such
-            a head does clearly worse than the model's own, and NaN if none could be tried.
+        lost: The task's score that is lost at the worst value. Without labels every flip counts.
+        new_head: How much of that the cheap cure wins back: a last layer that is fitted across the
+            sweep, or for an embedding a linear map. It is negative if that does clearly worse than
+            the model as it is, and NaN if none could be tried.
         interval: The ends of a 95 % interval for `new_head`.
-        advice: "nothing" if the loss is under 2 points, "new head" if that wins back at least a
-            third of it, and otherwise "retrain".
+        advice: "nothing" if the loss is under 2 points. "new head", or for an embedding "adapt",
+            if that wins back at least a third of it. Otherwise "retrain".
         summary: The advice in words, with its figures.
         readings: Sentences on what the matrix, the sparse layers and CKA show.
     """
@@ -70,7 +86,7 @@ def diagnosis_of(findings: Findings) -> Diagnosis:
 def _diagnose(findings: Findings) -> Diagnosis:
     lost = float(max(0, findings.losses.max())) if findings.is_scored else np.nan
     gain = low = high = np.nan
-    if tables := _held_out_tables(findings):
+    if tables := tried_tables(findings):
         estimate = tables[1].gain_over(tables[0], _TAIL)
         # The loss is itself an estimate, so it does not bound the interval from above.
         gain, low = (min(float(each), lost) for each in (estimate.mean, estimate.low()))
@@ -81,7 +97,7 @@ def _diagnose(findings: Findings) -> Diagnosis:
     if not lost >= NEGLIGIBLE:
         advice = "nothing"
     elif gain >= _WORTHWHILE * lost:
-        advice = "new head"
+        advice = "adapt" if findings.task_kind.cure == "adapt" else "new head"
     return Diagnosis(
         lost=lost,
         new_head=gain,
@@ -92,49 +108,44 @@ def _diagnose(findings: Findings) -> Diagnosis:
     )
 
 
-def split_of_loss(findings: Findings) -> Array | None:
-    """What is lost at each value (3, τ) by the head, a new head, and each value's own sparse layer.
+def cure_words(findings: Findings) -> CureWords:
+    """What to call the cheap cure of these findings' task."""
+    if findings.task_kind.cure == "adapt":
+        return _OF_AN_EMBEDDING
+    return _OF_A_CLASSIFIER if findings.classifies else _OF_A_SEGMENTER
 
-    The second is the head's loss less the new head's gain on the held-out images. No curve is let
-    above the one before it. None if no new head could be tried.
-    """
-    if (tables := _held_out_tables(findings)) is None:
+
+def tried_tables(findings: Findings) -> tuple[ScoreTable, ScoreTable] | None:
+    """The scores without and with the cheap cure, on the images that it was tried on."""
+    if (scores := findings.cure.scores) is None or why_no_cure(findings):
         return None
-    steps, layers = findings.steps, findings.transfer[-1].diagonal()
-    gain = tables[0].mean(tables[1].swept - tables[0].swept)
-    curves = [findings.losses, findings.losses - gain, layers[findings.info.reference] - layers]
-    return np.minimum.accumulate([curve[:steps] for curve in curves]).clip(0)
+    own = findings.table.part(is_tried := ~np.isnan(scores[0]))
+    return own, replace(own, swept=scores[:, is_tried])
 
 
-def _is_held_out(findings: Findings) -> Array:
-    """Which of the scored images (m,) no head of ours was fitted on."""
-    return np.isin(findings.predictions.images, findings.indices[findings.held_out])
-
-
-def _held_out_tables(findings: Findings) -> tuple[ScoreTable, ScoreTable] | None:
-    """The scores of the head, and of a new one, on the held-out images."""
-    if findings.new_head_hits is None or _why_no_new_head(findings):
-        return None
-    own = findings.table.part(_is_held_out(findings))
-    is_scored = np.isin(findings.indices[findings.held_out], findings.predictions.images)
-    return own, replace(own, swept=findings.new_head_hits[:, is_scored].astype(float))
-
-
-def _why_no_new_head(findings: Findings) -> str:
-    """A sentence on why no new head can be held against the model's; empty if one can."""
-    if not findings.classifies:
-        return f"A new head does not apply to the task {findings.task.name!r}."
-    if not findings.settings.get("labelled", True):
-        return "Without labels, no new head can be tried."
-    if not findings.predictions.comparable:
-        return "To try a new head, match the model's outputs to the labels with head_classes=."
-    if not _is_held_out(findings).any():
-        return "To try a new head, hold some images out."
-    if findings.new_head_hits is None:
+def why_no_cure(findings: Findings) -> str:
+    """A sentence on why no cure can be held against the model as it is; empty if one can."""
+    scores, obstacle = findings.cure
+    if not findings.task_kind.cure:
+        return f"No repair applies to the task {findings.task.name!r}."
+    if findings.classifies and findings.predictions:
+        if not findings.has_real_rows:
+            return "Without labels, no new head can be tried."
+        if not findings.predictions.comparable:
+            return "To try a new head, match the model's outputs to the labels with head_classes=."
+        if not np.isin(findings.predictions.images, findings.indices[findings.held_out]).any():
+            return "To try a new head, hold some images out."
         if findings.settings.get("top_k", 1) >= len(findings.info.class_names):
             return "A new head for so few classes could not be wrong. Lower top_k."
-        return "No new head was tried for this result. Analyze again for that."
+    if scores is None or np.isnan(scores).all():
+        return obstacle or "No cure was tried for this result. Analyze again for that."
     return ""
+
+
+def is_about_another_layer(findings: Findings) -> bool:
+    """Whether a repair of these findings would put its head elsewhere than the diagnosis did."""
+    has_head = findings.classifies and not findings.has_stand_in
+    return has_head and findings.settings.get("layer") is not None
 
 
 def _summary(
@@ -146,19 +157,20 @@ def _summary(
         return f"The loss says nothing here. {findings.task.opening} {obstacle}"
     if advice == "nothing":
         images = f"{len(findings.table):,} images"
-        return f"There is little to repair: on these {images}, no value loses 2 points."
-    retrain = "Train the network with this transform as augmentation."
-    if np.isnan(gain[0]):
-        return f"{retrain} It loses {points(lost)} points. {_why_no_new_head(findings)}"
-    won, low, high = map(points, gain)
+        return f"There is little to repair: on these {images}, no value loses 2 points on average."
+    if (tables := tried_tables(findings)) is None:
+        return f"{_RETRAIN} It loses {points(lost)} points. {why_no_cure(findings)}"
+    words, (won, low, high) = cure_words(findings), map(points, gain)
+    name, subject = words.name.capitalize(), "One fitted across the sweep"
     figures = (
-        f"One fitted across the sweep wins back {won} of the {points(lost)} points "
-        f"({low} to {high}, on {_is_held_out(findings).sum():,} held-out images)."
+        f"{subject} wins back {won} of the {points(lost)} points ({low} to {high}, on "
+        f"{len(tables[0]):,} held-out images)."
     )
-    if advice == "new head":
-        rest = " For the rest, fine-tune the network." if lost - gain[0] >= NEGLIGIBLE else ""
-        lead = "Fit a new head." if gain[1] > 0 else "A new head may help; more images would tell."
-        return f"{lead} {figures}{rest}"
-    if gain[2] >= _WORTHWHILE * lost:
-        return f"A new head may not be enough. {figures} {retrain}"
-    return f"A new head is not enough. {figures} {retrain}"
+    if advice == "retrain":
+        verb = "may not be" if gain[2] >= _WORTHWHILE * lost else "is not"
+        return f"{name} {verb} enough. {figures} {words.retrain}"
+    lead = words.advice if gain[1] > 0 else f"{name} may help; more images would tell."
+    rest = " For the rest, fine-tune the network." if lost - gain[0] >= NEGLIGIBLE else ""
+    if is_about_another_layer(findings):
+        rest += " To repair the model's own head, analyze without layer=."
+    return f"{lead} {figures}{rest}"

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from invwidgets.metrics.behavior import HEAD_TOLERANCE
 from invwidgets.metrics.verdict import Evidence, Verdict, judge
+from invwidgets.scores.slice_report import leading_slice
 from invwidgets.transforms.builtin import TESTED_RANGES
+from invwidgets.wording import points
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import AnalysisInfo, Findings
@@ -34,8 +39,31 @@ _USUAL = {"l1_ratio": 0.1, "lambdas": 20, "scale": "global", "gain": "auto", "ho
 
 def verdict_of(findings: Findings) -> Verdict:
     """The verdict on complete `findings`, by the calibration that ships with the package."""
-    has_head = findings.predictions.head != "sparse"
-    return judge(evidence_of(findings), findings.behavior if has_head else None)
+    has_head = findings.classifies and not findings.has_stand_in
+    evidence = evidence_of(findings)
+    verdict = judge(evidence, findings.behavior if has_head else None)
+    if verdict.label == "invariant" and (contradiction := _contradiction(findings)):
+        reasons = contradiction, *judge(evidence, None).reasons[1:]
+        return replace(verdict, label="inconclusive", reasons=reasons)
+    return verdict
+
+
+def _contradiction(findings: Findings) -> str:
+    """A sentence if the measured score loses more than "invariant" allows; otherwise empty."""
+    if findings.evidence is None:
+        return ""
+    allowed = HEAD_TOLERANCE * findings.table.reference_score
+    step, lost = findings.worst_step, findings.losses.max()
+    finding = f"{points(lost)} points of {findings.task.score_name} are lost"
+    if lost <= allowed:
+        evidence = findings.evidence_at(allowed, 0.95)
+        if (row := leading_slice(evidence)) is None:
+            return ""
+        finding, step = f"{row.title} loses {points(row.drop)} points", row.step
+    return (
+        "The probes find steady features, but the measurement contradicts them: "
+        f"{finding} at {findings.info.value_labels[step]}."
+    )
 
 
 def evidence_of(findings: Findings) -> Evidence:
@@ -55,26 +83,27 @@ def evidence_of(findings: Findings) -> Evidence:
         held_out=int(findings.held_out.sum()),
         converged=findings.converged,
         layers_beat_chance=findings.layers_beat_chance,
-        head_at_chance=predictions.head != "sparse" and predictions.at_chance,
+        head_at_chance=bool(predictions and predictions.head != "sparse" and predictions.at_chance),
         no_op=findings.no_op.sum() == steps - (info.reference < steps),
         departures=tuple(_unvalidated(findings)),
+        is_ranked=is_like_the_reference(findings),
     )
 
 
-def unlike_the_reference(findings: Findings) -> Iterator[str]:
-    """How this analysis differs from those of the 600 reference CNNs."""
+def is_like_the_reference(findings: Findings) -> bool:
+    """Whether this analysis can be ranked among those of the 600 reference CNNs."""
     info = findings.info
     ranges = {name: (mid - reach, mid + reach) for name, (mid, reach) in TESTED_RANGES.items()}
-    if findings.settings.get("frame") != _GRAY_FRAME or len(info.class_names) != _CLASSES:
-        yield "other images than gray 28 × 28 ones of ten classes"
-    yield from _other_width(info, _REFERENCE_WIDTHS)
-    yield from _other_sweep(info, ranges, "rotation, brightness and scaling")
-    yield from _other_options(findings)
+    is_fashion = findings.settings.get("frame") == _GRAY_FRAME and len(info.class_names) == _CLASSES
+    others = _other_width(info, _REFERENCE_WIDTHS), _other_sweep(info, ranges, "")
+    return findings.classifies and is_fashion and not any(chain(*others, _other_options(findings)))
 
 
 def _unvalidated(findings: Findings) -> Iterator[str]:
     """How this analysis differs from those on which the verdict was validated."""
     info, settings = findings.info, findings.settings
+    if not findings.classifies:
+        yield "another task than classification"
     yield from _other_sweep(info, VALIDATED_RANGES, "ten that it was tested under")
     if (operation := info.operation) and operation.name in VALIDATED_RANGES:
         low, identity = VALIDATED_RANGES[operation.name][0], info.identity or 0

@@ -6,12 +6,15 @@ untransformed images, the reference, are not among them, they take one more slot
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from invwidgets.analysis.cures import CureTrial
 from invwidgets.analysis.predictions import Predictions, TaskInfo
-from invwidgets.metrics.behavior import Behavior
+from invwidgets.analysis.task_answers import TaskAnswers, by_fragility
+from invwidgets.metrics.behavior import Behavior, behavior_of_scores
 from invwidgets.metrics.divergences import Associativity, custom_matrix, custom_value
 from invwidgets.metrics.names import Divergence
 from invwidgets.metrics.reference import Criterion
@@ -20,8 +23,10 @@ from invwidgets.models.layers import Layer
 from invwidgets.scores.answer import Check, conclude, nothing_to_lose
 from invwidgets.scores.evidence import Evidence, Limits
 from invwidgets.scores.findings import PreviewFindings
+from invwidgets.scores.members import CLASS
 from invwidgets.scores.table import ScoreTable
 from invwidgets.sparse.path import SparsePath, rows_of
+from invwidgets.tasks.base import Task, kind_named
 from invwidgets.tasks.chance import NO_OP_REASON
 from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.builtin import Operation
@@ -76,6 +81,15 @@ class AnalysisInfo:
         return self.axis.value_labels
 
 
+class ClassScores(NamedTuple):
+    """The scores of k classes."""
+
+    names: tuple[str, ...]
+    images: Array  # (k,): how many each is scored on
+    reference: Array  # (k,)
+    swept: Array  # (τ, k)
+
+
 @dataclass(frozen=True, eq=False)
 class Thumbnails:
     """Thumbnails of a few of the scored images."""
@@ -104,7 +118,8 @@ class Findings:
     table: ScoreTable  # it is empty in a draft, unless the model is a classifier
     task: TaskInfo
     evidence: Evidence | None = None  # what the scores show at 95 %, once all are in
-    predictions: Predictions
+    predictions: Predictions | None  # None for another task than classification
+    answers: TaskAnswers | None = None  # such a task's, once the analysis is complete
     verdict: Verdict | None  # None until the analysis is complete
     converged: bool  # whether every sparse layer meets the optimality conditions
     no_op: Array  # (τ,): where the transform changes no pixel, the identity aside
@@ -117,15 +132,50 @@ class Findings:
     probes: Array | None = None  # (2, slots): their accuracies, once the analysis is complete
     layers_beat_chance: bool = True  # the reference's densest sparse layer, on held-out images
     combined_accuracy: Array | None = None  # (slots,): of the densest combined layer, held out
-    new_head_hits: Array | None = None  # (τ, held-out images): where a new head is right
+    cure: CureTrial = CureTrial(None)  # noqa: RUF009 (it cannot change)
     depth: tuple[tuple[str, ...], Array] | None = None  # a depth profile's layers, and its matrix
     # If these are only the first images: how many there will be, and how many the layers need.
     draft: tuple[int, int] | None = None
 
-    @property
+    @cached_property
     def behavior(self) -> Behavior:
-        """The head's accuracy and flips."""
-        return self.predictions.behavior
+        """The head's accuracy and flips, or those of the task."""
+        if self.predictions:
+            return self.predictions.behavior
+        return behavior_of_scores("the model", self.table, self.task.score_name)
+
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether a sparse layer is scored, since the model has neither a head nor a task."""
+        return (
+            self.classifies and self.predictions is not None and self.predictions.head == "sparse"
+        )
+
+    @property
+    def has_real_rows(self) -> bool:
+        """Whether the sparse layers are fitted to labels or masks, and not to stand-ins."""
+        return bool(self.settings.get("labelled", True))
+
+    @property
+    def task_kind(self) -> type[Task]:
+        """The class of the task, which says what applies to it."""
+        return kind_named(self.task.name)
+
+    @cached_property
+    def class_scores(self) -> ClassScores:
+        """Each class's own score, as its slice has it. It is empty until all scores are in."""
+        slices = self.evidence.slices if self.evidence else None
+        if slices is None:
+            return ClassScores((), np.zeros(0, int), np.zeros(0), np.zeros((self.steps, 0)))
+        codes = [code for code, (by, _) in enumerate(slices.names) if by == CLASS]
+        step, drops = int(self.info.tested.argmax()), slices.drops
+        before = slices.scores[step, codes] + drops.mean[step, codes]
+        return ClassScores(
+            tuple(slices.names[code][1] for code in codes),
+            drops.images[step, codes].astype(int),
+            before,
+            np.where(self.info.tested[:, None], slices.scores[:, codes], before),
+        )
 
     @property
     def steps(self) -> int:
@@ -146,14 +196,11 @@ class Findings:
     def nbytes(self) -> int:
         """About how many bytes of memory these findings hold."""
         paths = [*self.paths, *self.halves, *self.associativity.merged.values()]
-        arrays = (
-            self.transfer,
-            self.predictions.predicted,
-            self.table.swept,
-            *self.divergences.values(),
-        )
+        arrays = self.transfer, self.table.swept, *self.divergences.values()
         weights = sum(rows_of(path).nnz for path in paths if path)
-        return 16 * weights + sum(array.nbytes for array in arrays)
+        examples = chain(*self.answers.worst.values()) if self.answers else ()
+        pictures = sum(len(each.url) for example in examples for each in example.pictures)
+        return 16 * weights + pictures + self.table.swept.nbytes + sum(a.nbytes for a in arrays)
 
     def over_sweep(self, matrix: Array) -> Array:
         """The (τ, τ) part of a matrix over slots, as a copy."""
@@ -189,6 +236,8 @@ class Findings:
 
         If the sweep has no identity, the mildest values are those that flip the fewest images.
         """
+        if self.predictions is None:
+            return by_fragility(self.table, self.info.axis)
         values, identity = self.info.values, self.info.identity
         flips = self.predictions.flipped.sum(1)
         return self.predictions.by_fragility(flips if identity is None else abs(values - identity))

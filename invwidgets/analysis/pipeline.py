@@ -14,6 +14,7 @@ from invwidgets.analysis.evidence import verdict_of
 from invwidgets.analysis.findings import AnalysisInfo, Findings
 from invwidgets.analysis.sources import OnCpu, SlotFeatures, Source
 from invwidgets.analysis.stages import (
+    CureStage,
     PathFitter,
     PathResults,
     PathStage,
@@ -39,7 +40,7 @@ _NO_OPS_NAMED = 8
 
 
 class Analysis:
-    """One run of the four stages. Creating it reads the reference.
+    """One run of the five stages. Creating it reads the reference.
 
     Iterate over `steps()` to do the work. After any step, `snapshot()` joins what the stages
     know. After a cancel, `steps()` goes on where it stopped.
@@ -73,7 +74,7 @@ class Analysis:
                     yield self.done
 
     def snapshot(self, check_cancelled: CancelCheck = never_cancelled) -> Findings:
-        """All that the four stages know so far, with the verdict once the sweep is complete."""
+        """All that the five stages know so far, with the verdict once the sweep is complete."""
         return self._or_on_cpu(partial(self._snapshot, check_cancelled), check_cancelled)
 
     def _start(self, source: Source, check_cancelled: CancelCheck) -> None:
@@ -87,7 +88,8 @@ class Analysis:
         self._store = SpillStore()
         self._fitter = PathFitter(source, options, reference.features)
         self._paths = PathStage(source, self._fitter, reference.features, check_cancelled)
-        self._predictions, self._probes = PredictionStage(source), ProbeStage(source)
+        self._predictions = PredictionStage(source) if source.classifies else None
+        self._probes, self._cure = ProbeStage(source), CureStage(source)
         self._similarity = SimilarityStage(source, options, self._store)
 
     def _or_on_cpu(self, work: Callable[[], T], check_cancelled: CancelCheck) -> T:
@@ -102,7 +104,7 @@ class Analysis:
     def _snapshot(self, check_cancelled: CancelCheck) -> Findings:
         similarity = self._similarity.results(check_cancelled)
         paths = self._paths.results(check_cancelled)
-        predictions = self._predictions.results()
+        predictions = self._predictions.results() if self._predictions else None
         table, task = self._source.scores(predictions)
         findings = Findings(
             info=self._info,
@@ -133,23 +135,27 @@ class Analysis:
         )
         if findings.probes is None:
             return findings
-        hits = self._probes.new_head_hits(check_cancelled)
+        cure = self._cure.results(predictions, check_cancelled)
         evidence = self._source.evidence(predictions) if findings.is_scored else None
-        return replace(
+        findings = replace(
             findings,
             evidence=evidence,
             preview=self._source.preview(),
-            verdict=verdict_of(findings),
-            new_head_hits=hits,
+            answers=self._source.answers(check_cancelled),
+            cure=cure,
         )
+        return replace(findings, verdict=verdict_of(findings))
 
     def _add(self, slot: int, check_cancelled: CancelCheck) -> None:
         read = self._unfinished = self._unfinished or self._source.read(slot, check_cancelled)
         check_cancelled()
         fit, stored = SlotFit(self._fitter, read.features), read.stored
         stored = stored or self._store.keep(read.features)
-        self._predictions.add(slot, read.predicted, fit)
+        if self._predictions:
+            self._predictions.add(slot, read.predicted, fit)
         self._probes.add(slot, stored)
+        at_head = read.at_head if self._source.head else None
+        self._cure.add(slot, stored if at_head is None else self._store.keep(at_head))
         self._paths.add(slot, fit, stored)
         self._similarity.add(slot, read.features, stored)
         if read.no_op:

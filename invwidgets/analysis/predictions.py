@@ -13,12 +13,12 @@ from invwidgets.metrics.verdict import MIN_HELD_OUT
 from invwidgets.scores.evidence import Evidence, Limits
 from invwidgets.scores.known import KnownScores
 from invwidgets.scores.members import CLASS, Division, find_members, spare_items
-from invwidgets.scores.mistakes import where_mistakes_go
 from invwidgets.scores.sequential import complete_evidence
 from invwidgets.scores.table import ScoreTable
 from invwidgets.tasks.base import Scorer
 from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance
 from invwidgets.tasks.classification import WITHOUT_LABELS, Classification
+from invwidgets.tasks.mistakes import where_mistakes_go
 from invwidgets.validation import Array
 from invwidgets.wording import percent
 
@@ -124,6 +124,13 @@ class Predictions:
             for answers, lost in zip(self.predicted, table.changes, strict=True)
         )
         return replace(complete_evidence(KnownScores(table, members), limits), mistakes=mistakes)
+
+    def among_scored(self, values: Array, images: Array) -> Array:
+        """The `values` (τ, h) of some `images`, for the scored ones (τ, m); NaN for the others."""
+        found = np.full((len(values), len(self.images)), np.nan)
+        _, ours, theirs = np.intersect1d(self.images, images, return_indices=True)
+        found[:, ours] = values[:, theirs]
+        return found
 
     def by_class(self, events: Array, classes: int) -> Array:
         """Each class's share of images with `events` (m,); NaN for a class with no images."""

@@ -7,8 +7,9 @@ from time import monotonic
 from typing import NamedTuple
 
 from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.model_source import ModelSource
+from invwidgets.analysis.model_sweep import ModelSweep
 from invwidgets.analysis.pipeline import Analysis
-from invwidgets.analysis.sources import ModelSource, ModelSweep
 from invwidgets.runtime.progress import CancelCheck, coarse_to_fine
 
 # A draft is drawn only after this long without a picture, and if the real one is further off.
@@ -54,6 +55,8 @@ class ProgressiveAnalysis:
         needed = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * len(model.info.class_names))
         self._images_for_layers = chunk * -(-needed // chunk)
         self._drafts = list(draft_sizes(chunk, model.count, self._images_for_layers))
+        if model.reader.extractor.decoder.has_maps:  # Other pixels are taken of fewer images.
+            self._drafts = []
         self._analysis: Analysis | None = None
         self._steps_drawn = 0  # by the last draft
 

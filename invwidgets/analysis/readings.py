@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from invwidgets.analysis.evidence import unlike_the_reference
+from invwidgets.analysis.evidence import is_like_the_reference
 from invwidgets.data.sampling import effective_count
 from invwidgets.metrics.behavior import Z_95
-from invwidgets.metrics.reference import rank_in_words
-from invwidgets.notes import Note
+from invwidgets.metrics.reference import Criterion, rank_in_words
 from invwidgets.sparse.path import rows_of
-from invwidgets.wording import percent, points
+from invwidgets.wording import listed, percent, points
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -22,12 +20,13 @@ _NAMED = 3  # classes and features
 _LEAST_LOSS = 0.02  # below it, no side and no class is singled out
 _FEWEST_IN_A_CLASS = 10
 _STEADY_DEPTH = 0.95  # a layer that is at least this similar to itself has hardly changed
+_STEADY_CKA, _LARGE_LOSS = 0.98, 0.05
 _ROUNDING = 0.005  # a divergence below it reads 0.00
 
 
 def readings_of(findings: Findings) -> tuple[str, ...]:
     """The sentences for complete `findings`. One that has nothing to go by is left out."""
-    readers = (_steady_range, _sides, _layers, _classes, _features, _cka, _depth, _scale)
+    readers = (_steady_range, _sides, _layers, classes_reading, _features, _cka, _depth)
     return tuple(filter(None, (read(findings) for read in readers)))
 
 
@@ -47,8 +46,8 @@ def _steady_range(findings: Findings) -> str:
         last += 1
     where = f"from {labels[first]} to {labels[last]}" if first < last else "at no other value"
     return (
-        f"The matrix peaks at {row[peak]:.2f} at {labels[peak]}, which is "
-        f"{rank_in_words('response', row[peak])}, and is steady (under half of that) {where}."
+        f"The matrix peaks at {row[peak]:.2f} at {labels[peak]}"
+        f"{_rank(findings, 'response', row[peak])}, and is steady (under half of that) {where}."
     )
 
 
@@ -78,7 +77,12 @@ def _sides(findings: Findings) -> str:
 
 def _layers(findings: Findings) -> str:
     step, reference, transfer = findings.worst_step, findings.info.reference, findings.transfer[-1]
-    if findings.combined_accuracy is None or np.isnan(transfer[reference, reference]):
+    is_shown = findings.classifies or findings.has_real_rows
+    if (
+        not is_shown
+        or findings.combined_accuracy is None
+        or np.isnan(transfer[reference, reference])
+    ):
         return ""
     accuracies = transfer[reference, step], findings.combined_accuracy[step], transfer[step, step]
     first, combined, own = map(percent, accuracies)
@@ -90,18 +94,34 @@ def _layers(findings: Findings) -> str:
     )
 
 
-def _classes(findings: Findings) -> str:
-    step, predictions, names = findings.worst_step, findings.predictions, findings.info.class_names
-    if not findings.classifies or not findings.losses[step] >= _LEAST_LOSS:
-        return ""
-    losses = predictions.by_class(findings.table.changes[step], len(names))
-    sizes = np.bincount(predictions.truth, minlength=len(names))
+def classes_reading(findings: Findings) -> str:
+    """A sentence on the classes that lose the most at the worst value; or empty."""
+    step, (names, sizes, before, swept) = findings.worst_step, findings.class_scores
+    losses = before - swept[step]
     losing = np.flatnonzero((sizes >= _FEWEST_IN_A_CLASS) & (losses > 0))
     worst = losing[np.argsort(-losses[losing], kind="stable")][:_NAMED].tolist()
-    if not worst:
+    if not (worst and findings.losses[step] >= _LEAST_LOSS):
         return ""
-    listed = _listed([f"{names[index]} ({points(losses[index])})" for index in worst])
-    return f"At {findings.info.value_labels[step]}, the most points are lost by {listed}."
+    names = tuple(f"class {name}" if name.isdigit() else name for name in names)
+    named = listed([f"{names[index]} ({points(losses[index])})" for index in worst])
+    return f"At {findings.info.value_labels[step]}, the most points are lost by {named}."
+
+
+def cka_misses_the_loss(findings: Findings) -> str:
+    """A sentence if CKA stays near 1 at the value at which the model loses much; or empty."""
+    step = findings.worst_step
+    similarity = findings.cka_debiased[findings.info.reference, step]
+    if not (similarity >= _STEADY_CKA and findings.losses[step] >= _LARGE_LOSS):
+        return ""
+    return (
+        f"CKA ignores how features shift or grow together, so it misses the loss of "
+        f"{points(findings.losses[step])} points."
+    )
+
+
+def _rank(findings: Findings, criterion: Criterion, value: float) -> str:
+    is_ranked = is_like_the_reference(findings)
+    return f", which is {rank_in_words(criterion, value)}" if is_ranked else ""
 
 
 def _features(findings: Findings) -> str:
@@ -119,7 +139,7 @@ def _features(findings: Findings) -> str:
     named = [str(feature) for feature in order[:_NAMED] if moved[feature]]
     return (
         f"At {findings.info.value_labels[step]}, the densest layer's weights move the most on "
-        f"{'features' if len(named) > 1 else 'feature'} {_listed(named)}; half of the change lies "
+        f"{'features' if len(named) > 1 else 'feature'} {listed(named)}; half of the change lies "
         f"on {half:,} of the {findings.info.width:,}."
     )
 
@@ -130,10 +150,11 @@ def _cka(findings: Findings) -> str:
         return "CKA is undefined in places, where the features are constant."
     step = int(row.argmin())
     if row[step] > 1 - _ROUNDING:
-        return "CKA stays at 1.00, so the features keep their overall shape at every value."
+        steady = "CKA stays at 1.00, so the features keep their overall shape at every value."
+        return f"{steady} {cka_misses_the_loss(findings)}".strip()
     return (
-        f"CKA falls to {row[step]:.2f} at {findings.info.value_labels[step]}, which is "
-        f"{rank_in_words('cka', 1 - row[step])}."
+        f"CKA falls to {row[step]:.2f} at {findings.info.value_labels[step]}"
+        f"{_rank(findings, 'cka', 1 - row[step])}. {cka_misses_the_loss(findings)}".strip()
     )
 
 
@@ -153,18 +174,3 @@ def _depth(findings: Findings) -> str:
         f"At {label}, the change begins at the layer {layers[first]}, whose similarity to itself "
         f"is {column[first]:.2f}{peak}."
     )
-
-
-def _scale(findings: Findings) -> str:
-    differences = "; ".join(unlike_the_reference(findings))
-    if not differences:
-        return ""
-    return Note(
-        f"This analysis is unlike those of the 600 reference models, so their scale is only a "
-        f"rough guide: {differences}.",
-        "unvalidated",
-    )
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

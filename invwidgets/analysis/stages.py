@@ -1,4 +1,4 @@
-"""The four stages of an analysis: predictions, probes, paths and similarity.
+"""The five stages of an analysis: predictions, probes, the cure, paths and similarity.
 
 Each takes in one slot at a time with `add`, gives what it has so far with `results`, and needs none
 of the others.
@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
+from invwidgets.analysis.cures import CureTrial
 from invwidgets.analysis.predictions import HEAD_DESCRIPTIONS, HeadKind, Predictions
 from invwidgets.analysis.sources import Source
 from invwidgets.features.spill import SpillStore
@@ -43,8 +44,8 @@ class PathFitter:
 
     def __init__(self, source: Source, options: FitOptions, reference: Tensor) -> None:
         check_width(source.info.width)
-        self._sample, self._classes = source.sample, len(source.info.class_names)
-        self._l1_ratio, self.training = options.l1_ratio, ~source.sample.held_out
+        self._sample, self._classes = source.rows, len(source.info.class_names)
+        self._l1_ratio, self.training = options.l1_ratio, ~source.rows.held_out
         self.scaler = Scaler(reference[self.training], options.scale)
         moments = self.moments(reference, self.training)
         self.covariance = moments.gram
@@ -52,7 +53,9 @@ class PathFitter:
         problems = source.info.slots * self._classes * len(self.lambdas)
         self.on_gpu = fits_on_gpu(source.device, source.info.width, problems)
         operation = source.info.operation
+        # A gain hardly matters to a classifier's sparse layers, but moves a pixel over a threshold.
         under_brightness = operation is not None and operation.name == "brightness"
+        under_brightness &= source.rows is source.sample
         self.removes_gain = under_brightness if options.gain == "auto" else options.gain == "remove"
 
     def moments(self, features: Tensor, taken: Array) -> Moments:
@@ -148,7 +151,7 @@ class PredictionStage:
 
 
 class ProbeStage:
-    """The two logistic probes that decide the verdict, and the new head of the diagnosis."""
+    """The two logistic probes that decide the verdict."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._features = source, dict[int, Matrix]()
@@ -163,8 +166,8 @@ class ProbeStage:
         if len(self._features) < info.slots:
             return None
         return probe_accuracies(
-            self._read,
-            source.sample,
+            lambda slot, rows: self._features[slot].read(source.device, rows),
+            source.rows,
             reference=info.reference,
             steps=len(info.values),
             slots=info.slots,
@@ -172,7 +175,26 @@ class ProbeStage:
             check_cancelled=check_cancelled,
         )
 
-    def new_head_hits(self, check_cancelled: CancelCheck) -> Array | None:
+
+class CureStage:
+    """The cheap cure that the diagnosis tries. A new head reads what the model's own head reads."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._features = source, dict[int, Matrix]()
+
+    def add(self, slot: int, stored: Matrix) -> None:
+        """Take in where those features (n, d) of a slot are stored."""
+        self._features[slot] = stored
+
+    def results(self, predictions: Predictions | None, check_cancelled: CancelCheck) -> CureTrial:
+        """How the model does with the cure. Every slot must be in."""
+        if predictions is None:
+            return self._source.try_cure(self._read, check_cancelled)
+        sample, hits = self._source.sample, self._new_head_hits(check_cancelled)
+        held_out = sample.indices[sample.held_out]
+        return CureTrial(None if hits is None else predictions.among_scored(hits, held_out))
+
+    def _new_head_hits(self, check_cancelled: CancelCheck) -> Array | None:
         """Whether a new head is right on each held-out image, (τ, h); None if none can be tried."""
         source, info, sample = self._source, self._source.info, self._source.sample
         top_k, classes = source.settings.get("top_k", 1), len(info.class_names)
@@ -217,7 +239,7 @@ class PathStage:
     def __init__(
         self, source: Source, fitter: PathFitter, reference: Tensor, check_cancelled: CancelCheck
     ) -> None:
-        self._info, self._sample, self._fitter = source.info, source.sample, fitter
+        self._info, self._sample, self._fitter = source.info, source.rows, fitter
         self._halves: tuple[SparsePath, ...] = ()
         for half in (~self._sample.second_half, self._sample.second_half):
             check_cancelled()
@@ -317,7 +339,7 @@ class SimilarityStage:
 
     def __init__(self, source: Source, options: FitOptions, store: SpillStore) -> None:
         info, self._device, self._measure = source.info, source.device, options.measure
-        self._cka = CKAMatrix(info.slots, len(source.sample), info.width, options.seed)
+        self._cka = CKAMatrix(info.slots, len(source.rows), info.width, options.seed)
         self._other = None
         if options.measure != "cka":
             self._other = SubspaceMatrix(info.slots, options.measure, store.keep)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from invwidgets.analysis.cures import CureTrial
 from invwidgets.analysis.findings import AnalysisInfo, Findings, Thumbnails
 from invwidgets.analysis.predictions import (
     HEAD_KINDS,
@@ -18,6 +19,7 @@ from invwidgets.analysis.predictions import (
     TaskInfo,
 )
 from invwidgets.analysis.stored_notes import read_notes
+from invwidgets.analysis.task_answers import TaskAnswers
 from invwidgets.metrics.divergences import Associativity, PathComparison
 from invwidgets.metrics.names import DIVERGENCES, MERGES
 from invwidgets.metrics.verdict import LABELS, Verdict
@@ -26,7 +28,14 @@ from invwidgets.runtime import container
 from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.known import KnownScores
 from invwidgets.scores.sequential import complete_evidence
-from invwidgets.scores.storage import pack_evidence, pack_preview, unpack_evidence, unpack_preview
+from invwidgets.scores.storage import (
+    pack_evidence,
+    pack_examples,
+    pack_preview,
+    unpack_evidence,
+    unpack_examples,
+    unpack_preview,
+)
 from invwidgets.scores.table import ScoreTable
 from invwidgets.similarity.names import MEASURES
 from invwidgets.sparse.moments import check_width
@@ -72,7 +81,8 @@ def save_findings(
             "method": findings.verdict.method,
         },
         "combined_accuracy": findings.combined_accuracy,
-        "new_head_hits": findings.new_head_hits,
+        "cure": list(findings.cure),
+        "answers": findings.answers and _pack_answers(findings.answers),
         "depth": findings.depth,
         "task_scores": _pack_scores(findings.table, findings.task),
         "evidence": findings.evidence and pack_evidence(findings.evidence),
@@ -99,7 +109,8 @@ def save_findings(
         **({"cka_error": findings.cka_error} if findings.cka_error else {}),
         **({"likeness": findings.other_similarity} if findings.other_similarity else {}),
         "transfer": findings.transfer,
-        "predictions": {
+        "predictions": predictions
+        and {
             "source": predictions.source,
             "head": predictions.head,
             "images": predictions.images,
@@ -143,7 +154,7 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
 
         if len(stored["paths"]) != slots:
             raise ValueError("paths are missing")
-        predictions = _unpack_predictions(stored["predictions"], info)
+        predictions = stored["predictions"] and _unpack_predictions(stored["predictions"], info)
         thumbnails = stored["gallery"] and _unpack_gallery(stored["gallery"], predictions)
         if other_similarity := stored.get("likeness"):
             other_similarity = (
@@ -196,9 +207,10 @@ def load_findings(path: str | os.PathLike[str]) -> Findings:
             ),
             probes=_if_any(stored.get("probes"), 2, slots),
             combined_accuracy=_if_any(stored.get("combined_accuracy"), slots),
-            new_head_hits=_if_any(
-                stored.get("new_head_hits"), steps, int(stored["held_out"].sum())
+            cure=_unpack_cure(
+                stored, table, predictions if task.name == "classification" else None
             ),
+            answers=_unpack_answers(stored.get("answers"), table),
             depth=depth and (_texts(depth[0]), _shaped(depth[1], len(depth[0]), steps)),
             table=table,
             task=task,
@@ -289,17 +301,57 @@ def _unpack_scores(entry: dict[str, Any], steps: int) -> tuple[ScoreTable, TaskI
     )
 
 
+def _unpack_cure(
+    stored: dict[str, Any], table: ScoreTable, predictions: Predictions | None
+) -> CureTrial:
+    """An older file has only where a classifier's new head is right, on the held-out images."""
+    if "cure" in stored:
+        return CureTrial(_if_any(stored["cure"][0], *table.swept.shape), str(stored["cure"][1]))
+    held_out = stored["indices"][stored["held_out"]]
+    hits = _if_any(stored.get("new_head_hits"), len(table.swept), len(held_out))
+    if hits is None or predictions is None:
+        return CureTrial(None)
+    return CureTrial(predictions.among_scored(hits, held_out))
+
+
+def _pack_answers(answers: TaskAnswers) -> dict[str, Any]:
+    return {
+        "images": answers.images,
+        "files": answers.files,
+        "labels": answers.labels,
+        "worst": [[step, pack_examples(each)] for step, each in answers.worst.items()],
+        "fragile": pack_examples(answers.fragile),
+        "hubs": pack_examples(answers.hubs),
+    }
+
+
+def _unpack_answers(entry: dict[str, Any] | None, table: ScoreTable) -> TaskAnswers | None:
+    if entry is None:
+        return None
+    if len(entry["files"]) != len(table) or len(entry["labels"]) not in (0, len(table)):
+        raise ValueError("the images are not those of the scores")
+    steps = range(len(table.swept))
+    return TaskAnswers(
+        images=_shaped(entry["images"], len(table)),
+        files=_texts(entry["files"]),
+        labels=_texts(entry["labels"]),
+        worst={steps[step]: unpack_examples(each) for step, each in entry["worst"]},
+        fragile=unpack_examples(entry["fragile"]),
+        hubs=unpack_examples(entry["hubs"]),
+    )
+
+
 def _evidence(
     entry: dict[str, Any] | None,
     info: AnalysisInfo,
     table: ScoreTable,
     task: TaskInfo,
-    predictions: Predictions,
+    predictions: Predictions | None,
 ) -> Evidence | None:
     """The stored evidence, or for an older file what its scores show."""
     if entry:
         return unpack_evidence(entry, info.axis)
-    if len(table) and task.name == "classification":
+    if len(table) and predictions and task.name == "classification":
         return predictions.evidence(info.limits(), ())
     return complete_evidence(KnownScores(table), info.limits(1)) if len(table) else None
 

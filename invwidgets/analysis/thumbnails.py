@@ -17,6 +17,8 @@ _BATCH_VALUES = 2**20
 
 def with_thumbnails(findings: Findings, inputs: Modality, sweep: Sweep) -> Findings:
     """`findings` with thumbnails, at every value, of the images that tell the most."""
+    if findings.predictions is None:  # Its task has drawn its own.
+        return findings
     indices, values = findings.predictions.images, sweep.values.tolist()
     if len(indices) == 0:
         return findings
@@ -44,6 +46,7 @@ def with_thumbnails(findings: Findings, inputs: Modality, sweep: Sweep) -> Findi
 def _most_telling(findings: Findings, count: int) -> Array:
     """The most fragile images; then those whose flips lie between neighbors that still lack one."""
     predictions = findings.predictions
+    assert predictions is not None
     order = findings.by_fragility[0]
     flips_between_steps = predictions.predicted[1:, order] != predictions.predicted[:-1, order]
     classes = predictions.truth[order]

@@ -193,6 +193,8 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
         sentences.append(
             coverage_sentence(found) if worst.status == "within" else mistakes_sentence(found)
         )
+    aside = [row.findings.side_loss for row in findings.rows if row.findings]
+    sentences += max(filter(None, aside), default=(0,))[1:]
     if failed := [each.row.name for each in answers if each.row.error]:
         sentences.append(f"Failed with an error: {_listed(failed)}.")
     if overall_label(answers) == "inconclusive":

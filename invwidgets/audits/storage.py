@@ -50,7 +50,8 @@ _OF_TABLE = ("reference", "groups", "baseline", "weights", "cosine")
 def save_audit(findings: AuditFindings, target: Any) -> None:
     """Write `findings` to a path, atomically, or to a buffer."""
     rows = [
-        entries(row, _OF_ROW) | {"check": row.findings and _pack_check(row.findings)}
+        entries(row, _OF_ROW)
+        | {"operation": row.operation, "check": row.findings and _pack_check(row.findings)}
         for row in findings.rows
     ]
     content = entries(findings, _OF_AUDIT) | {"notes": findings.notes, "rows": rows}
@@ -65,7 +66,11 @@ def load_audit(path: str | os.PathLike[str]) -> AuditFindings:
         if "recorded" not in stored:
             _migrate_version_1(stored)
         rows = (
-            Row(**taken(row, _OF_ROW), findings=row["check"] and _unpack_check(row["check"]))
+            Row(
+                **taken(row, _OF_ROW),
+                operation=row.get("operation"),
+                findings=row["check"] and _unpack_check(row["check"]),
+            )
             for row in stored["rows"]
         )
         notes = tuple(map(str, stored["notes"]))

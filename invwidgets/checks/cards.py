@@ -17,7 +17,7 @@ from invwidgets.views.cards import (
     Steps,
     TextCard,
 )
-from invwidgets.views.examples import picture_groups
+from invwidgets.views.examples import example_fields
 from invwidgets.views.scales import loss_scale, round_range
 from invwidgets.views.slices import slices_card
 from invwidgets.wording import signed
@@ -178,7 +178,6 @@ def _examples_card(findings: CheckFindings) -> Card:
         "tested value at which it loses that much."
         + " It has the answers of both models there."
         * findings.limits.against_baseline,
-        groups=picture_groups(examples),
-        columns=[findings.limits.axis.value_labels[each.step] for each in examples],
+        **example_fields(examples, [findings.limits.axis.value_labels[e.step] for e in examples]),
         span=1.75,
     )

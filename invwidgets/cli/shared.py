@@ -21,7 +21,10 @@ STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
 
 # The keywords that have a flag, which messages are to name in their place.
 _FLAGGED = {each.name for each in fields(StudyOptions)} - {"layout", "groups"}
-_OF_TASKS = ("ignore", "mask_values", "class_names", "overlapping", "threshold", "tolerance")
+_OF_TASKS = (
+    *("ignore", "mask_values", "class_names", "overlapping"),
+    *("threshold", "tolerance", "gallery"),
+)
 _FLAGGED |= {
     "time_limit",
     "baseline_name",
@@ -127,6 +130,7 @@ def add_study_arguments(
     add("--overlapping", action=argparse.BooleanOptionalAction, help="a pixel has several classes")
     add("--threshold", type=float, metavar="SHARE", help="for --task multilabel")
     add("--tolerance", type=float, metavar="ERROR", help="for --task regression")
+    add("--gallery", metavar="DATA", help="for --task retrieval: the images that are searched")
     add("--top-k", type=int, metavar="COUNT")
     add("--false-accept", type=float, metavar="SHARE")
     add("--score", metavar="FILE.py:NAME", help="fn(outputs, reference_outputs, targets)")

@@ -59,13 +59,12 @@ class Dataset(ABC):
         return self.names[index] if self.names else f"{self.noun} {index}"
 
     def part(self, indices: Array, origin: str) -> Self:
-        """The labelled items at `indices`, under the names that they have here."""
-        assert self.labels is not None
+        """The items at `indices`, under the names that they have here."""
         taken, is_array = indices.tolist(), isinstance(self.items, np.ndarray)
         return replace(
             self,
             items=self.items[indices] if is_array else [self.items[index] for index in taken],
-            labels=replace(self.labels, codes=self.labels.codes[indices]),
+            labels=self.labels and replace(self.labels, codes=self.labels.codes[indices]),
             names=list(map(self.name, taken)),
             groups=self.groups and [self.groups[index] for index in taken],
             targets=None if self.targets is None else [self.targets[index] for index in taken],

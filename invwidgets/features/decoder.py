@@ -33,6 +33,7 @@ class Decoder:
     scores_features: ClassVar[bool] = False  # whether the features are what is scored
     # If False, what `decode` gives is no tensor or list with a row for each item.
     has_rows: ClassVar[bool] = True
+    has_maps: ClassVar[bool] = False  # whether features are taken at single pixels of a map
 
     def select(self, output: Any) -> Any:
         """The part of a model's `output` that is scored, which must hold no NaN."""
@@ -47,6 +48,10 @@ class Decoder:
         if is_detection(trial.trace.output):
             raise ValueError("An object detector returns no features. Name a layer= to take them.")
         return final_linear(trial.trace)
+
+    def head(self, trial: Trial) -> Layer | None:
+        """The last layer of the model's own head, which a refit replaces; None if it has none."""
+        return None
 
 
 class FeaturesOnly(Decoder):

@@ -28,7 +28,16 @@ from invwidgets.models.layers import (
     submodules,
     trace,
 )
-from invwidgets.models.outputs import Axes, all_tensors, main_tensor, picked, pooled
+from invwidgets.models.outputs import (
+    Axes,
+    all_tensors,
+    as_maps,
+    at_points,
+    has_channels_last,
+    main_tensor,
+    picked,
+    pooled,
+)
 from invwidgets.models.wrapper import move
 from invwidgets.options import StudyOptions
 from invwidgets.runtime.devices import computing_in, refuse_if_demanded
@@ -45,18 +54,22 @@ class NotFiniteError(ValueError):
 class FeatureBatch(NamedTuple):
     """What a model gives for n items."""
 
-    features: Tensor  # (n, d); d is 0 if none were asked for
+    features: Tensor  # (n, d), or (n, points, d); d is 0 if none were asked for
     outputs: Any  # as the task has decoded them, on the CPU
+    # On the CPU, what a classifier's head reads, if the features are another layer's. At points,
+    # what a segmenter's head reads and then what it gives.
+    at_head: Tensor | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["FeatureBatch"]) -> "FeatureBatch":
         """One batch of the items of all `parts`, in order."""
         if len(parts) == 1:
             return parts[0]
-        features, outputs = zip(*parts, strict=True)
+        features, outputs, at_head = zip(*parts, strict=True)
+        head = None if at_head[0] is None else torch.cat(at_head)
         if isinstance(outputs[0], Tensor):
-            return cls(torch.cat(features), torch.cat(outputs))
-        return cls(torch.cat(features), outputs[0] and list(chain(*outputs)))
+            return cls(torch.cat(features), torch.cat(outputs), head)
+        return cls(torch.cat(features), outputs[0] and list(chain(*outputs)), head)
 
     def to(self, device: torch.device) -> "FeatureBatch":
         """This batch with its features on `device`."""
@@ -76,6 +89,7 @@ class _Pass(NamedTuple):
 
     layers: list[_LayerFeatures]
     returned: Any
+    at_head: Tensor | None
 
 
 class Extractor:
@@ -92,6 +106,7 @@ class Extractor:
     Attributes:
         layers: All layers of the model that give a row for each item.
         decoder: The task's, for this model.
+        head: The last layer of the model's own head, wherever the features are taken; or None.
         names, widths: Of the layers whose features are taken.
         description: Where the features are taken, in words.
         is_large: Whether the model is a backbone, as against a small network.
@@ -122,6 +137,7 @@ class Extractor:
         self.layers = [layer for layer in traced.layers if layer.name]
         self.is_large = sum(math.prod(each.shape) for each in self.layers) >= LARGE_NETWORK_VALUES
         self.decoder = task.decoder(tried) if layers is None else FeaturesOnly()
+        self.head = self.decoder.head(tried)
 
         self._has_features = with_features or self.decoder.scores_features
         self._takes_input = self._has_features and layers is None and not names
@@ -147,19 +163,20 @@ class Extractor:
         first = self._trial.layers[0][1:] if self._trial.layers else ()
         self.description = ", ".join(filter(None, [self._place(self._taken), *first]))
 
-    def __call__(self, inputs: Batch) -> FeatureBatch:
-        count, (layers, returned) = len(inputs), self._run(inputs)
+    def __call__(self, inputs: Batch, points: Tensor | None = None) -> FeatureBatch:
+        """With `points` (n, p, 2), x and y from −1 to 1, maps are read there, and not pooled."""
+        count, (layers, returned, at_head) = len(inputs), self._run(inputs, points)
         parts = [layer.values for layer in layers] or [torch.empty(count, 0)]
         features = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         selected = self.decoder.select(returned)
-        if (row := first_non_finite_row(features)) is not None:
+        if (row := first_non_finite_row(features.flatten(1))) is not None:
             raise NotFiniteError("The features of {} are NaN or infinite", row)
         # A score of minus infinity only rules a class out.
         if (row := _first_row_with_nan(selected, count)) is not None:
             raise NotFiniteError("The outputs of {} are NaN", row)
         # Copied, since a model may write its next output into the same memory.
         decoded = self.decoder.decode(selected)
-        return FeatureBatch(features, pytree.tree_map(_own_copy, decoded))
+        return FeatureBatch(features, *pytree.tree_map(_own_copy, (decoded, at_head)))
 
     @property
     def runs_on_cpu(self) -> bool:
@@ -175,6 +192,16 @@ class Extractor:
     def axes(self) -> Axes | None:
         """The axes of what the first layer's features are pooled from."""
         return self._taken[0].axes if self._taken else self._output_axes
+
+    @property
+    def field(self) -> str:
+        """The key of the model's output that holds the features; empty if it is the main one."""
+        return self._field
+
+    @property
+    def is_output(self) -> bool:
+        """Whether the features are the model's main output, as it is."""
+        return not (self._taken or self._field or self._trial.layers[0].pooling)
 
     @property
     def gives_maps(self) -> bool:
@@ -196,7 +223,7 @@ class Extractor:
         taken = [(layer.module, layer.call, layer.axes) for layer in self._taken]
         how = (self._has_features, self._takes_input, self._pool, self._precision, self._is_fused)
         output = (callable(self._output) or self._output, self._field, self._output_axes)
-        return digest(taken, how, output, self.decoder, *_tensors_of(self._trial))
+        return digest(taken, how, output, self.decoder, self.head, *_tensors_of(self._trial))
 
     def repeats_trial(self, trial: Batch) -> bool:
         """Whether the model still gives what it first gave for `trial`, up to rounding."""
@@ -230,7 +257,7 @@ class Extractor:
             return False
         assert isinstance(model.call, nn.Module)
         with suppress(Exception):  # A model may depend on its layout or its parts in any way.
-            taken = {layer.module for layer in self._taken}
+            taken = {layer.module for layer in (*self._taken, self.head) if layer}
             self._call = fuse_conv_bn(model.call, self._sent(trial), taken)
             if self.repeats_trial(trial):
                 return True
@@ -279,18 +306,26 @@ class Extractor:
             refuse_if_demanded(self._model.device, "the model", error_on_gpu)
         return traced
 
-    def _run(self, inputs: Batch) -> _Pass:
+    def _run(self, inputs: Batch, points: Tensor | None = None) -> _Pass:
         features: dict[Layer, _LayerFeatures] = {}
-        count = len(inputs)
+        count, at_head = len(inputs), list[Tensor]()
         wanted = {(layer.module, layer.call): layer for layer in self._taken}
+        is_elsewhere = bool(self._taken) and not (self._takes_input or self.decoder.has_maps)
+        head = self.head if is_elsewhere or points is not None else None
 
         def on_layer(name: str, call: int, arguments: tuple[Any, ...], output: Any) -> None:
             if layer := wanted.get((name, call)):
                 returned = arguments[0] if self._takes_input else output
-                features[layer] = self._pooled(returned, count, [layer], layer.axes)
+                features[layer] = self._pooled(returned, count, [layer], layer.axes, points)
+            if head and (name, call) == (head.module, head.call):
+                if points is None:
+                    at_head.append(arguments[0].flatten(1).float().clone())
+                else:
+                    at_head.extend(at_points(each, points) for each in (arguments[0], output))
 
-        modules = submodules(self._call) if self._taken else {}
-        hooked = {layer.module: modules[layer.module] for layer in self._taken}
+        listened = [*self._taken, *filter(None, [head])]
+        modules = submodules(self._call) if listened else {}
+        hooked = {layer.module: modules[layer.module] for layer in listened}
         with (
             self._model.evaluating(),
             computing_in(self._precision, self._device),
@@ -305,11 +340,16 @@ class Extractor:
         layers = [features[layer] for layer in self._taken]
         if self._has_features and not layers:
             main = {self._field: output[self._field]} if self._field else output
-            layers = [self._pooled(main, count, [], self._output_axes)]
-        return _Pass(layers, output)
+            layers = [self._pooled(main, count, [], self._output_axes, points)]
+        return _Pass(layers, output, torch.cat(at_head, -1) if at_head else None)
 
     def _pooled(
-        self, returned: Any, count: int, layers: list[Layer], axes: Axes | None
+        self,
+        returned: Any,
+        count: int,
+        layers: list[Layer],
+        axes: Axes | None,
+        points: Tensor | None,
     ) -> _LayerFeatures:
         tensor, field = main_tensor(returned)
         if axes is None or tensor.shape[axes.batch : axes.batch + 1] != (count,):
@@ -317,6 +357,15 @@ class Extractor:
                 f"For {count} images, {self._place(layers)} has shape {tuple(tensor.shape)}. It "
                 "must have one row for each image."
             )
+        if self.decoder.has_maps:
+            if layers and tensor.ndim != 4:
+                raise ValueError(
+                    f"A segmenter's features are taken at pixels, and {self._place(layers)} is no "
+                    f"map: it has shape {tuple(tensor.shape)}. Choose another layer=."
+                )
+            maps = as_maps(tensor, has_channels_last(self._pool, axes)).detach()
+            values = maps.float().mean((2, 3)) if points is None else at_points(maps, points)
+            return _LayerFeatures(values, field, "at pixels that move with the mask")
         values, pooling = pooled(tensor, self._pool, axes)
         return _LayerFeatures(values.detach(), field, pooling)
 

@@ -13,16 +13,18 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
 from time import monotonic
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import PIL
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from invwidgets import __version__
+from invwidgets.data.dataset import Dataset
 from invwidgets.features.cache import FeatureCache, Key, disk_capacity
 from invwidgets.features.decoder import Decoding
 from invwidgets.features.extractor import Extractor, FeatureBatch, NotFiniteError, are_alike
@@ -80,7 +82,7 @@ class FeatureReader:
         with_features: bool = True,
     ) -> None:
         self.model, self.inputs, self.options, self.cache = model, inputs, options, cache
-        self.device, self._name = model.device, name
+        self.device, self._name, self._task = model.device, name, task
         self.setup_remark: str | None = None  # what a test says of the inputs, once one has passed
         self.samples: Samples | None = None  # if set, it gets outputs for `repeats`
         self._is_known = model.is_known and not callable(task.output)
@@ -129,12 +131,15 @@ class FeatureReader:
         sweep: Sweep,
         value: float | None,
         check_cancelled: CancelCheck = never_cancelled,
+        points: Tensor | None = None,
     ) -> FeatureBatch:
         """What the model gives for the items at `indices`, untransformed for the `value` None.
 
-        They may be the cache's own tensors, so they must not be changed.
+        They may be the cache's own tensors, so they must not be changed. A segmenter's features
+        are taken at `points` (n, p, 2), as `Extractor` does.
         """
-        return FeatureBatch.joined(list(self.chunks(indices, sweep, value, check_cancelled)))
+        chunks = self.chunks(indices, sweep, value, check_cancelled, points=points)
+        return FeatureBatch.joined(list(chunks))
 
     def chunks(
         self,
@@ -143,6 +148,7 @@ class FeatureReader:
         value: float | None,
         check_cancelled: CancelCheck = never_cancelled,
         progress: ProgressTracker | None = None,
+        points: Tensor | None = None,
     ) -> Iterator[FeatureBatch]:
         """What `read` gives, for one chunk of `split` at a time."""
         chunks = self.split(indices)
@@ -150,10 +156,13 @@ class FeatureReader:
             check_cancelled()
             started, seconds = monotonic(), None
             key, inputs = self._key(chunk, sweep, value, check_cancelled)
+            own = None if points is None else points[number * self.chunk_size :][: len(chunk)]
+            if key and own is not None:
+                key = key._replace(digest=digest(key.digest, own))
             batch = self.cache.get(key, self.device) if key else None
             if batch is None:
                 upcoming = chunks[number + 1 : number + 2]
-                batch = self._compute(chunk, sweep, value, check_cancelled, upcoming, inputs)
+                batch = self._compute(chunk, sweep, value, check_cancelled, upcoming, inputs, own)
                 seconds = monotonic() - started
                 self._seconds += seconds
                 if key:
@@ -163,6 +172,24 @@ class FeatureReader:
             if progress:
                 progress.record((value, number), len(chunk), seconds)
             yield batch
+
+    def on(self, data: Dataset) -> Self:
+        """The same model's reader of other `data`, whose items are prepared as ours are."""
+        other = copy(self)
+        other.inputs, other.samples = self.inputs.on(data), None
+        other._item_digests, other._probes = {}, {}
+        other._probed = other.inputs.readable(np.arange(len(data)), _PROBED_ITEMS).positions
+        return other
+
+    def for_model(self, module: nn.Module) -> Self:
+        """The same items' reader for a changed copy of our model's `module`. It caches nothing."""
+        other, model = copy(self), copy(self.model)
+        model.call, model.module, model.modules = module, module, (module,)
+        other.model, other.cache, other.keeps_on_disk = model, FeatureCache(), False
+        other.extractor = Extractor(
+            model, self.inputs, self._trial, self._task, self.options, with_features=False
+        )
+        return other
 
     def describe(self, task: str) -> str:
         """What the trials settled, for the top of a result. `task` is that part of it, in words."""
@@ -239,6 +266,7 @@ class FeatureReader:
         check_cancelled: CancelCheck,
         upcoming: Sequence[Array] = (),
         inputs: Iterable[Batch] | None = None,
+        points: Tensor | None = None,
     ) -> FeatureBatch:
         """Run the model on a chunk, whose `inputs` may be made already."""
         place = "no transform" if value is None else f"{sweep.name} {value:g}{sweep.unit}"
@@ -248,7 +276,9 @@ class FeatureReader:
             try:
                 for batch in inputs or self._batches(chunk, sweep, value):
                     check_cancelled()
-                    parts.append(self.extractor(batch))
+                    done = sum(len(part.features) for part in parts)
+                    own = None if points is None else points[done : done + len(batch)]
+                    parts.append(self.extractor(batch, own))
                 found = FeatureBatch.joined(parts).to(self.device)
                 source = self.inputs.source_at(sweep, value)[0]
                 for indices in upcoming:
@@ -264,7 +294,7 @@ class FeatureReader:
                     f"{fault.format(name)} at {place}. Check the model, preprocess and the "
                     "transform on that image, or leave it out."
                 ) from None
-        if (width := found.features.shape[1]) != self.extractor.width:
+        if (width := found.features.shape[-1]) != self.extractor.width:
             raise ValueError(
                 f"There are {width} features at {place}, but {self.extractor.width} for the "
                 'untransformed images. Keep the image size, or use pool="mean".'

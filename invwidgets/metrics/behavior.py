@@ -5,17 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from invwidgets.data.sampling import effective_count
+from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array
 
 Z_95 = 1.959963984540054
 
 # A head is taken to be invariant if it never loses more than this share of its accuracy.
 HEAD_TOLERANCE = 0.05
+# Where a task has no classes to flip between, an image flips if its score moves this much.
+FLIP = 0.1 - 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Behavior:
-    """A head's predictions along the sweep, summed up.
+    """A model's answers along the sweep, summed up.
+
+    For another task than classification, the accuracy is that task's score, and an image flips if
+    its score moves by 10 points or more.
 
     Attributes:
         source: Whose predictions these are.
@@ -25,6 +31,7 @@ class Behavior:
         flip_rate: (τ,), the share of images predicted otherwise than when untransformed.
         flip_interval: (τ, 2).
         reference_accuracy: The accuracy on the untransformed images.
+        score_name: What the accuracy is, such as "mean IoU".
     """
 
     source: str
@@ -34,14 +41,15 @@ class Behavior:
     flip_rate: Array
     flip_interval: Array
     reference_accuracy: float
+    score_name: str = "accuracy"
 
     def __repr__(self) -> str:
         flips = f"up to {np.fmax.reduce(self.flip_rate):.1%} of predictions flip"
         if np.isnan(self.reference_accuracy):
             return f"<Behavior of {self.source}: {flips}>"
         return (
-            f"<Behavior of {self.source}: accuracy {self.reference_accuracy:.1%} untransformed and "
-            f"{np.fmin.reduce(self.accuracy):.1%} at worst; {flips}>"
+            f"<Behavior of {self.source}: {self.score_name} {self.reference_accuracy:.1%} "
+            f"untransformed and {np.fmin.reduce(self.accuracy):.1%} at worst; {flips}>"
         )
 
 
@@ -77,8 +85,26 @@ def behavior(
     )
 
 
+def behavior_of_scores(source: str, table: ScoreTable, score_name: str) -> Behavior:
+    """Sum up a task's `table`, in which a value is either complete or not yet computed."""
+    scores, flips = np.full((2, len(table.swept), 3), np.nan)
+    for step in np.flatnonzero(~np.isnan(table.swept).any(1) & (len(table) > 0)):
+        scores[step] = rate(table.swept[step], table.groups, table.weights)
+        flips[step] = rate(np.abs(table.changes[step]) >= FLIP, table.groups, table.weights)
+    return Behavior(
+        source=source,
+        count=len(table),
+        accuracy=scores[:, 0],
+        accuracy_interval=scores[:, 1:],
+        flip_rate=flips[:, 0],
+        flip_interval=flips[:, 1:],
+        reference_accuracy=table.reference_score,
+        score_name=score_name,
+    )
+
+
 def rate(events: Array, groups: Array, weights: Array | None = None) -> tuple[float, float, float]:
-    """The share of true `events`, and the ends of its Wilson interval."""
+    """The mean of `events` from 0 to 1, and the ends of its Wilson interval."""
     share, count = float(np.average(events, weights=weights)), effective_count(groups, weights)
     pull = Z_95**2 / count
     middle = (share + pull / 2) / (1 + pull)

@@ -31,12 +31,13 @@ _CRITERIA: dict[str, Criterion] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verdict:
     """The judgement from the features alone.
 
     Attributes:
-        label: "invariant", "variant" or "inconclusive".
+        label: "invariant", "variant" or "inconclusive". It is the last in place of the first if
+            the result's own measurement shows a loss of over 5 %.
         reasons: Sentences that say why; the first one sums up.
         probability: That a head trained on these features loses over 5 % of its accuracy
             somewhere in the range. None if there was nothing to judge.
@@ -53,6 +54,9 @@ class Verdict:
         """Whether the analysis is like those that the probability was tested on."""
         outside = any(kind_of(reason) == "unvalidated" for reason in self.reasons)
         return self.probability is not None and not outside
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"{self.label}: {self.reasons[0]}", *self.reasons[1:]])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,6 +76,7 @@ class Evidence:
     head_at_chance: bool
     no_op: bool  # whether no value changes any pixel
     departures: tuple[str, ...]  # from the analyses that the verdict was validated on
+    is_ranked: bool = True  # whether it is like those of the reference models
 
 
 def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
@@ -90,7 +95,8 @@ def judge(evidence: Evidence, head: Behavior | None) -> Verdict:
     details = []
     for name, (value, text) in by_name.items():
         if np.isfinite(value):
-            rank = f": {rank_in_words(_CRITERIA[name], value)}" if name in _CRITERIA else ""
+            is_ranked = evidence.is_ranked and name in _CRITERIA
+            rank = f": {rank_in_words(_CRITERIA[name], value)}" if is_ranked else ""
             details.append(f"{text[0].upper()}{text[1:]}{rank}.")
     outside = ""
     if evidence.departures and probability is not None:

@@ -106,13 +106,16 @@ class Modality(ABC):
         """This, and the same for each real condition that is in use."""
         return [self, *self._conditions.values()]
 
+    def on(self, data: Dataset) -> Self:
+        """The same for other `data` of our kind."""
+        other = copy(self)
+        other.data, other._first_read, other._conditions = data, {}, {}
+        return other
+
     def in_condition(self, condition: Condition) -> Self:
         """The same for the items' counterparts in a real `condition`."""
         if condition not in self._conditions:
-            other = copy(self)
-            other.data = paired(self.data, condition, self._layout)
-            other._first_read, other._conditions = {}, {}
-            self._conditions[condition] = other
+            self._conditions[condition] = self.on(paired(self.data, condition, self._layout))
         return self._conditions[condition]
 
     def source_at(self, sweep: Sweep, value: float | None) -> tuple[Self, Sweep, float | None]:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.utils import _pytree as pytree
 
 # The index or key of one tensor in a tuple or dict; None for an output that is a bare tensor.
@@ -161,6 +162,22 @@ def pooled(values: Tensor, pool: str, axes: Axes | None = None) -> tuple[Tensor,
     if axes.guessed and not pool.startswith("channels"):
         words += ' (its channels are guessed to come first; if not, pass pool="channels_last")'
     return values.mean(tuple(range(2 - last, values.ndim - last))), words
+
+
+def as_maps(output: Tensor, channels_last: bool) -> Tensor:
+    """A segmenter's `output` as (n, channels, height, width)."""
+    if output.ndim == 3:
+        return output[:, None]
+    return output.movedim(-1, 1) if channels_last else output
+
+
+def at_points(maps: Tensor, points: Tensor) -> Tensor:
+    """What `maps` (n, d, height, width) hold at `points` (n, p, 2), as (n, p, d).
+
+    A point is its x and y, from −1 at the left and the top edge to 1 at the others.
+    """
+    grid = points.to(maps.device)[:, None]
+    return functional.grid_sample(maps.float(), grid, "bilinear", "border", False)[:, :, 0].mT
 
 
 def has_channels_last(pool: str, axes: Axes) -> bool:

@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 # A model that we have rebuilt states its preprocessing and classes in attributes of these names.
 # Users' pickles hold them, so they cannot change.
 PREPROCESSING_ATTRIBUTE, CLASSES_ATTRIBUTE = "repaired_intake", "repaired_classes"
+HEADLESS_ATTRIBUTE = "repaired_embedding"  # if it has this one, it is an embedding
 
 
 class FixedBatch(nn.Module):

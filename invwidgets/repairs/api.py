@@ -13,11 +13,14 @@ from tqdm.auto import tqdm
 from invwidgets.metrics.names import MERGES
 from invwidgets.models.adapters import Model
 from invwidgets.options import StudyOptions, check_max_drop
+from invwidgets.repairs.arguments import repair_inputs
 from invwidgets.repairs.finetune import FineTuneOptions
 from invwidgets.repairs.heads import classes_served
-from invwidgets.repairs.inputs import RepairInputs, repair_inputs
+from invwidgets.repairs.inputs import RepairInputs
+from invwidgets.repairs.plans import ACTIONS, PATH_ACTIONS, Plan, Search
 from invwidgets.repairs.result import Repair, carry_out
-from invwidgets.repairs.search import ACTIONS, PATH_ACTIONS, Plan, RepairSearch
+from invwidgets.repairs.search import RepairSearch
+from invwidgets.repairs.task_search import TaskSearch
 from invwidgets.result import Result
 from invwidgets.runtime.devices import within_cores
 from invwidgets.runtime.progress import never_cancelled
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _LINEAR_ACTIONS = (*PATH_ACTIONS, "refit", "switch_off")
+_OF_A_CLASSIFIER = ("max_features", "off", "refit")
 _ACTIONS_OF_AN_OPTION = {
     "max_features": ("auto", *PATH_ACTIONS),
     "max_drop": ("auto", *PATH_ACTIONS),
@@ -41,7 +45,7 @@ _ACTIONS_OF_AN_OPTION = {
 
 @takes_options(repair_inputs, StudyOptions)
 def repair(
-    result: Result,
+    result: Any,
     model: Model,
     data: Any = None,
     sweep: Sweep | Sequence[Sweep] | None = None,
@@ -60,15 +64,17 @@ def repair(
     """Make a more invariant copy of the model that `result` tested. The original is untouched.
 
     Args:
-        model, data: Those of the analysis. Its task, layer, pool, size and seed are taken from
-            the result, and any other options for the two must be passed again.
+        result: What `analyze` returned; or an audit, and then it repairs what breaks the model.
+        model, data: Those of that call. The task is taken from it, and from a result also the
+            layer, pool, size and seed. Any other options for the two must be passed again.
         sweep: The result's, which is needed only for a transform of your own; or a list of any
             sweeps to repair for at once.
-        action: "auto" tries all but the last, and takes what helps most, or nothing.
-            "select" takes a layer of the untransformed images' path, "merge" one of the merged
-            paths, and "combine" one of the combined path. "refit" fits a dense head across the
-            sweep. "switch_off" keeps the head, less the features `off`. "fine_tune" trains the
-            whole network, with the sweep as augmentation.
+        action: "refit" fits the last layer of a classifier or a segmenter across the sweep, and
+            "adapt" adds a linear map to an embedding. "fine_tune" trains the whole network, with
+            the sweep as augmentation. "auto" takes one of the first two if it helps, unless one of
+            the following is clearly better. These are for a classifier: "select" takes a layer of
+            the untransformed images' path, "merge" one of the merged paths, and "combine" one of
+            the combined path. "switch_off" keeps the head, less the features `off`.
         max_features: A budget: the head reads at most this many.
         max_drop: A budget: the sparsest layer that loses at most this much accuracy on the
             untransformed images; 0.01 is one point. "auto" keeps within it, by default 0.03.
@@ -100,15 +106,17 @@ def repair(
     merge = one_of("merge", merge or "magnitude", MERGES)
     training = FineTuneOptions(epochs=epochs, learning_rate=learning_rate)
     inputs = repair_inputs(result, model, data, sweep, **options)
+    check_action(inputs, action, [each for each in _OF_A_CLASSIFIER if given[each] is not None])
     off = check_off([] if off is None else off, inputs.findings.info.width)
     with within_cores():
         search = open_search(inputs, progress)
         if action == "auto":
             return carry_out(search, *search.recommend(max_features, max_drop))
-        plan = Plan(action, merge=merge, off=search.features_off(off), refit=bool(refit))
-        if action in PATH_ACTIONS:
-            plan = search.best_row(plan, max_features, max_drop)
-        elif action == "fine_tune":
+        plan = Plan(action, merge=merge, refit=bool(refit))
+        if isinstance(search, RepairSearch):
+            plan = replace(plan, off=search.features_off(off))
+            plan = search.best_row(plan, max_features, max_drop) if action in PATH_ACTIONS else plan
+        if action == "fine_tune":
             steps = search.fine_tune(training, never_cancelled)
             _, total = next(steps)  # So that the bar starts with its length.
             hidden = not progress
@@ -138,11 +146,42 @@ def rank_features(
     import pandas as pd
 
     inputs = replace(repair_inputs(result, model, data, sweep, **options), suite=())
+    if not inputs.findings.classifies:
+        raise ValueError(
+            f"Features are ranked by what they cost a classifier's head, and the task is "
+            f"{inputs.findings.task.name!r}. Its diagnosis names those that move the most."
+        )
     with within_cores():
         search = open_search(inputs, progress)
-        serves = classes_served(search.heads.original, result.classes)
+        assert isinstance(search, RepairSearch)
+        serves = classes_served(search.heads.original, inputs.findings.info.class_names)
         table = pd.DataFrame({"cost": search.costs, "serves": serves})
         return table.rename_axis("feature").iloc[search.ranked]
+
+
+def actions_of(inputs: RepairInputs) -> tuple[str, ...]:
+    """The actions that apply to the task of a repair."""
+    if inputs.findings.classifies:
+        return tuple(each for each in ACTIONS if each != "adapt")
+    return inputs.study.task.cure, "fine_tune"
+
+
+def check_action(inputs: RepairInputs, action: str, options: Sequence[str] = ()) -> None:
+    """Refuse an `action` that is for another task, and the named `options` of a classifier."""
+    actions, task = actions_of(inputs), inputs.findings.task.name
+    if action not in ("auto", *actions):
+        head = ' To put a classifier\'s head on it, analyze with task="classification".'
+        raise ValueError(
+            f"action={action!r} does not apply to the task {task!r}. Choose "
+            f"{' or '.join(map(repr, actions))}.{head * (actions[0] == 'adapt')}"
+        )
+    for name in () if inputs.findings.classifies else options:
+        raise ValueError(f"{name} does not apply to the task {task!r}. Leave it out.")
+
+
+def search_for(inputs: RepairInputs) -> type[RepairSearch | TaskSearch]:
+    """The kind of search that suits the task of a repair."""
+    return RepairSearch if inputs.findings.classifies else TaskSearch
 
 
 def check_off(off: Any, width: int) -> int | tuple[int, ...]:
@@ -152,8 +191,8 @@ def check_off(off: Any, width: int) -> int | tuple[int, ...]:
     return tuple(sorted({whole("A feature in off", each, 0, width - 1) for each in off}))
 
 
-def open_search(inputs: RepairInputs, progress: bool) -> RepairSearch:
+def open_search(inputs: RepairInputs, progress: bool) -> Search:
     """Read the features of a repair, behind a progress bar if `progress`."""
     sweep = inputs.sweep
     with tqdm(desc=sweep.name, total=len(sweep), leave=False, disable=not progress) as bar:
-        return RepairSearch(inputs, never_cancelled, lambda done, _: bar.update(done - bar.n))
+        return search_for(inputs)(inputs, never_cancelled, lambda done, _: bar.update(done - bar.n))

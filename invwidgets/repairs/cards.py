@@ -8,7 +8,8 @@ import numpy as np
 from invwidgets.metrics.behavior import Behavior
 from invwidgets.repairs.gains import Gain, label_of
 from invwidgets.repairs.heads import classes_served
-from invwidgets.repairs.search import PATH_ACTIONS, Plan, RepairSearch
+from invwidgets.repairs.plans import PATH_ACTIONS, Plan
+from invwidgets.repairs.search import RepairSearch
 from invwidgets.views import scales
 from invwidgets.views.cards import Card, CurvesCard, Steps, StripsCard, TableCard
 from invwidgets.views.sparse_layers import MAX_COLUMNS
@@ -30,8 +31,11 @@ def before_and_after(
     flips = [np.column_stack([each.flip_rate, each.flip_interval]) for each in sides]
     # Set by the original, so that the axes hold still while one tries things.
     low = 0.2 * np.floor(min(accuracy[1].min() - 0.05, accuracy[0].min()) / 0.2)
+    top = float(0.2 * np.ceil(max(accuracy[1].max() + 0.05, accuracy[0].max()) / 0.2))
     high = 0.2 * np.ceil(max(flips[1].max() + 0.05, flips[0].max()) / 0.2)
-    shared: dict[str, Any] = {"names": ["after", "before"], "steps": steps, "label": "images (%)"}
+    shared: dict[str, Any] = {"names": ["after", "before"], "steps": steps}
+    score, classifies = before.score_name, any(gain.kind == "confidence" for gain in gains)
+    change = "predictions that change" if classifies else "images whose score moves by 10 points"
     shared["step"] = int(before.accuracy.argmin())
     bands = f"The bands are 95 % intervals from {before.count:,} images, on which no repair is"
     others = [gain for gain in gains if gain.kind == "elsewhere"]
@@ -43,20 +47,22 @@ def before_and_after(
     return [
         CurvesCard(
             name="accuracy",
-            title="Accuracy",
+            title="Accuracy" if classifies else score[0].upper() + score[1:],
             subtitle=f"Before: {before.source}",
             help=f"A good repair lifts the ends, and keeps the middle. {bands} fitted or chosen.",
             curves=accuracy,
-            range=(float(max(0, low)), 1),
+            range=(float(max(0, low)), 1 if classifies else min(1, top)),
+            label="images (%)" if classifies else "percent",
             **shared,
         ),
         CurvesCard(
             name="flips",
             title="Flip rate",
             subtitle="Against the untransformed images",
-            help=f"The share of predictions that change. {bands} fitted or chosen.",
+            help=f"The share of {change}. {bands} fitted or chosen.",
             curves=flips,
             range=(0, float(min(1, high))),
+            label="images (%)",
             **shared,
         ),
         TableCard(
@@ -68,13 +74,16 @@ def before_and_after(
             span=1.7,
             header=["", "before", "after", "points (95 %)"],
             rows=[
-                *([label_of(g), f"{g.before:.1%}", f"{g.after:.1%}", g.in_words] for g in listed),
+                *(
+                    [label_of(g, score), f"{g.before:.1%}", f"{g.after:.1%}", g.in_words]
+                    for g in listed
+                ),
                 [
                     "flips at worst",
                     *(f"{each.flip_rate.max():.1%}" for each in (before, after)),
                     "",
                 ],
-                ["features used", *(f"{count:,}" for count in features), ""],
+                *[["features used", *(f"{count:,}" for count in features), ""]] * classifies,
             ],
         ),
     ]

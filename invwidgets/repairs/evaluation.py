@@ -1,41 +1,26 @@
-"""The images that a repair is reported on, under every transform of its report."""
+"""The images that a classifier's repair is reported on, under every transform of its report."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from invwidgets.data.dataset import Dataset
-from invwidgets.data.sampling import first_of_groups, order_of
+from invwidgets.data.sampling import first_of_groups
 from invwidgets.metrics.behavior import Behavior, behavior
 from invwidgets.models.heads import are_probabilities, as_logits
+from invwidgets.repairs.features import RepairData
 from invwidgets.repairs.finetune import scores_of
 from invwidgets.repairs.heads import LinearHead
-from invwidgets.repairs.inputs import FEWEST_HELD_OUT, RepairData
-from invwidgets.repairs.sweeps import with_other_border
+from invwidgets.repairs.reporting import conditions_of_report, unseen_part
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.table import ScoreTable
 from invwidgets.tasks.class_mapping import ranked_outputs
-from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
-
-# The other transforms are tried on at most this many images, or fewer for a backbone.
-_IMAGES_ELSEWHERE, _IMAGES_ELSEWHERE_FOR_A_BACKBONE = 500, 100
-
-
-@dataclass(frozen=True, eq=False)
-class Condition:
-    """Some values of one transform, on the first `count` test images."""
-
-    role: Literal["untransformed", "repaired", "other border", "elsewhere"]
-    sweep: Sweep
-    values: list[float | None]
-    count: int
 
 
 class Answers(NamedTuple):
@@ -57,6 +42,9 @@ class Evaluation:
         notes: What was left out of the user's `test`.
     """
 
+    indices: Array
+    groups: Array
+
     def __init__(
         self, data: RepairData, check_cancelled: CancelCheck, on_value: Callable[[int, int], None]
     ) -> None:
@@ -66,7 +54,7 @@ class Evaluation:
         self.indices, self.truth, self.groups = rows.indices, rows.codes, rows.groups
         if test is not None:
             self._take(test)
-        self.conditions = list(self._conditions())
+        self.conditions = list(conditions_of_report(data.inputs, self._reader, len(self.indices)))
         size = 4 * data.info.width * sum(len(c.values) * c.count for c in self.conditions)
         check_fits("The test images' features", size, "Give fewer test images, or suite=[].")
         self._features: list[Tensor] = []
@@ -140,41 +128,8 @@ class Evaluation:
         """Take those of the user's `test` images that can be read, and that no repair has seen."""
         data, labels = self._data, test.labels
         assert labels is not None
-        order = order_of(test, 0)
-        study = replace(data.inputs.study, data=test, order=order)
-        self._reader = study.reader(data.inputs.sweep, data.inputs.cache)
+        self._reader, order, self.notes = unseen_part(data.inputs, data.inputs.sweep, data.seen)
         inputs = self._reader.inputs
-        positions, self.notes = inputs.readable(order.indices, len(order))
-        order = order.part(positions)
-        is_seen = inputs.among(order.indices, data.seen)
-        if is_seen.any():
-            self.notes += (
-                f"{is_seen.sum():,} of the test images are left out, since a repair has seen them.",
-            )
-        order = order.part(np.flatnonzero(~is_seen))
-        if len(order) < FEWEST_HELD_OUT:
-            raise ValueError(
-                f"Only {len(order)} test images are left, and {FEWEST_HELD_OUT} are needed. Give "
-                f"test= more, which are not among the data. {' '.join(self.notes)}".strip()
-            )
         codes = np.array([data.info.class_names.index(name) for name in labels.names])
         self.indices, self.truth = order.indices, codes[order.codes]
         self.groups = first_of_groups(order.groups, inputs.digests(order.indices))
-
-    def _conditions(self) -> Iterator[Condition]:
-        inputs, count = self._data.inputs, len(self.indices)
-        yield Condition("untransformed", inputs.sweep, [inputs.sweep.identity], count)
-        for sweep in inputs.sweeps:
-            yield Condition("repaired", sweep, sweep.values.tolist(), count)
-        for sweep in filter(None, map(with_other_border, inputs.sweeps)):
-            yield Condition("other border", sweep, sweep.values.tolist(), count)
-        is_large = self._reader.extractor.is_large
-        count = min(count, _IMAGES_ELSEWHERE_FOR_A_BACKBONE if is_large else _IMAGES_ELSEWHERE)
-        repaired = {each.name for each in inputs.sweeps}
-        modality = self._reader.inputs
-        usual = (s for s in modality.data.default_suite() if not modality.why_inapplicable(s))
-        for sweep in usual if inputs.suite is None else inputs.suite:
-            axis = axis_of(sweep)
-            ends = [sweep.values[step].item() for step in set(axis.ends) if axis.changing[step]]
-            if sweep.name not in repaired:
-                yield Condition("elsewhere", sweep, sorted(ends), count)

@@ -1,35 +1,51 @@
 """Fine-tunes a model, with the sweep as its augmentation."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from invwidgets.features.reader import FeatureReader
-from invwidgets.models.heads import as_logits
 from invwidgets.models.outputs import main_tensor
-from invwidgets.repairs.inputs import RepairData
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, real, whole
 
+View: TypeAlias = tuple[Sweep, float | None]
 
-class _Defaults(NamedTuple):
+_VALUES_IN_A_BATCH = 4
+
+
+class Schedule(NamedTuple):
+    """How long and how fast to train, unless the user says."""
+
     epochs: int
     learning_rate: float
     batch_size: int
 
 
-_FOR_A_SMALL_NETWORK, _FOR_A_BACKBONE = _Defaults(40, 2e-3, 64), _Defaults(3, 5e-5, 16)
-_VALUES_IN_A_BATCH = 4
-# This share of the loss holds the model to its first scores of the untransformed image. It keeps
-# what was learned from far more images than these.
-_DISTILLATION_SHARE, _TEMPERATURE = 0.5, 2
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Training:
+    """What one task is trained on.
+
+    Attributes:
+        indices: The positions of the training images in the data of the `reader`.
+        views: A sweep and a value for each step, with the sweep's own borders and with the others.
+        targets: Gives tensors with a row for each of some places in `indices`, in one of the views.
+        loss: The mean over a batch, of the model's output and those tensors.
+    """
+
+    reader: FeatureReader
+    indices: Array
+    views: tuple[Sequence[View], Sequence[View]]
+    targets: Callable[[Array, View], Sequence[Tensor]]
+    loss: Callable[..., Tensor]
+    schedule: Schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,49 +63,37 @@ class FineTuneOptions:
 
 
 def fine_tune(
-    model: nn.Module,
-    codes: Array,
-    data: RepairData,
-    options: FineTuneOptions,
-    check_cancelled: CancelCheck,
+    model: nn.Module, training: Training, options: FineTuneOptions, check_cancelled: CancelCheck
 ) -> Iterator[tuple[int, int]]:
-    """Train `model` in place on the training images, yielding the steps done and their number.
+    """Train `model` in place, yielding the steps done and their number.
 
-    `codes` holds the class of each output. The model stays in evaluation mode, so batch norms keep
-    their statistics and nothing is dropped out. Half of each batch has the other border.
+    The model stays in evaluation mode, so batch norms keep their statistics and nothing is dropped
+    out. Half of each batch has the other border.
     """
-    defaults = _FOR_A_BACKBONE if data.reader.extractor.is_large else _FOR_A_SMALL_NETWORK
+    schedule, indices, reader = training.schedule, training.indices, training.reader
     epochs, rate = (
-        options.epochs or defaults.epochs,
-        options.learning_rate or defaults.learning_rate,
+        options.epochs or schedule.epochs,
+        options.learning_rate or schedule.learning_rate,
     )
     parameters = [parameter for parameter in model.parameters() if parameter.is_floating_point()]
     frozen = [not parameter.requires_grad for parameter in parameters]
     optimizer = torch.optim.Adam([parameter.requires_grad_() for parameter in parameters])
-    rows, values = data.train, data.info.values.tolist()
-    batches = math.ceil(len(rows) / defaults.batch_size)
-    steps, done, size = epochs * batches, 0, defaults.batch_size
-    random = np.random.default_rng(data.inputs.options.seed)
-    reader, indices, sweep = data.reader, data.sample.indices[rows], data.inputs.sweep
-    sweeps = [sweep, data.inputs.sweep_with_other_borders or sweep]
-    threshold = data.head.threshold if data.head else 0
-    first_scores = as_logits(
-        scores_of(model, reader, indices, sweep, sweep.identity, check_cancelled), threshold
-    )
+    batches = math.ceil(len(indices) / schedule.batch_size)
+    steps, done, size = epochs * batches, 0, schedule.batch_size
+    random = np.random.default_rng(reader.options.seed)
     for _ in range(epochs):
-        for batch in np.array_split(random.permutation(len(rows)), batches):
+        for batch in np.array_split(random.permutation(len(indices)), batches):
             check_cancelled()
             parts = np.array_split(batch, min(len(batch), _VALUES_IN_A_BATCH))
-            drawn = random.integers(len(values), size=len(parts))
-            inputs = [
-                _inputs(model, reader, indices[part], sweeps[turn % 2], values[step])
-                for turn, (part, step) in enumerate(zip(parts, drawn, strict=True))
-            ]
+            drawn = random.integers(len(training.views[0]), size=len(parts))
+            views = [training.views[turn % 2][step] for turn, step in enumerate(drawn)]
+            pairs = list(zip(parts, views, strict=True))
+            inputs = [_inputs(model, reader, indices[part], *view) for part, view in pairs]
             if len({each.shape[1:] for each in inputs}) == 1:
                 inputs = [torch.cat(inputs)]
-            right = torch.from_numpy(codes == data.sample.codes[rows[batch], None])
-            targets = first_scores[batch], right.to(first_scores.device)
-            loss, size = _in_pieces(partial(_backward, model, threshold, inputs, *targets), size)
+            by_kind = zip(*(training.targets(*pair) for pair in pairs), strict=True)
+            targets = [torch.cat(each).to(inputs[0].device) for each in by_kind]
+            loss, size = _in_pieces(partial(_backward, model, training.loss, inputs, targets), size)
             if not loss.isfinite():
                 raise ValueError("Fine-tuning diverged. Call it with a lower learning_rate.")
             done += 1
@@ -119,34 +123,22 @@ def _in_pieces(run: Callable[[int], Tensor], size: int) -> tuple[Tensor, int]:
 
 def _backward(
     model: nn.Module,
-    threshold: float,
+    loss_of: Callable[..., Tensor],
     inputs: list[Tensor],
-    first_scores: Tensor,
-    right: Tensor,
+    targets: list[Tensor],
     size: int,
 ) -> Tensor:
     """Set the gradients for one batch, in passes of at most `size` images. Returns the loss."""
     model.zero_grad()
-    total, start = first_scores.new_zeros(()), 0
+    losses, start = [], 0
     for piece in (piece for each in inputs for piece in each.split(size)):
         rows, start = slice(start, start + len(piece)), start + len(piece)
         with torch.enable_grad():
-            loss = _loss(
-                as_logits(model(piece), threshold).float(), first_scores[rows], right[rows]
-            )
-            loss = loss * (len(piece) / len(right))
+            loss = loss_of(model(piece), *(each[rows] for each in targets))
+            loss = loss * (len(piece) / len(targets[0]))
             loss.backward()
-        total += loss.detach()
-    return total
-
-
-def _loss(scores: Tensor, first_scores: Tensor, right: Tensor) -> Tensor:
-    """Cross-entropy over the outputs that are `right`, and distillation from `first_scores`."""
-    classification = scores.logsumexp(1) - scores.masked_fill(~right, -torch.inf).logsumexp(1)
-    targets = (first_scores / _TEMPERATURE).softmax(1)
-    distillation = nn.functional.cross_entropy(scores / _TEMPERATURE, targets)
-    share = _DISTILLATION_SHARE
-    return (1 - share) * classification.mean() + share * _TEMPERATURE**2 * distillation
+        losses.append(loss.detach())
+    return torch.stack(losses).sum()
 
 
 def _inputs(
@@ -155,7 +147,7 @@ def _inputs(
     source, sweep, value = reader.inputs.source_at(sweep, value)
     inputs = source.model_inputs(source.load(indices), sweep, value)
     if not isinstance(inputs, Tensor):
-        raise ValueError("Fine-tuning needs inputs that are tensors. Try a new head.")
+        raise ValueError('Fine-tuning needs inputs that are tensors. Try action="auto".')
     weights = next(model.parameters())
     return inputs.to(weights.device, weights.dtype if inputs.is_floating_point() else None)
 

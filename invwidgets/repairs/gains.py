@@ -1,12 +1,12 @@
 """What a repair gains and what it costs, each with a paired 95 % interval, as rows and in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from invwidgets.repairs.evaluation import Answers, Evaluation
+from invwidgets.repairs.reporting import Condition
 from invwidgets.repairs.sweeps import border_of
 from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array
@@ -17,6 +17,8 @@ Kind: TypeAlias = Literal[
     "worst",
     "repaired",
     "other border",
+    "old gallery",
+    "strangers",
     "untransformed",
     "class",
     "confidence",
@@ -48,79 +50,99 @@ class Gain:
         return f"{'+' * (change > 0)}{points(change)} ({points(self.low)} to {points(self.high)})"
 
 
+def paired(
+    kind: Kind, old: ScoreTable, new: ScoreTable, name: str = "", border: str = "", tests: int = 1
+) -> Gain:
+    """The row of two models' tables, whose interval holds together with those of other `tests`."""
+    gain = new.gain_over(old, _TAIL / tests)
+    scores = float(old.at_worst_value.mean()), float(new.at_worst_value.mean())
+    return Gain(kind, name, border, *scores, float(gain.low()), float(gain.high), len(old))
+
+
+def worst_of(tables: Sequence[ScoreTable]) -> ScoreTable:
+    """Of one model's tables under several sweeps, the one with its worst value."""
+    return min(tables, key=lambda table: table.at_worst_value.mean())
+
+
 def gains_of(
-    test: Evaluation, before: Answers, after: Answers, class_names: tuple[str, ...]
+    conditions: Sequence[Condition],
+    before: Sequence[ScoreTable],
+    after: Sequence[ScoreTable],
+    classes: Mapping[str, Sequence[ScoreTable]],
+    others: Iterable[Gain],
 ) -> tuple[Gain, ...]:
-    """All rows of a repair's report. The first is the worst accuracy over all of its sweeps."""
+    """All rows of a repair's report. The first is the worst score over all of its sweeps.
 
-    def paired(
-        kind: Kind, name: str, border: str, old: ScoreTable, new: ScoreTable, tests: int = 1
-    ) -> Gain:
-        gain = new.gain_over(old, _TAIL / tests)
-        scores = float(old.at_worst_value.mean()), float(new.at_worst_value.mean())
-        return Gain(kind, name, border, *scores, float(gain.low()), float(gain.high), len(old))
-
-    roles = [each.role for each in test.conditions]
-    repaired = (side.tables[1 : 1 + roles.count("repaired")] for side in (before, after))
-    old, new = (min(tables, key=lambda table: table.at_worst_value.mean()) for tables in repaired)
-    rows = [paired("worst", "", "", old, new)]
-    for each, old, new in zip(test.conditions, before.tables, after.tables, strict=True):
+    Args:
+        before, after: The two models' tables under each of the `conditions`.
+        classes: Their untransformed tables for each class.
+        others: The rows that only this task has.
+    """
+    roles = [each.role for each in conditions]
+    repaired = slice(1, 1 + roles.count("repaired"))
+    rows = [paired("worst", worst_of(before[repaired]), worst_of(after[repaired])), *others]
+    for each, old, new in zip(conditions, before, after, strict=True):
         name, border = each.sweep.name, border_of(each.sweep)
         if each.role == "untransformed":
             name = border = ""
         # The other transforms are searched for a loss, so their intervals hold for all together.
         tests = roles.count("elsewhere") if each.role == "elsewhere" else 1
-        rows.append(paired(each.role, name, border, old, new, tests))
-
-    old, new, sizes = before.tables[0], after.tables[0], np.bincount(test.truth)
-    changes = np.bincount(test.truth, new.reference - old.reference) / np.maximum(sizes, 1)
-    code = int(np.where(sizes > 0, changes, np.inf).argmin())
-    members, classes = test.truth == code, int((sizes > 0).sum())
-    rows.append(
-        paired("class", class_names[code], "", old.part(members), new.part(members), classes)
-    )
-    rows += _calibration(test.groups, before, after)
+        rows.append(paired(each.role, old, new, name, border, tests))
+    if classes:
+        name = min(classes, key=lambda at: np.mean(classes[at][1].swept - classes[at][0].swept))
+        rows.append(paired("class", classes[name][0], classes[name][1], name, tests=len(classes)))
     return tuple(sorted(rows, key=lambda row: get_args(Kind).index(row.kind)))
 
 
-def _calibration(groups: Array, before: Answers, after: Answers) -> Iterator[Gain]:
+def calibration(
+    groups: Array, before: ScoreTable, was_sure: Array, after: ScoreTable, is_sure: Array
+) -> Iterator[Gain]:
     """The mean confidence, and its gap to the accuracy in ten bins. Groups are resampled whole."""
     units = np.unique(groups, return_inverse=True)[1]
     weights = np.random.default_rng(0).exponential(size=(_RESAMPLES, units.max() + 1))[:, units]
     weights = np.vstack([np.ones(len(units)), weights])
     weights /= weights.sum(1, keepdims=True)
 
-    def error(side: Answers) -> Array:
-        bins = np.minimum(side.confidence * _BINS, _BINS - 1).astype(int)
-        gaps = np.eye(_BINS)[bins] * (side.confidence - side.tables[0].reference)[:, None]
+    def error(table: ScoreTable, confidence: Array) -> Array:
+        bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+        gaps = np.eye(_BINS)[bins] * (confidence - table.reference)[:, None]
         return np.abs(weights @ gaps).sum(1)
 
     figures: dict[Kind, tuple[Array, Array]] = {
-        "confidence": (weights @ before.confidence, weights @ after.confidence),
-        "calibration error": (error(before), error(after)),
+        "confidence": (weights @ was_sure, weights @ is_sure),
+        "calibration error": (error(before, was_sure), error(after, is_sure)),
     }
     for kind, (old, new) in figures.items():
         low, high = np.quantile((new - old)[1:], [_TAIL, 1 - _TAIL]).tolist()
         yield Gain(kind, "", "", float(old[0]), float(new[0]), low, high, len(units))
 
 
-def gain_sentences(gains: tuple[Gain, ...]) -> Iterator[str]:
+def gain_sentences(gains: tuple[Gain, ...], score: str) -> Iterator[str]:
     """The gain for each sweep and border, and then the costs."""
     first = {gain.kind: gain for gain in reversed(gains)}
     yield f"At worst that is {first['worst'].in_words} points."
     swept = [gain for gain in gains if gain.kind in ("repaired", "other border")]
     if len(swept) > 1:
-        listed = "; ".join(f"{label_of(gain)} {gain.in_words}" for gain in swept)
+        listed = "; ".join(f"{label_of(gain, score)} {gain.in_words}" for gain in swept)
         yield f"By transform: {listed}."
-    worst_class, confidence, error = first["class"], first["confidence"], first["calibration error"]
-    yield (
-        f"Untransformed, accuracy changes by {first['untransformed'].in_words} points, and by "
-        f"{worst_class.in_words} for {worst_class.name}, the class that fares worst."
+    if old := first.get("old gallery"):
+        yield (
+            "A stored gallery must be embedded again. With the old one, the change at worst is "
+            f"{old.in_words} points."
+        )
+    if strangers := first.get("strangers"):
+        yield f"The share of strangers who are rejected changes by {strangers.in_words} at worst."
+    worst = first.get("class")
+    of_class = (
+        f", and by {worst.in_words} for {worst.name}, the class that fares worst" if worst else ""
     )
-    yield (
-        f"The mean confidence goes from {confidence.before:.0%} to {confidence.after:.0%}, and the "
-        f"calibration error from {points(error.before)} to {points(error.after)} points."
-    )
+    yield f"Untransformed, {score} changes by {first['untransformed'].in_words} points{of_class}."
+    if confidence := first.get("confidence"):
+        error = first["calibration error"]
+        yield (
+            f"The mean confidence goes from {confidence.before:.0%} to {confidence.after:.0%}, and "
+            f"the calibration error from {points(error.before)} to {points(error.after)} points."
+        )
     if others := [gain for gain in gains if gain.kind == "elsewhere"]:
         others.sort(key=lambda gain: gain.after - gain.before)
         tried = f"{len(others)} other transforms, on {others[0].images:,} images"
@@ -132,13 +154,15 @@ def gain_sentences(gains: tuple[Gain, ...]) -> Iterator[str]:
             yield f"Of {tried}, none clearly got worse; the worst is {least}."
 
 
-def label_of(gain: Gain) -> str:
-    """What a row is about, in a few words."""
+def label_of(gain: Gain, score: str) -> str:
+    """What a row is about, in a few words. `score` is the name of the task's."""
     if gain.kind in ("repaired", "other border"):
         return f"{gain.name}, {gain.border} borders" if gain.border else gain.name
     return {
-        "worst": "accuracy at worst",
-        "untransformed": "accuracy, untransformed",
+        "worst": f"{score} at worst",
+        "old gallery": "at worst, with the old gallery",
+        "strangers": "strangers rejected, at worst",
+        "untransformed": f"{score}, untransformed",
         "class": f"hardest-hit class, {gain.name}",
         "confidence": "mean confidence",
     }.get(gain.kind, gain.name or gain.kind)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from invwidgets.metrics.divergences import merged
 from invwidgets.metrics.probes import dense_head_views, fit_dense_head
 from invwidgets.models.heads import as_logits
-from invwidgets.repairs.inputs import RepairData
+from invwidgets.repairs.features import RepairData
 from invwidgets.sparse.fit import fit_path
 from invwidgets.sparse.moments import Moments, Scaler
 from invwidgets.sparse.path import SparsePath

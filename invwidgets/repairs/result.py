@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
+from invwidgets.analysis.diagnosis import cure_words
+from invwidgets.features.reader import FeatureReader
 from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.models.wrapper import move
 from invwidgets.repairs.cards import before_and_after
 from invwidgets.repairs.gains import Gain, gain_sentences, label_of
-from invwidgets.repairs.inputs import RepairData
+from invwidgets.repairs.plans import Plan, PlanScore, Search
 from invwidgets.repairs.saving import Shipment, file_content
-from invwidgets.repairs.search import Plan, PlanScore, RepairSearch
 from invwidgets.repairs.sweeps import steps_of
 from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.validation import Array
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _NOTHING_HELPS = (
-    "No new head clearly helps at the worst value within the budgets, so the model is unchanged."
+    "No {} clearly helps at the worst value within the budgets, so the model is unchanged."
 )
 _COMPARED_IMAGES = 5  # on which a saved file must give the model's outputs
 
@@ -41,10 +42,10 @@ class Repair:
 
     Attributes:
         model: A new module in evaluation mode, which takes what the original takes.
-        classes: The class that each of its outputs stands for.
+        classes: The class that each of its outputs stands for; none for an embedding.
         action: What was done; "none" if nothing was.
         summary: What was done, what it gains and what it costs, in a few sentences.
-        before, after: The accuracy and flip rate along the sweep, with 95 % intervals. Several
+        before, after: The task's score and the flip rate along the sweep, with 95 % intervals. Several
             sweeps follow one another.
         features: How many features the head reads, before and after.
         off: The features that are switched off.
@@ -63,18 +64,28 @@ class Repair:
     indices: Array
     _steps: Steps
     _gains: tuple[Gain, ...]
-    _tried: tuple[PlanScore, ...]
+    _tried: dict[str, PlanScore]
     _shipment: Shipment
 
     def table(self) -> DataFrame:
         """Each gain and cost, with a paired 95 % interval from `low` to `high`; 0.01 is one point.
 
-        A transform's figures are the accuracies at each model's own worst value.
+        A transform's figures are the scores at each model's own worst value.
         """
         import pandas as pd
 
+        score = self.before.score_name
         rows = [
-            (label_of(g), g.kind, g.before, g.after, g.after - g.before, g.low, g.high, g.images)
+            (
+                label_of(g, score),
+                g.kind,
+                g.before,
+                g.after,
+                g.after - g.before,
+                g.low,
+                g.high,
+                g.images,
+            )
             for g in self._gains
         ]
         columns = ["figure", "kind", "before", "after", "change", "low", "high", "images"]
@@ -85,8 +96,8 @@ class Repair:
         import pandas as pd
 
         rows = [
-            (str(each.plan), each.accuracy, each.worst_accuracy, each.features_used)
-            for each in self._tried
+            (name, each.accuracy, each.worst_accuracy, each.features_used)
+            for name, each in self._tried.items()
         ]
         return pd.DataFrame(rows, columns=["option", "accuracy", "worst_accuracy", "features"])
 
@@ -94,7 +105,8 @@ class Repair:
         """Write the model to a file, once that is shown to give the same outputs.
 
         A ".pt2" file loads by `torch.export.load(path).module()`, without invwidgets and for any
-        batch size. A ".safetensors" file holds weights for the original architecture.
+        batch size, and a ".onnx" file in onnxruntime. A ".safetensors" file holds weights for the
+        original architecture.
 
         Returns:
             A sentence on the inputs that the file expects.
@@ -117,16 +129,14 @@ class Repair:
         return f"<p>{escape(self.summary)}</p>"
 
 
-def carry_out(search: RepairSearch, plan: Plan, tried: list[PlanScore] | None = None) -> Repair:
+def carry_out(search: Search, plan: Plan, tried: list[PlanScore] | None = None) -> Repair:
     """The repair that `plan` gives. `tried` holds the scores behind it, if it was recommended."""
-    data, (model, codes) = search.data, search.model(plan)
-    vars(model)["__name__"] = f"{data.info.model} (repaired)"  # What an analysis will call it.
-    seen = data.inputs.study.model.seen if plan.changes_nothing and data.head else data.seen
-    vars(model)[SEEN_ATTRIBUTE] = seen
+    inputs, (model, classes) = search.inputs, search.model(plan)
+    vars(model)["__name__"] = f"{inputs.study.name} (repaired)"  # What an analysis will call it.
+    is_original = plan.changes_nothing and search.keeps_the_original
+    vars(model)[SEEN_ATTRIBUTE] = seen = inputs.study.model.seen if is_original else search.seen
     # torch.export cannot save weights that lie channels last without a warning.
-    move(model, data.inputs.original_device).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    names = data.head.names if data.head else data.info.class_names
-    classes = tuple(names[code] for code in codes)
+    move(model, inputs.original_device).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     return Repair(
         model=model,
         classes=classes,
@@ -136,46 +146,49 @@ def carry_out(search: RepairSearch, plan: Plan, tried: list[PlanScore] | None = 
         after=search.behavior(plan),
         features=(search.features_used(Plan()), search.features_used(plan)),
         off=plan.off,
-        indices=search.test.indices,
-        _steps=steps_of(data.inputs.sweeps),
+        indices=search.indices,
+        _steps=steps_of(inputs.sweeps),
         _gains=search.gains(plan),
-        _tried=tuple(tried or ()),
-        _shipment=_shipment(data, classes, seen),
+        _tried={search.in_words(each.plan): each for each in tried or ()},
+        _shipment=_shipment(search, classes, seen),
     )
 
 
-def summarize(search: RepairSearch, plan: Plan, recommended: bool) -> str:
+def summarize(search: Search, plan: Plan, recommended: bool) -> str:
     """What `plan` gains and costs, in a few sentences."""
     before, after = search.before, search.behavior(plan)
-    worst, untransformed = before.accuracy.min(), before.reference_accuracy
-    images = f"{before.count:,} {'held-out' if search.data.inputs.test is None else 'test'} images"
-    task, notes = search.data.inputs.task, search.test.notes
-    if task.top_k > 1:
-        notes += (f"Accuracy and confidence are those of the best {task.top_k} classes together.",)
+    worst, untransformed, score = (
+        before.accuracy.min(),
+        before.reference_accuracy,
+        before.score_name,
+    )
+    images = f"{before.count:,} {'held-out' if search.inputs.test is None else 'test'} images"
     if plan.changes_nothing:
         sentences = [
             f"On {images}, {before.source} scores {untransformed:.1%} untransformed and "
             f"{worst:.1%} at worst."
         ]
         if recommended:
-            sentences.insert(0, _NOTHING_HELPS)
+            cure = cure_words(search.inputs.findings).name.removeprefix("a ")
+            sentences.insert(0, _NOTHING_HELPS.format(cure))
         if recommended and worst < (1 - HEAD_TOLERANCE) * untransformed:
             sentences.append("Fine-tuning may help.")
-        return " ".join([*sentences, *notes])
-    opening = f"Recommended: {plan}. On" if recommended else f"With {plan}, on"
+        return " ".join([*sentences, *search.notes])
+    what = search.in_words(plan)
+    opening = f"Recommended: {what}. On" if recommended else f"With {what}, on"
     sentences = [
-        f"{opening} {images}, accuracy goes from {worst:.1%} to {after.accuracy.min():.1%} at "
+        f"{opening} {images}, {score} goes from {worst:.1%} to {after.accuracy.min():.1%} at "
         f"worst, and from {untransformed:.1%} to {after.reference_accuracy:.1%} untransformed."
     ]
     if after.accuracy.min() <= worst:
         sentences.append("It does not help.")
-    return " ".join([*sentences, *gain_sentences(search.gains(plan)), *notes])
+    return " ".join([*sentences, *gain_sentences(search.gains(plan), score), *search.notes])
 
 
-def _shipment(data: RepairData, classes: tuple[str, ...], seen: Array) -> Shipment:
-    pipeline, original = data.reader.inputs, data.inputs.study.model.call
-    pixels = pipeline.load(data.sample.indices[:_COMPARED_IMAGES])
-    inputs = pipeline.model_inputs(pixels, data.inputs.sweep, None)
+def _shipment(search: Search, classes: tuple[str, ...], seen: Array) -> Shipment:
+    pipeline, original = search.reader.inputs, search.inputs.study.model.call
+    pixels = pipeline.load(search.inputs.findings.indices[:_COMPARED_IMAGES])
+    inputs = pipeline.model_inputs(pixels, search.inputs.sweep, None)
     if not isinstance(inputs, torch.Tensor):
         return Shipment(inputs=inputs, preprocessing="", classes=classes, seen=seen)
     inputs, shapes = inputs.cpu(), None
@@ -185,15 +198,15 @@ def _shipment(data: RepairData, classes: tuple[str, ...], seen: Array) -> Shipme
         inputs = inputs.to(next(dtypes, inputs.dtype))
     return Shipment(
         inputs=inputs,
-        preprocessing=_preprocessing_in_words(data, inputs),
+        preprocessing=_preprocessing_in_words(search.reader, inputs),
         classes=classes,
         seen=seen,
         weight_shapes=shapes,
     )
 
 
-def _preprocessing_in_words(data: RepairData, inputs: torch.Tensor) -> str:
-    modality, shape = data.reader.inputs, ", ".join(["n", *map(str, inputs.shape[1:])])
+def _preprocessing_in_words(reader: FeatureReader, inputs: torch.Tensor) -> str:
+    modality, shape = reader.inputs, ", ".join(["n", *map(str, inputs.shape[1:])])
     steps = modality.steps_in_words()
     steps += [] if modality.user_preprocess is None else ["passed through your preprocess"]
     return (

@@ -16,7 +16,6 @@ from invwidgets.models.outputs import main_tensor
 from invwidgets.models.wrapper import move
 from invwidgets.validation import Array
 
-SUFFIXES = (".pt2", ".safetensors")
 FORMAT, VERSION = "invwidgets repair", 1
 _TOLERANCE = 1e-4  # of the largest output
 
@@ -51,9 +50,11 @@ class _Scores(nn.Module):
 
 def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
     """The bytes of a file with that `suffix`, once they are shown to give the model's outputs."""
-    if suffix not in SUFFIXES:
+    writers = {".pt2": _exported, ".onnx": _onnx, ".safetensors": _weights}
+    if suffix not in writers:
         raise ValueError(
-            'End the name with ".pt2" for the whole model, or with ".safetensors" for its weights.'
+            'End the name with ".pt2" or ".onnx" for the whole model, or with ".safetensors" for '
+            "its weights."
         )
     if not isinstance(shipment.inputs, Tensor):
         raise ValueError("Such a file takes only tensors. Use torch.save(repair.model, path).")
@@ -61,10 +62,9 @@ def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
     for tensor in (*private.parameters(), *private.buffers()):
         # torch.export cannot save a tensor that is transposed, or a part of a larger one.
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
-    write = _exported if suffix == ".pt2" else _weights
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch trips its own deprecations.
-        content, loaded = write(private, shipment)
+        content, loaded = writers[suffix](private, shipment)
     with torch.no_grad():
         for batch in (shipment.inputs[:1], shipment.inputs):
             expected, found = private(batch.clone()), loaded(batch.clone())
@@ -96,12 +96,42 @@ def _exported(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
     return file.getvalue(), loaded
 
 
+def _onnx(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401 (torch's exporter needs it)
+    except ImportError as error:
+        raise ImportError(
+            f'An ONNX file needs {error.name}. Install the extra "onnx", or save a .pt2 file.'
+        ) from None
+    example, any_batch = torch.zeros_like(shipment.inputs[:2]), [{0: torch.export.Dim("n")}]
+    names: dict[str, Any] = {"input_names": ["images"], "output_names": ["outputs"]}
+    try:
+        program = torch.onnx.export(
+            model, (example,), dynamic_shapes=any_batch, dynamo=True, verbose=False, **names
+        )
+        assert program is not None
+        proto = program.model_proto
+        for node in proto.graph.node:
+            del node.metadata_props[:]  # They hold the paths of the user's source files.
+        proto.metadata_props.add(key="invwidgets", value=shipment.description)
+        proto.metadata_props.add(key=SEEN_ATTRIBUTE, value=shipment.seen.tobytes().hex())
+        content = proto.SerializeToString()
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        session.run(None, {"images": shipment.inputs.numpy()})
+    except Exception as error:  # The exporter and the runtime have many kinds of their own.
+        raise ValueError(
+            f"This model cannot become an ONNX file. Save a .pt2 file. The cause: {error}"
+        ) from error
+    return content, lambda batch: torch.from_numpy(session.run(None, {"images": batch.numpy()})[0])
+
+
 def _weights(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
     state = model.model.state_dict()
     if {name: value.shape for name, value in state.items()} != shipment.weight_shapes:
         raise ValueError(
-            "This repair has a head that the original architecture lacks, so that could not load "
-            "its weights. Save it to a .pt2 file."
+            "This repair has a last layer that the original architecture lacks, so that could not "
+            "load its weights. Save it to a .pt2 file."
         )
     tensors = {name: value.clone() for name, value in state.items()}
     metadata = {"invwidgets": shipment.description, SEEN_ATTRIBUTE: shipment.seen.tobytes().hex()}

@@ -1,8 +1,8 @@
-"""The ways to repair a model: carries them out, scores them, and chooses among them."""
+"""The repairs of a classifier: carries them out, scores them, and chooses among them."""
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -15,19 +15,28 @@ from invwidgets.metrics.behavior import Z_95, Behavior
 from invwidgets.metrics.names import MERGES
 from invwidgets.repairs.evaluation import Answers, Evaluation
 from invwidgets.repairs.export import with_head
+from invwidgets.repairs.features import RepairData
 from invwidgets.repairs.finetune import FineTuneOptions, fine_tune
-from invwidgets.repairs.gains import Gain, gains_of
+from invwidgets.repairs.gains import Gain, calibration, gains_of
 from invwidgets.repairs.heads import HeadFitter, LinearHead, feature_costs
-from invwidgets.repairs.inputs import RepairData, RepairInputs
+from invwidgets.repairs.inputs import RepairInputs
+from invwidgets.repairs.plans import (
+    DEFAULT_MAX_DROP,
+    LEAST_GAIN,
+    PATH_ACTIONS,
+    Plan,
+    PlanScore,
+    Search,
+)
+from invwidgets.repairs.training import of_a_classifier
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.table import ScoreTable
 from invwidgets.sparse.path import SparsePath
 from invwidgets.validation import Array
 
-ACTIONS = ("select", "merge", "combine", "refit", "switch_off", "fine_tune")
-PATH_ACTIONS = ("select", "merge", "combine")  # those that take a sparse layer from a path
-
-_DEFAULT_MAX_DROP, _LEAST_GAIN = 0.03, 0.01
+# Another head replaces the refit only if it is ahead by this many standard errors. It is the best
+# of a hundred, so the usual two would often be luck.
+_CLEARLY = 3
 
 
 class OverBudgetError(ValueError):
@@ -38,69 +47,6 @@ class OverBudgetError(ValueError):
         self.cause = cause
 
 
-@dataclass(frozen=True)
-class Plan:
-    """One way to repair a model; `repair` explains the fields. The defaults change nothing."""
-
-    action: str = "switch_off"
-    row: int = 0  # of the path, for the actions that have one
-    merge: str = "magnitude"
-    off: tuple[int, ...] = ()
-    refit: bool = False  # whether the head is fitted anew without the features that are off
-    tuning: int = -1  # which of the fine-tuned copies, by default the last
-
-    @property
-    def changes_nothing(self) -> bool:
-        """Whether it keeps the model's head as it is."""
-        return self.action == "switch_off" and not self.off
-
-    @property
-    def essentials(self) -> "Plan":
-        """This plan without the choices that its action ignores. Equal ones give one model."""
-        return Plan(
-            self.action,
-            row=self.row if self.action in PATH_ACTIONS else Plan.row,
-            merge=self.merge if self.action == "merge" else Plan.merge,
-            off=self.off,
-            refit=self.refit and bool(self.off),
-            tuning=self.tuning if self.action == "fine_tune" else Plan.tuning,
-        )
-
-    def __str__(self) -> str:
-        if self.changes_nothing:
-            return "no change"
-        head = {
-            "select": f"the untransformed images' layer at λ {self.row + 1}",
-            "merge": f"the layers merged by {self.merge} at λ {self.row + 1}",
-            "combine": f"the combined layer at λ {self.row + 1}",
-            "refit": "a dense head fitted across the sweep",
-            "switch_off": "a refitted head" if self.refit else "the old head",
-            "fine_tune": "a fine-tuned copy",
-        }[self.action]
-        if not self.off:
-            return head
-        return f"{head} less {len(self.off)} {'feature' if len(self.off) == 1 else 'features'}"
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PlanScore:
-    """How a plan does on the validation images."""
-
-    plan: Plan
-    table: ScoreTable
-    features_used: int
-
-    @property
-    def accuracy(self) -> float:
-        """On the untransformed images."""
-        return self.table.reference_score
-
-    @cached_property
-    def worst_accuracy(self) -> float:
-        """At the value where it is lowest."""
-        return float(self.table.at_worst_value.mean())
-
-
 class FineTuned(NamedTuple):
     """A fine-tuned copy of the model."""
 
@@ -109,12 +55,10 @@ class FineTuned(NamedTuple):
     answers: Answers
 
 
-class RepairSearch:
-    """Carries out plans on one repair's data. It chooses on validation images, and never on test.
+class RepairSearch(Search):
+    """The search for a classifier. It chooses on validation images, and never on test."""
 
-    Attributes:
-        fine_tuned: The outcome of each `fine_tune` so far.
-    """
+    fine_tuned: list[FineTuned]
 
     def __init__(
         self,
@@ -135,9 +79,19 @@ class RepairSearch:
         )
         self.heads = HeadFitter(data)
         self._validation_features = data.features[:, data.validation]
-        self.fine_tuned: list[FineTuned] = []
+        self.inputs, self.reader, self.fine_tuned = inputs, data.reader, []
+        self.keeps_the_original = data.head is not None
+        self.indices, self.groups, self.notes = self.test.indices, self.test.groups, self.test.notes
+        if (top_k := inputs.task.top_k) > 1:
+            self.notes += (
+                f"Accuracy and confidence are those of the best {top_k} classes together.",
+            )
         self._answers_of_a_head = lru_cache(4)(self._answers_of)
-        self.gains = lru_cache(2)(self._gains_of)
+        self._gains = lru_cache(2)(self._gains_of)
+
+    @property
+    def seen(self) -> Array:
+        return self.data.seen
 
     @cached_property
     def costs(self) -> Array:
@@ -199,31 +153,41 @@ class RepairSearch:
         """The plan's accuracy and flips on the test images."""
         return self.test.behavior(str(plan), self._answers(plan))
 
-    def _gains_of(self, plan: Plan) -> tuple[Gain, ...]:
-        """What the plan gains and costs on the test images, against the original."""
-        answers = self._answers(Plan()), self._answers(plan)
-        return gains_of(self.test, *answers, self.data.info.class_names)
+    def gains(self, plan: Plan) -> tuple[Gain, ...]:
+        return self._gains(plan)
 
-    def model(self, plan: Plan) -> tuple[nn.Module, Array]:
+    def _gains_of(self, plan: Plan) -> tuple[Gain, ...]:
+        before, after, test = self._answers(Plan()), self._answers(plan), self.test
+        classes = {
+            self.data.info.class_names[code]: [
+                each.tables[0].part(test.truth == code) for each in (before, after)
+            ]
+            for code in np.unique(test.truth)
+        }
+        others = calibration(
+            test.groups, before.tables[0], before.confidence, after.tables[0], after.confidence
+        )
+        return gains_of(test.conditions, before.tables, after.tables, classes, others)
+
+    def model(self, plan: Plan) -> tuple[nn.Module, tuple[str, ...]]:
+        (model, codes), data = self._module(plan), self.data
+        names = data.head.names if data.head else data.info.class_names
+        return model, tuple(names[code] for code in codes)
+
+    def _module(self, plan: Plan) -> tuple[nn.Module, Array]:
         """A new module that carries out `plan`, and the class of each of its outputs."""
         if plan.action == "fine_tune":
             model, codes, _ = self.fine_tuned[plan.tuning]
             return copy.deepcopy(model), codes
         return with_head(self.data, self.head(plan), in_place=self.heads.own is not None)
 
-    def check_can_fine_tune(self) -> None:
-        """Refuse a model that has nothing to train."""
-        original = self.data.inputs.study.model.call
-        if not isinstance(original, nn.Module) or next(original.parameters(), None) is None:
-            raise ValueError("Fine-tuning needs a torch module with weights. Try a new head.")
-
     def fine_tune(
         self, options: FineTuneOptions, check_cancelled: CancelCheck
     ) -> Iterator[tuple[int, int]]:
-        """Train a copy and add it to `fine_tuned`, yielding the steps done and their number."""
         self.check_can_fine_tune()
-        model, codes = self.model(Plan() if self.data.head else Plan("refit"))
-        yield from fine_tune(model, codes, self.data, options, check_cancelled)
+        model, codes = self._module(Plan() if self.data.head else Plan("refit"))
+        training = of_a_classifier(model, codes, self.data, check_cancelled)
+        yield from fine_tune(model, training, options, check_cancelled)
         answers = self.test.of_model(model, codes, check_cancelled)
         self.fine_tuned.append(FineTuned(model, codes, answers))
 
@@ -263,8 +227,8 @@ class RepairSearch:
     def recommend(
         self, max_features: int | None = None, max_drop: float | None = None
     ) -> tuple[Plan, list[PlanScore]]:
-        """The new head that helps most, or else no change; and the best plan of each kind."""
-        allowed = (_DEFAULT_MAX_DROP if max_drop is None else max_drop) + 1e-9
+        """The refit, unless another head is clearly better, and no change if none clearly helps."""
+        allowed = (DEFAULT_MAX_DROP if max_drop is None else max_drop) + 1e-9
 
         def in_budget(score: PlanScore) -> bool:
             return self._drop(score) <= allowed and _within(score, max_features)
@@ -278,13 +242,21 @@ class RepairSearch:
             self._row_scores(Plan("select")),
             *(self._row_scores(Plan("merge", merge=merge)) for merge in MERGES),
             self._row_scores(Plan("combine")),
-            [self.score(Plan("refit"))],
+            [refit := self.score(Plan("refit"))],
         ]
         if self.can_switch_off:
             kinds.append([self.score(Plan(off=self.features_off(n))) for n in counts or [1]])
         best = [max(scores, key=merit) for scores in kinds]
         winner = max(best, key=merit)
-        helps = in_budget(winner) and self._gains(winner)
+        if _within(refit, max_features):
+            # Where the refit costs too much untransformed, it is there that another must be better.
+            ours, theirs = (
+                each.table.at_worst_value if in_budget(refit) else each.table.reference
+                for each in (winner, refit)
+            )
+            winner = winner if _is_ahead(ours - theirs, refit.table.groups, _CLEARLY) else refit
+        gain = winner.table.at_worst_value - self._unchanged.table.at_worst_value
+        helps = in_budget(winner) and _is_ahead(gain, winner.table.groups, Z_95)
         return winner.plan if helps else Plan(), [self._unchanged, *best]
 
     @cached_property
@@ -298,12 +270,6 @@ class RepairSearch:
     def _row_scores(self, plan: Plan) -> list[PlanScore]:
         return [self.score(replace(plan, row=row)) for row in range(len(self.heads.lambdas))]
 
-    def _gains(self, score: PlanScore) -> bool:
-        """Whether its worst accuracy is higher by a point, and by more than luck would give."""
-        change = score.table.at_worst_value - self._unchanged.table.at_worst_value
-        error = change.std() / np.sqrt(effective_count(score.table.groups))
-        return bool(change.mean() >= max(_LEAST_GAIN, Z_95 * error))
-
     def _answers(self, plan: Plan) -> Answers:
         if plan.action == "fine_tune":
             return self.fine_tuned[plan.tuning].answers
@@ -314,6 +280,12 @@ class RepairSearch:
             return self.test.of_head(head)
         assert self.test.own is not None
         return self.test.own
+
+
+def _is_ahead(gains: Array, groups: Array, errors: float) -> bool:
+    """Whether the images' mean gain is a point, and that many standard `errors`."""
+    error = gains.std() / np.sqrt(effective_count(groups))
+    return bool(gains.mean() >= max(LEAST_GAIN, errors * error))
 
 
 def _within(score: PlanScore, max_features: int | None) -> bool:

@@ -123,6 +123,7 @@ def conclude(
     elif label != "outside":
         sentences.append(coverage_sentence(evidence))
     sentences.append(mistakes_sentence(evidence))
+    sentences += evidence.side_loss[1:] if evidence.side_loss else ()
     run = None if obstacle else _safe_run(~tested | evidence.holds, limits)
     safe, values, value_labels = None, limits.axis.values, limits.axis.value_labels
     word = "no worse" if limits.against_baseline else "safe"

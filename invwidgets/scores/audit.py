@@ -30,6 +30,7 @@ from invwidgets.scores.setup import require_suited_preprocess
 from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
 from invwidgets.scores.table import Recorded
 from invwidgets.study import Study, open_study, read_data, sample_size
+from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import Sweep, Untransformed
 from invwidgets.validation import Array, read_only
 from invwidgets.wording import percent
@@ -240,7 +241,7 @@ class AuditRun(Run[AuditFindings]):
 
         self._preview = preview_of(reference.items, reference.scorer)
         sweeps = [untransformed] * self.has_untransformed_row + self.suite
-        rows = [_RunningRow(sweep, Row(name=sweep.name, key=key_of(sweep))) for sweep in sweeps]
+        rows = [_RunningRow(sweep, _row_of(sweep)) for sweep in sweeps]
         for row in rows:
             row.summary = replace(
                 row.summary, inapplicable=why_inapplicable(row.sweep, reference.items)
@@ -379,3 +380,8 @@ class AuditRun(Run[AuditFindings]):
 
 def _scores_of(earlier: AuditFindings) -> list[Array]:
     return [earlier.reference, *(row.findings.table.swept for row in earlier.rows if row.findings)]
+
+
+def _row_of(sweep: Sweep) -> Row:
+    operation = sweep.fn.to_settings() if isinstance(sweep.fn, Operation) else None
+    return Row(name=sweep.name, key=key_of(sweep), operation=operation)

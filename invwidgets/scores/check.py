@@ -116,7 +116,7 @@ class SweepCheck:
     ) -> CheckFindings:
         """What is known so far of the `model` of that name, with all scores of the `kept` rows."""
         scorer, items = self.reference.scorer, self.reference.items
-        evidence = replace(self.test.evidence, mistakes=self._scoring.mistakes())
+        evidence = self._scoring.explained(self.test.evidence)
         return CheckFindings(
             model=model,
             task=scorer.task.name,

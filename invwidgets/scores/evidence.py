@@ -65,6 +65,8 @@ class Evidence:
     strangers: Estimate | None = None  # (τ,): the drop in the share of them that is rejected
     slices: Slices | None = None
     mistakes: tuple[str, ...] = ()  # (τ,): a sentence on where they go, if that is clear
+    # What a harder score than the task's loses at worst, and a sentence on that.
+    side_loss: tuple[float, str] | None = None
     last_look: Look | None = None  # that of all images, if values may stop before it
 
     def at_limits(self, **changes: float | None) -> Self:

@@ -36,16 +36,29 @@ def worst_examples(
     examples = []
     for place in places[most[places] > 0].tolist():
         row, step = int(rows[place]), int(mildness[:, place].argmin())
-        at = SweepStep(sweep, step) if axis.changing[step] else None
-        scores = np.array([table.reference[place], table.swept[step, place]])
-        shown = dict(zip(scorer.example_rows, scorer.example(row, at, scores), strict=True))
-        if table.baseline is not None:
-            old = _answer_of_baseline(baseline, scorer, row, at, table.baseline[step, place])
-            new = shown["transformed"]
-            both = new._replace(caption=f"{old.caption}\n{new.caption}", wrong=False)
-            shown = {"baseline": old, "model": new} if scorer.draws_answers else {_BOTH: both}
-        examples.append(Example(scorer.items.name(row), step, _thumbnails(shown)))
+        part = table.part(np.array([place]))
+        examples.append(example_of(scorer, sweep, part, row, step, baseline))
     return tuple(examples)
+
+
+def example_of(
+    scorer: Scorer,
+    sweep: Sweep,
+    table: ScoreTable,
+    row: int,
+    step: int,
+    baseline: Scorer | None = None,
+) -> Example:
+    """The item at one `row` and `step`, whose scores are the only ones in the `table`."""
+    at = SweepStep(sweep, step) if axis_of(sweep).changing[step] else None
+    scores = np.array([table.reference[0], table.swept[step, 0]])
+    shown = dict(zip(scorer.example_rows, scorer.example(row, at, scores), strict=True))
+    if table.baseline is not None:
+        old = _answer_of_baseline(baseline, scorer, row, at, table.baseline[step, 0])
+        new = shown["transformed"]
+        both = new._replace(caption=f"{old.caption}\n{new.caption}", wrong=False)
+        shown = {"baseline": old, "model": new} if scorer.draws_answers else {_BOTH: both}
+    return Example(scorer.items.name(row), step, thumbnails_of(shown))
 
 
 def _answer_of_baseline(
@@ -68,16 +81,17 @@ def preview_of(items: ScoredItems, scorer: Scorer | None) -> PreviewFindings:
             if scorer
             else ("", {"input": ExamplePicture(items.picture(row, None), "")})
         )
-        examples.append(Example(target or items.name(row), 0, _thumbnails(shown)))
+        examples.append(Example(target or items.name(row), 0, thumbnails_of(shown)))
     pairs = [f"{label} → {output}" for label, output in (scorer.mapping if scorer else ())]
     more = f", and {len(pairs) - _MAPPED:,} more" * (len(pairs) > _MAPPED)
     mapping = f"Targets and outputs: {', '.join(pairs[:_MAPPED])}{more}." * bool(pairs)
     return PreviewFindings(tuple(examples), mapping)
 
 
-def _thumbnails(shown: dict[str, ExamplePicture]) -> tuple[Thumbnail, ...]:
+def thumbnails_of(shown: dict[str, ExamplePicture]) -> tuple[Thumbnail, ...]:
+    """Some pictures by their titles, as they are stored."""
     return tuple(
-        Thumbnail(title, data_url(_squared(each.content)), each.caption, each.wrong)
+        Thumbnail(title, data_url(_squared(each.content)), each.caption, each.wrong, each.legend)
         for title, each in shown.items()
     )
 

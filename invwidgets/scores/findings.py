@@ -18,6 +18,7 @@ class Thumbnail:
     url: str
     caption: str
     wrong: bool
+    legend: tuple[tuple[str, str], ...] = ()  # the names and colors of the classes drawn on it
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Row:
 
     name: str
     key: str  # stands for the sweep's transform and values; empty if that cannot be known
+    operation: dict[str, Any] | None = None  # the settings of its transform, if that is built in
     findings: CheckFindings | None = None
     error: str = ""
     inapplicable: str = ""  # why, if so

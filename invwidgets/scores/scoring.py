@@ -7,7 +7,7 @@ import numpy as np
 
 from invwidgets.data.sampling import first_of_groups
 from invwidgets.features.extractor import FeatureBatch
-from invwidgets.scores.evidence import Limits
+from invwidgets.scores.evidence import Evidence, Limits
 from invwidgets.scores.members import (
     CLASS,
     OF_STRANGERS,
@@ -16,15 +16,23 @@ from invwidgets.scores.members import (
     find_members,
     spare_items,
 )
-from invwidgets.scores.mistakes import where_mistakes_go
 from invwidgets.scores.table import Recorded, ScoreTable
 from invwidgets.tasks.base import Scorer
 from invwidgets.tasks.chance import NO_OP_REASON
 from invwidgets.tasks.items import SweepStep, in_words
-from invwidgets.tasks.values import ANSWER, COSINE, SCORE, STRANGERS, class_channel, drift_channel
+from invwidgets.tasks.values import (
+    ANSWER,
+    COSINE,
+    NEAREST,
+    RETRIEVED,
+    SCORE,
+    STRANGERS,
+    class_channel,
+    drift_channel,
+)
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array, numeric, read_only
-from invwidgets.wording import counted
+from invwidgets.wording import counted, percent, points
 
 
 class Reference:
@@ -249,12 +257,49 @@ class Scoring:
 
     def mistakes(self) -> tuple[str, ...]:
         """For each step, a sentence on where the new mistakes go, if that is clear."""
-        scorer, rows = self.reference.scorer, self.reference.rows
-        answers = (
-            self.values(ANSWER, step, rows)[self._part(step, rows, SCORE).changes[0] > 0]
-            for step in range(len(self._sweep) if scorer.answer_names else 0)
+        return tuple(
+            self.reference.scorer.where_mistakes_go(self.of_losers(step))
+            for step in range(len(self._sweep))
         )
-        return tuple(where_mistakes_go(a, scorer.answer_names, scorer.mistakes) for a in answers)
+
+    def of_losers(self, step: int) -> dict[str, Array]:
+        """Where the items that lose at one `step` have landed, by channel."""
+        rows = self.reference.rows
+        rows = rows[self._part(step, rows, SCORE).changes[0] > 0]
+        return {channel: self.values(channel, step, rows) for channel in (ANSWER, NEAREST)}
+
+    def side_loss(self) -> tuple[float, str] | None:
+        """What retrieval loses at worst, and a sentence on that, if the task notes it aside."""
+        if RETRIEVED not in self._values.channels:
+            return None
+        rows, steps = np.arange(len(self)), np.flatnonzero(self._changing).tolist()
+        table = ScoreTable(
+            reference=self.values(RETRIEVED, None, rows),
+            swept=np.reshape(
+                [self.values(RETRIEVED, step, rows) for step in steps], (-1, len(self))
+            ),
+            groups=self.reference.groups[rows],
+            weights=self.reference.weights(rows),
+        )
+        if np.isnan(losses := table.mean(table.changes)).all():
+            return None
+        worst = int(np.nanargmax(losses))
+        drop, label = (
+            table.drop(worst, 0.025, 0.025),
+            axis_of(self._sweep).value_labels[steps[worst]],
+        )
+        after = float(table.mean(table.swept[worst]))
+        lost, low, high = map(float, (drop.mean, drop.low(), drop.high))
+        return lost, (
+            f"Finding another image of the label goes from {percent(after + lost)} to "
+            f"{percent(after)} under {self._sweep.name} at {label}, a loss of {points(lost)} "
+            f"points ({points(low)} to {points(high)}, on {int(drop.images):,} "
+            'images); task="retrieval" judges that.'
+        )
+
+    def explained(self, evidence: Evidence) -> Evidence:
+        """The `evidence` of these scores, with the sentences that explain it."""
+        return replace(evidence, mistakes=self.mistakes(), side_loss=self.side_loss())
 
     def values(self, channel: str, step: int | None, rows: Array) -> Array:
         """What the task has noted for some `rows` at one `step`, or untransformed for None."""

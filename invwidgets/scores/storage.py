@@ -25,6 +25,7 @@ _OF_ESTIMATE = (
     *("count", "images", "error", "risk_high", "risk_low"),
 )
 _OF_SLICES = ("scores", "has_more", "untried", "risk", "can_grow")
+_COLOR = re.compile(r"#[0-9a-f]{6}")
 _PICTURE = re.compile(
     r"data:(image/png|image/jpeg|text/plain;charset=utf-8);base64,[A-Za-z0-9+/=]*"
 )
@@ -40,6 +41,7 @@ def pack_evidence(evidence: Evidence) -> dict[str, Any]:
         and entries(slices, _OF_SLICES)
         | {"names": slices.names, "drops": entries(slices.drops, _OF_ESTIMATE)},
         "mistakes": evidence.mistakes,
+        "side_loss": evidence.side_loss,
         "last_look": evidence.last_look and astuple(evidence.last_look),
     }
 
@@ -58,6 +60,7 @@ def unpack_evidence(stored: dict[str, Any], axis: Axis) -> Evidence:
         strangers=stored["strangers"] and _unpack_estimate(stored["strangers"], steps),
         slices=slices,
         mistakes=tuple(map(str, stored["mistakes"])),
+        side_loss=(float(side[0]), str(side[1])) if (side := stored.get("side_loss")) else None,
         last_look=Look(*stored["last_look"]) if stored.get("last_look") else None,
     )
 
@@ -74,16 +77,13 @@ def unpack_recorded(stored: dict[str, Any] | None) -> Recorded | None:
 
 def pack_examples(examples: tuple[Example, ...]) -> list[Any]:
     """Some images with their thumbnails."""
-    return [
-        [each.name, each.step, [[p.title, p.url, p.caption, p.wrong] for p in each.pictures]]
-        for each in examples
-    ]
+    return [[each.name, each.step, list(map(astuple, each.pictures))] for each in examples]
 
 
 def unpack_examples(stored: list[Any]) -> tuple[Example, ...]:
     """Read what `pack_examples` gave."""
     examples = tuple(
-        Example(str(name), step, tuple(Thumbnail(*each) for each in pictures))
+        Example(str(name), step, tuple(_unpack_thumbnail(*each) for each in pictures))
         for name, step, pictures in stored
     )
     # Any other address would be fetched by whoever opens the file.
@@ -114,6 +114,16 @@ def taken(stored: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
         name: read_only(value) if isinstance(value, np.ndarray) else value
         for name, value in zip(names, values, strict=True)
     }
+
+
+def _unpack_thumbnail(
+    title: str, url: str, caption: str, wrong: bool, legend: Any = ()
+) -> Thumbnail:
+    if not all(_COLOR.fullmatch(color) for _, color in legend):
+        raise ValueError("a legend has no color")
+    return Thumbnail(
+        title, url, caption, wrong, tuple((str(name), color) for name, color in legend)
+    )
 
 
 def _unpack_estimate(stored: dict[str, Any], *shape: int) -> Estimate:

@@ -39,6 +39,7 @@ def summarize(findings: Findings) -> ResultSummary:
         "transfer_loss": 1 - transfer[: findings.steps].min() / (transfer[reference] or np.nan),
         "associativity": findings.associativity.score("cosine", "magnitude"),
     }
+    nothing = np.zeros((findings.steps, 0), np.int64)
     return ResultSummary(
         axis=findings.info.axis,
         verdict=findings.verdict,
@@ -49,8 +50,8 @@ def summarize(findings: Findings) -> ResultSummary:
         lambdas=findings.lambdas,
         curves=np.vstack([behavior.accuracy, behavior.accuracy_interval.T, behavior.flip_rate]),
         source=behavior.source,
-        examples=predictions.images[:_EXAMPLES],
-        predictions=predictions.predicted[:, :_EXAMPLES],
+        examples=predictions.images[:_EXAMPLES] if predictions else nothing[0],
+        predictions=predictions.predicted[:, :_EXAMPLES] if predictions else nothing,
     )
 
 

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 
+from invwidgets import tasks
 from invwidgets.data.columns import TargetKind
 from invwidgets.data.dataset import Dataset
 from invwidgets.features.decoder import Decoder, Trial
@@ -19,7 +21,8 @@ from invwidgets.options import StudyOptions
 from invwidgets.runtime.hashing import content_digest
 from invwidgets.tasks.chance import ALL_THE_SAME
 from invwidgets.tasks.items import ScoredItems, SweepStep
-from invwidgets.tasks.values import SCORE, ItemValues
+from invwidgets.tasks.mistakes import where_mistakes_go
+from invwidgets.tasks.values import ANSWER, SCORE, ItemValues
 from invwidgets.transforms.conditions import conditions_of
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array
@@ -40,7 +43,9 @@ class Task(ABC):
     takes_head_classes: ClassVar[bool] = False
     # Whether a few items' untransformed scores say how well the model is set up.
     tests_setup: ClassVar[bool] = True
-    can_be_repaired: ClassVar[bool] = False  # by a new head for the labels
+    # The repair that keeps the network as it is, and that a diagnosis tries; empty if it has none.
+    cure: ClassVar[Literal["refit", "adapt", ""]] = ""
+    has_hubs: ClassVar[bool] = False  # whether a miss lands on an image of a gallery
 
     output: int | str | Callable[[Any], Any] | None = field(default=None, kw_only=True, repr=False)
 
@@ -74,6 +79,10 @@ class Task(ABC):
         """Whether `task="auto"` should take it, since the model or the data make that plain."""
         return False
 
+    def with_data_read(self, options: StudyOptions) -> Self:
+        """The same task, with any images among its options read as the data is."""
+        return self
+
     def check_data(self, data: Dataset, count: int) -> None:  # noqa: B027
         """Refuse data of which `count` items cannot be scored, before the model runs."""
 
@@ -100,12 +109,18 @@ class Task(ABC):
         """What scores these `items`. It may run the model, and may choose among them."""
 
 
+def kind_named(name: str) -> type[Task]:
+    """The task that results call `name`. One's own score has only what all tasks have."""
+    return getattr(tasks, tasks.NAMES[name]) if name in tasks.NAMES else Task
+
+
 class ExamplePicture(NamedTuple):
     """One picture of an example."""
 
     content: Array | str  # uint8 (1 or 3, height, width), or a text
     caption: str
     wrong: bool = False
+    legend: tuple[tuple[str, str], ...] = ()  # the names and colors of the classes drawn on it
 
 
 class Scorer(ABC):
@@ -152,6 +167,18 @@ class Scorer(ABC):
         outputs = self.items.outputs(rows, None)
         self._outputs_vary = self._outputs_vary or _varies(outputs, len(rows))
         return self.score(rows, outputs, None)
+
+    def for_another_model(self) -> Self:
+        """A scorer of the same items and targets, which has noted nothing."""
+        other = copy(self)
+        other.values = ItemValues()
+        return other
+
+    def where_mistakes_go(self, values: dict[str, Array]) -> str:
+        """A sentence on that, given the `values` noted for the items that lose; or empty."""
+        if not self.answer_names:
+            return ""
+        return where_mistakes_go(values[ANSWER], self.answer_names, self.mistakes)
 
     def classes_of(self, indices: Array) -> tuple[Array, Array]:
         """Which of the items at `indices` have which class, as pairs of (positions, codes).

@@ -11,7 +11,8 @@ import torch
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.features.decoder import Decoder, Trial
-from invwidgets.models.heads import ScoreOutput, check_probabilities, find_scores
+from invwidgets.models.heads import ScoreOutput, check_probabilities, final_linear, find_scores
+from invwidgets.models.layers import Layer
 from invwidgets.models.outputs import tensor_at
 from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector, refuse_masks
 from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance, clearly_above
@@ -30,8 +31,8 @@ _FIRST_CHOICE = "first choice"
 _ID = re.compile(r"\d+|n\d{8}")
 _UNKNOWN = (
     "It is not known what this model's outputs are.{} Say so with "
-    'task="classification", "multilabel", "regression", "embedding", "verification" or '
-    '"segmentation", name a '
+    'task="classification", "multilabel", "regression", "retrieval", "embedding", '
+    '"verification" or "segmentation", name a '
     "classifier's classes with head_classes=, or pass your own score=. A classifier "
     "also goes unrecognized if it lacks the size= or preprocess= of its training."
 )
@@ -52,7 +53,7 @@ class Classification(Task):
         output: The index, key or function that picks the scores from what the model returns.
     """
 
-    can_be_repaired = takes_head_classes = True
+    cure, takes_head_classes = "refit", True
 
     top_k: int = 1
 
@@ -101,6 +102,9 @@ class ClassDecoder(Decoder):
 
     def select(self, output: Any) -> Any:
         return self.found and tensor_at(output, self.found.field)
+
+    def head(self, trial: Trial) -> Layer | None:
+        return final_linear(trial.trace) if self.found else None
 
     def decode(self, selected: Any) -> Any:
         if selected is None:
@@ -239,6 +243,8 @@ def _find_scores(trial: Trial) -> ScoreOutput | None:
     classes = len(labels.names) if labels else 0
     expected = classes if given is None or isinstance(given, Mapping) else len(given)
     found = find_scores(trace, count, expected, stated or model.has_head is True)
+    if model.has_head is False and labels and given is None and found and found.classes != classes:
+        return None  # It returns features, on which an analysis fits a stand-in.
     if (found is None or found.evidence != "stated") and model.output_names:
         named = find_scores(trace, count, len(model.output_names), stated=True)
         return named if named and model.names_classes(named.width) else found

@@ -3,18 +3,20 @@
 A map holds each pixel's class, or if classes overlap a bit for each class that the pixel has.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from invwidgets.features.decoder import Decoder, Trial
 from invwidgets.modalities.images import ImageModality
 from invwidgets.models.heads import are_probabilities, check_probabilities
-from invwidgets.models.outputs import Axes, has_channels_last, main_tensor
+from invwidgets.models.layers import Layer, submodules
+from invwidgets.models.outputs import Axes, as_maps, has_channels_last, main_tensor
 from invwidgets.validation import Array
 
 UNSCORED = -1  # a pixel that has no class, or is out of view
@@ -23,13 +25,20 @@ MOST_CLASSES = 2**15
 
 _MOST_OVERLAPPING = 24  # bits, which float32 holds exactly while a map is resized or moved
 _COLORS = np.frombuffer(
-    bytes.fromhex("1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf"), np.uint8
+    bytes.fromhex(
+        "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 bcbd22 17becf ffdd00 "
+        "000080 98df8a ff9896 c5b0d5 006d5b ffbb78 7b0051 9edae5 5c5c00 ff00cc"
+    ),
+    np.uint8,
 ).reshape(-1, 3)
+_UNCOLORED = "#bbbbbb"
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelMaps(Decoder):
     """Gives the maps (n, height, width), over the part of the frame that the model sees."""
+
+    has_maps = True
 
     classes: int  # how many the model scores; 0 if it returns labels
     threshold: float | None  # above which a channel gives its class; None takes the highest
@@ -57,7 +66,7 @@ class LabelMaps(Decoder):
                 "another task=, or pick one of those with the task's output=."
             )
         last = has_channels_last(trial.options.pool, trial.trace.output_axes or Axes())
-        maps, threshold = _as_maps(tensor, last), None
+        maps, threshold = as_maps(tensor, last), None
         channels, are_shares = maps.shape[1], are_probabilities(maps)
         if channels > 1 and overlapping is None and trial.inputs.data.targets is None:
             _refuse_sigmoids(maps)
@@ -93,8 +102,56 @@ class LabelMaps(Decoder):
             f", from {kind} above {self.threshold:g}" if kind else ""
         )
 
+    def head(self, trial: Trial) -> Layer | None:
+        """The last convolution that gives the output's channels, but not an auxiliary head's."""
+        channels = as_maps(main_tensor(trial.trace.output)[0], self.channels_last).shape[1]
+        modules = submodules(trial.model.call)
+        fitting = (
+            layer
+            for layer in reversed(trial.trace.layers)
+            if isinstance(modules[layer.module], nn.Conv2d)
+            and layer.shape[0] == channels
+            and "aux" not in layer.module
+        )
+        return next(fitting, None) if self.classes else None
+
+    def feature_source(self, trial: Trial) -> Layer | None:
+        return self.head(trial)
+
+    def logits(self, output: Any) -> Tensor:
+        """A model's `output` as logits (n, height, width, channels), at the masks' size."""
+        maps = as_maps(main_tensor(output)[0], self.channels_last).float()
+        if self.threshold:
+            maps = (maps / (2 * self.threshold)).logit(1e-6)
+        elif self.threshold is None and are_probabilities(maps):
+            maps = maps.clamp(min=1e-12).log()
+        if maps.shape[2:] != self.size:
+            maps = functional.interpolate(maps, self.size, mode="bilinear")
+        return maps.movedim(1, -1)
+
+    def labels(self, logits: Tensor) -> Tensor:
+        """What a map would hold at pixels with those `logits` (…, channels)."""
+        if self.threshold is None:
+            return logits.argmax(-1)
+        return ((logits > 0) << torch.arange(logits.shape[-1], device=logits.device)).sum(-1)
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy less the soft mean IoU, of n images' `logits` (n, pixels, channels)."""
+        scored, labels = (labels >= 0)[..., None], labels.long().clamp(min=0)
+        channels = torch.arange(logits.shape[-1], device=logits.device)
+        if self.threshold is None:
+            truth, logs = (labels[..., None] == channels) & scored, logits.log_softmax(-1)
+            entropy, shares = -(logs * truth).sum(), logs.exp() * scored
+        else:
+            truth = (labels[..., None] >> channels & 1).bool() & scored
+            logs = functional.logsigmoid(torch.where(truth, logits, -logits))
+            entropy, shares = -(logs * scored).sum(), logits.sigmoid() * scored
+        both, true = (shares * truth).sum(1), truth.sum(1)
+        overlaps = both / (shares.sum(1) + true - both).clamp(min=1)
+        return entropy / scored.sum().clamp(min=1) - overlaps.sum() / (true > 0).sum().clamp(min=1)
+
     def decode(self, selected: Any) -> Any:
-        maps = _as_maps(selected.detach(), self.channels_last)
+        maps = as_maps(selected.detach(), self.channels_last)
         if self.classes == 0:
             is_black_and_white = ((maps == 0) | (maps == WHITE)).flatten(1).all(1)
             maps = torch.where(is_black_and_white[:, None, None], maps[:, 0] > 0, maps[:, 0].long())
@@ -125,11 +182,23 @@ class LabelMaps(Decoder):
             return np.flatnonzero(np.bitwise_or.reduce(scored) >> np.arange(self.classes) & 1)
         return np.flatnonzero(np.bincount(scored))
 
+    def single(self, labels: Array) -> Array:
+        """One class for each pixel. Of overlapping ones it is the last, and they count from 1."""
+        return np.where(labels > 0, np.frexp(labels)[1], labels) if self.overlapping else labels
+
+    def legend(self, labels: Tensor, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
+        """The name and the color of each class that an `overlay` of `labels` shows."""
+        classes = np.unique(self.single(labels.numpy())).tolist()
+        colors = (f"#{_COLORS[(each - 1) % len(_COLORS)].tobytes().hex()}" for each in classes)
+        return tuple(
+            (names[each - self.overlapping], color if each else _UNCOLORED)
+            for each, color in zip(classes, colors, strict=True)
+            if each >= self.overlapping
+        )
+
     def overlay(self, picture: Array, labels: Tensor) -> Array:
         """`picture` in gray, with a color for each class but the first, and dark where unscored."""
-        classes = resized(labels[None], picture.shape[1:])[0].numpy()
-        if self.overlapping:  # The last class of a pixel shows.
-            classes = np.where(classes > 0, np.frexp(classes)[1], classes)
+        classes = self.single(resized(labels[None], picture.shape[1:])[0].numpy())
         colors = _COLORS[(classes - 1) % len(_COLORS)].transpose(2, 0, 1)
         gray = np.broadcast_to(picture.mean(0), colors.shape)
         shown = np.select(
@@ -167,13 +236,6 @@ def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     if maps.shape[1:] == size:
         return maps
     return functional.interpolate(maps[None].float(), size, mode="nearest-exact")[0].int()
-
-
-def _as_maps(output: Tensor, channels_last: bool) -> Tensor:
-    """A segmenter's `output` as (n, channels, height, width)."""
-    if output.ndim == 3:
-        return output[:, None]
-    return output.movedim(-1, 1) if channels_last else output
 
 
 def _refuse_sigmoids(maps: Tensor) -> None:

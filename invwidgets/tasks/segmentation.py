@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -54,7 +54,7 @@ class Segmentation(Task):
         output: The index, key or function that picks the maps from what the model returns.
     """
 
-    sees_whole_images = True
+    sees_whole_images, cure = True, "refit"
 
     ignore: int = WHITE
     class_names: Sequence[str] | None = None
@@ -118,10 +118,16 @@ class Segmentation(Task):
         return LabelMaps.of(trial, self.overlapping)
 
     def scorer(self, items: ScoredItems) -> Scorer:
-        return _SegmentationScorer(self, items)
+        return SegmentationScorer(self, items)
 
 
-class _SegmentationScorer(Scorer):
+class SegmentationScorer(Scorer):
+    """It moves the masks as their images move.
+
+    Attributes:
+        maps: How the model's outputs are read.
+    """
+
     task: Segmentation
     example_rows, scores_padding = ("mask", "untransformed", "transformed"), False
     scores_classes = draws_answers = True
@@ -131,7 +137,7 @@ class _SegmentationScorer(Scorer):
         super().__init__(task, items)
         inputs, maps = items.inputs, items.reader.extractor.decoder
         assert isinstance(inputs, ImageModality) and isinstance(maps, LabelMaps)
-        self._data, self._frame, self._maps = inputs.data, inputs.frame, maps
+        self._data, self.frame, self.maps = inputs.data, inputs.frame, maps
         self.has_targets, self._reader = items.data.targets is not None, None
         self.class_names = self._names_of_classes()
         self.answer_names = () if maps.overlapping else self.class_names
@@ -154,7 +160,7 @@ class _SegmentationScorer(Scorer):
         self._constant_scores = defaultdict[int, float](float)
 
     def score(self, rows: Array, outputs: Any, at: SweepStep | None) -> Array:
-        predicted, masks = outputs.numpy(), self._masks(rows, at).numpy()
+        predicted, masks = outputs.numpy(), self.masks(rows, at).numpy()
         for row in rows[~(masks >= 0).any((1, 2))][:1]:
             raise ValueError(
                 f"No pixel of {self.items.name(row)} has a class and is in view, {in_words(at)}. "
@@ -165,15 +171,20 @@ class _SegmentationScorer(Scorer):
         )
         if at is None and rows[0] == self._seen:  # The rows of slices would bias these.
             self._seen += len(rows)
-            for mask in () if self._maps.overlapping else masks:
+            for mask in () if self.maps.overlapping else masks:
                 classes, pixels = np.unique(mask[mask >= 0], return_counts=True)
                 for each, share in zip(classes.tolist(), pixels / pixels.sum(), strict=True):
                     self._constant_scores[each] += share / len(classes)
             if len(masks) > 1:
                 pairs = zip(np.roll(predicted, 1, 0), masks, strict=True)
-                others = [mean_iou(self._maps.pixel_counts(*pair)) for pair in pairs]
+                others = [mean_iou(self.maps.pixel_counts(*pair)) for pair in pairs]
                 self._gains_over_chance += (scores - others).tolist()
         return scores
+
+    def for_another_model(self) -> Self:
+        other = super().for_another_model()
+        other._wrong_before, other._seen, other._classes_of = {}, -1, dict(self._classes_of)
+        return other
 
     @property
     def predicts_classes(self) -> bool:
@@ -205,11 +216,11 @@ class _SegmentationScorer(Scorer):
         return None if beats_shuffled(self._gains_over_chance) and beats_constant else AT_CHANCE
 
     def target_problem(self, spans: Iterator[Array]) -> str:
-        if self._reader is None or self._maps.overlapping:
+        if self._reader is None or self.maps.overlapping:
             return ""
         first = list(takewhile(lambda rows: rows[0] < FIRST_LOOK, spans))
         stored = map(self._reader.stored, self.items.index_of(np.concatenate(first)).tolist())
-        masks = [self._frame.fit_mask(each, UNSCORED)[self._frame.window()] for each in stored]
+        masks = [self.frame.fit_mask(each, UNSCORED)[self.frame.window()] for each in stored]
         predicted = [each for rows in first for each in self.items.outputs(rows, None).numpy()]
         return self._reader.better_numbering(masks, predicted)
 
@@ -218,27 +229,30 @@ class _SegmentationScorer(Scorer):
         score = f"IoU {percent(self.values.get(SCORE, None, rows)[0])}" * self.has_targets
         shown = {"input": ExamplePicture(picture, "")}
         if self.has_targets:
-            shown["mask"] = ExamplePicture(
-                self._maps.overlay(picture, self._masks(rows, None)[0]), ""
-            )
-        predicted = self._maps.overlay(picture, self.items.outputs(rows, None)[0])
-        return "", shown | {"answer": ExamplePicture(predicted, score)}
+            shown["mask"] = self._drawn(picture, self.masks(rows, None)[0], "")
+        return "", shown | {
+            "answer": self._drawn(picture, self.items.outputs(rows, None)[0], score)
+        }
 
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
-        items, rows, overlay = self.items, np.array([row]), self._maps.overlay
+        items, rows = self.items, np.array([row])
         before, after = items.picture(row, None), items.picture(row, at)
         still, moved = (items.outputs(rows, each)[0] for each in (None, at))
-        moved = moved.masked_fill(self._masks(rows, at)[0] < 0, UNSCORED)
+        moved = moved.masked_fill(self.masks(rows, at)[0] < 0, UNSCORED)
         return [
-            ExamplePicture(overlay(before, self._masks(rows, None)[0]), items.name(row)),
-            ExamplePicture(overlay(before, still), f"IoU {percent(scores[0])}"),
-            ExamplePicture(overlay(after, moved), f"IoU {percent(scores[1])}", True),
+            self._drawn(before, self.masks(rows, None)[0], items.name(row)),
+            self._drawn(before, still, f"IoU {percent(scores[0])}"),
+            self._drawn(after, moved, f"IoU {percent(scores[1])}")._replace(wrong=True),
         ]
+
+    def _drawn(self, picture: Array, labels: Tensor, caption: str) -> ExamplePicture:
+        legend = self.maps.legend(labels, self.class_names)
+        return ExamplePicture(self.maps.overlay(picture, labels), caption, legend=legend)
 
     def _names_of_classes(self) -> list[str]:
         """A name for each class that a mask may have."""
         given, stated = self.task.class_names, self.items.reader.model.output_names or ()
-        count = self._maps.classes
+        count = self.maps.classes
         if given is not None and count not in (0, len(given)):
             raise ValueError(
                 f"class_names has {len(given)} names, and the model has {count} classes. "
@@ -249,7 +263,7 @@ class _SegmentationScorer(Scorer):
 
     def _score(self, row: int, predicted: Array, mask: Array, at: SweepStep | None) -> float:
         """One image's mean IoU. Each class's own is noted, and where the new mistakes go."""
-        both, true, answered = counts = self._maps.pixel_counts(predicted, mask)
+        both, true, answered = counts = self.maps.pixel_counts(predicted, mask)
         found, rows = ious(*counts), np.array([row])
         for code in np.flatnonzero(true).tolist():
             self.values.put(class_channel(code), at, rows, found[code])
@@ -265,23 +279,28 @@ class _SegmentationScorer(Scorer):
                 self.values.put(ANSWER, at, rows, wrong.argmax())
         return mean_iou(counts)
 
-    def _masks(self, rows: Array, at: SweepStep | None) -> Tensor:
-        """The masks (n, height, width) as they lie at one step."""
-        frame, warp = self._frame, warp_at(*self.items.sweep_and_value(at))
+    def masks(self, rows: Array, at: SweepStep | None, predicted: bool = False) -> Tensor:
+        """The masks (n, height, width) as they lie at one step.
+
+        Without any, or if `predicted`, the untransformed answers take their place.
+        """
+        predicted = predicted or not self.has_targets
+        frame, warp = self.frame, warp_at(*self.items.sweep_and_value(at))
         window = (slice(None), *frame.window())
-        if self.has_targets:
+        if not predicted:
             indices, data = self.items.index_of(rows).tolist(), self.items.data_at(at)
             masks = self.items.kept(
                 ("masks", data), rows, lambda: torch.stack([self._framed(data, i) for i in indices])
             )
         else:
-            predicted = self.items.outputs(rows, None)
-            masks = predicted.new_full((len(rows), *frame.shape[1:]), UNSCORED)
-            masks[window] = predicted
+            answers = self.items.outputs(rows, None)
+            masks = answers.new_full((len(rows), *frame.shape[1:]), UNSCORED)
+            masks[window] = answers
         # With border="crop" the reference is zoomed too, and so is a prediction for it already.
-        zooms = warp is not None and warp.sampling.border == "crop" and self.has_targets
-        if warp and (at is not None or zooms):
-            moved = (move_labels(each, warp, UNSCORED, not self.has_targets) for each in masks)
+        reference = warp_at(*self.items.sweep_and_value(None))
+        is_zoomed = reference is not None and reference.sampling.border == "crop"
+        if warp and (at is not None or (is_zoomed and not predicted)):
+            moved = (move_labels(each, warp, UNSCORED, is_zoomed and predicted) for each in masks)
             masks = torch.stack(list(moved))
         return masks[window]
 
@@ -289,7 +308,7 @@ class _SegmentationScorer(Scorer):
         assert self._reader is not None
         labels = self._reader.classes(index)
         if index not in self._classes_of:
-            self._classes_of[index] = self._maps.classes_in(labels)
+            self._classes_of[index] = self.maps.classes_in(labels)
         return labels
 
     def _framed(self, data: Dataset, index: int) -> Tensor:
@@ -303,5 +322,5 @@ class _SegmentationScorer(Scorer):
                 f"{mask.shape[0]} × {mask.shape[1]}. Give masks of their images' shape and "
                 "orientation."
             )
-        fitted = torch.from_numpy(self._frame.fit_mask(mask, UNSCORED))
-        return fitted if self._maps.overlapping else fitted.short()
+        fitted = torch.from_numpy(self.frame.fit_mask(mask, UNSCORED))
+        return fitted if self.maps.overlapping else fitted.short()

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 SCORE = "score"
 STRANGERS = "strangers"  # a second score that must hold: the share of strangers who are rejected
 ANSWER = "answer"  # the class that a mistake went to
+NEAREST = "nearest"  # the place in a gallery that a query lands on
+RETRIEVED = "retrieved"  # retrieval's score, where the task is an easier one
 COSINE = "cosine"  # of an embedding to the untransformed item's
 
 

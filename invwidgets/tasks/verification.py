@@ -1,15 +1,15 @@
 """The task of an embedding that recognizes: an image still matches another of its identity."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from invwidgets.data.dataset import Dataset
 from invwidgets.tasks.base import ExamplePicture, Scorer, refuse_masks
 from invwidgets.tasks.chance import AT_CHANCE, clearly_above
-from invwidgets.tasks.gallery import GalleryScorer, GalleryTask, unit
+from invwidgets.tasks.gallery import Embed, Gallery, GalleryScorer, GalleryTask, unit
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.values import SCORE, STRANGERS, drift_channel
 from invwidgets.validation import Array, real
@@ -98,15 +98,18 @@ class _VerificationScorer(GalleryScorer):
             raise ValueError(
                 "The baseline audit has drawn its identities with another seed=. Pass that."
             )
-        pairs = self._fix_threshold(members[:set_aside])
+        taken = np.concatenate([each[:_IMAGES_OF_AN_IDENTITY] for each in members[:set_aside]])
+        items.take(taken, len(taken))
+        self._set_aside = Gallery.read(items)
+        pairs = self._fix_threshold()
         items.take(scored, len(scored))
-        self._read_gallery()
+        gallery = Gallery.read(items)
         identities = identity_of[items.indices]
         paired = np.bincount(identities)[identities] > 1
         if not paired.any():
             raise ValueError("No identity has two readable images. Raise samples=, or mend them.")
         items.take(items.indices[paired], int(paired.sum()))
-        items.group_of, self._gallery = identity_of, self._gallery[torch.from_numpy(paired)]
+        items.group_of, self.gallery = identity_of, gallery.part(np.flatnonzero(paired))
         _, firsts, self._identities = np.unique(
             identities[paired], return_index=True, return_inverse=True
         )
@@ -116,7 +119,7 @@ class _VerificationScorer(GalleryScorer):
                 "more identities, or raise samples=."
             )
         self._partners, self.class_names = _next_of_same(self._identities), ()
-        self._strangers = self._gallery[firsts]
+        self._strangers = firsts
         sizes = np.bincount(identity_of[items.indices], minlength=identity_of.max() + 1)
         items.weight_of = 1 / sizes.clip(1)[identity_of]
         if absent := [
@@ -141,6 +144,12 @@ class _VerificationScorer(GalleryScorer):
             f"{percent(accepted)} of the strangers."
         )
 
+    def embedded_by(self, embed: Embed) -> Self:
+        other = super().embedded_by(embed)
+        other._set_aside = self._set_aside.embedded_by(embed)
+        other._fix_threshold()
+        return other
+
     def spare(self, indices: Array) -> Array:
         return indices[:0]  # They have no partners.
 
@@ -152,23 +161,24 @@ class _VerificationScorer(GalleryScorer):
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
         items, partner = self.items, int(self._partners[row])
         moved = unit(items.outputs(np.array([row]), at))[0]
-        own, other = self._gallery[[row, partner]]
+        own, other = self.gallery.embeddings[[row, partner]]
         before, after = float(own @ other), float(moved @ other)
         return [
             ExamplePicture(items.picture(row, None), f"cosine {before:.2f}"),
             ExamplePicture(items.picture(row, at), f"cosine {after:.2f}", True),
-            ExamplePicture(items.picture(partner, None), items.name(partner)),
+            self.gallery.picture(partner),
         ]
 
     def _hits(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
         reach = _REACH * self._error
         thresholds = self._threshold + 1e-12 + np.array([-reach, 0, reach])[:, None]
-        cosines = (queries * self._gallery[self._partners[rows]]).sum(1).numpy()
+        gallery = self.gallery.embeddings
+        cosines = (queries * gallery[self._partners[rows]]).sum(1).numpy()
         matched, rejected = 1.0 * (cosines > thresholds), np.empty((3, len(rows)))
         identities, panels = self._identities[rows], -(-len(self._strangers) // _PANEL)
         for panel in np.unique(identities % panels).tolist():
             own = np.flatnonzero(identities % panels == panel)
-            cosines = (queries[own] @ self._strangers[panel::panels].T).numpy()
+            cosines = (queries[own] @ gallery[self._strangers[panel::panels]].T).numpy()
             cosines[np.arange(len(own)), identities[own] // panels] = -np.inf
             rejected[:, own] = 1 - (cosines > thresholds[..., None]).sum(2) / (cosines.shape[1] - 1)
         self.values.put(STRANGERS, at, rows, rejected[1])
@@ -176,16 +186,14 @@ class _VerificationScorer(GalleryScorer):
             self.values.put(drift_channel(channel), at, rows, (above - below) / (2 * _REACH))
         return matched[1]
 
-    def _fix_threshold(self, members: list[Array]) -> int:
-        """Find the cosine that few enough false pairs of these identities pass, and count those.
+    def _fix_threshold(self) -> int:
+        """Find the cosine that few enough false pairs of those set aside pass, and count the pairs.
 
         Its error comes from resampling the identities, alike for every model.
         """
-        items, labels, share = self.items, self.items.data.labels, self.task.false_accept
+        items, embeddings = self._set_aside.items, self._set_aside.embeddings
+        labels, share = items.data.labels, self.task.false_accept
         assert labels is not None
-        taken = np.concatenate([each[:_IMAGES_OF_AN_IDENTITY] for each in members])
-        items.take(taken, len(taken))
-        embeddings = torch.cat([unit(items.outputs(rows, None)) for rows in items.spans()])
         identities = np.unique(labels.codes[items.indices], return_inverse=True)[1]
         first, second = np.nonzero(np.triu(identities[:, None] != identities))
         cosines = (embeddings @ embeddings.T).numpy()[first, second]

@@ -79,6 +79,18 @@ def move_labels(labels: Tensor, warp: Warp, outside: int, zoomed: bool = False) 
     return moved.masked_fill_((grid[0].abs() > reach).any(2), outside)
 
 
+def moved_points(points: Array, warp: Warp, size: tuple[int, int], back: bool = False) -> Array:
+    """Where a `warp` takes `points` (…, 2), which are x and y in pixels from the center.
+
+    With `back`, it is where they have come from.
+    """
+    zoom = _common_crop(warp.operations, *size) if warp.sampling.border == "crop" else 1
+    matrix = _matrix(warp, *size) @ np.diag([zoom, zoom, 1])
+    matrix = matrix if back else np.linalg.inv(matrix)
+    moved = points @ matrix[:, :2].T + matrix[:, 2]
+    return moved[..., :2] / moved[..., 2:]
+
+
 def padded_share(warp: Warp, size: tuple[int, int], window: tuple[slice, slice]) -> float:
     """The share of the pixels in `window` that come from outside an image of (height, width)."""
     if warp.sampling.border == "crop":

@@ -12,39 +12,38 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
+from invwidgets.analysis.evidence import is_like_the_reference
+from invwidgets.analysis.readings import cka_misses_the_loss
+from invwidgets.metrics.behavior import behavior_of_scores
 from invwidgets.metrics.names import divergence_name
 from invwidgets.metrics.reference import Criterion, rank_in_words
 from invwidgets.notes import kind_of
 from invwidgets.similarity.names import MEASURES
-from invwidgets.sparse.path import features_used
+from invwidgets.sparse.path import features_used, rows_of
 from invwidgets.validation import Array
-from invwidgets.views import answer, explanations, scales
+from invwidgets.views import answer, explanations, predictions, scales, task_answers
 from invwidgets.views.cards import (
     HEADLINE,
     SMALL_CURVE,
     Card,
     CurvesCard,
     MatrixCard,
-    Picture,
-    PictureGroup,
-    PicturesCard,
     Steps,
     StripsCard,
-    TableCard,
     Zoom,
 )
 from invwidgets.views.examples import PREVIEW_TITLE
 from invwidgets.views.scene import Common, ModelView, Scene, ViewOptions, unless_waiting, waiting
+from invwidgets.views.sparse_layers import shows_movers
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
 
-EXAMPLES, CLASS_ROWS, _FRAGILE_ROWS = 9, 12, 6
 _FEWEST_FEATURES_SHOWN = 12
-_NOT_COMPUTED = "not computed yet"
 
 
 _Builder: TypeAlias = Callable[[Scene, ModelView, Common], Card]
+_Test: TypeAlias = Callable[["Findings"], bool]
 Control: TypeAlias = Literal["divergence", "row", "class_name", "max_drop"]
 
 
@@ -54,23 +53,30 @@ class _View:
     build: _Builder
     needs_layers: bool
     follows: Control | None
+    applies: _Test
 
 
 _VIEWS: dict[str, _View] = {}
 
 
 def _view(
-    name: str, title: str, *, needs_layers: bool = False, follows: Control | None = None
+    name: str,
+    title: str,
+    *,
+    needs_layers: bool = False,
+    follows: Control | None = None,
+    applies: _Test = lambda _: True,
 ) -> Callable[[_Builder], _Builder]:
     """Register the function that makes one model's card of a view.
 
     Args:
         needs_layers: It rests on the sparse layers, and is hidden while a draft is too small.
         follows: The option that changes it. The offline page keeps a card for each value of that.
+        applies: Whether some findings have it. A draft should say what the final ones will.
     """
 
     def register(build: _Builder) -> _Builder:
-        _VIEWS[name] = _View(title, build, needs_layers, follows)
+        _VIEWS[name] = _View(title, build, needs_layers, follows, applies)
         return build
 
     return register
@@ -79,7 +85,7 @@ def _view(
 def analysis_cards(
     models: list[ModelView], view: ViewOptions, names: Iterable[str] | None = None
 ) -> list[Card]:
-    """A card for each of `models` in each view; by default the headline and all `VIEWS`."""
+    """A card for each of `models` in each view that applies; by default in all."""
     scene, cards = Scene(models, view), list[Card]()
     for name in _VIEWS if names is None else names:
         entry = _VIEWS[name]
@@ -97,8 +103,9 @@ def analysis_cards(
                 ),
             )
             for model in models
+            if entry.applies(model.findings)
         ]
-        cards += built if view.fixed_scale is True else _rescaled(built, view.fixed_scale)
+        cards += _rescaled(built, view.fixed_scale)
     return cards
 
 
@@ -112,7 +119,10 @@ def _rescaled(cards: list[Card], kind: scales.ColorScale) -> list[Card]:
     if not colored:
         return cards
     arrays = [card.values if isinstance(card, MatrixCard) else card.weights for card in colored]
-    scale = colored[0].scale.fine() if kind == "fine" else colored[0].scale.fitted(arrays)
+    scale = colored[0].scale
+    scale = scale.covering(arrays) if isinstance(colored[0], MatrixCard) else scale
+    if kind is not True:
+        scale = scale.fine() if kind == "fine" else scale.fitted(arrays)
     return [replace(card, scale=scale) for card in colored]
 
 
@@ -126,7 +136,9 @@ def _short(value: float, digits: int = 3) -> str:
 
 
 def _placement(scene: Scene, criterion: Criterion) -> str:
-    """Where the models stand among the reference models, once all are finished."""
+    """Where the models stand among the reference models; empty if they are unlike those."""
+    if not all(is_like_the_reference(model.findings) for model in scene.models):
+        return ""
     if not all(model.findings.verdict for model in scene.models):
         return "Measuring…"
     words = rank_in_words(criterion, *(each.findings.criteria[criterion] for each in scene.models))
@@ -145,14 +157,15 @@ def _matrix(scene: Scene, model: ModelView, common: Common) -> Card:
         value = each.findings.sampling_variability(divergence)
         return "…" if waiting(each) else scales.fixed(value, 2)
 
+    placement = _placement(scene, "cosine" if divergence == "cosine" else "response")
     return MatrixCard(
         **common,
-        subtitle=_placement(scene, "cosine" if divergence == "cosine" else "response"),
+        subtitle=placement or "How the sparse layers differ between two values",
         notes=[f"Sampling variability {' and '.join(map(variability, scene.models))}"],
         help=f"{explanations.invariance_matrix(divergence)} Click a cell to open that pair. Faded "
         "cells are not computed yet, and hatched ones are undefined. The sampling variability "
         "compares two halves of the images: it tells whether there are enough, and is no "
-        f"threshold. {explanations.REFERENCE}",
+        f"threshold. {explanations.REFERENCE if placement else ''}".strip(),
         values=scene.matrices[model],
         rows=steps,
         columns=steps,
@@ -184,7 +197,9 @@ def _layers(scene: Scene, model: ModelView, common: Common) -> Card:
         ],
         lambdas=lambdas,
         label=layers_label(findings, picture.used, pooled),
-        scale=scales.WEIGHTS,
+        scale=scales.weight_scale(
+            rows_of(each.findings.associativity.combined).data for each in scene.models
+        ),
         features=picture.features,
         classes=picture.classes,
         class_names=findings.info.class_names,
@@ -201,13 +216,16 @@ def _layers(scene: Scene, model: ModelView, common: Common) -> Card:
 def layers_subtitle(findings: Findings, class_index: int | None) -> str:
     """Whose weights the view of sparse layers shows."""
     if class_index is None:
-        return "The strongest weight of any class"
+        whose = "class" if findings.has_real_rows else "stand-in for a class"
+        return f"The strongest weight of any {whose}"
     return f"The weights of {findings.info.class_names[class_index]}"
 
 
 def layers_label(findings: Findings, used: int, pooled: bool) -> str:
     """The label below the sparse layers. `pooled` is whether neighbors share a column."""
     ending = ", pooled" if pooled else ""
+    if shows_movers(findings):
+        return f"the {used:,} of {findings.info.width:,} features whose weights move most{ending}"
     return f"features by entry ({used:,} of {findings.info.width:,} used{ending})"
 
 
@@ -225,15 +243,15 @@ def _similarity(scene: Scene, model: ModelView, common: Common) -> Card:
         subtitle = "Too few images for it: see the notes below"
     elif error:
         subtitle = f"Estimated, with a standard error up to {_short(error, 2)}"
-    elif findings.other_similarity:
-        subtitle = "Similarity of the features themselves"
     else:
-        subtitle = _placement(scene, "cka")
+        subtitle = "" if findings.other_similarity else _placement(scene, "cka")
+    missed = "" if findings.other_similarity else cka_misses_the_loss(findings)
     done = findings.done if findings.other_similarity else findings.cka_done[: findings.steps]
     common["title"] = measure.title
     return MatrixCard(
         **common,
-        subtitle=subtitle,
+        subtitle=subtitle or "Similarity of the features themselves",
+        notes=[missed] if missed else (),
         help=explanations.similarity_matrix(findings.measure),
         values=findings.similarity(),
         rows=steps,
@@ -246,165 +264,70 @@ def _similarity(scene: Scene, model: ModelView, common: Common) -> Card:
     )
 
 
-_view("split", "Loss and cure")(answer.split)
+_view("split", "Loss and cure", applies=lambda each: bool(each.task_kind.cure))(answer.split)
 _view("diagnosis", "Diagnosis")(answer.diagnosis)
 
 
-# The offline page cannot keep a card for every cell, so frontend/src/offline/rebuild.ts repeats
-# `_classes`, `_images` and the pooling of `_layers`. A browser test holds the two together.
-@_view("classes", "Classes")
-def _classes(scene: Scene, model: ModelView, common: Common) -> Card:
-    predictions, names = model.findings.predictions, model.findings.info.class_names
-    card = TableCard(
-        **common,
-        subtitle="Accuracy at both values, and flips",
-        help="For each class: its accuracy at the selected cell's two values, and the share of "
-        "its images whose prediction differs between them. Click a class to see only its layers "
-        "and images, and again to see all. The shares of a small class are rough; hover to see "
-        "its size.",
-        header=[_NOT_COMPUTED],
-        rows=[],
-    )
-    if not model.findings.done[list(scene.cell)].all():
-        return card
-    predicted = predictions.predicted[list(scene.cell)]
-    sizes = np.bincount(predictions.truth, minlength=len(names))
-    flips = predictions.by_class(predicted[0] != predicted[1], len(names))
-    shares = [*(predictions.accuracy_by_class(side, len(names)) for side in predicted), flips]
-    by_flips = np.argsort(-flips, kind="stable").tolist()
-    listed = [index for index in by_flips if sizes[index]][:CLASS_ROWS]
-    selected = scene.class_index(model)
-    if selected is not None and selected not in listed and sizes[selected]:
-        listed[-1] = selected
-    if 0 < len(listed) < len(names):
-        card = replace(card, subtitle=f"The {len(listed)} of {len(names):,} that flip the most")
+def _by_task(of_classifier: _Builder, of_others: _Builder) -> _Builder:
+    def build(scene: Scene, model: ModelView, common: Common) -> Card:
+        return (of_classifier if model.findings.classifies else of_others)(scene, model, common)
 
-    def percent(share: float) -> str:
-        return "–" if np.isnan(share) else f"{share:.0%}"
-
-    return replace(
-        card,
-        header=["class", *scene.cell_labels, "flips"],
-        rows=[[names[index], *(percent(each[index]) for each in shares)] for index in listed],
-        selected=listed.index(selected) if selected in listed else None,
-        bars=flips[listed].tolist(),
-        tooltips=[f"{names[index]}: {sizes[index]:,} images" for index in listed],
-    )
+    return build
 
 
-@_view("images", "Images")
-def _images(scene: Scene, model: ModelView, common: Common) -> Card:
-    predictions, labels = model.findings.predictions, scene.cell_labels
-    card = PicturesCard(
-        **common,
-        subtitle=f"At {labels[0]} and at {labels[1]}, flipped predictions first",
-        help="Each pair is one image at the selected cell's two values. Its label is above, and "
-        "what was predicted is below, underlined where wrong. ⇄ marks a flip. Flips come first, "
-        "so these are not typical images. A saved result keeps only some of its images.",
-        groups=[],
-        layout="tiles",
-        summary=("", _NOT_COMPUTED),
-    )
-    if not model.findings.done[list(scene.cell)].all():
-        return card
-    predicted, truth = predictions.predicted[list(scene.cell)], predictions.truth
-    selected = scene.class_index(model)
-    pool = np.arange(len(truth)) if selected is None else np.flatnonzero(truth == selected)
-    if len(pool) == 0:
-        return replace(card, summary=("", "No images are scored."))
-    flipped, available = predicted[0] != predicted[1], pool[model.pictures.has(pool)]
-
-    def pair(image: int) -> PictureGroup:
-        file, true_name = predictions.files[image], predictions.names[truth[image]]
-        codes = predicted[:, image].tolist()
-        sides = list(zip(scene.cell, labels, codes, strict=True))
-        answers = ", ".join(f"{predictions.names[code]} at {label}" for _, label, code in sides)
-        return PictureGroup(
-            title=f"⇄ {true_name}" if flipped[image] else true_name,
-            tooltip=f"{file}, of {true_name}: {answers}",
-            pictures=[
-                Picture(
-                    url=model.pictures.url(image, step),
-                    description=f"{file} at {label}",
-                    caption=predictions.names[code],
-                    marked=bool(predictions.comparable and code != truth[image]),
-                )
-                for step, label, code in sides
-            ],
-        )
-
-    flips_first = available[np.argsort(~flipped[available], kind="stable")].tolist()
-    flips, total = int(flipped[pool].sum()), len(pool)
-    groups = [pair(image) for image in flips_first[: EXAMPLES // len(scene.models)]]
-    return replace(
-        card,
-        groups=groups,
-        notes=_unsaved(int(flipped[available].sum()), flips),
-        summary=(f"{flips:,}", f" of {total:,} predictions differ ({flips / total:.1%})"),
-    )
+def _has_pictures(findings: Findings) -> bool:
+    """A file that is older than the tasks' own pictures has none."""
+    return findings.classifies or findings.answers is not None or findings.verdict is None
 
 
-def _unsaved(kept: int, flipping: int) -> list[str]:
-    """A note if a saved result has the pictures of only some of the images that flip."""
-    if kept == flipping:
-        return []
-    return [f"A saved result keeps few pictures: {kept:,} of these {flipping:,}."]
+def _has_classes(findings: Findings) -> bool:
+    if findings.verdict is None:
+        return findings.classifies or findings.has_real_rows
+    return findings.classifies or bool(findings.class_scores.names)
 
 
-@_view("fragile", "Fragile images", follows="class_name")
-def _fragile(scene: Scene, model: ModelView, common: Common) -> Card:
-    findings, predictions = model.findings, model.findings.predictions
-    (order, mildest), selected = findings.by_fragility, scene.class_index(model)
-    pool = order if selected is None else order[predictions.truth[order] == selected]
-    flipping = pool[predictions.fragile[pool]]
-    kept = flipping[model.pictures.has(flipping)]
+def _has_hubs(findings: Findings) -> bool:
+    return findings.task_kind.has_hubs and _has_pictures(findings)
 
-    def entry(image: int) -> PictureGroup:
-        file, step = predictions.files[image], int(mildest[image])
-        label, flips = findings.info.value_labels[step], predictions.flipped[:, image].sum()
-        before, after = predictions.reference[image], predictions.predicted[step, image]
-        details = [
-            f"{predictions.names[before]} → {predictions.names[after]}",
-            f"flips at {flips} of {findings.steps} values, from {label}",
-        ]
-        picture = Picture(url=model.pictures.url(image, step), description=f"{file} at {label}")
-        tooltip = "\n".join([file, *details])
-        return PictureGroup(title=file, pictures=[picture], details=details, tooltip=tooltip)
 
-    class_name, extent = scene.options.class_name, "somewhere" if findings.verdict else "so far"
-    return PicturesCard(
-        **common,
-        subtitle="Right untransformed, and lost at the most values"
-        if class_name is None
-        else f"Those of {class_name}",
-        help="Of the images that are right untransformed, those that are wrong at the most values "
-        "of the sweep. Without labels, every flip counts. Each is shown at the mildest value that "
-        "flips it, with the prediction before and after. "
-        'result.table("images") lists them all.',
-        groups=[entry(image) for image in kept[:_FRAGILE_ROWS].tolist()],
-        notes=_unsaved(len(kept), len(flipping)),
-        layout="list",
-        summary=(f"{len(flipping):,}", f" of {len(pool):,} flip {extent}"),
-    )
+def _has_slices(findings: Findings) -> bool:
+    return _has_classes(findings) or bool(findings.settings.get("by"))
+
+
+_view("classes", "Classes", applies=_has_classes)(
+    _by_task(predictions.classes, task_answers.classes)
+)
+_view("images", "Images", applies=_has_pictures)(_by_task(predictions.images, task_answers.images))
+_view("fragile", "Fragile images", follows="class_name", applies=_has_pictures)(
+    _by_task(predictions.fragile, task_answers.fragile)
+)
+_view("hubs", "Hubs", applies=_has_hubs)(task_answers.hubs)
 
 
 @_view("behavior", "Behavior")
 def _behavior(scene: Scene, model: ModelView, common: Common) -> Card:
     findings, behavior = model.findings, model.findings.behavior
     sources = dict.fromkeys(each.findings.behavior.source for each in scene.models)
+    subtitle, meaning = f"Of {'; and of '.join(sources)}", explanations.BEHAVIOR
+    names, short_names = ["accuracy", "flip rate"], ["right", "flip"]
+    if not findings.classifies:  # An old file has a stand-in's behavior too.
+        name, meaning = findings.task.score_name, explanations.TASK_BEHAVIOR
+        behavior = behavior_of_scores("", findings.table, name)
+        subtitle = f"The {name}, and the share of images whose score changes"
+        names, short_names = [name, "images that change"], [name, "change"]
     return CurvesCard(
         **common,
-        subtitle=f"Of {'; and of '.join(sources)}",
-        help=f"{explanations.BEHAVIOR}, from {behavior.count:,} images.",
+        subtitle=subtitle,
+        help=f"{meaning}, from {behavior.count:,} images.",
         curves=[
             np.column_stack([behavior.accuracy, behavior.accuracy_interval]),
             np.column_stack([behavior.flip_rate, behavior.flip_interval]),
         ],
-        names=["accuracy", "flip rate"],
-        short_names=["right", "flip"],
+        names=names,
+        short_names=short_names,
         **scene.along_sweep(model),
-        label="images (%)",
-        pending=_pending(findings.done),
+        label="images (%)" if findings.classifies else "percent",
+        pending=_pending(findings.done & (findings.classifies or findings.is_scored)),
     )
 
 
@@ -415,7 +338,7 @@ def _associativity(scene: Scene, model: ModelView, common: Common) -> Card:
     ticks = sorted({int(quarter * (len(lambdas) - 1) / 4 + 0.5) for quarter in range(5)})
     return CurvesCard(
         **common,
-        subtitle=_placement(scene, "associativity"),
+        subtitle=_placement(scene, "associativity") or "Merged layers against the combined ones",
         help=f"{explanations.ASSOCIATIVITY} The curves show how far apart the two are at each λ, "
         "and 0 is perfect.",
         curves=[associativity.by_row("cosine", merge)[:, None] for merge in merges],
@@ -433,13 +356,19 @@ def _associativity(scene: Scene, model: ModelView, common: Common) -> Card:
     )
 
 
-@_view("transfer", "Transfer", needs_layers=True, follows="row")
+@_view(
+    "transfer",
+    "Transfer",
+    needs_layers=True,
+    follows="row",
+    applies=lambda each: each.classifies or each.has_real_rows,
+)
 def _transfer(scene: Scene, model: ModelView, common: Common) -> Card:
     findings = model.findings
     return MatrixCard(
         **common,
-        subtitle=f"The layers at λ {scene.row + 1} of {len(findings.lambdas)}",
-        notes=[f"At the last λ: {_placement(scene, 'transfer').lower()}"],
+        subtitle=f"The sparse layers at λ {scene.row + 1} of {len(findings.lambdas)}",
+        notes=[f"At the last λ: {rank.lower()}"] if (rank := _placement(scene, "transfer")) else (),
         help=f"{explanations.TRANSFER} The sparsity slider chooses the layer.",
         values=unless_waiting(model, findings.over_sweep(findings.transfer[scene.row])),
         rows=Steps.of(findings.info.axis, "fitted at "),
@@ -456,8 +385,11 @@ def _transfer(scene: Scene, model: ModelView, common: Common) -> Card:
 
 _view("preview", PREVIEW_TITLE)(answer.preview)
 _view("check", "Check", follows="max_drop")(answer.check)
-_view("slices", "Slices", follows="max_drop")(answer.slices)
-_view("verdict", "Verdict", follows="max_drop")(answer.verdict)
+_view("slices", "Slices", follows="max_drop", applies=_has_slices)(answer.slices)
+_view("verdict", "Verdict", follows="max_drop", applies=lambda each: each.classifies)(
+    answer.verdict
+)
+_view("notes", "Notes", applies=lambda each: not each.classifies)(answer.notes)
 
 TITLES = {name: view.title for name, view in _VIEWS.items() if name not in (HEADLINE, SMALL_CURVE)}
 VIEWS = tuple(TITLES)

@@ -6,15 +6,23 @@ from typing import cast
 
 import numpy as np
 
-from invwidgets.analysis.diagnosis import diagnosis_of, split_of_loss
+from invwidgets.analysis.diagnosis import (
+    cure_words,
+    diagnosis_of,
+    is_about_another_layer,
+    tried_tables,
+    why_no_cure,
+)
+from invwidgets.analysis.findings import Findings
+from invwidgets.validation import Array
 from invwidgets.views import explanations, text
 from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, TableCard, TextCard
 from invwidgets.views.examples import preview_card
 from invwidgets.views.scales import round_range
-from invwidgets.views.scene import Common, ModelView, Scene
+from invwidgets.views.scene import UNFINISHED, Common, ModelView, Scene
 from invwidgets.views.slices import HELP, slices_card
 
-_BUTTONS = {"new head": "Fit a new head", "retrain": "Open the repair"}
+_BUTTONS = {"new head": "Fit a new head", "adapt": "Add a linear map", "retrain": "Open the repair"}
 _CODE_FOR_REPAIR = "iw.repair(result, model, data) carries out a repair, and reports its gain."
 
 
@@ -35,14 +43,14 @@ def headline(scene: Scene, model: ModelView, common: Common) -> Card:
         subtitle=model.summary,
         help="",
         badges=[badge],
-        lines=[text.answer(findings, max_drop)],
+        lines=[text.lead(findings, max_drop)],
         paragraphs=[model.remark] if model.remark else (),
     )
 
 
 def preview(scene: Scene, model: ModelView, common: Common) -> Card:
     """A few images as the model gets them, with its answers."""
-    findings, lines = model.findings, ["This needs the whole sweep."]
+    findings, lines = model.findings, [UNFINISHED]
     if findings.verdict:
         lines = [
             findings.info.summary,
@@ -58,7 +66,7 @@ def loss(scene: Scene, model: ModelView, common: Common) -> Card:
     if findings.verdict and findings.evidence:
         limits, drops = findings.evidence.limits, findings.evidence.drops
         ends = np.column_stack([drops.low(limits.tests), drops.high]).clip(-1, 1)
-        curve = np.column_stack([curve, 100 * ends * limits.tested[:, None]])
+        curve = np.column_stack([curve, 100 * np.where(limits.tested[:, None], ends, 0)])
     highest = max(np.nanmax(each.findings.losses, initial=max_drop) for each in scene.models)
     return CurvesCard(
         **common,
@@ -86,7 +94,8 @@ def diagnosis(scene: Scene, model: ModelView, common: Common) -> Card:
         return card
     found = diagnosis_of(model.findings)
     card = replace(card, lines=[found.summary, *found.readings], paragraphs=())
-    if found.advice == "nothing" or np.isnan(found.new_head) or model.pinned:
+    is_tried = not (np.isnan(found.new_head) or is_about_another_layer(model.findings))
+    if found.advice == "nothing" or not is_tried or model.pinned:
         return card
     if model.can_repair:
         return replace(card, button=_BUTTONS[found.advice])
@@ -94,28 +103,32 @@ def diagnosis(scene: Scene, model: ModelView, common: Common) -> Card:
 
 
 def split(scene: Scene, model: ModelView, common: Common) -> Card:
-    """The loss along the sweep, in three bands."""
-    findings = model.findings
-    curves = split_of_loss(findings) if findings.verdict else None
-    if curves is None:
-        curves = np.full((3, findings.steps), np.nan)
-        common["waiting"] = (
-            "No new head could be tried." if findings.verdict else "This needs the whole sweep."
-        )
-    highest = max(np.nanmax(each.findings.losses, initial=0.04) for each in scene.models)
+    """The loss along the sweep, without and with the cure that the diagnosis tried."""
+    findings, curves = model.findings, {each: _tried_losses(each.findings) for each in scene.models}
+    tables = tried_tables(findings)
+    if tables is None:
+        common["waiting"] = why_no_cure(findings) if findings.verdict else UNFINISHED
+    every = np.concatenate(list(curves.values()), 1)
     return CurvesCard(
         **common,
-        subtitle="The points lost, by what wins them back",
+        subtitle=f"On {len(tables[0]):,} held-out images" if tables else "",
         help=explanations.SPLIT,
-        curves=[100 * curve[:, None] for curve in curves],
-        names=["a new head wins back", "only a head for that value", "lost in the features"],
+        curves=[curve[:, None] for curve in curves[model]],
+        names=[f"with {cure_words(findings).name}", "as it is"],
+        short_names=["lost with the cure", "as it is"],
         **scene.along_sweep(model),
         label="points lost",
-        range=round_range(0, 100 * highest),
+        range=round_range(np.nanmin(every, initial=0), np.nanmax(every, initial=4)),
         percent=False,
         digits=1,
-        stacked=True,
     )
+
+
+def _tried_losses(findings: Findings) -> Array:
+    """The points (2, τ) that are lost with the cure, and without; NaN if none was tried."""
+    if (tables := tried_tables(findings)) is None:
+        return np.full((2, findings.steps), np.nan)
+    return 100 * np.array([each.mean(each.changes) for each in tables[::-1]])
 
 
 def check(scene: Scene, model: ModelView, common: Common) -> Card:
@@ -132,7 +145,7 @@ def check(scene: Scene, model: ModelView, common: Common) -> Card:
         "Within means that every value's 95 % interval stays under the allowed drop, in points. "
         "Outside means that one lies above it, even allowing for the number of values, or that "
         "a slice is beyond its own limit. Anything else needs more images. "
-        "Where accuracy is unknown, every flip counts as a loss.",
+        "Without targets, the untransformed answers take their place.",
         paragraphs=sentences,
     )
 
@@ -143,11 +156,7 @@ def slices(scene: Scene, model: ModelView, common: Common) -> Card:
     if findings.verdict and findings.evidence and findings.evidence.slices:
         evidence = findings.evidence_at(scene.options.max_drop, text.CONFIDENCE)
         return slices_card(evidence, **{**common, "linked": False})
-    words = (
-        "These images have no classes, and no by=."
-        if findings.verdict
-        else "This needs the whole sweep."
-    )
+    words = "These images have no classes, and no by=." if findings.verdict else UNFINISHED
     return TableCard(**common, subtitle="Worst first", help=HELP, header=[words], rows=[])
 
 
@@ -163,4 +172,13 @@ def verdict(scene: Scene, model: ModelView, common: Common) -> Card:
         help=explanations.VERDICT,
         lines=lines,
         paragraphs=text.facts(findings) if findings.verdict else (),
+    )
+
+
+def notes(scene: Scene, model: ModelView, common: Common) -> Card:
+    """What was chosen on the user's behalf, where no verdict holds that."""
+    return TextCard(
+        **common,
+        help="What was chosen on your behalf, and what to beware of.",
+        paragraphs=text.facts(model.findings),
     )

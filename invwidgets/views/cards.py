@@ -111,7 +111,7 @@ class StripsCard(Card):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CurvesCard(Card):
-    """A solid curve, and maybe a dashed one; or three that are the upper edges of bands."""
+    """A solid curve, and maybe a dashed one."""
 
     kind: Literal["curves"] = "curves"
     curves: Curves  # each (steps, 1), or (steps, 3) with the ends of an interval
@@ -124,7 +124,6 @@ class CurvesCard(Card):
     range: tuple[float, float] = (0, 1)
     percent: bool = True
     digits: int = 3  # after the point, of the numbers that are not in percent
-    stacked: bool = False  # whether each curve is filled down to the next, and the last to 0
     dotted: bool = False  # whether each step is a dot, with its interval as a bar
     pending: Sequence[int] = ()  # the steps that are not computed yet
     step: int | None = None  # the one whose numbers show; None is the last
@@ -162,6 +161,7 @@ class PicturesCard(Card):
     # beside its title and details ("list").
     layout: Literal["rows", "tiles", "list"] = "rows"
     columns: Sequence[str] = ()
+    legend: Sequence[tuple[str, str]] = ()  # the name and the color of each class in masks
     summary: tuple[str, str] | None = None  # a number, and the words that follow it
 
 

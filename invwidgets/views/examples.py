@@ -21,14 +21,19 @@ def preview_card(
         help="Each column is one untransformed image as the model gets it, under its target or its "
         "name. A wrong answer is underlined. If the pictures, the targets or the answers are not "
         "what you expect, mend that first, since every other number rests on it.",
-        groups=picture_groups(examples),
-        columns=[_shortened(each.name) for each in examples],
+        **example_fields(examples, [_shortened(each.name) for each in examples]),
         notes=[line for line in (*lines, preview.mapping if preview else "") if line],
     )
 
 
-def picture_groups(examples: Sequence[Example]) -> list[PictureGroup]:
-    """A row for each kind of picture, with a column for each of the `examples`."""
+def example_fields(examples: Sequence[Example], columns: Sequence[str]) -> dict[str, Any]:
+    """The fields of a `PicturesCard` that has a column for each of the `examples`."""
+    shown = {entry for each in examples for picture in each.pictures for entry in picture.legend}
+    return {"groups": _picture_groups(examples), "columns": columns, "legend": sorted(shown)}
+
+
+def _picture_groups(examples: Sequence[Example]) -> list[PictureGroup]:
+    """A row for each kind of picture."""
     return [
         PictureGroup(
             title=pictures[0].title,

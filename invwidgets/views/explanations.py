@@ -5,9 +5,10 @@ from invwidgets.similarity.names import MEASURES
 
 LAYERS = (
     "Each strip is one path of layers: a row for each λ, sparsest on top, and a column for each "
-    "feature, in the order in which they enter the combined path. The top strip is fitted on all "
-    "values at once, and the others at the outlined cell's two values. An invariant model "
-    "shows the same pattern three times."
+    "feature, in the order in which they enter the combined path. Of a wide layer, only those "
+    "whose weights move the most show. The top strip is fitted on all values at once, and the "
+    "others at the outlined cell's two values. An invariant model shows the same pattern three "
+    "times."
 )
 TRANSFER = (
     "Each row is a sparse layer fitted at one value, and each column tests it at another, on "
@@ -16,6 +17,10 @@ TRANSFER = (
 BEHAVIOR = (
     "Accuracy, and the share of images that are predicted otherwise than when untransformed. An "
     "invariant model keeps both lines flat. A band is a 95 % interval"
+)
+TASK_BEHAVIOR = (
+    "The task's score, and the share of images whose score moves by 10 points or more, up or down. "
+    "An invariant model keeps both lines flat. A band is a 95 % interval"
 )
 ASSOCIATIVITY = (
     "Merge the layers of all the sweep's values, keeping for each weight the one that is farthest "
@@ -33,17 +38,15 @@ REFERENCE = (
     "of 600 small reference CNNs: by cosine if that is shown, and otherwise by response."
 )
 DIAGNOSIS = (
-    "A new head is fitted on the features across the sweep, as a repair would fit it, and is held "
-    "against the model's own on images that it has not seen. If it wins back a third of the loss "
-    "or more, it is the cure to try first. The other sentences read this analysis's pictures, on "
-    "the scale of 600 small reference CNNs."
+    "The cheap cure is fitted across the sweep, as a repair would fit it: a new last layer, or for "
+    "an embedding a linear map. It is held against the model as it is, on images that it has not "
+    "seen. If it wins back a third of the loss or more, it is the cure to try first. The other "
+    "sentences read this analysis's pictures."
 )
 SPLIT = (
-    "The upper edge is what the model's head loses. A head that is fitted across the sweep wins "
-    "back the top band. The middle band takes a head that is fitted for that one value. Even that "
-    "value's own sparse layer loses the bottom band, so only retraining helps there. The bands "
-    "come from the held-out images, and are uncertain by a few points. The diagnosis takes each "
-    "head at its own worst value, so its figure can differ from the top band."
+    "The points that are lost as the model is, and with the diagnosis's cure, on images that the "
+    "cure has not seen. The diagnosis gives the gap between the two peaks. What the cure leaves "
+    "takes training of the network."
 )
 
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from invwidgets.analysis.findings import Findings
-from invwidgets.analysis.sources import ModelSource, ModelSweep
+from invwidgets.analysis.model_source import ModelSource
+from invwidgets.analysis.model_sweep import ModelSweep
 from invwidgets.data.sampling import Sample
 from invwidgets.features.reader import FeatureReader
 from invwidgets.modalities.images import ImageModality, apply_transform
@@ -68,14 +69,12 @@ class FeatureReport:
             count = min(count, chunk * -(-wanted // chunk))
         source = ModelSource(model, check_cancelled, count, is_scored=False)
         untransformed = source.read(findings.info.reference, check_cancelled).features
-        swept = (
-            model.features(source.sample, step, check_cancelled) for step in range(findings.steps)
-        )
+        swept = (source.read(step, check_cancelled).features for step in range(findings.steps))
         return cls(
             findings=findings,
             reader=model.reader,
             sweep=model.sweep,
-            sample=source.sample,
+            sample=source.rows,
             untransformed=untransformed.cpu().numpy(),
             means=torch.stack([features.mean(0) for features in swept]).cpu().numpy(),
         )
@@ -83,13 +82,14 @@ class FeatureReport:
     def cards(self, feature: int, row: int, check_cancelled: CancelCheck) -> list[Card]:
         """The cards of one feature, with its weights at the λ `row`."""
         steps = self.head.steps if self.head else Steps.of(self.findings.info.axis)
-        has_pixels = isinstance(self.reader.inputs, ImageModality)
+        is_of_pixels = self.reader.extractor.decoder.has_maps
+        has_pictures = isinstance(self.reader.inputs, ImageModality) and not is_of_pixels
         return [
             self._part_card(feature, self.head) if self.head else self._weight_card(feature, row),
             CurvesCard(
                 name="activation",
                 title="Mean activation",
-                subtitle=f"Over {len(self.sample):,} images",
+                subtitle=f"Over {len(self.sample):,} {'pixels' if is_of_pixels else 'images'}",
                 help="The feature's mean at each value. If it drifts, so does the score of every "
                 "class that uses it.",
                 curves=[self.means[:, feature, None]],
@@ -100,7 +100,7 @@ class FeatureReport:
                 percent=False,
             ),
             self._classes_card(feature, row),
-            *([self._pictures_card(feature, check_cancelled)] if has_pixels else []),
+            *([self._pictures_card(feature, check_cancelled)] if has_pictures else []),
         ]
 
     def occlusion_map(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
-from invwidgets.analysis.diagnosis import diagnosis_of
+from invwidgets.analysis.diagnosis import tried_tables
 from invwidgets.views import text
 from invwidgets.views.analysis import analysis_cards
 from invwidgets.views.mpl import PADDING, draw_card, literal, new_figure
@@ -20,7 +20,7 @@ _FIRST_ROW = ("matrix", "layers", "cka")
 # All in inches.
 _WIDTH, _MARGIN = 14, 0.25
 _INCHES_OF_A_ROW = 12.4  # the heights of its charts together
-_TITLE_POINTS, _TEXT_POINTS, _LINE_SPACING = 13, 9.5, 1.45
+_TITLE_POINTS, _TEXT_POINTS, _LINE_SPACING = 13, 11.5, 1.45
 _DEFAULT_OPTIONS = ViewOptions()
 
 
@@ -33,34 +33,42 @@ def findings_figure(
 ) -> InlineFigure:
     """The answer above the charts. With `brief`, each model has only its matrix, layers and CKA.
 
-    Otherwise the last model gets more charts, and its diagnosis and verdict below them.
+    Otherwise the last model gets its cause and cure too, more charts, and its task's pictures.
     """
     cards = analysis_cards(models, options, _FIRST_ROW)
     rows = [cards[index :: len(models)] for index in range(len(models))]
-    findings, columns = models[-1].findings, []
+    findings, explanation = models[-1].findings, ""
     if not brief:
-        (split,) = analysis_cards(models[-1:], options, ["split"])
-        names = ["loss" if split.waiting else "split", "behavior", "associativity", "transfer"]
-        rows.append(analysis_cards(models[-1:], options, names))
-        diagnosis = diagnosis_of(findings)
-        columns = [
-            _wrapped([diagnosis.summary, *diagnosis.readings], _TEXT_POINTS, 0.47),
-            _wrapped([*text.verdict_lines(findings), *findings.notes], _TEXT_POINTS, 0.47),
+        names = [
+            "split" if tried_tables(findings) else "loss",
+            "behavior",
+            "associativity",
+            "transfer",
         ]
-    answers = [text.answer(model.findings, options.max_drop) for model in models]
-    title = _wrapped(answers, _TITLE_POINTS, 0.88, bullet="") if titled else ""
-    above = _height(title, _TITLE_POINTS)
-    below = max((_height(column, _TEXT_POINTS) for column in columns), default=0)
-    heights = [_INCHES_OF_A_ROW / len(row) for row in rows]
-    height = above + sum(heights) + below
+        rows.append(analysis_cards(models[-1:], options, names))
+        explanation = _wrapped(text.cause_and_cure(findings), _TEXT_POINTS, 0.97)
+        if findings.answers and any(findings.answers.worst.values()):
+            rows.append(analysis_cards(models[-1:], options, ["images", "classes"]))
+    leads = [text.lead(model.findings, options.max_drop) for model in models]
+    title = _wrapped(leads, _TITLE_POINTS, 0.88) if titled else ""
+    for_title = _height(title, _TITLE_POINTS)
+    above = for_title + _height(explanation, _TEXT_POINTS)
+    heights = [_INCHES_OF_A_ROW / max(3, len(row)) for row in rows]
+    height = above + sum(heights)
     figure = new_figure((_WIDTH, height))
-    charts = (0, below / height, 1, sum(heights) / height)
+    charts = (0, 0, 1, sum(heights) / height)
     figure.set_layout_engine("constrained", rect=charts, **PADDING)
     parts = figure.subfigures(len(rows), squeeze=False, height_ratios=heights).flat
     for row, part in zip(rows, parts, strict=True):
-        for card, axes in zip(row, part.subplots(1, len(row)), strict=True):
+        widths = [2 if card.name == "images" else 1 for card in row]
+        panels = part.subplots(1, len(row), squeeze=False, width_ratios=widths)[0]
+        for card, axes in zip(row, panels, strict=True):
             draw_card(card, axes)
-            if card.name != "layers":
+            if card.name in ("images", "classes"):
+                axes.title.set_text(
+                    literal(f"{card.title}: {card.subtitle[0].lower()}{card.subtitle[1:]}")
+                )
+            elif card.name != "layers":
                 axes.set_box_aspect(1)
             if len(models) > 1:
                 axes.title.set_text(literal(f"{card.title}: {card.model}"))
@@ -68,10 +76,10 @@ def findings_figure(
                 axes.title.set_text(f"{card.title} (95 % intervals)")
     if titled:
         _write_title(figure, title)
-    for index, column in enumerate(columns):
-        left, top = index / 2 + _MARGIN / _WIDTH, (below - _MARGIN / 2) / height
+    if explanation:
+        place = _MARGIN / _WIDTH, 1 - for_title / height
         figure.text(
-            left, top, literal(column), va="top", size=_TEXT_POINTS, linespacing=_LINE_SPACING
+            *place, literal(explanation), va="top", size=_TEXT_POINTS, linespacing=_LINE_SPACING
         )
     return figure
 
@@ -82,13 +90,10 @@ def _write_title(figure: Figure, title: str) -> None:
     figure.suptitle(literal(title), x=_MARGIN / _WIDTH, y=top, ha="left", in_layout=False, **style)
 
 
-def _wrapped(sentences: list[str], points: float, share: float, bullet: str = "• ") -> str:
+def _wrapped(sentences: list[str], points: float, share: float) -> str:
     """`sentences` in lines that fit a `share` of the figure's width."""
     letters = round(share * _WIDTH * 72 / (0.58 * points))
-    indent = "   " if bullet else ""
-    return "\n".join(
-        textwrap.fill(bullet + each, letters, subsequent_indent=indent) for each in sentences
-    )
+    return "\n".join(textwrap.fill(each, letters) for each in sentences)
 
 
 def _height(words: str, points: float) -> float:

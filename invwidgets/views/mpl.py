@@ -46,7 +46,6 @@ _VALUE_LOOKS = {
     "open": ("white", _UNDEFINED, "#555555"),
     "reference": ("#ededed", "#ededed", "#555555"),
 }
-_BAND_COLORS = (BLUE, _UNDEFINED, ORANGE)
 _BADGE_COLORS = {"within": BLUE, "outside": "#b84a00"}
 _CHARACTERS_PER_INCH = 14.5
 # Of an axes before the layout, which takes some of its width for labels and a color bar.
@@ -193,10 +192,8 @@ def _strips(card: StripsCard, axes: Axes) -> None:
 
 
 def _curves(card: CurvesCard, axes: Axes) -> None:
-    if card.stacked:
-        _bands(card, axes)
     looks = zip(card.curves, card.names, ("-", "--"), (BLUE, ORANGE), strict=False)
-    for index, (curve, name, style, color) in enumerate(() if card.stacked else looks):
+    for index, (curve, name, style, color) in enumerate(looks):
         label = f"{name}: {fixed(card.scores[index], 2)}" if card.scores else name
         axes.plot(curve[:, 0], style, color=color, label=literal(label), zorder=3 - index)
         if curve.shape[1] == 3 and not card.dotted:
@@ -221,15 +218,22 @@ def _curves(card: CurvesCard, axes: Axes) -> None:
     axes.legend(frameon=False, fontsize=9)
 
 
-def _bands(card: CurvesCard, axes: Axes) -> None:
-    tops = [curve[:, 0] for curve in card.curves]
-    bottoms, steps = [*tops[1:], np.zeros_like(tops[0])], range(len(tops[0]))
-    for top, bottom, name, color in zip(tops, bottoms, card.names, _BAND_COLORS, strict=True):
-        axes.fill_between(steps, bottom, top, color=color, alpha=0.75, lw=0, label=literal(name))
-    axes.plot(tops[0], color="black", lw=1.2)
-
-
 def _pictures(card: PicturesCard, axes: Axes) -> None:
+    from matplotlib.patches import Patch
+
+    if card.legend:
+        keys = [
+            Patch(color=color, label=literal(name))
+            for name, color in card.legend[: _TABLE_ROWS * 2]
+        ]
+        look = {"frameon": False, "fontsize": 7, "handlelength": 0.8, "columnspacing": 0.8}
+        axes.legend(
+            handles=keys,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            ncols=1 + (len(keys) > _TABLE_ROWS),
+            **look,
+        )
     for row, group in enumerate(card.groups):
         for column, picture in enumerate(group.pictures):
             if (text := text_of(picture.url or "")) is not None:

@@ -21,8 +21,6 @@ from invwidgets.modalities.previews import data_url
 from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.views import text
 from invwidgets.views.analysis import (
-    CLASS_ROWS,
-    EXAMPLES,
     Control,
     analysis_cards,
     layers_label,
@@ -34,6 +32,7 @@ from invwidgets.views.assets import bundle, palettes
 from invwidgets.views.cards import Card, Picture
 from invwidgets.views.packing import Floats, Integers, OptionalIndices, to_json
 from invwidgets.views.pictures import stored_preview, stored_view
+from invwidgets.views.predictions import CLASS_ROWS, EXAMPLES
 from invwidgets.views.scales import COLOR_SCALES, FINE_SHARE
 from invwidgets.views.scene import ViewOptions
 from invwidgets.views.sparse_layers import MAX_COLUMNS, default_cell, feature_order, strongest
@@ -91,7 +90,8 @@ class Archive:
     class_name: StoredControl  # all classes, and then each
     max_drop: StoredControl
     layers: list[StoredLayers]  # all classes, and then as many single ones as there is room for
-    predictions: StoredPredictions
+    predictions: StoredPredictions | None  # a classifier's
+    by_column: list[list[Card]]  # another task's cards that follow the cell, for each value
     color_scales: Sequence[str] = tuple(COLOR_SCALES.values())  # fixed, fine and fitted
     fine_share: float = FINE_SHARE
     examples: int = EXAMPLES
@@ -114,7 +114,7 @@ def write_page(findings: Findings, path: str | os.PathLike[str], max_drop: float
     plain_text = f"{text.as_text(findings, max_drop)}\n\n{findings.check(max_drop, 0.95)}"
     settings = "Settings and versions", json.dumps(findings.settings, indent=2, ensure_ascii=False)
     archive = _build_archive(findings, max_drop)
-    title = text.answer(findings, max_drop)
+    title = text.lead(findings, max_drop)
     write_html(path, title, archive, "page", plain_text, settings)
 
 
@@ -159,12 +159,12 @@ def write_html(
 
 def _build_archive(findings: Findings, max_drop: float) -> Archive:
     """The archive of complete `findings`, whose check starts at `max_drop`."""
-    rows, predictions = len(findings.lambdas), findings.predictions
+    rows = len(findings.lambdas)
     start = ViewOptions(row=rows - 1, max_drop=max_drop)
     model = stored_view(findings)
 
     def control(option: Control, captions: dict[Any, str]) -> StoredControl:
-        names = views_following(option)
+        names = views_following(option) if findings.classifies or option != "class_name" else []
         return StoredControl(
             captions=list(captions.values()),
             start=list(captions).index(getattr(start, option)),
@@ -188,14 +188,24 @@ def _build_archive(findings: Findings, max_drop: float) -> Archive:
         class_name=control("class_name", classes),
         max_drop=control("max_drop", drops),
         layers=_stored_layers(findings),
-        predictions=StoredPredictions(
-            files=predictions.files,
-            names=predictions.names,
-            comparable=predictions.comparable,
-            truth=predictions.truth.tolist(),
-            predicted=predictions.predicted,
-            thumbnails=_stored_thumbnails(findings),
-        ),
+        predictions=_stored_predictions(findings),
+        by_column=[
+            analysis_cards([model], replace(start, cell=(0, step)), ["classes", "images"])
+            for step in range(0 if findings.classifies else findings.steps)
+        ],
+    )
+
+
+def _stored_predictions(findings: Findings) -> StoredPredictions | None:
+    if not findings.classifies or (predictions := findings.predictions) is None:
+        return None
+    return StoredPredictions(
+        files=predictions.files,
+        names=predictions.names,
+        comparable=predictions.comparable,
+        truth=predictions.truth.tolist(),
+        predicted=predictions.predicted,
+        thumbnails=_stored_thumbnails(findings),
     )
 
 

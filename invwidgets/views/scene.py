@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Longer paths get fewer columns, so that a message stays under a megabyte.
 _STRIP_CELLS = 20 * MAX_COLUMNS
+UNFINISHED = "This needs the whole sweep."
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
 
 MAX_COLUMNS = 160
+_MOVERS = 48  # the features that show of a layer that is wider than that
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class LayerPicture:
     features: Array  # (3, k, columns): whose weight each is
     classes: Array  # (3, k, columns)
     edges: Array  # (columns + 1,): the ranks at which columns begin
-    used: int  # how many features any layer of the sweep uses
+    used: int  # how many features can show
 
 
 def default_cell(findings: Findings) -> tuple[int, int]:
@@ -87,11 +88,27 @@ def strongest(
 
 
 def feature_order(findings: Findings, labels: range) -> tuple[Array, int]:
-    """Features by when they enter the combined path, then any path; and how many ever do."""
-    combined = _entry([findings.associativity.combined], labels)
-    anywhere = _entry([path for path in findings.paths[: findings.steps] if path], labels)
-    used = np.isfinite(np.minimum(combined, anywhere))
-    return np.lexsort((anywhere, combined)), int(used.sum())
+    """The features in the order of their columns, and how many show.
+
+    They come as they enter the combined path, and then any path. If `shows_movers`, they come by
+    how far the densest layers' weights lie from the untransformed ones.
+    """
+    swept = [path for path in findings.paths[: findings.steps] if path]
+    combined, anywhere = _entry([findings.associativity.combined], labels), _entry(swept, labels)
+    used = int(np.isfinite(np.minimum(combined, anywhere)).sum())
+    if not shows_movers(findings):
+        return np.lexsort((anywhere, combined)), used
+    k, reference = len(findings.lambdas), findings.paths[findings.info.reference]
+    assert reference is not None
+    densest = slice(labels.start * k + k - 1, labels.stop * k, k)
+    before = rows_of(reference)[densest]
+    moved = np.sum([(rows_of(path)[densest] - before).power(2).sum(0) for path in swept], 0)
+    return np.lexsort((anywhere, combined, -moved)), min(used, _MOVERS)
+
+
+def shows_movers(findings: Findings) -> bool:
+    """Whether there are too many features to give each a column."""
+    return findings.info.width > MAX_COLUMNS
 
 
 def _entry(paths: list[SparsePath], labels: range) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.task_answers import lost_at
 from invwidgets.metrics.names import DIVERGENCES
 from invwidgets.runtime.files import atomic_write
 from invwidgets.validation import one_of
@@ -53,6 +54,8 @@ def _behavior(findings: Findings) -> pd.DataFrame:
 
 def _classes(findings: Findings) -> pd.DataFrame:
     predictions, names = findings.predictions, findings.info.class_names
+    if predictions is None:
+        return _classes_of_a_task(findings)
     count, steps = len(names), findings.steps
     return pd.DataFrame(
         {
@@ -74,6 +77,8 @@ def _classes(findings: Findings) -> pd.DataFrame:
 
 def _images(findings: Findings) -> pd.DataFrame:
     predictions, (order, mildest) = findings.predictions, findings.by_fragility
+    if predictions is None:
+        return _images_of_a_task(findings)
     names, steps = np.array(predictions.names, object), mildest[order]
     return pd.DataFrame(
         {
@@ -87,6 +92,35 @@ def _images(findings: Findings) -> pd.DataFrame:
             "fragile": predictions.fragile[order],
         }
     )
+
+
+def _classes_of_a_task(findings: Findings) -> pd.DataFrame:
+    (names, sizes, before, swept), steps = findings.class_scores, findings.steps
+    return pd.DataFrame(
+        {
+            "class": [name for name in names for _ in range(steps)],
+            "value": np.tile(findings.info.values, len(names)),
+            "images": np.repeat(sizes, steps),
+            "reference_score": np.repeat(before, steps),
+            "score": swept.ravel("F"),
+        }
+    )
+
+
+def _images_of_a_task(findings: Findings) -> pd.DataFrame:
+    answers, table, (order, mildest) = findings.answers, findings.table, findings.by_fragility
+    assert answers is not None
+    columns = {
+        "file": answers.files,
+        "index": answers.images,
+        "label": answers.labels or "",
+        "reference_score": table.reference,
+        "worst_score": table.swept.min(0),
+        "flips": lost_at(table).sum(0),
+        "first_flip": np.where(mildest >= 0, findings.info.values[mildest], np.nan),
+        "fragile": mildest >= 0,
+    }
+    return pd.DataFrame(columns).iloc[order].reset_index(drop=True)
 
 
 def _matrix(findings: Findings) -> pd.DataFrame:

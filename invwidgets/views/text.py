@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from invwidgets.analysis.diagnosis import diagnosis_of
+from invwidgets.analysis.readings import classes_reading
 from invwidgets.notes import MISLEADING, kind_of
-from invwidgets.scores.answer import mean_loss_in_words, mistakes_sentence, strangers_decide
+from invwidgets.scores.answer import mean_loss_in_words, strangers_decide
 from invwidgets.scores.slice_report import (
     coverage_sentence,
     flagged_sentences,
-    judged_cells,
     leading_slice,
 )
-from invwidgets.wording import aligned, percent
+from invwidgets.wording import percent
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -36,7 +36,7 @@ def subject(findings: Findings) -> str:
 def answer(
     findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
 ) -> str:
-    """The measured answer, with which every form of a result begins."""
+    """The measured answer."""
     if findings.verdict is None:
         return f"{subject(findings)} is still being measured."
     check = findings.check(max_drop, confidence)
@@ -70,12 +70,38 @@ def answer(
     return " ".join([*sentences, *(note for note in findings.notes if kind_of(note) in MISLEADING)])
 
 
+def lead(
+    findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
+) -> str:
+    """What every form of a result begins with. Where only a stand-in is measured, the verdict."""
+    sentences = [answer(findings, max_drop, confidence)]
+    if findings.verdict and findings.has_stand_in:
+        sentences.insert(0, verdict_lines(findings, max_drop, confidence)[0])
+    if findings.evidence and findings.evidence.side_loss:
+        sentences += [
+            "It only looks for each image's own original.",
+            findings.evidence.side_loss[1],
+        ]
+    return " ".join(sentences)
+
+
+def cause_and_cure(findings: Findings) -> list[str]:
+    """A line on where the loss falls, if that is clear, and one on what wins it back."""
+    cause = [classes_reading(findings)]
+    if (
+        findings.evidence
+        and findings.evidence.mistakes
+        and diagnosis_of(findings).advice != "nothing"
+    ):
+        cause.append(findings.evidence.mistakes[findings.worst_step])
+    return list(filter(None, [" ".join(filter(None, cause)), diagnosis_of(findings).summary]))
+
+
 def _score(findings: Findings) -> str:
     """The untransformed score, as "91 % accuracy"."""
     predictions, score = findings.predictions, percent(findings.table.reference_score)
-    is_stand_in = findings.classifies and predictions.head == "sparse"
-    whose = "a stand-in sparse layer's " if is_stand_in else ""
-    if findings.classifies and not predictions.comparable:
+    whose = "a stand-in sparse layer's " if findings.has_stand_in else ""
+    if findings.classifies and predictions and not predictions.comparable:
         return f"{whose}100 % agreement with its untransformed predictions"
     return f"{whose}{score} {findings.task.score_name}"
 
@@ -95,13 +121,13 @@ def facts(findings: Findings) -> list[str]:
     """What stands beside the verdict: the behavior, the features and the notes."""
     behavior, info, scores = findings.behavior, findings.info, findings.table
     lines = []
-    if scores.cosine is not None:
+    if scores.cosine is not None and scores.is_complete:
         step = int(scores.cosine.argmin())
         lines.append(
             f"An embedding's mean cosine to the untransformed image's is {scores.cosine[step]:.3f} "
             f"at worst, at {info.value_labels[step]}."
         )
-    if behavior.count:
+    if findings.classifies and behavior.count:
         figures = f"Up to {np.fmax.reduce(behavior.flip_rate):.1%} of its predictions flip."
         if np.isfinite(behavior.reference_accuracy):
             figures = (
@@ -115,42 +141,26 @@ def facts(findings: Findings) -> list[str]:
 def as_text(
     findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
 ) -> str:
-    """The answer, the diagnosis, the verdict and the facts, for a terminal."""
-    diagnosis = diagnosis_of(findings)
-    parts = [
-        [
-            answer(findings, max_drop, confidence),
-            *_slice_lines(findings, max_drop, confidence),
-            findings.info.description,
-        ],
-        [diagnosis.summary, *diagnosis.readings],
-        [*verdict_lines(findings, max_drop, confidence), *facts(findings)],
+    """The loss, its cause and its cure, and what the model got, for a terminal."""
+    lines = [
+        lead(findings, max_drop, confidence),
+        *cause_and_cure(findings),
+        findings.info.description,
     ]
-    return "\n".join("\n  ".join(filter(None, lines)) for lines in parts)
-
-
-def _slice_lines(findings: Findings, max_drop: float, confidence: float) -> list[str]:
-    """Where the mistakes go, and the table of the worst slices."""
-    if findings.evidence is None:
-        return []
-    evidence = findings.evidence_at(max_drop, confidence)
-    is_told = findings.classifies and not findings.settings.get("by")  # by the diagnosis
-    cells = [] if is_told else judged_cells(evidence)
-    return [mistakes_sentence(evidence), *aligned(cells)]
+    return "\n  ".join(filter(None, lines))
 
 
 def as_html(findings: Findings, figure: InlineFigure) -> str:
-    """The same around a `figure`, for a notebook."""
-
-    def listed(lines: tuple[str, ...] | list[str]) -> str:
-        return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
-
-    diagnosis, (verdict, *reasons) = diagnosis_of(findings), verdict_lines(findings)
+    """The same around a `figure`, for a notebook. All else unfolds at a click."""
+    cause, shown = classes_reading(findings), cause_and_cure(findings)
+    rest = [each for each in diagnosis_of(findings).readings if each != cause]
+    rest += verdict_lines(findings)[findings.has_stand_in :] if findings.classifies else []
+    items = "".join(f"<li>{escape(line)}</li>" for line in (*rest, *facts(findings)))
     return (
-        f"<div><p><strong>{escape(answer(findings))}</strong><br>"
-        f"{escape(findings.info.description)}</p>"
+        f"<div><p><strong>{escape(lead(findings))}</strong></p>"
+        f"{''.join(f'<p>{escape(line)}</p>' for line in shown)}"
         f"{figure.image_tag(1000, 'The invariance matrix, sparse layers and CKA')}"
-        f"<p><strong>{escape(diagnosis.summary)}</strong></p>{listed(diagnosis.readings)}"
-        f"<p>{escape(verdict)}</p>{listed(reasons)}"
-        f"<p>{escape(' '.join(facts(findings)))}</p></div>"
+        f"<p>{escape(findings.info.description)}</p>"
+        f"<details><summary>What the pictures show, and notes</summary><ul>{items}</ul></details>"
+        "</div>"
     )

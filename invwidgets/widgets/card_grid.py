@@ -136,6 +136,8 @@ class CardGrid(anywidget.AnyWidget):
             if cards is not None and cards is not self._given:
                 wanted = [card for card in cards if self._names is None or card.name in self._names]
                 self.cards, self._given = to_json(wanted), cards
+            if self.arrangement == "single" and {c["name"] for c in self.cards} == {HEADLINE}:
+                message = message or "This view does not apply to the model's task."
             self.status = to_json(Status(state, cards is None, message))
 
     def show_shipped(self, traits: dict[str, Any]) -> None:

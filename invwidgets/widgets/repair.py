@@ -20,24 +20,19 @@ import numpy as np
 from invwidgets.data.dataset import Dataset
 from invwidgets.metrics.names import MERGES
 from invwidgets.options import StudyOptions
-from invwidgets.repairs.api import check_off
+from invwidgets.repairs.api import check_action, check_off, search_for
+from invwidgets.repairs.arguments import repair_inputs
 from invwidgets.repairs.cards import before_and_after, listed_features, path_card, ranking_card
 from invwidgets.repairs.export import WithNewHead
 from invwidgets.repairs.finetune import FineTuneOptions
 from invwidgets.repairs.heads import weights_by_class
-from invwidgets.repairs.inputs import RepairInputs, repair_inputs
+from invwidgets.repairs.inputs import RepairInputs
+from invwidgets.repairs.plans import ACTIONS, PATH_ACTIONS, Plan, PlanScore, Search
 from invwidgets.repairs.result import Repair, carry_out, summarize
 from invwidgets.repairs.saving import file_content
-from invwidgets.repairs.search import (
-    ACTIONS,
-    PATH_ACTIONS,
-    OverBudgetError,
-    Plan,
-    PlanScore,
-    RepairSearch,
-)
+from invwidgets.repairs.search import OverBudgetError, RepairSearch
 from invwidgets.repairs.sweeps import steps_of
-from invwidgets.result import Result
+from invwidgets.repairs.task_search import TaskSearch
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import one_of, takes_options, whole
@@ -86,10 +81,10 @@ class Repairer(CardWidget):
         super().__init__(background)
         self._first_action = first_action
         self._name, self._explorer = inputs.findings.info.model, explorer
-        self._search: RepairSearch | None = None
+        self._search: Search | None = None
         self._request, self._complaint = RepairRequest(), ""
         self._recommended: tuple[Plan, list[PlanScore]] | None = None
-        self._computing: LatestTask[RepairSearch] = self._new_task(self._draw)
+        self._computing: LatestTask[Search] = self._new_task(self._draw)
         self._scoring: LatestTask[_Outcome] = self._new_task(self._draw)
         self._shown: _Outcome | None = None
         self._progress = ProgressBar(self.cancel, lambda: self._compute(*self._last_work))
@@ -97,12 +92,16 @@ class Repairer(CardWidget):
         self._unseen_data: str | None = None  # and that of the images that they are compared on
         self._last_move = ("", 0.0)  # which slider, and when
         download = Download(self._file_content, file="repaired.pt2")
-        self._controls = RepairControls(self._inputs, self._progress, download, self._press)
+        self._controls = RepairControls(
+            self._inputs, self._progress, download, self._press, inputs.findings.classifies
+        )
         self._saved = styled(ipw.Label(), "iw-saved")
         self._lay_out(*self._controls.rows, self._saved)
         self._feature_grid = CardGrid(self._picked)
         self._inspector = Inspector(self._new_task, partial(self.open_feature, None))
-        self.children = [*self.children, self._feature_grid, self._inspector.box]
+        self._detached += [self._feature_grid, self._inspector.box]
+        if inputs.findings.classifies:
+            self.children = [*self.children, self._feature_grid, self._inspector.box]
         self._compute(partial(self._read, inputs), Progress(0, len(inputs.sweep), "values"))
 
     def wait(self, timeout: float | None = None) -> Repair:
@@ -122,6 +121,14 @@ class Repairer(CardWidget):
         search, plan = self._ready(), self._request.plan
         if one_of("action", action, ACTIONS) == "fine_tune" and not search.fine_tuned:
             raise ValueError("There is no fine-tuned copy yet. Call fine_tune() first.")
+        if action != "switch_off":
+            check_action(search.inputs, action)
+        if isinstance(search, TaskSearch):
+            self._take_when_ready(
+                search, lambda: Plan(action, tuning=len(search.fine_tuned) - 1).essentials
+            )
+            return
+        search = self._of_classifier()
         rows = len(search.heads.lambdas)
         row = plan.row if row is None else whole("row", row, -rows, rows - 1) % rows
         merge = one_of("merge", merge or plan.merge, MERGES)
@@ -134,7 +141,7 @@ class Repairer(CardWidget):
 
     def switch_off(self, off: int | Iterable[int], *, refit: bool | None = None) -> None:
         """Have just these features off: a list, or a count of the costliest."""
-        search, plan = self._ready(), self._request.plan
+        search, plan = self._of_classifier(), self._request.plan
         if plan.action == "fine_tune":
             raise ValueError("The fine-tuned copy has features of its own. Choose another head.")
         features = search.features_off(check_off(off, search.data.info.width))
@@ -145,17 +152,22 @@ class Repairer(CardWidget):
 
     def open_feature(self, feature: int | None) -> None:
         """Show one feature up close; None closes it."""
-        last = self._ready().data.info.width - 1
+        last = self._of_classifier().data.info.width - 1
         self._update(feature=None if feature is None else whole("feature", feature, 0, last))
 
     def recommend(self) -> None:
         """Take what the automatic mode of `repair` would."""
         search = self._ready()
-        self._recommended = self._recommended or search.recommend()
-        plan = self._recommended[0]
-        self._take(
-            plan if plan.action in PATH_ACTIONS else replace(plan, row=search.heads.last_row)
-        )
+
+        def recommended() -> Plan:
+            self._recommended = self._recommended or search.recommend()
+            return self._recommended[0]
+
+        if isinstance(search, TaskSearch):
+            self._take_when_ready(search, recommended, is_slow=self._recommended is None)
+        else:
+            plan, last_row = recommended(), self._of_classifier().heads.last_row
+            self._take(plan if plan.action in PATH_ACTIONS else replace(plan, row=last_row))
 
     def fine_tune(self, epochs: int | None = None, learning_rate: float | None = None) -> None:
         """Start training a copy of the original. It is shown when it is done."""
@@ -163,13 +175,14 @@ class Repairer(CardWidget):
         options = FineTuneOptions(epochs=epochs, learning_rate=learning_rate)
         search.check_can_fine_tune()
 
-        def work(run: Run) -> Iterator[RepairSearch | None]:
+        def work(run: Run) -> Iterator[Search | None]:
             for done, steps in search.fine_tune(options, run.check_cancelled):
                 run.report(Progress(done, steps, "training steps"))
                 yield None
             with self._worker.updating():
                 run.check_cancelled()
-                self.choose("fine_tune")
+                plan = replace(self._request.plan, action="fine_tune", off=())
+                self._take(replace(plan, tuning=len(search.fine_tuned) - 1))
 
         self._compute(work)
 
@@ -191,16 +204,18 @@ class Repairer(CardWidget):
         """
         search, plan = self._ready(), self._request.plan.essentials
         explorer = self._explorer_with_unseen_images(search)
-        workspace, layer = explorer._workspace, search.data.inputs.study.options.layer
+        workspace, layer = explorer._workspace, search.inputs.study.options.layer
         if plan not in self._added:
             model = carry_out(search, plan).model
             name = self._added[plan] = workspace.add_model(model, f"{self._name} (repaired)")
-            if plan.action != "fine_tune":
+            if plan.action != "fine_tune" and search.inputs.findings.classifies:
                 workspace.remarks[name] = _SAME_FEATURES
         name = self._added[plan]
         is_wrapped = layer is not None and isinstance(workspace.models[name], WithNewHead)
         assert self._unseen_data is not None
-        layers = layer, f"body.{layer}" if is_wrapped else layer
+        # A wrapped embedding is its own output.
+        wrapped = f"body.{layer}" if search.inputs.findings.classifies else None
+        layers = layer, wrapped if is_wrapped else layer
         explorer._show_repair(name, self._name, self._unseen_data, layers)
         with self._worker.updating():
             self._draw()
@@ -209,8 +224,8 @@ class Repairer(CardWidget):
     def __repr__(self) -> str:
         return f"<invwidgets repair of {self._name}: {self._request.plan}>"
 
-    def _explorer_with_unseen_images(self, search: RepairSearch) -> Explorer:
-        inputs, explorer = search.data.inputs, self._explorer
+    def _explorer_with_unseen_images(self, search: Search) -> Explorer:
+        inputs, explorer = search.inputs, self._explorer
         if explorer is not None and explorer.comm is not None:
             if self._unseen_data is None:
                 self._unseen_data = explorer._workspace.add_data(_unseen_images(search))
@@ -225,7 +240,33 @@ class Repairer(CardWidget):
         self.children = [*self.children, explorer.add_class("iw-below").add_class("iw-revealed")]
         return explorer
 
-    def _ready(self) -> RepairSearch:
+    def _of_classifier(self) -> RepairSearch:
+        if not isinstance(search := self._ready(), RepairSearch):
+            raise ValueError(
+                "Single features can be opened and switched off only for a classifier."
+            )
+        return search
+
+    def _take_when_ready(
+        self, search: TaskSearch, choose: Callable[[], Plan], is_slow: bool = False
+    ) -> None:
+        """Take the plan that `choose` gives. A cure that runs the model is fitted on the worker."""
+        if not is_slow and ((plan := choose()).action != search.cure or search.is_cured):
+            self._take(plan)
+            return
+
+        def work(run: Run) -> Iterator[Search]:
+            search.check_cancelled = run.check_cancelled
+            if (plan := choose()).action == search.cure:
+                search.fit_cure()
+            with self._worker.updating():
+                run.check_cancelled()
+                self._take(plan)
+            yield search
+
+        self._compute(work)
+
+    def _ready(self) -> Search:
         """The search, once the features are read."""
         self._check_open()
         search = self._search
@@ -235,21 +276,24 @@ class Repairer(CardWidget):
                 raise error or CancelledError("Reading was cancelled. Press Resume to go on.")
         return search
 
-    def _compute(self, work: Work[RepairSearch], progress: Progress | None = None) -> None:
+    def _compute(self, work: Work[Search], progress: Progress | None = None) -> None:
         self._last_work = work, progress
         self._computing.start(work, progress=progress)
 
-    def _read(self, inputs: RepairInputs, run: Run) -> Iterator[RepairSearch]:
-        search = RepairSearch(
+    def _read(self, inputs: RepairInputs, run: Run) -> Iterator[Search]:
+        search = search_for(inputs)(
             inputs,
             run.check_cancelled,
             lambda done, total: run.report(Progress(done, total, "values")),
         )
+        if isinstance(search, TaskSearch) and self._first_action == search.cure:
+            search.fit_cure()
+        row = search.heads.last_row if isinstance(search, RepairSearch) else 0
         with self._worker.updating():
             run.check_cancelled()
             self._search = search
             actions = dict.fromkeys(["switch_off", self._first_action])
-            self._update(plans=tuple(Plan(each, row=search.heads.last_row) for each in actions))
+            self._update(plans=tuple(Plan(each, row=row) for each in actions))
         yield search
 
     def _take(self, plan: Plan, budget: float | None = None) -> None:
@@ -279,7 +323,7 @@ class Repairer(CardWidget):
             self._complaint = self._saved.value = ""
             recommended = self._scores_if_recommended(request.plan) is not None
             self._scoring.start(lambda _: iter([_score(search, request, recommended)]))
-            if request.feature is None:
+            if request.feature is None or not isinstance(search, RepairSearch):
                 self._inspector.hide()
             else:
                 row = min(request.plan.row, search.heads.last_row)
@@ -327,11 +371,12 @@ class Repairer(CardWidget):
         self._guarded(getattr(self, method))
 
     def _choose(self, name: str, value: Any) -> None:
-        plan, search = self._request.plan, self._ready()
+        plan = self._request.plan
         actions: dict[str, Callable[[], None]] = {
             "head": lambda: self.choose(value[0], merge=value[1]),
+            "cure": lambda: self.choose(value),
             "row": lambda: self.choose(plan.action, row=value),
-            "budget": lambda: self._take(search.best_row(plan, None, value), value),
+            "budget": lambda: self._take(self._of_classifier().best_row(plan, None, value), value),
             "costliest": lambda: self.switch_off(value),
             "refit": lambda: self.switch_off(plan.off, refit=value),
         }
@@ -347,7 +392,9 @@ class Repairer(CardWidget):
     def _picked(self, card: str, row: int, column: int) -> None:
         if self._shown is None or card not in ("path", "ranking"):
             return
-        feature = self._ready().ranked[column] if card == "path" else self._shown.listed[row]
+        feature = (
+            self._of_classifier().ranked[column] if card == "path" else self._shown.listed[row]
+        )
         if card == "ranking" and column == 0:
             self._guarded(partial(self.switch_off, set(self._request.plan.off) ^ {feature}))
         else:
@@ -359,21 +406,24 @@ class Repairer(CardWidget):
         self._drop("_last_work")
 
 
-def _unseen_images(search: RepairSearch) -> Dataset:
+def _unseen_images(search: Search) -> Dataset:
     """The images that the repair reports on."""
-    images = search.data.inputs.test or search.data.inputs.study.data
-    order = np.argsort(search.test.indices)
-    unseen = images.part(search.test.indices[order], "images that the repair has not seen")
-    return replace(unseen, groups=search.test.groups[order].tolist())
+    images, order = search.inputs.test or search.inputs.study.data, np.argsort(search.indices)
+    unseen = images.part(search.indices[order], "images that the repair has not seen")
+    is_by_identity = search.inputs.findings.task.name == "verification"
+    return unseen if is_by_identity else replace(unseen, groups=search.groups[order].tolist())
 
 
-def _score(search: RepairSearch, request: RepairRequest, recommended: bool) -> _Outcome:
+def _score(search: Search, request: RepairRequest, recommended: bool) -> _Outcome:
     plan, feature = request.plan, request.feature
-    before, after, steps = search.before, search.behavior(plan), steps_of(search.data.inputs.sweeps)
+    before, after, steps = search.before, search.behavior(plan), steps_of(search.inputs.sweeps)
     summary = summarize(search, plan, recommended)
     used = search.features_used(Plan()), search.features_used(plan)
+    comparison = before_and_after(steps, before, after, used, search.gains(plan), summary)
+    if not isinstance(search, RepairSearch):
+        return _Outcome(comparison=comparison, features=[], listed=[], summary=summary)
     return _Outcome(
-        comparison=before_and_after(steps, before, after, used, search.gains(plan), summary),
+        comparison=comparison,
         features=[ranking_card(search, plan, feature), path_card(search, plan, feature)],
         listed=listed_features(search, plan, feature),
         summary=summary,
@@ -396,7 +446,7 @@ def _report(search: RepairSearch, _: CancelCheck) -> FeatureReport:
 
 @takes_options(repair_inputs, StudyOptions)
 def explore_repair(
-    result: Result,
+    result: Any,
     model: Any,
     data: Any = None,
     sweep: Sweep | Sequence[Sweep] | None = None,

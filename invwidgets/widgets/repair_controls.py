@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import ipywidgets as ipw
 
-from invwidgets.repairs.search import PATH_ACTIONS, Plan, RepairSearch
+from invwidgets.repairs.plans import PATH_ACTIONS, Plan, Search
+from invwidgets.repairs.search import RepairSearch
 from invwidgets.widgets.inputs import Inputs, in_points, styled
 from invwidgets.widgets.progress import ProgressBar
 
@@ -19,6 +20,7 @@ _HEADS = {
     "dense, fitted on the sweep": ("refit", None),
     "fine-tuned copy": ("fine_tune", None),
 }
+_CURES = {"refit": "last layer, fitted on the sweep", "adapt": "with a linear map"}
 _BUDGETS = (0.0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2)
 _COUNTS_OFF = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024)
 # For each of the widget's methods, its button's caption and icon.
@@ -52,14 +54,18 @@ class RepairControls:
         progress: ProgressBar,
         download: ipw.DOMWidget,
         press: Callable[[str], None],
+        classifies: bool,
     ) -> None:
         self._inputs = inputs
-        inputs.add("head", ipw.Dropdown())
-        inputs.add("row", ipw.SelectionSlider(options=["…"]))
-        inputs.add("budget", ipw.Dropdown())
-        inputs.show("budget", None, [("none", None), *in_points(_BUDGETS)])
-        inputs.add("costliest", ipw.SelectionSlider(options=[0]))
-        inputs.add("refit", ipw.Dropdown(options=[("keep the weights", False), ("refit", True)]))
+        inputs.add("head" if classifies else "cure", ipw.Dropdown())
+        if classifies:
+            inputs.add("row", ipw.SelectionSlider(options=["…"]))
+            inputs.add("budget", ipw.Dropdown())
+            inputs.show("budget", None, [("none", None), *in_points(_BUDGETS)])
+            inputs.add("costliest", ipw.SelectionSlider(options=[0]))
+            inputs.add(
+                "refit", ipw.Dropdown(options=[("keep the weights", False), ("refit", True)])
+            )
         self._buttons = {}
         for name, (caption, icon) in _BUTTONS.items():
             self._buttons[name] = button = ipw.Button(description=caption, icon=icon)
@@ -70,13 +76,29 @@ class RepairControls:
         toolbar = styled(ipw.Box([*self._buttons.values(), download, progress.box]), "iw-toolbar")
         self.rows = inputs.row(*inputs.widgets), toolbar
 
-    def show(
-        self, search: RepairSearch, request: RepairRequest, busy: bool, is_added: bool
-    ) -> None:
+    def show(self, search: Search, request: RepairRequest, busy: bool, is_added: bool) -> None:
         """Agree with `request`. While `busy`, no other fine-tuning can start.
 
         `is_added` is whether the explorer has this repair.
         """
+        if isinstance(search, RepairSearch):
+            self._show_heads(search, request)
+        else:
+            cure = search.inputs.study.task.cure
+            cures = [("none: the original", "switch_off"), (_CURES[cure], cure)]
+            cures += [("fine-tuned copy", "fine_tune")] * bool(search.fine_tuned)
+            self._inputs.show("cure", request.plan.action, cures)
+            self._inputs.widgets["cure"].disabled = busy
+        added = self._buttons["add_to_explorer"]
+        added.description, added.icon = (
+            ("Added: show it", "check") if is_added else _BUTTONS["add_to_explorer"]
+        )
+        is_slow = busy and not isinstance(search, RepairSearch)
+        unusable = {"undo": len(request.plans) == 1, "fine_tune": busy, "recommend": is_slow}
+        for name, button in self._buttons.items():
+            button.disabled = unusable.get(name, False)
+
+    def _show_heads(self, search: RepairSearch, request: RepairRequest) -> None:
         inputs, plan, rows = self._inputs, request.plan, len(search.heads.lambdas)
         heads = [item for item in _HEADS.items() if search.fine_tuned or item[1][0] != "fine_tune"]
         inputs.show("head", (plan.action, plan.merge if plan.action == "merge" else None), heads)
@@ -89,10 +111,3 @@ class RepairControls:
         usable = {"head": True, "row": on_path, "budget": on_path}
         for name, widget in inputs.widgets.items():
             widget.disabled = not usable.get(name, linear)
-        added = self._buttons["add_to_explorer"]
-        added.description, added.icon = (
-            ("Added: show it", "check") if is_added else _BUTTONS["add_to_explorer"]
-        )
-        unusable = {"undo": len(request.plans) == 1, "fine_tune": busy}
-        for name, button in self._buttons.items():
-            button.disabled = unusable.get(name, False)

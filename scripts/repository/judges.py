@@ -29,6 +29,7 @@ def rows(run: str) -> pd.DataFrame:
     records, settings = [], runs()[run]
     for entry, findings in settings.findings():
         truth, predictions = label(entry, settings.thirds), findings.predictions
+        assert predictions is not None
         if truth.name == "near chance":
             continue
         row = (findings.info.reference, slice(findings.steps))

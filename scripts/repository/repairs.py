@@ -8,9 +8,10 @@ import numpy as np
 import invwidgets as iw
 from invwidgets.models.builtin import load_builtin
 from invwidgets.repairs.api import open_search
+from invwidgets.repairs.arguments import repair_inputs
 from invwidgets.repairs.finetune import FineTuneOptions
-from invwidgets.repairs.inputs import repair_inputs
-from invwidgets.repairs.search import Plan, RepairSearch
+from invwidgets.repairs.plans import Plan
+from invwidgets.repairs.search import RepairSearch
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.builtin import TESTED_RANGES
 from invwidgets.workshop.zoo.catalog import ZooEntry, tested_sweep, zoo_entries
@@ -48,6 +49,7 @@ def repairs() -> None:
             ),
             False,
         )
+        assert isinstance(search, RepairSearch)
         list(search.fine_tune(FineTuneOptions(), never_cancelled))
         for name, plan in _plans(search).items():
             before, after = search.before, search.behavior(plan)

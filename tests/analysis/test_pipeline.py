@@ -8,8 +8,8 @@ import torch
 from tqdm import tqdm
 
 import invwidgets as iw
+from invwidgets.analysis.array_source import ArraySource
 from invwidgets.analysis.pipeline import Analysis
-from invwidgets.analysis.sources import ArraySource
 from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.options import FitOptions

@@ -1,4 +1,4 @@
-// A solid curve and maybe a dashed one, or three bands. Each row of a curve is a value, and maybe its interval.
+// A solid curve and maybe a dashed one. Each row of a curve is a value, and maybe its interval.
 import { clamp, el, fill, place, range, svg } from "../core/dom";
 import { fixed, percent, rounded, short } from "../core/format";
 import { Frame, type Tick } from "../core/frame";
@@ -7,7 +7,6 @@ import type { CurvesCard, PackedArray } from "../core/protocol";
 import { type Cell, type Chart, type Context, type Renderer, ticksOf } from "./renderer";
 
 const STYLES = ["iw-solid", "iw-dashed"];
-const BANDS = ["iw-top-band", "iw-middle-band", "iw-bottom-band"];
 
 const restingStep = (card: CurvesCard) => card.step ?? card.steps.names.length - 1;
 
@@ -20,13 +19,6 @@ function trace(card: CurvesCard, curve: PackedArray, index: number): SVGElement 
       const y = height(values(step, column));
       return `${(step + 0.5) / steps},${clamp(y, 0, 1)}`;
     });
-  if (card.stacked) {
-    const floor = [known.at(-1), known[0]].map((step = 0) => `${(step + 0.5) / steps},1`);
-    return svg("polygon", {
-      class: BANDS[index] ?? "",
-      points: [...points(0), ...floor].join(" "),
-    });
-  }
   const group = svg("g", { class: STYLES[index] ?? "" });
   if (card.dotted && index === 0) {
     const ends = columns === 3 ? points(2) : [];
@@ -60,18 +52,6 @@ function describe(card: CurvesCard, curve: PackedArray, index: number, step: num
   return line(percent(value), interval + ending);
 }
 
-/** The whole loss at `step`, and how high each band is there. */
-function describeBands(card: CurvesCard, step: number): HTMLElement[] {
-  const tops = card.curves.map((curve) => unpack(curve)(step, 0));
-  const number = (value: number) => el("b", "iw-value", rounded(value, card.digits));
-  const bands = tops.flatMap((top, index) => [
-    el("span", `iw-swatch ${BANDS[index]}`),
-    rounded(top - (tops[index + 1] ?? 0), card.digits),
-  ]);
-  const whole = ` ${card.label} at ${card.steps.names[step]}`;
-  return [el("div", "", number(tops[0] ?? 0), whole), el("div", "iw-bands", ...bands)];
-}
-
 function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
   const alongSweep = () => context.card().along === "sweep";
   const cellAt = (x: number): Cell => [
@@ -100,7 +80,7 @@ function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
     draw(card) {
       const rules = svg("path", { class: "iw-rule", d: "M0 .25H1M0 .5H1M0 .75H1" });
       const traces = card.curves.map((each, index) => trace(card, each, index));
-      fill(canvas, rules, ...(card.stacked ? traces : traces.reverse()));
+      fill(canvas, rules, ...traces.reverse());
       const [[low, high], unit] = [card.range, card.percent ? 100 : 1];
       const ticks = range(5).map(
         (i): Tick => [1 - i / 4, short(Number((unit * (low + (i / 4) * (high - low))).toFixed(9)))],
@@ -117,7 +97,6 @@ function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
       place(faintLine, other === null ? null : [(other + 0.5) / steps, 0, 0, 1]);
       if (card.pending.includes(step))
         frame.showReadout(`not computed yet at ${card.steps.names[step]}`);
-      else if (card.stacked) frame.showReadout(...describeBands(card, step));
       else
         frame.showReadout(...card.curves.map((curve, index) => describe(card, curve, index, step)));
     },
@@ -127,9 +106,9 @@ function chart(context: Context<CurvesCard>): Chart<CurvesCard> {
 export const curves: Renderer<CurvesCard> = {
   chart,
   legend(_, context) {
-    const { names, stacked, waiting } = context.card();
-    if (stacked && waiting) return "";
-    const entries = names.map((name, index) => el("span", (stacked ? BANDS : STYLES)[index], name));
+    const { names, waiting } = context.card();
+    if (waiting) return "";
+    const entries = names.map((name, index) => el("span", STYLES[index], name));
     return names.length > 1 ? el("div", "iw-key", ...entries) : "";
   },
 };

@@ -35,18 +35,27 @@ function group({ title, pictures, details, tooltip }: PictureGroup): HTMLElement
   return node;
 }
 
+function swatch([name, color]: [string, string]): HTMLElement {
+  const node = el("span", "", name);
+  node.style.setProperty("--tone", color);
+  return node;
+}
+
 export const pictures: Renderer<PicturesCard> = {
   chart() {
     const [readout, groups] = [el("div", "iw-readout"), el("div", "iw-pictures")];
+    const key = el("div", "iw-classes");
     return {
-      root: el("div", "", readout, groups),
-      draw({ summary, layout, columns, ...card }) {
+      root: el("div", "", readout, groups, key),
+      draw({ summary, layout, columns, legend, ...card }) {
         readout.hidden = !summary;
         fill(readout, ...(summary ? [el("b", "iw-value", summary[0]), summary[1]] : []));
         groups.dataset.layout = layout;
         groups.style.setProperty("--columns", `${columns.length}`);
         const header = columns.length ? ["", ...columns].map((name) => el("b", "", name)) : [];
         fill(groups, ...header, ...card.groups.map(group));
+        key.hidden = !legend.length;
+        fill(key, ...legend.map(swatch));
       },
     };
   },

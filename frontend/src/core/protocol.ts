@@ -86,7 +86,7 @@ export interface StripsCard extends CardBase {
   zoom: Zoom | null;
 }
 
-/** A solid curve, and maybe a dashed one; or three that are the upper edges of bands. */
+/** A solid curve, and maybe a dashed one. */
 export interface CurvesCard extends CardBase {
   kind: "curves";
   curves: PackedArray[];
@@ -99,7 +99,6 @@ export interface CurvesCard extends CardBase {
   range: [number, number];
   percent: boolean;
   digits: number;
-  stacked: boolean;
   dotted: boolean;
   pending: number[];
   step: number | null;
@@ -129,6 +128,7 @@ export interface PicturesCard extends CardBase {
   groups: PictureGroup[];
   layout: "rows" | "tiles" | "list";
   columns: string[];
+  legend: [string, string][];
   summary: [string, string] | null;
 }
 
@@ -395,7 +395,8 @@ export interface Archive {
   class_name: StoredControl;
   max_drop: StoredControl;
   layers: StoredLayers[];
-  predictions: StoredPredictions;
+  predictions: StoredPredictions | null;
+  by_column: Card[][];
   color_scales: string[];
   fine_share: number;
   examples: number;

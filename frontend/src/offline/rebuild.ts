@@ -1,4 +1,4 @@
-// Rebuilds the cards that follow the selected cell, as invwidgets/views/analysis.py would.
+// Rebuilds the cards that follow the selected cell, as invwidgets/views/ would.
 // A browser test holds the two together.
 import type { Cell } from "../cards/renderer";
 import { range } from "../core/dom";
@@ -10,9 +10,12 @@ import type {
   PackedArray,
   PicturesCard,
   Scale,
+  StoredPredictions,
   StripsCard,
   TableCard,
 } from "../core/protocol";
+
+type OfClassifier = Archive & { predictions: StoredPredictions };
 
 export interface Selection {
   cell: Cell;
@@ -32,9 +35,22 @@ export function at<Item>(items: ArrayLike<Item>, index: number): Item {
 /** `card` for `selection`, if it is one of those that the archive cannot hold for every cell. */
 export function rebuild(card: Card, archive: Archive, selection: Selection): Card {
   if (card.kind === "strips" && card.name === "layers") return layers(card, archive, selection);
-  if (card.kind === "table" && card.name === "classes") return classes(card, archive, selection);
-  if (card.kind === "pictures" && card.name === "images") return images(card, archive, selection);
+  const { predictions } = archive;
+  if (!predictions) return ofTask(card, archive, selection);
+  const stored = { ...archive, predictions };
+  if (card.kind === "table" && card.name === "classes") return classes(card, stored, selection);
+  if (card.kind === "pictures" && card.name === "images") return images(card, stored, selection);
   return card;
+}
+
+/** Another task's cards are stored for each column of the matrix. */
+function ofTask(card: Card, archive: Archive, { cell, classIndex }: Selection): Card {
+  const found = at(archive.by_column, cell[1]).find(({ name }) => name === card.name) ?? card;
+  if (found.kind !== "table" || found.name !== "classes" || classIndex === null) return found;
+  const row = found.rows.findIndex(
+    ([name]) => name === archive.class_name.captions[classIndex + 1],
+  );
+  return { ...found, selected: row < 0 ? null : row };
 }
 
 /** `card`, with its colors stretched over its values. */
@@ -48,8 +64,9 @@ export function withFineScale(card: Card, share: number): Card {
   if (card.kind !== "matrix") return card;
   const { low, high } = card.scale;
   const span = share * (high - low);
-  const ends =
-    low === 0 ? { high: Number(span.toFixed(9)) } : { low: Number((high - span).toFixed(9)) };
+  const ends = card.scale.colors.endsWith("_r")
+    ? { low: Number((high - span).toFixed(9)) }
+    : { high: Number(span.toFixed(9)) };
   return { ...card, scale: { ...card.scale, ...ends } };
 }
 
@@ -98,7 +115,7 @@ function layers(card: StripsCard, archive: Archive, selection: Selection): Strip
   };
 }
 
-function classes(card: TableCard, archive: Archive, selection: Selection): TableCard {
+function classes(card: TableCard, archive: OfClassifier, selection: Selection): TableCard {
   const [{ truth, names, comparable }, { cell }] = [archive.predictions, selection];
   const predicted = unpack(archive.predictions.predicted);
   const members = names.map((): number[] => []);
@@ -126,7 +143,7 @@ function classes(card: TableCard, archive: Archive, selection: Selection): Table
   };
 }
 
-function images(card: PicturesCard, archive: Archive, selection: Selection): PicturesCard {
+function images(card: PicturesCard, archive: OfClassifier, selection: Selection): PicturesCard {
   const { truth, names, files, comparable, thumbnails } = archive.predictions;
   const [{ cell, labels, classIndex }, predicted] = [
     selection,

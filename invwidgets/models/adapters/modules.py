@@ -26,6 +26,7 @@ from invwidgets.models.names import is_name, library_of
 from invwidgets.models.preprocessing import Preprocessing
 from invwidgets.models.wrapper import (
     CLASSES_ATTRIBUTE,
+    HEADLESS_ATTRIBUTE,
     PREPROCESSING_ATTRIBUTE,
     FixedBatch,
     move,
@@ -88,6 +89,8 @@ class TorchModel(Adapter):
         self.channels = getattr(next(layers, None), "in_channels", None) or None
         if self.stated_classes:
             self.output_names = tuple((name,) for name in self.stated_classes)
+        elif hasattr(module, HEADLESS_ATTRIBUTE):
+            self.has_head = False
         elif isinstance(self.call, builtin.GrayCNN):
             self.output_names = self.call.output_names
         elif package := library_of(module):

@@ -11,6 +11,7 @@ import torch
 
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.adapters.numpy import NumpyFunction
+from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.runtime.hashing import bytes_digest, digest
 from invwidgets.runtime.limits import core_limit
 from invwidgets.validation import Array
@@ -61,6 +62,11 @@ class OnnxModel(Adapter):
     @cached_property
     def key(self) -> str:
         return digest(self._source, sys.modules["onnxruntime"].__version__)
+
+    @cached_property
+    def seen(self) -> Array:
+        stored = self._session.get_modelmeta().custom_metadata_map.get(SEEN_ATTRIBUTE, "")
+        return np.frombuffer(bytes.fromhex(stored), "<i8")
 
     def _predict(self, batch: Any) -> Any:
         """The model's only output, or a dict of all by name."""

@@ -15,8 +15,8 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.model_sweep import ModelSweep
 from invwidgets.analysis.progressive import ProgressiveAnalysis
-from invwidgets.analysis.sources import ModelSweep
 from invwidgets.analysis.storage import load_findings, save_findings
 from invwidgets.analysis.thumbnails import with_thumbnails
 from invwidgets.features.cache import WIDGET_MEMORY_BYTES, FeatureCache
@@ -275,7 +275,10 @@ class AnalysisService:
             if findings:
                 pictures, before = job.outcome.pictures, job.outcome.findings
                 if before is None or len(before.indices) != len(findings.indices):
-                    pictures = LivePictures(inputs, sweep, findings.predictions.images)
+                    scored = (
+                        findings.predictions.images if findings.predictions else findings.indices
+                    )
+                    pictures = LivePictures(inputs, sweep, scored)
                 evidence = swept.reader.evidence(sweep) if findings.verdict else None
                 job.outcome = replace(
                     job.outcome, findings=findings, pictures=pictures, evidence=evidence

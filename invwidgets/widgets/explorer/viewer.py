@@ -90,7 +90,8 @@ class ResultWidget(BaseWidget):
         """One view as a widget of its own, which follows this one.
 
         `name` is "matrix", "layers", "cka", "split", "diagnosis", "classes", "images", "fragile",
-        "behavior", "associativity", "transfer", "preview", "check", "slices" or "verdict".
+        "hubs", "behavior", "associativity", "transfer", "preview", "check", "slices", "verdict" or
+        "notes".
         """
         self._check_open()
         self._detached.append(self._new_grid([one_of("view", name, VIEWS)]))
@@ -159,9 +160,9 @@ class ResultWidget(BaseWidget):
 
     def _keep_picture(self, models: list[ModelView], view: ViewOptions) -> None:
         from invwidgets.views.figures import findings_figure
-        from invwidgets.views.text import answer
+        from invwidgets.views.text import lead
 
-        words = "\n".join(answer(model.findings, view.max_drop) for model in models)
+        words = "\n".join(lead(model.findings, view.max_drop) for model in models)
         draw = partial(findings_figure, models, view, brief=True)
         self._fallback.follow(draw, words, (*(model.findings for model in models), view))
 

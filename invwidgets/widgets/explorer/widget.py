@@ -171,8 +171,8 @@ class Explorer(ExplorerState):
         """One view as a widget of its own, which follows this one.
 
         `name` is "depth", "matrix", "layers", "cka", "split", "diagnosis", "classes", "images",
-        "fragile", "behavior", "associativity", "transfer", "preview", "check", "slices" or
-        "verdict".
+        "fragile", "hubs", "behavior", "associativity", "transfer", "preview", "check", "slices",
+        "verdict" or "notes".
         """
         if one_of("view", name, ("depth", *VIEWS)) != "depth":
             return super().view(name)
@@ -319,7 +319,7 @@ class Explorer(ExplorerState):
             self.pinned_layer, self.layer = layers
 
     def _picked(self, card: str, row: int, column: int) -> None:
-        """Open the repair below the views, with the head that the diagnosis advises."""
+        """Open the repair below the views, with the cure that the diagnosis advises."""
         outcomes = self._analysis.status.outcome if self._started else None
         if not (outcomes and outcomes[0].findings and outcomes[0].complete):
             self._complain("The analysis is still running. Press the button again when it is done.")
@@ -327,7 +327,8 @@ class Explorer(ExplorerState):
         outcome, findings = outcomes[0], outcomes[0].findings
         if self._repairer and self._repairer[0] is outcome:
             return
-        action = "refit" if diagnosis_of(findings).advice == "new head" else "switch_off"
+        is_enough = diagnosis_of(findings).advice in ("new head", "adapt")
+        action = findings.task_kind.cure if is_enough else "switch_off"
         try:
             repairer = self._new_repairer(findings, outcome.request, action)
         except (TypeError, ValueError) as error:
