@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=2000)
     options = parser.parse_args()
     model, data = load_model(options.model, None), options.data
-    ends = {each.name: _at_its_ends(each) for each in iw.camera()}
+    ends = {each.name: at_its_ends(each) for each in iw.camera()}
     audit = iw.audit(model, data, ends, samples=200, stop_early=False, progress=False)
     worst = [ends[name] for name in sorted(ends, key=lambda n: -np.nanmax(audit[n].drop))[:3]]
     result = iw.analyze(model, data, worst[0], samples=options.samples, progress=False)
@@ -79,7 +79,8 @@ def main() -> None:
     show(["Transform", "Reported gain", "The file's gain"], lines)
 
 
-def _at_its_ends(sweep: Sweep) -> Sweep:
+def at_its_ends(sweep: Sweep) -> Sweep:
+    """`sweep` at its two ends, and at its identity."""
     values = [value for value in sweep.values.tolist()[1:-1] if value == sweep.identity]
     values = [sweep.values[0], *values, sweep.values[-1]]
     return Sweep(sweep.fn, values, sweep.name, sweep.unit, sweep.identity)

@@ -132,9 +132,9 @@ def passes(monkeypatch):
     """A `Passes`. Unlike a model that counts for itself, it leaves the model's key alone."""
     counter, call = Passes(), Extractor.__call__
 
-    def counted(extractor, inputs):
+    def counted(extractor, inputs, points=None):
         counter.count(len(inputs))
-        return call(extractor, inputs)
+        return call(extractor, inputs, points)
 
     monkeypatch.setattr(Extractor, "__call__", counted)
     return counter

@@ -29,7 +29,6 @@ ReadFeatures: TypeAlias = Callable[[int, Array], Tensor]
 
 # A map sees each image at this many values, but no more moves than these in all.
 _MAP_VIEWS, _MOST_MOVES = 6, 4000
-_FLOOR = 2  # times the mean variance of the moves, below which a direction is hardly shrunk
 _FOLDS = 4
 # A last layer sees this many images at the most, in runs that share their values of the sweep.
 _MOST_IMAGES, _RUN, _LAYER_VIEWS, _PIXELS = 300, 6, 3, 128
@@ -130,10 +129,12 @@ def adapted(rows: Array, steps: int, read: Callable[[int | None, Array], Tensor]
     before, parts = unit(read(None, rows)), []
     for step in np.unique(seen_at).tolist():
         own = np.unique(places[seen_at == step])
-        parts.append(unit(read(step, rows[own])) - before[own])
+        after, start = unit(read(step, rows[own])), before[own]
+        # What lies along an image's own embedding tells images apart, and is no move.
+        parts.append(after - (after * start).sum(1, keepdim=True) * start)
     _, spreads, directions = torch.linalg.svd(torch.cat(parts).float(), full_matrices=False)
     variances, directions, width = spreads.double() ** 2, directions.double(), before.shape[1]
-    floor = _FLOOR * variances.sum() / width
+    floor = variances.sum() / width  # A direction that moves less than the mean is hardly shrunk.
     shrunk = 1 - (floor / (variances + floor)).sqrt().nan_to_num(1)
     return Candidate(mapping=torch.eye(width).double() - directions.T * shrunk @ directions)
 

@@ -13,7 +13,8 @@ from invwidgets.analysis.pixel_rows import PixelRows
 from invwidgets.analysis.predictions import HeadKind, Predictions, TaskInfo
 from invwidgets.analysis.pseudo_labels import pseudo_labels
 from invwidgets.analysis.sources import SlotFeatures
-from invwidgets.analysis.task_answers import TaskAnswers, answers_of
+from invwidgets.analysis.task_answers import TaskAnswers
+from invwidgets.analysis.task_pictures import answers_of
 from invwidgets.features.extractor import FeatureBatch
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.evidence import Evidence

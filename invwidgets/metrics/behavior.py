@@ -1,12 +1,17 @@
 """What a head does along the sweep: its accuracy and its flips, with 95 % intervals."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from invwidgets.data.sampling import effective_count
-from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array
+
+if TYPE_CHECKING:
+    from invwidgets.scores.table import ScoreTable
 
 Z_95 = 1.959963984540054
 

@@ -45,8 +45,8 @@ class Repair:
         classes: The class that each of its outputs stands for; none for an embedding.
         action: What was done; "none" if nothing was.
         summary: What was done, what it gains and what it costs, in a few sentences.
-        before, after: The task's score and the flip rate along the sweep, with 95 % intervals. Several
-            sweeps follow one another.
+        before, after: The task's score and the flip rate along the sweep, with 95 % intervals.
+            Several sweeps follow one another.
         features: How many features the head reads, before and after.
         off: The features that are switched off.
         indices: The positions of the images behind `before` and `after`: in `test` if that was

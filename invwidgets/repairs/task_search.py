@@ -14,7 +14,7 @@ from invwidgets.metrics.behavior import Behavior, behavior_of_scores
 from invwidgets.repairs.export import copy_of, with_map
 from invwidgets.repairs.finetune import FineTuneOptions, fine_tune
 from invwidgets.repairs.gains import Gain, gains_of, paired, worst_of
-from invwidgets.repairs.inputs import RepairInputs, check_enough_left, images_to_read
+from invwidgets.repairs.inputs import PASS_THE_SAME, RepairInputs, check_enough_left, images_to_read
 from invwidgets.repairs.plans import DEFAULT_MAX_DROP, LEAST_GAIN, Plan, PlanScore, Search
 from invwidgets.repairs.reporting import Condition, conditions_of_report, unseen_part
 from invwidgets.repairs.sweeps import border_of, with_other_border
@@ -30,6 +30,7 @@ from invwidgets.transforms.sweep import Untransformed
 from invwidgets.validation import Array
 
 _VALIDATION_PARTS = 4  # One of them is kept out of a first fit, to tell whether the cure helps.
+_FEWEST_IN_A_CLASS = 5  # Of many smaller ones, some would lose all by luck.
 _CROPPED = 'With border="crop" the untransformed images are zoomed, so no other transform is tried.'
 
 
@@ -212,6 +213,10 @@ class TaskSearch(Search):
         return np.flatnonzero(~items.inputs.among(items.indices, self.seen))
 
     def _check_against_result(self) -> None:
+        findings, scorer = self.inputs.findings, self._original
+        is_told = findings.answers and isinstance(scorer, SegmentationScorer)
+        if is_told and f"Task: {scorer.description}." not in findings.info.description:
+            raise ValueError(f"These are not the result's masks or classes. {PASS_THE_SAME}")
         if self.inputs.test is None:
             self.inputs.check_scores(self.indices, self._before.tables[1])
         else:
@@ -261,7 +266,8 @@ class TaskSearch(Search):
                 rejected = np.array([scorer.values.get(STRANGERS, at, rows) for at in steps])
                 judged.strangers.append(replace(table, swept=rejected))
             on_value(total * done // len(self._conditions), total)
-        judged.classes.update(self._by_class(scorer, judged.tables[0]))
+        classes = self._by_class(scorer, judged.tables[0])
+        judged.classes.update(each for each in classes if len(each[1]) >= _FEWEST_IN_A_CLASS)
         return judged
 
     def _by_class(self, scorer: Scorer, table: ScoreTable) -> Iterator[tuple[str, ScoreTable]]:

@@ -1,6 +1,7 @@
 """What the tasks that search a gallery share: the nearest item, and the few that attract misses."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 
@@ -39,12 +40,14 @@ class SearchScorer(GalleryScorer):
     example_rows = ("untransformed", "transformed", "its nearest")
 
     def where_mistakes_go(self, values: dict[str, Array]) -> str:
-        places, counts = _commonest(values[NEAREST], _HUBS_NAMED)
+        places, counts = self._commonest(values[NEAREST], _HUBS_NAMED)
         places, counts = (each[counts >= _FEWEST_MISSES] for each in (places, counts))
         share = counts.sum() / max(1, len(values[NEAREST]))
         if share < max(_LEAST_SHARE, 4 * len(places) / len(self.gallery)):
             return super().where_mistakes_go(values)
-        names = listed([self.gallery.items.name(place) for place in places])
+        names = listed(
+            ["/".join(PurePath(self.gallery.items.name(at)).parts[-2:]) for at in places]
+        )
         return (
             f"{percent(share)} of the {len(values[NEAREST]):,} new misses land on {len(places)} of "
             f"the gallery's {len(self.gallery):,} images: {names}."
@@ -56,8 +59,14 @@ class SearchScorer(GalleryScorer):
             self.gallery.items.name(place): self.gallery.picture(
                 place, f"{counted(count, 'miss', 'misses')}, {percent(count / len(nearest))}"
             )
-            for place, count in zip(*_commonest(nearest, _HUBS_SHOWN), strict=True)
+            for place, count in zip(*self._commonest(nearest, _HUBS_SHOWN), strict=True)
         }
+
+    def _commonest(self, places: Array, count: int) -> tuple[Array, Array]:
+        """The `count` commonest of some `places` in the gallery, and how often each comes."""
+        found, counts = np.unique(places.astype(np.int64), return_counts=True)
+        order = np.lexsort((self.gallery.items.indices[found], -counts))[:count]
+        return found[order], counts[order]
 
     def _describe(self, what: str) -> None:
         """Refuse a gallery in which nothing could be missed, and describe the task."""
@@ -69,10 +78,3 @@ class SearchScorer(GalleryScorer):
             )
         self.description = f"{what} of {size:,} images"
         self.description += f"; the nearest {top_k} count" if top_k > 1 else ""
-
-
-def _commonest(places: Array, count: int) -> tuple[Array, Array]:
-    """The `count` commonest of some `places` in the gallery, and how often each comes."""
-    found, counts = np.unique(places.astype(np.int64), return_counts=True)
-    order = np.argsort(-counts, kind="stable")[:count]
-    return found[order], counts[order]

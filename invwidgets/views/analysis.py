@@ -87,6 +87,7 @@ def analysis_cards(
 ) -> list[Card]:
     """A card for each of `models` in each view that applies; by default in all."""
     scene, cards = Scene(models, view), list[Card]()
+    is_usual = all(is_like_the_reference(model.findings) for model in models)
     for name in _VIEWS if names is None else names:
         entry = _VIEWS[name]
         built = [
@@ -105,7 +106,7 @@ def analysis_cards(
             for model in models
             if entry.applies(model.findings)
         ]
-        cards += _rescaled(built, view.fixed_scale)
+        cards += _rescaled(built, view.fixed_scale, is_usual)
     return cards
 
 
@@ -114,13 +115,13 @@ def views_following(control: Control) -> list[str]:
     return [name for name, view in _VIEWS.items() if view.follows == control]
 
 
-def _rescaled(cards: list[Card], kind: scales.ColorScale) -> list[Card]:
+def _rescaled(cards: list[Card], kind: scales.ColorScale, is_usual: bool) -> list[Card]:
     colored = [card for card in cards if isinstance(card, MatrixCard | StripsCard)]
     if not colored:
         return cards
     arrays = [card.values if isinstance(card, MatrixCard) else card.weights for card in colored]
     scale = colored[0].scale
-    scale = scale.covering(arrays) if isinstance(colored[0], MatrixCard) else scale
+    scale = scale.covering(arrays) if isinstance(colored[0], MatrixCard) and not is_usual else scale
     if kind is not True:
         scale = scale.fine() if kind == "fine" else scale.fitted(arrays)
     return [replace(card, scale=scale) for card in colored]
@@ -198,7 +199,7 @@ def _layers(scene: Scene, model: ModelView, common: Common) -> Card:
         lambdas=lambdas,
         label=layers_label(findings, picture.used, pooled),
         scale=scales.weight_scale(
-            rows_of(each.findings.associativity.combined).data for each in scene.models
+            rows_of(path).data for each in scene.models for path in each.findings.paths if path
         ),
         features=picture.features,
         classes=picture.classes,

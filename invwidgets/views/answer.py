@@ -1,8 +1,10 @@
 """The explorer's cards that answer: the headline, the diagnosis, the check and the verdict."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,7 +15,6 @@ from invwidgets.analysis.diagnosis import (
     tried_tables,
     why_no_cure,
 )
-from invwidgets.analysis.findings import Findings
 from invwidgets.validation import Array
 from invwidgets.views import explanations, text
 from invwidgets.views.cards import Badge, BadgeLabel, Card, CurvesCard, TableCard, TextCard
@@ -21,6 +22,9 @@ from invwidgets.views.examples import preview_card
 from invwidgets.views.scales import round_range
 from invwidgets.views.scene import UNFINISHED, Common, ModelView, Scene
 from invwidgets.views.slices import HELP, slices_card
+
+if TYPE_CHECKING:
+    from invwidgets.analysis.findings import Findings
 
 _BUTTONS = {"new head": "Fit a new head", "adapt": "Add a linear map", "retrain": "Open the repair"}
 _CODE_FOR_REPAIR = "iw.repair(result, model, data) carries out a repair, and reports its gain."

@@ -267,7 +267,11 @@ def _text(card: TextCard, axes: Axes) -> None:
 
 
 def _table(card: TableCard, axes: Axes) -> None:
-    cells = [list(map(literal, row)) for row in (card.header, *card.rows[:_TABLE_ROWS]) if row]
+    cells = [
+        [f"{literal(cell)}   " for cell in row]
+        for row in (card.header, *card.rows[:_TABLE_ROWS])
+        if row
+    ]
     if cells:
         table = axes.table(cells, loc="upper center", cellLoc="left", edges="open")
         table.auto_set_font_size(False)

@@ -1,7 +1,7 @@
 """Color scales, ticks and their numbers.
 
-The colors are fixed by default, or else a good model and a bad one would look alike. A fixed scale
-gives way, in round steps, only where it would show one flat color.
+The colors are fixed by default, or else a good model and a bad one would look alike. They suit the
+reference models. For others they give way, in round steps, as far as it takes to show all values.
 """
 
 from collections.abc import Iterable
@@ -17,7 +17,6 @@ ColorScale: TypeAlias = bool | Literal["fine"]
 COLOR_SCALES: dict[ColorScale, str] = {True: "fixed", "fine": "fine", False: "fit to the values"}
 # A fine scale spans this share of the fixed one.
 FINE_SHARE = 0.4
-_MOST_SATURATED = 0.25  # the share of the cells that may lie beyond a fixed scale
 
 
 @dataclass(frozen=True)
@@ -40,17 +39,15 @@ class Scale:
         return replace(self, low=low, high=high) if high - low > 1e-9 * abs(high) else self
 
     def covering(self, arrays: Iterable[Array]) -> "Scale":
-        """This scale; or if many values in `arrays` lie beyond it, a round one that holds all."""
+        """This scale, widened to hold the values in `arrays`. One of accuracy ends at the best."""
         values = np.concatenate([array[np.isfinite(array)] for array in arrays])
-        if (
-            not len(values)
-            or np.mean((values < self.low) | (values > self.high)) <= _MOST_SATURATED
-        ):
+        if len(values) == 0:
             return self
         low, high = float(np.floor(10 * values.min())) / 10, float(np.ceil(10 * values.max())) / 10
         if not self.colors.endswith("_r"):
-            return replace(self, high=high)
-        return replace(self, low=max(0, low), high=min(self.high, max(high, low + 0.1, 0.1)))
+            return replace(self, high=max(self.high, high))
+        low = max(0, min(self.low, low))
+        return replace(self, low=low, high=min(self.high, max(high, round(low + 0.1, 9))))
 
     def fine(self) -> "Scale":
         """The same colors over the part that is nearest to invariance. Weights keep their scale."""
@@ -84,7 +81,7 @@ def divergence_scale(divergence: object, matrices: Iterable[Array]) -> Scale:
 def weight_scale(weights: Iterable[Array]) -> Scale:
     """The fixed scale, halved or doubled as often as it takes to show layers of these `weights`."""
     sizes = np.abs(np.concatenate(list(weights)))
-    strong = float(np.quantile(sizes, 0.999)) if len(sizes) else WEIGHTS.high
+    strong = float(sizes.max()) if len(sizes) else WEIGHTS.high
     doublings = np.round(np.log2(strong / WEIGHTS.high))
     high = WEIGHTS.high * 2.0 ** (doublings if abs(doublings) > 1 else 0)
     return replace(WEIGHTS, low=-float(high), high=float(high))

@@ -14,9 +14,10 @@ from invwidgets.scores.answer import mean_loss_in_words, strangers_decide
 from invwidgets.scores.slice_report import (
     coverage_sentence,
     flagged_sentences,
+    judged_cells,
     leading_slice,
 )
-from invwidgets.wording import percent
+from invwidgets.wording import aligned, percent
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
@@ -142,11 +143,10 @@ def as_text(
     findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
 ) -> str:
     """The loss, its cause and its cure, and what the model got, for a terminal."""
-    lines = [
-        lead(findings, max_drop, confidence),
-        *cause_and_cure(findings),
-        findings.info.description,
-    ]
+    lines = [lead(findings, max_drop, confidence), *cause_and_cure(findings)]
+    if findings.evidence and findings.settings.get("by"):  # These slices have been asked for.
+        lines += aligned(judged_cells(findings.evidence_at(max_drop, confidence)))
+    lines.append(findings.info.description)
     return "\n  ".join(filter(None, lines))
 
 

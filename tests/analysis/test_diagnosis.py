@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import invwidgets as iw
-from invwidgets.analysis.diagnosis import split_of_loss
 from invwidgets.result import findings_of
+from invwidgets.views.analysis import analysis_cards
+from invwidgets.views.pictures import stored_view
+from invwidgets.views.scene import ViewOptions
 from tests.helpers import blobs, coarse_pixels, of_features, quietly
 
 SWEEP = iw.rotation(-15, 15, 5)
@@ -61,11 +63,10 @@ def test_fewer_images_give_a_wider_interval_and_the_summary_shows_it():
     assert f"to {100 * few.interval[1]:.0f}, on 50 held-out images" in few.summary
 
 
-def test_the_bands_add_up_to_the_loss_and_agree_with_the_figure(result):
-    head, new, own = split_of_loss(findings_of(result))
-    np.testing.assert_allclose(head, result.check().drop.clip(0))
-    assert (head >= new).all() and (new >= own).all() and own[0] > 0.03
-    assert head[0] - new[0] == pytest.approx(result.diagnosis.new_head, abs=0.02)
+def test_the_gap_between_the_charts_peaks_is_the_diagnosis(result):
+    (card,) = analysis_cards([stored_view(findings_of(result))], ViewOptions(), ["split"])
+    with_cure, without = card.curves
+    assert without.max() - with_cure.max() == pytest.approx(100 * result.diagnosis.new_head)
 
 
 def test_the_readings_give_this_results_numbers(result):
@@ -81,14 +82,14 @@ def test_the_readings_give_this_results_numbers(result):
     moved = ((result.weights[0, -1] - result.weights[2, -1]) ** 2).sum(0)
     assert "on features {}, {} and {};".format(*np.argsort(-moved)) in text
     assert f"to {100 * result.transfer()[2, 0]:.0f} % at −15°" in text
-    assert "unlike" not in text
+    assert text.count("reference models") == 2
 
 
-def test_a_symmetric_loss_is_not_called_one_sided_and_other_images_are_called_unlike(fashion):
+def test_a_symmetric_loss_is_not_called_one_sided_and_other_images_are_not_ranked(fashion):
     result = quietly("no-augmentation", None, SWEEP, samples=500)
     assert "not clearly one-sided" in " ".join(result.diagnosis.readings)
-    other = quietly(coarse_pixels, fashion, iw.blur(steps=2), size=32).diagnosis.readings[-1]
-    assert all(part in other for part in ("unlike", "other images", "another transform"))
+    other = quietly(coarse_pixels, fashion, iw.blur(steps=2), size=32)
+    assert "reference models" not in repr(other.diagnosis) + repr(other.verdict)
 
 
 @pytest.mark.parametrize(

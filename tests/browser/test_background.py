@@ -43,7 +43,7 @@ def broken(images):
 images, labels = read_sample()
 names = np.array(["<b>upper</b>", "<i>lower</i>"])[labels % 2]
 models = {"<u>pixels</u>": lambda x: x[:, 0, ::3, ::3].flatten(1), "broken": broken}
-ex = iw.explore(models, (images, names), iw.rotation(steps=5), samples=250)
+ex = iw.explore(models, (images, names), iw.rotation(steps=5), samples=250, pool="mean")
 ex
 """
 
@@ -117,7 +117,7 @@ def slow(images):
     time.sleep(len(images) / 30 if allowed[0] == 69 else 1.1 * (393 <= seen[0] < 409))
     return nn.functional.adaptive_avg_pool2d(images, 8).flatten(1)
 
-ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 5), size=112, samples=250)
+ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 5), size=112, samples=250, pool="mean")
 ex
 """
 

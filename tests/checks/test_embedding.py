@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 from torch import nn
 
 import invwidgets as iw
-from invwidgets.tasks import embedding, gallery
+from invwidgets.tasks import gallery, gallery as gallery_module
 from tests.checks.helpers import as_batch, check, full_check, in_data_order, transformed
 from tests.helpers import coarse_pixels, quietly, seeded
 
@@ -20,7 +20,7 @@ TURN, SLIGHT = iw.rotation(-20, 20, 3), iw.rotation(-0.1, 0.1, 3)
 @pytest.mark.parametrize("top_k", [1, 5])
 @pytest.mark.parametrize("block", [2**21, 256 * 7], ids=["one block", "many blocks"])
 def test_retrieval_is_scikit_learns(fashion, monkeypatch, top_k, block):
-    monkeypatch.setattr(embedding, "_BLOCK_VALUES", block)
+    monkeypatch.setattr(gallery_module, "_BLOCK_VALUES", block)
     answer = full_check(coarse_pixels, fashion[0], TURN, task="embedding", top_k=top_k)
     queries = [coarse_pixels(batch).double() for batch in transformed(fashion[0], TURN)]
     gallery = NearestNeighbors(n_neighbors=top_k, metric="cosine").fit(queries[1])

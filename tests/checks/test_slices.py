@@ -290,7 +290,7 @@ def test_every_form_of_an_audit_shows_the_slice(tmp_path):
         answer = json.loads(json.dumps(as_json(found._findings, found._answers), allow_nan=False))
         assert answer["slices"] == found.slices.to_dict("records") == made.slices.to_dict("records")
         (table,) = (axes.tables[0] for axes in found["wear"].plot().axes if axes.tables)
-        assert table[1, 0].get_text().get_text() == "class 2"
+        assert table[1, 0].get_text().get_text().strip() == "class 2"
         assert "<b>|" not in found["wear"]._repr_html_()
 
 

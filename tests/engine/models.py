@@ -42,3 +42,50 @@ def with_extras(images):
 
 def probability_of_label(outputs, reference_outputs, targets):
     return (8 * outputs).softmax(1)[torch.arange(len(targets)), targets]
+
+
+class Discs(torch.nn.Module):
+    """Finds bright discs by a fixed threshold. Its head could also read the image's mean."""
+
+    def __init__(self):
+        super().__init__()
+        self.smooth = torch.nn.Conv2d(1, 1, 3, padding=1, bias=False, padding_mode="replicate")
+        self.head = torch.nn.Conv2d(2, 2, 1)
+        self.smooth.weight.data.fill_(1 / 9)
+        self.head.weight.data = torch.tensor([[-20.0, 0], [20, 0]])[..., None, None]
+        self.head.bias.data = torch.tensor([10.0, -10])
+
+    def forward(self, images):
+        mean = images.mean((2, 3), keepdim=True).expand_as(images)
+        return self.head(torch.cat([self.smooth(images), mean], 1))
+
+
+def discs(count=160, seed=0):
+    """Noisy images (n, 24, 24) of a bright disc each, and their masks."""
+    random, (rows, columns) = np.random.default_rng(seed), np.mgrid[:24, :24]
+    centers = random.uniform(8, 16, (2, count, 1, 1))
+    masks = (np.hypot(rows - centers[0], columns - centers[1]) < 6).astype(np.uint8)
+    images = (0.25 + 0.45 * masks + random.normal(0, 0.05, masks.shape)).clip(0, 1)
+    return (255 * images).astype(np.uint8), masks
+
+
+class Centered(torch.nn.Module):
+    """An embedding of the pixels, which dim light pushes in one direction."""
+
+    def __init__(self):
+        super().__init__()
+        self.projection = torch.nn.Linear(SIDE**2, SIDE**2)
+        self.projection.weight.data = torch.eye(SIDE**2)
+        self.projection.bias.data.fill_(-0.5)
+
+    def forward(self, images):
+        return self.projection(images.flatten(1))
+
+
+def things(classes=40, each=6, seed=1):
+    """Noisy images (n, 8, 8) of a pattern for each class, and their labels."""
+    random, labels = np.random.default_rng(seed), np.arange(classes).repeat(each)
+    patterns = random.uniform(0.25, 0.75, (classes, SIDE, SIDE))[labels]
+    return (255 * (patterns + random.normal(0, 0.12, patterns.shape)).clip(0, 1)).astype(
+        "u1"
+    ), labels

@@ -40,6 +40,7 @@ TASKS = {
     "multilabel": Case(models.tagger, models.TAGS, {"task": "multilabel"}),
     "regression": Case(models.gauge, models.LEVELS, {"task": iw.tasks.Regression(0.05)}),
     "embedding": Case(models.embedder, LABELS, {"task": "embedding", "top_k": 2}),
+    "retrieval": Case(models.embedder, LABELS, {"task": "retrieval"}),
     "verification": Case(models.embedder, LABELS, {"task": "verification", "false_accept": 0.05}),
     "segmentation": Case(models.segmenter, MASKS, {}),
     "score": Case(models.classifier, LABELS, {"score": models.probability_of_label}),

@@ -246,7 +246,7 @@ def test_running_out_of_memory_anywhere_changes_no_number(fashion, pretended, op
     pretended.lacks_memory = lacks_memory
     found = quietly(small_net(), fashion, device="cuda")
     assert_same(found, expected, 1e-4)
-    assert any(hit) and ("ran out of memory" in str(found)) != is_batched
+    assert any(hit) and ("ran out of memory" in str(found.notes)) != is_batched
 
 
 def test_a_repair_runs_there_also_with_little_memory(fashion, gpu, tmp_path):

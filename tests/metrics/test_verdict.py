@@ -171,8 +171,9 @@ def test_it_says_when_the_head_disagrees():
     )
     predicted[4] = 0
     result = of_features(features, labels, values, predictions=predicted)
-    assert result.verdict.label == "invariant"
-    assert "disagrees" in reasons_of(result)
+    assert result.verdict.label == "inconclusive" and "contradicts" in result.verdict.reasons[0]
+    moving = of_features(*drifting(drift=1), predictions=np.tile(labels, (5, 1)))
+    assert moving.verdict.label == "variant" and "disagrees" in reasons_of(moving)
 
 
 def test_the_docs_state_the_calibration():

@@ -3,6 +3,7 @@
 A failure here means that users' programs or files break. Change the code, and not these tests.
 """
 
+import html
 import io
 import json
 import shutil
@@ -111,7 +112,8 @@ def test_a_saved_result_opens_whole_and_can_be_saved_again(tmp_path):
     for each in (result, iw.load(tmp_path / "again.iw")):
         assert_numbers(cases.numbers(each), expected, 1e-9, 1e-9)
         _, *lines = expected["text"].splitlines()
-        assert all(line.strip() in repr(each) for line in lines)
+        page = html.unescape(each._repr_mimebundle_()["text/html"])
+        assert all(line.strip() in page for line in lines)
         assert (each.verdict.method, each.verdict.label) == (1, expected["words"][0])
         assert each.verdict.probability == expected["arrays"]["probability"]
         assert expected["check"].startswith(f"{each.check().label}: ")

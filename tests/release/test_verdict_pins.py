@@ -11,11 +11,13 @@ from tests.release.cases import QUIET, drifting_features
 
 @pytest.mark.parametrize(
     ("drift", "label", "probability"),
-    [(0.25, "invariant", 0.1488), (0.3, "inconclusive", 0.3623), (0.4, "variant", 0.7414)],
+    [(0.25, "inconclusive", 0.1488), (0.3, "inconclusive", 0.3623), (0.4, "variant", 0.7414)],
 )
 def test_the_probability_of_given_features(drift, label, probability):
     verdict = iw.analyze_features(*drifting_features(drift, 900), lambdas=6, **QUIET).verdict
     assert verdict.label == label
+    # At 0.25 the probes say invariant, and the stand-in loses more than that allows.
+    assert ("measurement contradicts" in verdict.reasons[0]) == (drift == 0.25)
     assert verdict.probability == pytest.approx(probability, abs=0.03)
 
 

@@ -247,7 +247,7 @@ def test_a_file_that_would_answer_otherwise_is_not_written(repair, tmp_path, mon
     with pytest.raises(ValueError, match="would not give the model's outputs"):
         repair.save(path)
     with pytest.raises(ValueError, match=r'"\.pt2"'):
-        repair.save(tmp_path / "a.onnx")
+        repair.save(tmp_path / "a.pt")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["older"]
 
 

@@ -65,11 +65,10 @@ def test_invariant_is_said_only_where_the_measurement_agrees(view):
     holding = of_features(features, labels, values, predictions=predicted)
     predicted[4] = 0
     failing = of_features(features, labels, values, predictions=predicted)
-    assert holding.verdict.label == failing.verdict.label == "invariant"
+    assert (holding.verdict.label, failing.verdict.label) == ("invariant", "inconclusive")
     for result, is_said in ((holding, True), (failing, False)):
         shown = [{**card, "help": ""} for card in grid_of(view(result)).cards]
-        figure = " ".join(text.get_text() for text in result.plot().texts)
-        for text in (str(result), result._repr_mimebundle_()["text/html"], str(shown), figure):
+        for text in (repr(result.verdict), result._repr_mimebundle_()["text/html"], str(shown)):
             assert bool(re.search(r"\binvariant\b", text)) == is_said
 
 

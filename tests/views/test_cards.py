@@ -17,6 +17,7 @@ from invwidgets.views.scales import round_ticks
 from invwidgets.views.scene import ViewOptions
 from scripts import protocol
 from scripts.palettes import color_tables
+from tests.engine.models import Centered, things
 from tests.helpers import quietly
 
 
@@ -32,7 +33,11 @@ def test_every_view_has_help_and_can_be_sent_and_drawn():
     findings = findings_of(quietly("no-augmentation", None, iw.rotation(steps=3), samples=100))
     model = stored_view(findings)
     cards = analysis_cards([model], ViewOptions(), VIEWS)
-    assert [card.name for card in cards] == list(VIEWS)
+    assert [card.name for card in cards] == [
+        each for each in VIEWS if each not in ("hubs", "notes")
+    ]
+    search = findings_of(quietly(Centered(), things(), iw.brightness(0.5, 1, 2), task="retrieval"))
+    cards += analysis_cards([stored_view(search)], ViewOptions(), ["hubs", "notes"])
     assert all(card.help.endswith(".") for card in cards)
     assert len(json.loads(json.dumps(to_json(cards), allow_nan=False))) == len(VIEWS)
     assert [axes.get_title() for axes in mpl.draw(cards).axes] == [card.title for card in cards]

@@ -49,18 +49,20 @@ def test_names_stay_text(fashion):
 
 
 @pytest.mark.parametrize("label", [None, 1])
-def test_wide_layers_are_pooled_without_losing_a_strong_weight(wide, label):
-    picture = layer_picture(wide._findings, (1, 2), label)
-    weights = wide.weights[2] if label is None else wide.weights[2][:, [label]]
-    assert picture.weights.shape[2] <= 160 < picture.used
+def test_few_columns_pool_features_without_losing_a_strong_weight(wide, label):
+    picture = layer_picture(wide._findings, (1, 2), label, columns=20)
+    shown = np.unique(layer_picture(wide._findings, (1, 2), label).features)
+    weights = (wide.weights[2] if label is None else wide.weights[2][:, [label]])[..., shown]
+    assert (picture.weights.shape[2], picture.used) == (20, 48)
     np.testing.assert_array_equal(np.abs(picture.weights[2]).max(1), np.abs(weights).max((1, 2)))
     rows = np.arange(20)[:, None]
     named = wide.weights[2][rows, picture.classes[2], picture.features[2]]
     np.testing.assert_array_equal(named, picture.weights[2])
 
 
-def test_columns_are_ordered_by_entry_and_zoom_separates_them(wide):
-    picture = layer_picture(wide._findings, (1, 2), window=(0, 0.2))
+def test_columns_are_ordered_by_entry_and_zoom_separates_them():
+    narrow = of_features(*drifting(steps=3, d=150))
+    picture = layer_picture(narrow._findings, (1, 2), window=(0, 0.2), columns=40)
     assert (np.diff(picture.edges) == 1).all()
     entry = (picture.weights[0] != 0).argmax(0)
     assert (np.diff(entry) >= 0).all()

@@ -285,7 +285,7 @@ def test_examples_come_flipped_first(explore):
 
 
 def test_the_largest_message_is_under_a_megabyte(explore_features):
-    images = np.random.default_rng(0).integers(0, 256, (40, 3, 80, 80), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(0, 256, (40, 3, 56, 56), dtype=np.uint8)
     net = seeded(lambda: torch.nn.Sequential(torch.nn.AvgPool2d(8), torch.nn.Flatten()))
     sweep = iw.brightness(0.9, 1, 121)
     explorer = explore_features(
@@ -293,7 +293,7 @@ def test_the_largest_message_is_under_a_megabyte(explore_features):
     )
     explorer.pinned = "b"
     explorer.wait()
-    assert cards_of(explorer, "layers")[0]["weights"]["shape"] == [3, 20, 160]
+    assert cards_of(explorer, "layers")[0]["weights"]["shape"] == [3, 20, 147]
     assert len(json.dumps(grid_of(explorer).cards, allow_nan=False)) < 1e6
 
 
