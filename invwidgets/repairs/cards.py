@@ -48,7 +48,9 @@ def before_and_after(
         CurvesCard(
             name="accuracy",
             title="Accuracy" if classifies else score[0].upper() + score[1:],
-            subtitle=f"Before: {before.source}",
+            subtitle=f"Before: {before.source}"
+            if classifies
+            else "On images that no cure has seen",
             help=f"A good repair lifts the ends, and keeps the middle. {bands} fitted or chosen.",
             curves=accuracy,
             range=(float(max(0, low)), 1 if classifies else min(1, top)),
@@ -57,7 +59,7 @@ def before_and_after(
         ),
         CurvesCard(
             name="flips",
-            title="Flip rate",
+            title="Flip rate" if classifies else "Images that change",
             subtitle="Against the untransformed images",
             help=f"The share of {change}. {bands} fitted or chosen.",
             curves=flips,
@@ -79,7 +81,7 @@ def before_and_after(
                     for g in listed
                 ),
                 [
-                    "flips at worst",
+                    "flips at worst" if classifies else "images that change, at worst",
                     *(f"{each.flip_rate.max():.1%}" for each in (before, after)),
                     "",
                 ],

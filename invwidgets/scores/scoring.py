@@ -263,10 +263,14 @@ class Scoring:
         )
 
     def of_losers(self, step: int) -> dict[str, Array]:
-        """Where the items that lose at one `step` have landed, by channel."""
+        """Where the items that lose at one `step` have landed, by channel.
+
+        The neighbors are those of the sample alone, whose size the answer gives.
+        """
         rows = self.reference.rows
         rows = rows[self._part(step, rows, SCORE).changes[0] > 0]
-        return {channel: self.values(channel, step, rows) for channel in (ANSWER, NEAREST)}
+        nearest = self.values(NEAREST, step, rows[rows < len(self)])
+        return {ANSWER: self.values(ANSWER, step, rows), NEAREST: nearest}
 
     def side_loss(self) -> tuple[float, str] | None:
         """What retrieval loses at worst, and a sentence on that, if the task notes it aside."""

@@ -218,6 +218,8 @@ def layers_subtitle(findings: Findings, class_index: int | None) -> str:
     """Whose weights the view of sparse layers shows."""
     if class_index is None:
         whose = "class" if findings.has_real_rows else "stand-in for a class"
+        if shows_movers(findings):
+            return f"Each feature's weight for the {whose} in which it moves most"
         return f"The strongest weight of any {whose}"
     return f"The weights of {findings.info.class_names[class_index]}"
 

@@ -102,7 +102,8 @@ def diagnosis(scene: Scene, model: ModelView, common: Common) -> Card:
     if found.advice == "nothing" or not is_tried or model.pinned:
         return card
     if model.can_repair:
-        return replace(card, button=_BUTTONS[found.advice])
+        is_head = found.advice != "new head" or model.findings.classifies
+        return replace(card, button=_BUTTONS[found.advice] if is_head else "Refit the last layer")
     return replace(card, paragraphs=[_CODE_FOR_REPAIR])
 
 

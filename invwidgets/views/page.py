@@ -226,12 +226,12 @@ def _stored_layers(findings: Findings) -> list[StoredLayers]:
     total = 0
     for class_index in (None, *range(count)):
         classes = range(count) if class_index is None else range(class_index, class_index + 1)
-        order, used = feature_order(findings, classes)
+        order, used, kept_to = feature_order(findings, classes)
         members = order[: max(used, 1), None]
         total += len(paths) * rows * len(members)
         if stored and total > _MOST_WEIGHTS:
             break
-        strips = [strongest(path, rows, classes, members) for path in paths]
+        strips = [strongest(path, rows, classes, members, kept_to) for path in paths]
         weights, _, owners = map(np.stack, zip(*strips, strict=True))
         stored.append(
             StoredLayers(

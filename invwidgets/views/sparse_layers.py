@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,7 +54,7 @@ def layer_picture(
     `window` is the part of the used features to show, as two fractions.
     """
     labels = range(len(findings.info.class_names)) if label is None else range(label, label + 1)
-    order, used = feature_order(findings, labels)
+    order, used, owners = feature_order(findings, labels)
     total = max(used, 1)
     start = min(int(window[0] * total), total - 1)
     stop = max(start + 1, int(np.ceil(window[1] * total)))
@@ -63,21 +65,25 @@ def layer_picture(
     members = order[ranks]
 
     paths = (findings.associativity.combined, *(findings.paths[index] for index in cell))
-    strips = [strongest(path, len(findings.lambdas), labels, members) for path in paths]
+    strips = [strongest(path, len(findings.lambdas), labels, members, owners) for path in paths]
     weights, features, classes = map(np.stack, zip(*strips, strict=True))
     return LayerPicture(weights, features, classes, edges, used)
 
 
 def strongest(
-    path: SparsePath | None, rows: int, labels: range, members: Array
+    path: SparsePath | None, rows: int, labels: range, members: Array, owners: Array | None
 ) -> tuple[Array, Array, Array]:
-    """Weights, features and classes, each (rows, columns), for features (columns, neighbors)."""
+    """Weights, features and classes, each (rows, columns), for features (columns, neighbors).
+
+    With `owners` (d,), each feature has only its weight for that class.
+    """
     shape = (rows, len(members))
     weights, classes = np.full(shape, 0.0 if path else np.nan), np.full(shape, labels[0])
     features = np.tile(members[:, 0], (rows, 1))
     for each in labels if path else ():
         assert path is not None
         candidates = class_weights(path, each)[:, members]
+        candidates = candidates if owners is None else candidates * (owners[members] == each)
         best = np.abs(candidates).argmax(2)
         best_weights = np.take_along_axis(candidates, best[..., None], 2)[..., 0]
         wins = np.abs(best_weights) > np.abs(weights)
@@ -87,23 +93,25 @@ def strongest(
     return weights, features, classes
 
 
-def feature_order(findings: Findings, labels: range) -> tuple[Array, int]:
-    """The features in the order of their columns, and how many show.
+def feature_order(findings: Findings, labels: range) -> tuple[Array, int, Array | None]:
+    """The features in the order of their columns, how many show, and any class that each keeps to.
 
     They come as they enter the combined path, and then any path. If `shows_movers`, they come by
-    how far the densest layers' weights lie from the untransformed ones.
+    how far the densest layers' weights lie from the untransformed ones, and each shows the class
+    in which it moves the most, so that the strips can be compared.
     """
     swept = [path for path in findings.paths[: findings.steps] if path]
     combined, anywhere = _entry([findings.associativity.combined], labels), _entry(swept, labels)
     used = int(np.isfinite(np.minimum(combined, anywhere)).sum())
     if not shows_movers(findings):
-        return np.lexsort((anywhere, combined)), used
+        return np.lexsort((anywhere, combined)), used, None
     k, reference = len(findings.lambdas), findings.paths[findings.info.reference]
     assert reference is not None
     densest = slice(labels.start * k + k - 1, labels.stop * k, k)
     before = rows_of(reference)[densest]
-    moved = np.sum([(rows_of(path)[densest] - before).power(2).sum(0) for path in swept], 0)
-    return np.lexsort((anywhere, combined, -moved)), min(used, _MOVERS)
+    moved = reduce(add, ((rows_of(path)[densest] - before).power(2) for path in swept))
+    owners = labels.start + np.ravel(moved.argmax(0))
+    return np.lexsort((anywhere, combined, -moved.sum(0))), min(used, _MOVERS), owners
 
 
 def shows_movers(findings: Findings) -> bool:

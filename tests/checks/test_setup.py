@@ -255,8 +255,8 @@ def test_a_baseline_that_normalizes_itself_does_not_get_the_models_preprocess_in
     net = trained("255")
 
     def baseline(images):
-        return net(255 * images)
+        return net(255 * images.clamp(0, 1))
 
     with pytest.raises(ValueError, match=r"For the baseline: It gets the model's preprocess="):
-        iw.audit(trained("imagenet"), data(), [DIM], baseline, preprocess="imagenet", **QUIET)
+        iw.audit(net, data(), [DIM], baseline, preprocess="255", **QUIET)
     assert iw.audit(trained("255"), data(), [DIM], trained("255"), preprocess="255", **QUIET)

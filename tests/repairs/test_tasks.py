@@ -54,15 +54,16 @@ def test_an_embedding_stays_one_and_its_report_is_that_of_plain_torch(retrieved,
     assert "accuracy" not in repair.summary
 
 
-def test_the_diagnosis_and_the_report_foretell_the_gain_on_new_images(segmented):
-    retrieved = quietly(Centered(), things(200), DIM, task="retrieval")
-    for result, model, data, new in (
-        (retrieved, Centered(), things(200), things(200, seed=2)),
-        (segmented, Discs(), discs(), discs(seed=2)),
+def test_the_diagnosis_and_the_report_foretell_the_gain_on_new_images():
+    gallery, known, other = ([each[at::3] for each in things(200, 9)] for at in range(3))
+    for model, data, new, task in (
+        (Centered(), tuple(known), tuple(other), iw.tasks.Retrieval(gallery=tuple(gallery))),
+        (Discs(), discs(), discs(seed=2), "segmentation"),
     ):
-        repair = repaired(result, model, data)
+        result = quietly(model, data, DIM, task=task)
+        repair = repaired(result, model, data, task=task)
         assert not set(repair.indices) & set(result.indices[~result.held_out])
-        task, row = result.settings["task"], repair.table().iloc[0]
+        row = repair.table().iloc[0]
         before, after = (
             full_check(m, new, DIM, task=task).mean_scores for m in (model, repair.model)
         )

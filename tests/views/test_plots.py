@@ -51,10 +51,12 @@ def test_names_stay_text(fashion):
 @pytest.mark.parametrize("label", [None, 1])
 def test_few_columns_pool_features_without_losing_a_strong_weight(wide, label):
     picture = layer_picture(wide._findings, (1, 2), label, columns=20)
-    shown = np.unique(layer_picture(wide._findings, (1, 2), label).features)
-    weights = (wide.weights[2] if label is None else wide.weights[2][:, [label]])[..., shown]
+    whole = layer_picture(wide._findings, (1, 2), label)
     assert (picture.weights.shape[2], picture.used) == (20, 48)
-    np.testing.assert_array_equal(np.abs(picture.weights[2]).max(1), np.abs(weights).max((1, 2)))
+    np.testing.assert_array_equal(np.abs(picture.weights).max(2), np.abs(whole.weights).max(2))
+    moved = ((wide.weights[:, -1] - wide.weights[1, -1]) ** 2).sum(0)[:, whole.features[0, 0]]
+    owners = moved.argmax(0) if label is None else label
+    assert (whole.classes == owners)[whole.weights != 0].all()
     rows = np.arange(20)[:, None]
     named = wide.weights[2][rows, picture.classes[2], picture.features[2]]
     np.testing.assert_array_equal(named, picture.weights[2])

@@ -293,7 +293,7 @@ def test_the_largest_message_is_under_a_megabyte(explore_features):
     )
     explorer.pinned = "b"
     explorer.wait()
-    assert cards_of(explorer, "layers")[0]["weights"]["shape"] == [3, 20, 147]
+    assert cards_of(explorer, "layers")[0]["weights"]["shape"] == [3, 20, 95]
     assert len(json.dumps(grid_of(explorer).cards, allow_nan=False)) < 1e6
 
 
