@@ -146,6 +146,7 @@ def _previews(study: Study, found: Preview) -> Iterator[Preview]:
     sweep = Untransformed()
     reader = study.reader(sweep, FeatureCache(), with_features=False)
     order = shuffled(study.order, study.count, study.options.seed)
+    order = study.task.for_a_preview(order, study.data)
     items = ScoredItems(reader, sweep, order, min(study.count, _IMAGES[-1]), study.order.group_of)
     next(items.spans())
     found = replace(

@@ -86,6 +86,10 @@ class Task(ABC):
     def check_data(self, data: Dataset, count: int) -> None:  # noqa: B027
         """Refuse data of which `count` items cannot be scored, before the model runs."""
 
+    def for_a_preview(self, order: Array, data: Dataset) -> Array:
+        """The items of a random `order`, in one whose first few can be scored by themselves."""
+        return order
+
     def check_sweep(self, inputs: Modality, sweep: Sweep) -> tuple[str, ...]:
         """Refuse a sweep that cannot be scored. Returns any notes on it."""
         for condition in conditions_of(sweep):

@@ -77,7 +77,7 @@ class ClassMapper:
         self._given, self.outputs = given, self._scores.classes if self._scores else 0
         if given is not None and not self.outputs:
             raise ValueError("head_classes is given, but the model has no head. Leave it out.")
-        if trial.options.task != "auto" and not self.outputs:
+        if trial.options.task != "auto" and not self.outputs and trial.model.has_head is not False:
             raise ValueError(
                 "The model's output holds no row of scores for each image, so it is no classifier. "
                 "Choose another task=, or wrap it in a function that returns its scores."

@@ -132,6 +132,11 @@ class ClassScorer(Scorer):
             spans = items.spans(None if items.is_exhaustive else count)
             scores = np.concatenate([items.outputs(rows, None).numpy() for rows in spans])
             head = mapper.head(scores, items.indices[: len(scores)])
+        if found is None and items.reader.model.has_head is False:
+            raise NoHeadError(
+                'The model has no head, so it names no class. Pass task="retrieval", "embedding" '
+                'or "verification".'
+            )
         if found is None or head is None:
             raise NoHeadError(_UNKNOWN.format(""))
         if not (head.comparable or found.evidence == "stated"):

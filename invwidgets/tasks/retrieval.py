@@ -86,6 +86,14 @@ class Retrieval(SearchTask):
                 "only looks for an image's own original."
             )
 
+    def for_a_preview(self, order: Array, data: Dataset) -> Array:
+        """Each label's images in pairs, since a few random ones of many labels have no match."""
+        assert data.labels is not None
+        by_label = np.argsort(codes := data.labels.codes[order], kind="stable")
+        ranks = np.arange(len(order)) - np.searchsorted(codes[by_label], codes[by_label])
+        first_of_pair = by_label[np.arange(len(order)) - ranks % 2]
+        return order[by_label[np.argsort(first_of_pair, kind="stable")]]
+
     def scorer(self, items: ScoredItems) -> Scorer:
         return _RetrievalScorer(self, items)
 

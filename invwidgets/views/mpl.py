@@ -186,7 +186,7 @@ def _strips(card: StripsCard, axes: Axes) -> None:
     axes.figure.colorbar(
         image,
         cax=axes.inset_axes((0.94, 0, 0.04, 1 - gap)),
-        label="strongest weight",
+        label="weight",
         ticks=scale.high * np.array([-1, -0.25, 0, 0.25, 1]),
     )
 

@@ -143,3 +143,9 @@ def test_the_command_takes_a_gallery(tmp_path, capsys):
     command += f"--gallery {tmp_path}/gallery --transform brightness --range 0.4 1 --steps 2"
     assert main(command.split()) == 1
     assert "separate gallery of 160 images" in capsys.readouterr().out
+
+
+def test_a_preview_of_many_labels_takes_images_that_have_a_match():
+    preview = iw.preview(embedder, things(5000, 2), task="retrieval", samples=10_000)
+    assert preview.problems == [] and preview.reference_score > 0.5
+    assert not any("not scored" in note for note in preview.notes)

@@ -17,6 +17,7 @@ from invwidgets.features.spill import SpillStore
 from invwidgets.sparse import fit
 from invwidgets.surveys import worker
 from invwidgets.transforms.builtin import SWEEPS
+from tests.engine.models import Centered, Discs, discs, things
 from tests.helpers import (
     assert_same,
     blobs,
@@ -247,6 +248,22 @@ def test_running_out_of_memory_anywhere_changes_no_number(fashion, pretended, op
     found = quietly(small_net(), fashion, device="cuda")
     assert_same(found, expected, 1e-4)
     assert any(hit) and ("ran out of memory" in str(found.notes)) != is_batched
+
+
+@pytest.mark.parametrize("task", ["retrieval", "segmentation"])
+def test_other_tasks_are_diagnosed_and_cured_there(task):
+    model, data = (Centered(), things()) if task == "retrieval" else (Discs(), discs())
+    sweep, found = iw.brightness(0.6, 1, 2), []
+    for device in ("cpu", "cuda"):
+        result = quietly(model, data, sweep, task=task, lambdas=3, device=device)
+        options = {"suite": [], "progress": False, "device": device}
+        cheap = iw.repair(result, model, data, **options)
+        tuned = iw.repair(result, model, data, action="fine_tune", epochs=1, **options)
+        assert not any(
+            each.is_cuda for each in (*cheap.model.parameters(), *tuned.model.parameters())
+        )
+        found.append([result.diagnosis.new_head, *cheap.after.accuracy, *tuned.after.accuracy])
+    np.testing.assert_allclose(*found, atol=0.02)
 
 
 def test_a_repair_runs_there_also_with_little_memory(fashion, gpu, tmp_path):

@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 
 import invwidgets as iw
 from scripts.photos import write_photos
+from tests.engine.models import discs
 from tests.helpers import quietly
 
 pytestmark = [pytest.mark.backbones, pytest.mark.slow]
@@ -237,3 +238,37 @@ def test_a_named_model_gives_what_its_librarys_pipeline_does(name, photos):
             theirs = pipeline.model(pipeline.preprocess(pictures[index])["pixel_values"])
         theirs = (theirs["logits"] if "logits" in theirs else theirs["pooler_output"])[0]
         assert torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0) > 0.999
+
+
+def test_dinov2_is_searched_by_label_and_its_repair_stays_an_embedding(fashion, tmp_path):
+    name, data = "hf:facebook/dinov2-small", tuple(each[:160] for each in fashion)
+    sweep, options = iw.blur(values=[0, 2]), {"size": 56, "progress": False}
+    result = iw.analyze(name, data, sweep, lambdas=2, **options)
+    repair = iw.repair(result, name, data, action="adapt", suite=[], **options)
+    assert repair.before.score_name == "recall" and repair.table().change[0] > 0
+    repair.save(tmp_path / "adapted.onnx")
+    session = import_module("onnxruntime").InferenceSession(tmp_path / "adapted.onnx")
+    assert session.run(None, {"images": np.zeros((3, 3, 56, 56), "f4")})[0].shape == (3, 384)
+    with pytest.raises(ValueError, match='analyze with task="classification"'):
+        iw.repair(result, name, data, action="refit", **options)
+    result = iw.analyze(name, data, sweep, lambdas=2, task="classification", **options)
+    repair = iw.repair(result, name, data, action="refit", suite=[], **options)
+    assert len(repair.classes) == 10 and repair.after.reference_accuracy > 0.5
+
+
+def test_a_segmenters_refit_is_of_its_main_head_and_not_the_auxiliary_one():
+    torchvision = import_module("torchvision")
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(
+            weights_backbone=None, num_classes=2, aux_loss=True
+        ).eval()
+    data, options = discs(130), {"size": 48, "preprocess": "none", "progress": False}
+    result = iw.analyze(model, data, iw.brightness(values=[0.5, 1]), lambdas=2, **options)
+    assert "the input of 'classifier.4'" in result.layer
+    new = iw.repair(result, model, data, action="refit", suite=[], **options).model.state_dict()
+    changed = {name for name, old in model.state_dict().items() if not old.equal(new[name])}
+    assert "classifier.4.bias" in changed and changed <= {
+        "classifier.4.weight",
+        "classifier.4.bias",
+    }

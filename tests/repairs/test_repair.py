@@ -8,6 +8,9 @@ from torch import nn
 import invwidgets as iw
 from invwidgets.data.fashion import read_sample
 from invwidgets.models.builtin import load_builtin
+from invwidgets.repairs.plans import PlanScore
+from invwidgets.repairs.search import RepairSearch
+from invwidgets.scores.table import ScoreTable
 from tests.helpers import coarse_pixels, quietly, seeded, small_net
 
 SWEEP = iw.rotation(-15, 15, 5)
@@ -212,3 +215,27 @@ def test_groups_stay_on_one_side_and_a_saved_result_will_do(model, tmp_path):
 def test_bad_input(result, arguments, options, message):
     with pytest.raises(ValueError, match=message):
         repaired(result, *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("refit", "other", "action"),
+    [
+        # For each, how many of 200 images it gets right untransformed, and at the worst value.
+        ((178, 150), (176, 154), "refit"),
+        ((178, 150), (176, 170), "combine"),
+        ((178, 150), (165, 170), "refit"),
+        ((172, 150), (175, 140), "none"),
+        ((160, 150), (180, 140), "combine"),
+    ],
+)
+def test_auto_prefers_the_refit_unless_another_head_is_clearly_better(
+    result, model, refit, other, action, monkeypatch
+):
+    def score(_, plan):
+        counts = {"refit": refit, "combine": other}.get(plan.action, (180, 100))
+        before, after = (1.0 * (np.arange(200) < count) for count in counts)
+        table = ScoreTable(reference=before, swept=after[None], groups=np.arange(200))
+        return PlanScore(plan=plan, table=table, features_used=5)
+
+    monkeypatch.setattr(RepairSearch, "score", score)
+    assert repaired(result, model).action == action
