@@ -33,13 +33,19 @@ class CureWords(NamedTuple):
     name: str
     advice: str
     retrain: str
+    images: str = "held-out images"  # what it is tried on
 
 
 _OF_A_CLASSIFIER = CureWords("a new head", "Fit a new head.", _RETRAIN)
 _OF_A_SEGMENTER = CureWords(
     "a new last layer", 'Refit the last layer, with action="refit".', _FINE_TUNE
 )
-_OF_AN_EMBEDDING = CureWords("a linear map", 'Add a linear map, with action="adapt".', _FINE_TUNE)
+_OF_AN_EMBEDDING = CureWords(
+    "a linear map",
+    'Add a linear map, with action="adapt".',
+    _FINE_TUNE,
+    "images, each held out in turn",
+)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -164,7 +170,7 @@ def _summary(
     name, subject = words.name.capitalize(), "One fitted across the sweep"
     figures = (
         f"{subject} wins back {won} of the {points(lost)} points ({low} to {high}, on "
-        f"{len(tables[0]):,} held-out images)."
+        f"{len(tables[0]):,} {words.images})."
     )
     if advice == "retrain":
         verb = "may not be" if gain[2] >= _WORTHWHILE * lost else "is not"

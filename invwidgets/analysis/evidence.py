@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from invwidgets.metrics.behavior import HEAD_TOLERANCE
+from invwidgets.metrics.calibration import shipped
 from invwidgets.metrics.verdict import Evidence, Verdict, judge
 from invwidgets.scores.slice_report import leading_slice
 from invwidgets.transforms.builtin import TESTED_RANGES
@@ -31,6 +32,7 @@ VALIDATED_RANGES: dict[str, tuple[float, float]] = {
     "blur": (0, 0.8),
     "noise": (0, 0.05),
 }
+_NO_VERDICT = "A verdict needs a class for each image. The check judges the model by its own task."
 _VALIDATED_WIDTHS, _REFERENCE_WIDTHS = (32, 1280), (32, 128)
 _GRAY_FRAME, _COLOR_FRAME = [1, 28, 28], [3, 32, 32]
 _FEWEST_IMAGES, _CLASSES = 2000, 10
@@ -40,6 +42,10 @@ _USUAL = {"l1_ratio": 0.1, "lambdas": 20, "scale": "global", "gain": "auto", "ho
 def verdict_of(findings: Findings) -> Verdict:
     """The verdict on complete `findings`, by the calibration that ships with the package."""
     has_head = findings.classifies and not findings.has_stand_in
+    if not findings.classifies and (
+        findings.task.name == "segmentation" or not findings.has_real_rows
+    ):
+        return Verdict("inconclusive", (_NO_VERDICT,), None, shipped().method)
     evidence = evidence_of(findings)
     verdict = judge(evidence, findings.behavior if has_head else None)
     if verdict.label == "invariant" and (contradiction := _contradiction(findings)):

@@ -157,6 +157,11 @@ class Findings:
         return bool(self.settings.get("labelled", True))
 
     @property
+    def rows_noun(self) -> str:
+        """What the sparse layers classify."""
+        return "pixels" if self.task.name == "segmentation" else "images"
+
+    @property
     def task_kind(self) -> type[Task]:
         """The class of the task, which says what applies to it."""
         return kind_named(self.task.name)

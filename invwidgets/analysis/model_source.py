@@ -30,7 +30,7 @@ from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.segmentation import SegmentationScorer
 from invwidgets.validation import Array
 
-_ASSUMED_HEAD = (
+ASSUMED_HEAD = (
     "The model's last linear layer is assumed to be a classifier's head. If it is an embedding's "
     'projection, the flips mean nothing: pass task="embedding".'
 )
@@ -240,7 +240,7 @@ class ModelSource:
         if not self.classifies:
             return (scorer.description, scorer.notes) if scorer else (study.task.name, ())
         if scorer:
-            notes = (*scorer.notes, *([_ASSUMED_HEAD] if scorer.doubt else []))
+            notes = (*scorer.notes, *([ASSUMED_HEAD] if scorer.doubt else []))
             return scorer.description, notes + (_TOP_1_ELSEWHERE,) * (
                 "top_k" in study.task.settings
             )

@@ -87,8 +87,9 @@ def _layers(findings: Findings) -> str:
     accuracies = transfer[reference, step], findings.combined_accuracy[step], transfer[step, step]
     first, combined, own = map(percent, accuracies)
     before = percent(transfer[reference, reference])
+    start = "The" if findings.classifies else f"As a classifier of {findings.rows_noun}, the"
     return (
-        f"The untransformed images' sparse layer goes from {before} "
+        f"{start} untransformed images' sparse layer goes from {before} "
         f"to {first} at {findings.info.value_labels[step]}, where the combined layer scores "
         f"{combined}, and that value's own {own}."
     )

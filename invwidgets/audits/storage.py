@@ -55,6 +55,7 @@ def save_audit(findings: AuditFindings, target: Any) -> None:
         for row in findings.rows
     ]
     content = entries(findings, _OF_AUDIT) | {"notes": findings.notes, "rows": rows}
+    content["class_names"] = findings.class_names
     content["preview"] = pack_preview(findings.preview)
     content["recorded"] = pack_recorded(findings.recorded)
     container.write(target, FORMAT, VERSION, content)
@@ -76,6 +77,7 @@ def load_audit(path: str | os.PathLike[str]) -> AuditFindings:
         notes = tuple(map(str, stored["notes"]))
         return AuditFindings(
             **taken(stored, _OF_AUDIT),
+            class_names=tuple(map(str, stored.get("class_names", ()))),
             notes=notes,
             rows=tuple(rows),
             preview=unpack_preview(stored.get("preview")),

@@ -49,7 +49,7 @@ class Behavior:
     score_name: str = "accuracy"
 
     def __repr__(self) -> str:
-        flips = f"up to {np.fmax.reduce(self.flip_rate):.1%} of predictions flip"
+        flips = f"up to {np.fmax.reduce(self.flip_rate):.1%} of images flip"
         if np.isnan(self.reference_accuracy):
             return f"<Behavior of {self.source}: {flips}>"
         return (

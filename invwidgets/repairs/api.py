@@ -170,10 +170,13 @@ def check_action(inputs: RepairInputs, action: str, options: Sequence[str] = ())
     """Refuse an `action` that is for another task, and the named `options` of a classifier."""
     actions, task = actions_of(inputs), inputs.findings.task.name
     if action not in ("auto", *actions):
-        head = ' To put a classifier\'s head on it, analyze with task="classification".'
+        other = {
+            "adapt": ' To put a classifier\'s head on it, analyze with task="classification".',
+            "select": ' If the model is an embedding, analyze with task="retrieval".',
+        }.get(actions[0], "")
         raise ValueError(
             f"action={action!r} does not apply to the task {task!r}. Choose "
-            f"{' or '.join(map(repr, actions))}.{head * (actions[0] == 'adapt')}"
+            f"{' or '.join(map(repr, actions))}.{other}"
         )
     for name in () if inputs.findings.classifies else options:
         raise ValueError(f"{name} does not apply to the task {task!r}. Leave it out.")

@@ -15,6 +15,7 @@ from invwidgets.features.cache import FeatureCache
 from invwidgets.models.adapters import Model
 from invwidgets.options import FitOptions, StudyOptions, select
 from invwidgets.repairs.inputs import (
+    FEWEST_HELD_OUT,
     PASS_THE_SAME,
     RepairInputs,
     check_same_task,
@@ -101,9 +102,15 @@ def _inputs_of_audit(
     sweeps = checked_sweeps("sweep", [sweeps] if isinstance(sweeps, Sweep) else sweeps)
     if not sweeps:
         raise ValueError("The list of sweeps is empty. Give one, or None for those that break it.")
-    task = name if given.keys() & SHORTHANDS else task_of(name, audit.scoring)
+    settings = audit.scoring | {"class_names": audit.class_names or None}
+    task = name if given.keys() & SHORTHANDS else task_of(name, settings)
     options = select(StudyOptions, {"task": task, "samples": audit.samples, **given})
-    dataset, fitting = read_data(data, options, private=True), FitOptions(seed=options.seed)
+    # Few images give up a larger share, so that enough are left for the report.
+    holdout = float(np.clip(1.1 * FEWEST_HELD_OUT / audit.samples, FitOptions.holdout, 0.5))
+    dataset, fitting = (
+        read_data(data, options, private=True),
+        FitOptions(seed=options.seed, holdout=holdout),
+    )
     study = open_study(model, dataset, options, audit.model, fitting.holdout)
     check_same_task(study.task, name, audit.scoring)
     with within_cores():

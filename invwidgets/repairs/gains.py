@@ -10,7 +10,7 @@ from invwidgets.repairs.reporting import Condition
 from invwidgets.repairs.sweeps import border_of
 from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array
-from invwidgets.wording import points
+from invwidgets.wording import counted, points
 
 # In the order of the report.
 Kind: TypeAlias = Literal[
@@ -35,7 +35,7 @@ class Gain:
     """One figure before and after a repair. For a transform, each is at its own worst value."""
 
     kind: Kind
-    name: str  # of the transform or the class; otherwise empty
+    name: str  # of the transform or the class, or where the old gallery is tried; otherwise empty
     border: str
     before: float
     after: float
@@ -125,17 +125,17 @@ def gain_sentences(gains: tuple[Gain, ...], score: str) -> Iterator[str]:
     if len(swept) > 1:
         listed = "; ".join(f"{label_of(gain, score)} {gain.in_words}" for gain in swept)
         yield f"By transform: {listed}."
-    if old := first.get("old gallery"):
+    if old := [gain for gain in gains if gain.kind == "old gallery"]:
         yield (
-            "A stored gallery must be embedded again. With the old one, the change at worst is "
-            f"{old.in_words} points."
+            "For these figures, a stored gallery must be embedded again. With the old one, the "
+            f"change is {old[0].in_words} points at worst, and {old[1].in_words} untransformed."
         )
     if strangers := first.get("strangers"):
         yield f"The share of strangers who are rejected changes by {strangers.in_words} at worst."
-    worst = first.get("class")
-    of_class = (
-        f", and by {worst.in_words} for {worst.name}, the class that fares worst" if worst else ""
-    )
+    of_class = ""
+    if worst := first.get("class"):
+        name = f"number {worst.name}" if worst.name.isdigit() else worst.name
+        of_class = f", and by {worst.in_words} for {name}, the class that fares worst"
     yield f"Untransformed, {score} changes by {first['untransformed'].in_words} points{of_class}."
     if confidence := first.get("confidence"):
         error = first["calibration error"]
@@ -145,7 +145,7 @@ def gain_sentences(gains: tuple[Gain, ...], score: str) -> Iterator[str]:
         )
     if others := [gain for gain in gains if gain.kind == "elsewhere"]:
         others.sort(key=lambda gain: gain.after - gain.before)
-        tried = f"{len(others)} other transforms, on {others[0].images:,} images"
+        tried = f"{counted(len(others), 'other transform')}, on {others[0].images:,} images"
         if losing := [gain for gain in others if gain.high < 0]:
             listed = "; ".join(f"{gain.name} {gain.in_words}" for gain in losing[:_NAMED])
             yield f"Of {tried}, {len(losing)} clearly got worse: {listed}."
@@ -160,7 +160,7 @@ def label_of(gain: Gain, score: str) -> str:
         return f"{gain.name}, {gain.border} borders" if gain.border else gain.name
     return {
         "worst": f"{score} at worst",
-        "old gallery": "at worst, with the old gallery",
+        "old gallery": f"with the old gallery, {gain.name}",
         "strangers": "strangers rejected, at worst",
         "untransformed": f"{score}, untransformed",
         "class": f"hardest-hit class, {gain.name}",

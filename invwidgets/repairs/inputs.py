@@ -9,12 +9,14 @@ import numpy as np
 import torch
 
 from invwidgets.analysis.findings import Findings
+from invwidgets.analysis.model_source import ASSUMED_HEAD
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.frame import check_size
 from invwidgets.data.sampling import Sample
 from invwidgets.features.cache import FeatureCache
 from invwidgets.features.reader import FeatureReader
 from invwidgets.models.adapters import Model
+from invwidgets.models.names import RAW_PIXELS
 from invwidgets.options import BGR, CONVENTIONS, FitOptions, StudyOptions, select
 from invwidgets.repairs.sweeps import border_of, checked_sweeps, in_turn, with_other_border
 from invwidgets.scores.table import ScoreTable
@@ -66,6 +68,8 @@ class RepairInputs:
             raise ValueError(
                 "A repair needs labels, to tell better from worse. Give labelled images."
             )
+        if findings.has_stand_in or ASSUMED_HEAD in findings.notes:
+            options = _for_a_new_head(findings, options)
         # Broken images are skipped, since a repair reads some that the analysis never did.
         data = replace(data, skip_broken=True)
         options = replace(options, samples=None, precision="float32")
@@ -113,7 +117,9 @@ class RepairInputs:
         gaps = [found.reference - wanted.reference]
         gaps += list(found.swept - wanted.swept) if len(wanted.swept) else []
         if len(ours) and np.abs(gaps).mean(1).max() > MOST_DIFFERING:
-            raise ValueError(f"This model does not score what the result's did. {PASS_THE_SAME}")
+            raise ValueError(
+                f"This model and these images do not give the result's scores. {PASS_THE_SAME}"
+            )
 
     @cached_property
     def task(self) -> Classification:
@@ -162,6 +168,19 @@ def inputs_of_result(
     return replace(inputs, must_match=isinstance(sweep, Sweep))
 
 
+def _for_a_new_head(findings: Findings, options: StudyOptions) -> StudyOptions:
+    """Refuse to make a classifier of what may be an embedding, unless that is asked for."""
+    asks_for_features = options.layer is not None or options.pool != "auto"
+    if options.task == "auto" and not (asks_for_features or findings.info.model == RAW_PIXELS):
+        raise ValueError(
+            "It is not known what this model's outputs are, and this repair would put a "
+            'classifier\'s in their place. For an embedding, analyze again with task="retrieval" '
+            'or "embedding". To fit a head on it all the same, pass task="classification".'
+        )
+    is_named = options.task == "classification" and findings.settings.get("task", "auto") == "auto"
+    return replace(options, task="auto") if is_named else options
+
+
 def task_of(name: str, settings: Mapping[str, Any]) -> Task:
     """The task of that `name`, with those of its options that some stored `settings` hold."""
     kind = kind_named(name)
@@ -172,8 +191,16 @@ def task_of(name: str, settings: Mapping[str, Any]) -> Task:
 def check_same_task(task: Task, name: str, settings: Mapping[str, Any]) -> None:
     """Refuse a `task` that is not the one of that `name` and those stored `settings`."""
     if task.name != name:
-        raise ValueError(f"The result was made with task={name!r}. {PASS_THE_SAME}")
+        raise ValueError(
+            f"The result was made with task={name!r}. To repair for {task.name!r}, make it again "
+            "with that task."
+        )
     stored = task_of(name, settings).settings | {"gallery": settings.get("gallery")}
+    if stored["gallery"] and "gallery" not in task.settings:
+        raise ValueError(
+            "The result was made with a separate gallery, and holds none of its images. Pass "
+            "task=iw.tasks.Retrieval(gallery=...) again."
+        )
     for option in stored.keys() | task.settings.keys():
         if task.settings.get(option) != stored.get(option):
             raise ValueError(f"The result was made with another {option}=. {PASS_THE_SAME}")
@@ -198,7 +225,7 @@ def check_enough_left(count: int) -> None:
     if count < FEWEST_HELD_OUT:
         raise ValueError(
             f"Only {count} images are left to judge a repair on, and {FEWEST_HELD_OUT} are needed. "
-            "Give more, or analyze with a larger holdout."
+            "Give more, pass others as test=, or analyze with a larger holdout."
         )
 
 

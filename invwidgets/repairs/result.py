@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
-from invwidgets.analysis.diagnosis import cure_words
+from invwidgets.analysis.diagnosis import NEGLIGIBLE, cure_words
 from invwidgets.features.reader import FeatureReader
 from invwidgets.metrics.behavior import HEAD_TOLERANCE, Behavior
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
@@ -25,14 +25,12 @@ from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.validation import Array
 from invwidgets.views.cards import Steps
 from invwidgets.views.mpl import draw
+from invwidgets.wording import points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_NOTHING_HELPS = (
-    "No {} clearly helps at the worst value within the budgets, so the model is unchanged."
-)
 _COMPARED_IMAGES = 5  # on which a saved file must give the model's outputs
 
 
@@ -141,7 +139,7 @@ def carry_out(search: Search, plan: Plan, tried: list[PlanScore] | None = None) 
         model=model,
         classes=classes,
         action="none" if plan.changes_nothing else plan.action,
-        summary=summarize(search, plan, recommended=tried is not None),
+        summary=summarize(search, plan, tried),
         before=search.before,
         after=search.behavior(plan),
         features=(search.features_used(Plan()), search.features_used(plan)),
@@ -154,8 +152,8 @@ def carry_out(search: Search, plan: Plan, tried: list[PlanScore] | None = None) 
     )
 
 
-def summarize(search: Search, plan: Plan, recommended: bool) -> str:
-    """What `plan` gains and costs, in a few sentences."""
+def summarize(search: Search, plan: Plan, tried: list[PlanScore] | None) -> str:
+    """What `plan` gains and costs, in a few sentences. `tried` is as for `carry_out`."""
     before, after = search.before, search.behavior(plan)
     worst, untransformed, score = (
         before.accuracy.min(),
@@ -168,21 +166,40 @@ def summarize(search: Search, plan: Plan, recommended: bool) -> str:
             f"On {images}, {before.source} scores {untransformed:.1%} untransformed and "
             f"{worst:.1%} at worst."
         ]
-        if recommended:
-            cure = cure_words(search.inputs.findings).name.removeprefix("a ")
-            sentences.insert(0, _NOTHING_HELPS.format(cure))
-        if recommended and worst < (1 - HEAD_TOLERANCE) * untransformed:
+        sentences[:0] = _nothing_helps(search, tried) if tried else []
+        if tried and worst < (1 - HEAD_TOLERANCE) * untransformed:
             sentences.append("Fine-tuning may help.")
         return " ".join([*sentences, *search.notes])
     what = search.in_words(plan)
-    opening = f"Recommended: {what}. On" if recommended else f"With {what}, on"
+    opening = f"Recommended: {what}. On" if tried else f"With {what}, on"
     sentences = [
         f"{opening} {images}, {score} goes from {worst:.1%} to {after.accuracy.min():.1%} at "
         f"worst, and from {untransformed:.1%} to {after.reference_accuracy:.1%} untransformed."
     ]
+    gains = search.gains(plan)
     if after.accuracy.min() <= worst:
         sentences.append("It does not help.")
-    return " ".join([*sentences, *gain_sentences(search.gains(plan), score), *search.notes])
+    elif gains[0].low <= 0:
+        sentences.append("These images do not show that it helps.")
+    return " ".join([*sentences, *gain_sentences(gains, score), *search.notes])
+
+
+def _nothing_helps(search: Search, tried: list[PlanScore]) -> list[str]:
+    """Sentences on why nothing is recommended. The first of those `tried` is the original."""
+    findings, (before, *others) = search.inputs.findings, tried
+    outcome = "is unchanged" if search.keeps_the_original else "gets the stand-in as its head"
+    name, action = cure_words(findings).name.removeprefix("a "), findings.task_kind.cure
+    sentences = [
+        f"No {name} clearly helps at the worst value within the budgets, so the model {outcome}."
+    ]
+    for cure in (each for each in others if each.plan.action == action):
+        gain, cost = cure.worst_accuracy - before.worst_accuracy, before.accuracy - cure.accuracy
+        if gain > max(cost, NEGLIGIBLE) and cost > 0:
+            sentences.append(
+                f'action="{action}" would gain about {points(gain)} points there, and lose '
+                f"{points(cost)} untransformed."
+            )
+    return sentences
 
 
 def _shipment(search: Search, classes: tuple[str, ...], seen: Array) -> Shipment:

@@ -39,8 +39,8 @@ class _Judged(NamedTuple):
 
     candidate: Candidate
     tables: list[ScoreTable]  # for each condition
-    with_old_gallery: list[ScoreTable]  # for each of the repair's sweeps, if there is a gallery
-    strangers: list[ScoreTable]  # the same, if the task scores those
+    with_old_gallery: list[ScoreTable]  # untransformed, and for each of the repair's sweeps
+    strangers: list[ScoreTable]  # for each of those sweeps, if the task scores them
     classes: dict[str, ScoreTable]  # untransformed
 
 
@@ -113,8 +113,12 @@ class TaskSearch(Search):
     def gains(self, plan: Plan) -> tuple[Gain, ...]:
         before, after, others = self._before, self._of(plan), []
         if before.with_old_gallery:
-            sides = worst_of(before.with_old_gallery), worst_of(after.with_old_gallery)
-            others.append(paired("old gallery", *sides))
+            (still, *swept), (new_still, *new_swept) = (
+                before.with_old_gallery,
+                after.with_old_gallery,
+            )
+            others.append(paired("old gallery", worst_of(swept), worst_of(new_swept), "at worst"))
+            others.append(paired("old gallery", still, new_still, "untransformed"))
         if before.strangers:
             others.append(
                 paired("strangers", worst_of(before.strangers), worst_of(after.strangers))
@@ -255,7 +259,9 @@ class TaskSearch(Search):
         judged, total = _Judged(candidate, [], [], [], {}), len(self.inputs.sweep)
         for done, each in enumerate(self._conditions, 1):
             rows, steps, is_own = self._rows[: each.count], _steps(each), each.role == "repaired"
-            scores = candidate.scores([scorer, *old[:is_own]], rows, steps)
+            scores = candidate.scores(
+                [scorer, *old[: is_own or each.role == "untransformed"]], rows, steps
+            )
             reference = judged.tables[0].reference if judged.tables else scores[0, 0]
             table = ScoreTable(
                 reference=reference[: len(rows)], swept=scores[0], groups=self.groups[: len(rows)]

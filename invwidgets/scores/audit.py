@@ -210,6 +210,7 @@ class AuditRun(Run[AuditFindings]):
             if self._kept is None
             else Scoring(reference, Untransformed()).recorded(self._kept),
             scoring=pairing.scoring_of(reference.scorer),
+            class_names=getattr(study.task, "class_names", None) or (),
             passes=self.passes,
             notes=(
                 *filter(None, [note, self.resumed_note]),

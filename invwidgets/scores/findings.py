@@ -111,6 +111,7 @@ class AuditFindings:
     images_key: str
     recorded: Recorded | None  # of the untransformed images, and of all that the key stands for
     scoring: dict[str, Any]
+    class_names: tuple[str, ...] = ()  # those that its task was given
     preview: PreviewFindings | None  # an old file has none
     passes: int
     notes: tuple[str, ...]

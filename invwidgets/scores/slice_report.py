@@ -158,7 +158,7 @@ def slice_loss(evidence: Evidence, row: SliceRow) -> str:
 
 def flagged_sentences(evidence: Evidence, row: SliceRow, start: str = "The") -> str:
     """Sentences on the `flagged_slice`."""
-    limit = f"limit for a slice is {100 * evidence.limits.slice_limit:g}"
+    limit = f"limit for a slice is {100 * evidence.limits.slice_limit:g} points"
     by = row.by.removeprefix(OF_STRANGERS)
     name = f"{by} {row.name}" if by in (CLASS, UNTITLED) else f"slice {by} = {row.name}"
     if by != row.by:

@@ -26,8 +26,8 @@ MOST_CLASSES = 2**15
 _MOST_OVERLAPPING = 24  # bits, which float32 holds exactly while a map is resized or moved
 _COLORS = np.frombuffer(
     bytes.fromhex(
-        "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 bcbd22 17becf ffdd00 "
-        "000080 98df8a ff9896 c5b0d5 006d5b ffbb78 7b0051 9edae5 5c5c00 ff00cc"
+        "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 ffdd00 17becf 000080 "
+        "bcbd22 98df8a ff9896 c5b0d5 006d5b ffbb78 7b0051 9edae5 5c5c00 ff00cc"
     ),
     np.uint8,
 ).reshape(-1, 3)

@@ -129,6 +129,8 @@ class MaskClasses:
         if self._values is None:  # A class that nothing speaks for keeps its own number, if free.
             is_free = (best < UNSCORED) & np.isin(np.arange(count), np.setdiff1d(values, best))
             is_mostly_kept = 2 * sum(code == value for code, value in pairs) >= len(pairs)
+            if is_mostly_kept and len(np.setdiff1d(values[values >= count], best)):
+                return ""  # That value may mark unscored pixels, which reading the masks will say.
             best = np.where(is_free & is_mostly_kept, np.arange(count), best)
         if len(shifts := {value - code for code, value in pairs}) == 1:
             best = np.arange(count) + shifts.pop()

@@ -370,7 +370,8 @@ def _transfer(scene: Scene, model: ModelView, common: Common) -> Card:
     findings = model.findings
     return MatrixCard(
         **common,
-        subtitle=f"The sparse layers at λ {scene.row + 1} of {len(findings.lambdas)}",
+        subtitle=f"The sparse layers at λ {scene.row + 1} of {len(findings.lambdas)}"
+        + f", as classifiers of {findings.rows_noun}" * (not findings.classifies),
         notes=[f"At the last λ: {rank.lower()}"] if (rank := _placement(scene, "transfer")) else (),
         help=f"{explanations.TRANSFER} The sparsity slider chooses the layer.",
         values=unless_waiting(model, findings.over_sweep(findings.transfer[scene.row])),

@@ -116,7 +116,7 @@ def split(scene: Scene, model: ModelView, common: Common) -> Card:
     every = np.concatenate(list(curves.values()), 1)
     return CurvesCard(
         **common,
-        subtitle=f"On {len(tables[0]):,} held-out images" if tables else "",
+        subtitle=f"On {len(tables[0]):,} {cure_words(findings).images}" if tables else "",
         help=explanations.SPLIT,
         curves=[curve[:, None] for curve in curves[model]],
         names=[f"with {cure_words(findings).name}", "as it is"],

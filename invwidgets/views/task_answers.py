@@ -64,7 +64,7 @@ def images(scene: Scene, model: ModelView, common: Common) -> Card:
         **common,
         help="Each column is one of the images that lose the most at the selected cell's second "
         "value, so these are not typical images. An image counts as lost if its score falls by 10 "
-        "points or more.",
+        "points or more. A segmenter's rows are the mask, and its two answers.",
         groups=[],
         summary=("", UNFINISHED),
     )

@@ -321,8 +321,8 @@ class Repairer(CardWidget):
                 return
             self._request = request = replace(self._request, **changes)
             self._complaint = self._saved.value = ""
-            recommended = self._scores_if_recommended(request.plan) is not None
-            self._scoring.start(lambda _: iter([_score(search, request, recommended)]))
+            tried = self._scores_if_recommended(request.plan)
+            self._scoring.start(lambda _: iter([_score(search, request, tried)]))
             if request.feature is None or not isinstance(search, RepairSearch):
                 self._inspector.hide()
             else:
@@ -414,10 +414,10 @@ def _unseen_images(search: Search) -> Dataset:
     return unseen if is_by_identity else replace(unseen, groups=search.groups[order].tolist())
 
 
-def _score(search: Search, request: RepairRequest, recommended: bool) -> _Outcome:
+def _score(search: Search, request: RepairRequest, tried: list[PlanScore] | None) -> _Outcome:
     plan, feature = request.plan, request.feature
     before, after, steps = search.before, search.behavior(plan), steps_of(search.inputs.sweeps)
-    summary = summarize(search, plan, recommended)
+    summary = summarize(search, plan, tried)
     used = search.features_used(Plan()), search.features_used(plan)
     comparison = before_and_after(steps, before, after, used, search.gains(plan), summary)
     if not isinstance(search, RepairSearch):

@@ -80,6 +80,16 @@ def test_white_is_the_object_however_rare_and_a_contradiction_is_refused():
         scores(bright, (images, masks))
 
 
+def test_a_void_value_is_not_blamed_on_the_numbering_of_a_class_that_the_model_confuses():
+    def confused(images):  # It calls the class 3 by the number 2.
+        return torch.cat([by_color(images), 0 * images[:, :1] - 1], 1)
+
+    masks = np.where(TILES == 2, 3, TILES).astype(np.uint8)
+    masks[:, :2] = 4
+    with pytest.raises(ValueError, match=r"Segmentation\(ignore=4\)"):
+        scores(confused, (COLORS[TILES], masks))
+
+
 @pytest.mark.parametrize("values", [[1, 2, 3], [2, 0, 1], [7, 26, 8], [0, 128, 254]])
 def test_another_numbering_is_stopped_with_the_values_that_read_it(values, tmp_path, capsys):
     data, wanted = (

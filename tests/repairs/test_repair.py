@@ -154,9 +154,8 @@ def test_a_planted_feature_ranks_first_is_located_and_switched_off():
 )
 def test_other_kinds_of_model(build, options, tmp_path):
     model, data = build(), (IMAGES, LABELS)
-    repair = repaired(
-        quietly(model, data, SWEEP, samples=600, **options), model, data, action="combine"
-    )
+    result = quietly(model, data, SWEEP, samples=600, **options)
+    repair = repaired(result, model, data, action="combine", task="classification")
     found = accuracies(exported(repair, tmp_path), repair, LABELS.astype(str))
     np.testing.assert_allclose(found, repair.after.accuracy, atol=0.004)
     assert found[2] > 0.45

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 import invwidgets as iw
 from tests.checks.helpers import as_batch, full_check, transformed
-from tests.engine.models import Centered, Discs, discs, things
+from tests.engine.models import Centered, Discs, discs, embedder, things
 from tests.helpers import card_of, quietly
 
 DIM = iw.brightness(values=[0.6, 0.8, 1])
@@ -22,11 +22,11 @@ def repaired(result, model, data, *sweep, **options):
     return iw.repair(result, model, data, *sweep, **{"progress": False, "suite": [], **options})
 
 
-def recall(queries, gallery, data):
-    """Plain recall at the dimmest value, with one model for the queries and one for the gallery."""
+def recall(queries, gallery, data, step=0):
+    """Plain recall at one step, with one model for the queries and one for the gallery."""
     images, labels = data
     with torch.no_grad():
-        cosines = queries(transformed(images, DIM)[0]) @ normalize(gallery(as_batch(images))).T
+        cosines = queries(transformed(images, DIM)[step]) @ normalize(gallery(as_batch(images))).T
     return np.mean(labels[cosines.fill_diagonal_(-1e9).argmax(1)] == labels)
 
 
@@ -49,7 +49,8 @@ def test_an_embedding_stays_one_and_its_report_is_that_of_plain_torch(retrieved,
     rows = repair.table().set_index("kind")
     assert rows.before["worst"] == pytest.approx(recall(model, model, new))
     assert rows.after["worst"] == pytest.approx(recall(repair.model, repair.model, new))
-    assert rows.after["old gallery"] == pytest.approx(recall(repair.model, model, new))
+    old = [recall(repair.model, model, new, step) for step in (0, 2)]
+    assert rows.after["old gallery"].tolist() == pytest.approx(old)
     assert rows.low["worst"] > 0 and "must be embedded again" in repair.summary
     assert "accuracy" not in repair.summary
 
@@ -92,7 +93,7 @@ def test_a_separate_gallery_is_embedded_again():
         repair.model, (data[0][repair.indices], data[1][repair.indices]), DIM, task=task
     )
     np.testing.assert_allclose(repair.after.accuracy, checked.mean_scores)
-    with pytest.raises(ValueError, match="another gallery="):
+    with pytest.raises(ValueError, match="a separate gallery"):
         repaired(result, Centered(), data)
 
 
@@ -166,7 +167,7 @@ def test_what_does_not_apply_is_refused_with_what_does(retrieved, segmented):
         ((retrieved, Centered(), things()), {"task": "embedding"}, "task='retrieval'"),
         ((retrieved, Centered(), things()), {"top_k": 2}, "another top_k="),
         ((segmented, Discs(), discs()[0]), {}, "not the result's masks"),
-        ((retrieved, Centered(), things(seed=3)), {}, "does not score what"),
+        ((retrieved, Centered(), things(seed=3)), {}, "do not give the result's scores"),
     ]:
         with pytest.raises(ValueError, match=message):
             repaired(*arguments, **options)
@@ -174,6 +175,22 @@ def test_what_does_not_apply_is_refused_with_what_does(retrieved, segmented):
         iw.rank_features(retrieved, Centered(), things())
     function = quietly(lambda x: torch.cat([1 - x, x], 1), discs(), DIM)
     assert "ends in a convolution" in function.diagnosis.summary
+
+
+def test_an_embedding_whose_task_was_forgotten_does_not_become_a_classifier_unasked():
+    for model in (Centered(), embedder):
+        result = quietly(model, things(), DIM)
+        with pytest.raises(ValueError, match='analyze again with task="retrieval"'):
+            repaired(result, model, things())
+        asked = repaired(result, model, things(), action="refit", task="classification")
+        assert asked.model(as_batch(things()[0])).shape == (240, 40)
+
+
+def test_a_small_audit_is_repaired_and_keeps_the_names_of_its_classes():
+    task = iw.tasks.Segmentation(class_names=["ground", "disc"])
+    audit = iw.audit(Discs(), discs(80), [DIM], task=task, progress=False)
+    repair = repaired(audit, Discs(), discs(80))
+    assert repair.classes == ("ground", "disc") and len(repair.indices) >= 30
 
 
 def test_auto_changes_nothing_where_the_cure_does_not_help():
@@ -228,7 +245,7 @@ def test_an_audit_is_repaired_for_what_breaks_it(fashion, tmp_path):
             repaired(iw.load(tmp_path / "audit"), model, data).table().query("kind == 'repaired'")
         )
         assert rows.figure.str.startswith(sweep.name).tolist() == [True] and (rows.low > 0).all()
-    with pytest.raises(ValueError, match="does not score what"):
+    with pytest.raises(ValueError, match="do not give the result's scores"):
         repaired(audit, "untrained", None)
     with pytest.raises(ValueError, match="No transform of the audit"):
         repaired(iw.audit(Discs(), discs(), [mild], progress=False), Discs(), discs())
