@@ -180,7 +180,7 @@ def summarize(search: Search, plan: Plan, tried: list[PlanScore] | None) -> str:
     if after.accuracy.min() <= worst:
         sentences.append("It does not help.")
     elif gains[0].low <= 0:
-        sentences.append("These images do not show that it helps.")
+        sentences.append("These images are too few to show whether it helps.")
     return " ".join([*sentences, *gain_sentences(gains, score), *search.notes])
 
 

@@ -127,7 +127,7 @@ def test_a_refit_changes_only_a_segmenters_last_layer(segmented):
 
 def test_fine_tuning_moves_the_masks_with_the_images():
     """With masks that stayed, it would learn to miss the discs of shifted images."""
-    sweep = iw.translation(values=[0, 25])
+    sweep = iw.translation(values=[-45, -40, 40, 45])
     repair = repaired(
         quietly(Discs(), discs(), sweep), Discs(), discs(), action="fine_tune", learning_rate=0.05
     )
