@@ -60,7 +60,7 @@ def assert_gets(model, photos, recipe, atol=1e-5, **options):
 def test_a_pooler_is_no_head(hf, photos, tmp_path):
     hf.ViTModel(hf.ViTConfig(**SMALL_VIT)).save_pretrained(tmp_path)
     hf.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path)
-    assert check(f"hf:{tmp_path}", photos).task == "embedding"
+    assert check(f"hf:{tmp_path}", photos).task == "retrieval"
     assert "own head" not in quietly(f"hf:{tmp_path}", photos, lambdas=2).behavior.source
 
 
@@ -93,7 +93,7 @@ def test_torchvision_without_its_head_keeps_its_recipe(vision, photos, cut):
     if cut == "sequential":
         model = nn.Sequential(*list(model.children())[:-1])
     else:
-        assert check(model, photos, TILT).task == "embedding"
+        assert check(model, photos, TILT).task == "retrieval"
     assert_gets(model, photos, vision.models.ResNet18_Weights.DEFAULT.transforms())
 
 
@@ -308,7 +308,8 @@ def test_a_torchvision_segmenter_gets_a_wide_photo_whole():
     segmentation = import_module("torchvision.models.segmentation")
     model = segmentation.lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=2)
     photos = np.random.default_rng(0).integers(0, 256, (2, 300, 600, 3), np.uint8)
-    assert "3 × 520 × 1040" in iw.preview(model, photos, task="segmentation").description
+    task = iw.tasks.Segmentation(overlapping=False)  # Untrained, its scores may lie from 0 to 1.
+    assert "3 × 520 × 1040" in iw.preview(model, photos, task=task).description
 
 
 def test_a_model_that_was_trained_at_its_images_size_is_stopped_at_its_librarys():
@@ -333,7 +334,7 @@ def test_a_model_that_was_trained_at_its_images_size_is_stopped_at_its_librarys(
 def test_the_projection_of_timms_clip_is_no_head(photos):
     model = import_module("timm").create_model("vit_base_patch32_clip_224.openai", depth=1)
     assert iw.preview(model, photos).description.count(
-        "Features: 512, the model's output. Task: embedding"
+        "Features: 512, the model's output. Task: retrieval"
     )
 
 
