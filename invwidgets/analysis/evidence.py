@@ -96,13 +96,19 @@ def evidence_of(findings: Findings) -> Evidence:
     )
 
 
+def is_of_a_small_network(findings: Findings) -> bool:
+    """Whether the features and the images are like the 600 reference CNNs', under any sweep."""
+    info = findings.info
+    is_fashion = findings.settings.get("frame") == _GRAY_FRAME and len(info.class_names) == _CLASSES
+    return findings.classifies and is_fashion and not any(_other_width(info, _REFERENCE_WIDTHS))
+
+
 def is_like_the_reference(findings: Findings) -> bool:
     """Whether this analysis can be ranked among those of the 600 reference CNNs."""
     info = findings.info
     ranges = {name: (mid - reach, mid + reach) for name, (mid, reach) in TESTED_RANGES.items()}
-    is_fashion = findings.settings.get("frame") == _GRAY_FRAME and len(info.class_names) == _CLASSES
-    others = _other_width(info, _REFERENCE_WIDTHS), _other_sweep(info, ranges, "")
-    return findings.classifies and is_fashion and not any(chain(*others, _other_options(findings)))
+    others = chain(_other_sweep(info, ranges, ""), _other_options(findings))
+    return is_of_a_small_network(findings) and not any(others)
 
 
 def _unvalidated(findings: Findings) -> Iterator[str]:

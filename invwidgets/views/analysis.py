@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
-from invwidgets.analysis.evidence import is_like_the_reference
+from invwidgets.analysis.evidence import is_like_the_reference, is_of_a_small_network
 from invwidgets.analysis.readings import cka_misses_the_loss
 from invwidgets.metrics.behavior import behavior_of_scores
 from invwidgets.metrics.names import divergence_name
@@ -87,7 +87,7 @@ def analysis_cards(
 ) -> list[Card]:
     """A card for each of `models` in each view that applies; by default in all."""
     scene, cards = Scene(models, view), list[Card]()
-    is_usual = all(is_like_the_reference(model.findings) for model in models)
+    is_usual = all(is_of_a_small_network(model.findings) for model in models)
     for name in _VIEWS if names is None else names:
         entry = _VIEWS[name]
         built = [

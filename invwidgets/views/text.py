@@ -143,9 +143,12 @@ def as_text(
     findings: Findings, max_drop: float = DEFAULT_MAX_DROP, confidence: float = CONFIDENCE
 ) -> str:
     """The loss, its cause and its cure, and what the model got, for a terminal."""
+    from invwidgets.sparse.fit import NOT_CONVERGED  # It needs torch.
+
     lines = [lead(findings, max_drop, confidence), *cause_and_cure(findings)]
     if findings.evidence and findings.settings.get("by"):  # These slices have been asked for.
         lines += aligned(judged_cells(findings.evidence_at(max_drop, confidence)))
+    lines += [n for n in findings.notes if n == NOT_CONVERGED or kind_of(n) == "too_few_samples"]
     lines.append(findings.info.description)
     return "\n  ".join(filter(None, lines))
 

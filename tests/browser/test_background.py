@@ -117,7 +117,8 @@ def slow(images):
     time.sleep(len(images) / 30 if allowed[0] == 69 else 1.1 * (393 <= seen[0] < 409))
     return nn.functional.adaptive_avg_pool2d(images, 8).flatten(1)
 
-ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 5), size=112, samples=250, pool="mean")
+known = {"pool": "mean", "preprocess": "none"}  # So that no test of the setup takes passes.
+ex = iw.explore(slow, sweep=iw.rotation(-16, 16, 5), size=112, samples=250, **known)
 ex
 """
 

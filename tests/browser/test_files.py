@@ -48,10 +48,17 @@ def page(lab, result, tmp_path):
     assert (asked, opened.errors) == ([opened.path.as_uri()], [])
 
 
+def widened(matrix, fixed):
+    """The end of a scale that holds all values, since these features are no small network's."""
+    return max(fixed, np.ceil(10 * matrix.max()) / 10)
+
+
 def test_the_page_works_offline(page, result):
-    assert_painted(page, "matrix", result.matrix())
+    assert_painted(page, "matrix", result.matrix(), high=widened(result.matrix(), 0.5))
     page.page.get_by_role("slider", name="divergence").press("ArrowRight")
-    assert_painted(page, "matrix", result.matrix("cosine"), high=0.8)
+    assert_painted(
+        page, "matrix", result.matrix("cosine"), high=widened(result.matrix("cosine"), 0.8)
+    )
     page.page.get_by_role("slider", name="sparsity").fill("9")
     page.page.mouse.click(*spot(page, "matrix", 1, 5))
     page.page.mouse.move(0, 0)
@@ -84,7 +91,7 @@ def test_a_loaded_result_and_its_page_show_the_same(lab, notebook, page, result)
     result.save(lab.folder / "kept")
     notebook.show("import invwidgets as iw\nex = iw.explore(iw.load('kept'))\nex", height=2000)
     notebook.finished()
-    assert_painted(notebook, "matrix", result.matrix())
+    assert_painted(notebook, "matrix", result.matrix(), high=widened(result.matrix(), 0.5))
 
     def click(action):
         for side in (page, notebook):
