@@ -1,6 +1,7 @@
 """What an analysis shows of an embedding or a segmenter is true of its task."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -217,3 +218,11 @@ def test_a_segmenters_feature_opens_on_its_pixels(explore):
     ex.wait()
     assert card_of(ex, "activation")["subtitle"] == "Over 2,880 pixels"
     assert card_of(ex, "layers")["subtitle"] == "The weights of disc"
+
+
+def test_the_sample_of_a_segmenters_result_of_version_3_opens():
+    old = iw.load(Path(__file__).parents[1] / "samples" / "result-v3-segmenter.iw")
+    found = old.diagnosis.lost, old.diagnosis.new_head
+    assert found == pytest.approx((0.558925, 0.558925), abs=1e-6)
+    assert old.table("images").fragile.sum() == 40
+    assert [name for name, _ in cards(old)["images"].legend] == ["disc", "ground"]
