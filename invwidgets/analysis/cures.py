@@ -176,13 +176,18 @@ def refitted(
     return Candidate(model)
 
 
+def folds_of(groups: Array, count: int) -> Array:
+    """Each image's fold, from 0 to `count` - 1. A group stays whole, and every call deals alike."""
+    positions = np.unique(groups, return_inverse=True)[1]
+    return np.random.default_rng(0).permutation(positions.max() + 1)[positions] % count
+
+
 def _try_map(
     scorer: GalleryScorer, sample: Sample, read: ReadFeatures, reference: int
 ) -> CureTrial:
     """A map is quick to fit, so each image is searched with one that is fitted on other images."""
     items, steps = scorer.items, steps_of(scorer.items.reference_sweep)
-    groups = np.unique(sample.groups, return_inverse=True)[1]
-    folds = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _FOLDS
+    folds = folds_of(sample.groups, _FOLDS)
     if folds.max() == 0:
         return CureTrial(None, "To try a map, give more than one group.")
     scores, row_of = np.full((len(steps), len(items)), np.nan), items.rows_of(sample.indices)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from invwidgets.analysis.cures import Candidate, adapted, refitted, steps_of
+from invwidgets.analysis.cures import Candidate, adapted, folds_of, refitted, steps_of
 from invwidgets.data.sampling import first_of_groups
 from invwidgets.metrics.behavior import Behavior, behavior_of_scores
 from invwidgets.repairs.export import copy_of, with_map
@@ -153,8 +153,7 @@ class TaskSearch(Search):
     ) -> tuple[Plan, list[PlanScore]]:
         """The cheap cure, if on a quarter of the training images one fitted on the rest helps."""
         items, indices = self._original.items, self._training.indices
-        groups = np.unique(self._training.group_of[indices], return_inverse=True)[1]
-        parts = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _VALIDATION_PARTS
+        parts = folds_of(self._training.group_of[indices], _VALIDATION_PARTS)
         rows = items.rows_of(indices[parts == _VALIDATION_PARTS - 1])
         if not len(rows := rows[rows >= 0]):
             raise ValueError(f"Too few images are left to choose on. Pass action={self.cure!r}.")
