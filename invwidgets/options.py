@@ -105,6 +105,11 @@ class StudyOptions:
     cache: bool = True
     cache_key: str | None = None
 
+    @property
+    def asks_for_features(self) -> bool:
+        """Whether `layer` or `pool` says that the model is read for its features."""
+        return self.layer is not None or self.pool != "auto"
+
     def __post_init__(self) -> None:
         one_of("precision", self.precision, PRECISIONS)
         one_of("pool", self.pool, POOLS)

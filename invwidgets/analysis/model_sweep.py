@@ -95,8 +95,8 @@ class ModelSweep:
     def check_task(self, check_cancelled: CancelCheck) -> None:
         """Refuse a model whose task is unknown, as a check does, unless asked for features."""
         study, options = self.study, self.study.options
-        asks_for_features = options.layer is not None or options.pool != "auto"
-        if study.task == Classification() and not (asks_for_features or study.name == RAW_PIXELS):
+        has_features = options.asks_for_features or study.name == RAW_PIXELS
+        if study.task == Classification() and not has_features:
             order = shuffled(study.order, self.count, options.seed)
             items = ScoredItems(
                 self.reader, self.sweep, order, self.count, study.order.group_of, check_cancelled

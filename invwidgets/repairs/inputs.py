@@ -170,8 +170,8 @@ def inputs_of_result(
 
 def _for_a_new_head(findings: Findings, options: StudyOptions) -> StudyOptions:
     """Refuse to make a classifier of what may be an embedding, unless that is asked for."""
-    asks_for_features = options.layer is not None or options.pool != "auto"
-    if options.task == "auto" and not (asks_for_features or findings.info.model == RAW_PIXELS):
+    has_features = options.asks_for_features or findings.info.model == RAW_PIXELS
+    if options.task == "auto" and not has_features:
         raise ValueError(
             "It is not known what this model's outputs are, and this repair would put a "
             'classifier\'s in their place. For an embedding, analyze again with task="retrieval" '
