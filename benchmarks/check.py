@@ -4,13 +4,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -19,7 +17,7 @@ from PIL import Image
 
 import invwidgets as iw
 from benchmarks import inputs
-from benchmarks.timing import apart, peak_memory, seconds
+from benchmarks.timing import apart, peak_memory, seconds, where_time_goes
 from invwidgets.data.images import ImageSet
 from invwidgets.modalities.images import ImageModality
 from scripts.photos import write_photos
@@ -50,16 +48,6 @@ def overhead() -> None:
         "transforms": (ImageModality, "model_inputs"),
         "forward passes": (type(model), "forward"),
     }
-    spent = Counter[str]()
-
-    def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*arguments: Any) -> Any:
-            started = perf_counter()
-            returned = function(*arguments)
-            spent[part] += perf_counter() - started  # type: ignore[assignment]
-            return returned
-
-        return wrapper
 
     @torch.no_grad()
     def plain_loop(files: list[Path]) -> None:
@@ -76,15 +64,11 @@ def overhead() -> None:
             iw.check, model, photos, sweep, stop_early=False, progress=False, cache_key=""
         )
         run(samples=4, seed=1)
-        with ExitStack() as patches:
-            for part, (owner, name) in parts.items():
-                patches.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
-            ours = seconds(partial(run, samples=500))
+        ours, shares = where_time_goes(partial(run, samples=500), parts)
         theirs = seconds(partial(plain_loop, sorted(photos.glob("*/*"))[:500]))
-    shares = ", ".join(f"{part} {time / ours:.1%}" for part, time in spent.items())
     print(
-        f"A whole ResNet-18 check: {ours:.3g} s, of which {shares}, and the rest "
-        f"{1 - spent.total() / ours:.1%}; {theirs / ours:.2f}× as fast as a plain loop",
+        f"A whole ResNet-18 check: {ours:.3g} s, of which {shares}; "
+        f"{theirs / ours:.2f}× as fast as a plain loop",
         flush=True,
     )
 

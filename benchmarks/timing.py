@@ -3,11 +3,12 @@
 import multiprocessing
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+from unittest.mock import patch
 
 import torch
 
@@ -60,3 +61,26 @@ def report(work: str, ours: float, peer: str, theirs: float) -> None:
     print(
         f"{work}: {ours:.3g} s against {theirs:.3g} s for {peer}; {ratio:.2f}× as fast", flush=True
     )
+
+
+def where_time_goes(
+    work: Callable[[], object], parts: Mapping[str, tuple[Any, str]]
+) -> tuple[float, str]:
+    """How long `work` takes, and in words the share of each of some methods, by owner and name."""
+    spent = dict.fromkeys(parts, 0.0)
+
+    def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            started = time.perf_counter()
+            returned = function(*arguments, **keywords)
+            spent[part] += time.perf_counter() - started
+            return returned
+
+        return wrapper
+
+    with ExitStack() as patches:
+        for part, (owner, name) in parts.items():
+            patches.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        total = seconds(work)
+    spent["and the rest"] = total - sum(spent.values())
+    return total, ", ".join(f"{part} {each / total:.1%}" for part, each in spent.items())

@@ -23,6 +23,8 @@ dependencies:
   - pillow=12.3.0
   - platformdirs=4.13.0
   - psutil=7.2.2
+  - pycocotools=2.0.11
+  - pyyaml=6.0.3
   - safetensors=0.8.0
   - scikit-learn=1.9.1
   - scipy=1.17.1

@@ -6,11 +6,12 @@ Reading the data and choosing their number need no torch, so bad input is refuse
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from invwidgets import tasks
+from invwidgets.data.boxes import has_objects
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.images import DEFAULT_SIDE, ImageSet
 from invwidgets.data.loading import load_data
@@ -60,23 +61,35 @@ class Study:
             suite: Other sweeps that will be read, whose conditions must have the items too.
         """
         from invwidgets.features.reader import FeatureReader
+        from invwidgets.tasks.base import DetectorError, kind_named
 
-        modality = resolve_name(f"invwidgets.modalities.{_MODALITIES[type(self.data)]}")
-        inputs = modality(self.data, self.model, self.options, self.task.sees_whole_images)
+        framing = self.task.framing(self.data)
+        name = "photos:PhotoModality" if framing == "own" else _MODALITIES[type(self.data)]
+        modality = resolve_name(f"invwidgets.modalities.{name}")
+        inputs = modality(self.data, self.model, self.options, framing != "cropped")
         for condition in (each for given in (sweep, *suite) for each in conditions_of(given)):
             inputs.in_condition(condition)
-        return FeatureReader(
-            self.name,
-            self.model,
-            inputs,
-            self.task,
-            self.options,
-            cache,
-            order=self.order.indices,
-            trial_sweep=sweep,
-            layers=layers,
-            with_features=with_features,
-        )
+        try:
+            return FeatureReader(
+                self.name,
+                self.model,
+                inputs,
+                self.task,
+                self.options,
+                cache,
+                order=self.order.indices,
+                trial_sweep=sweep,
+                layers=layers,
+                with_features=with_features,
+            )
+        except DetectorError:
+            if self.options.task != "auto":
+                raise
+        # That a function is a detector shows only in its first answer.
+        task = _with_shorthands(kind_named("detection"), self.options)
+        task.check_data(self.data, self.count)
+        vars(self).update(task=task, model=task.prepared(self.model))
+        return self.reader(sweep, cache, suite=suite, layers=layers, with_features=with_features)
 
 
 def open_study(
@@ -98,6 +111,8 @@ def open_study(
     adapter = adapt(model, resolve_device(options.device))
     if options.precision != "float32" and not adapter.runs_in_torch:
         raise ValueError(f"precision= is torch's, and {name} does not run in that. Leave it out.")
+    if has_objects(dataset):
+        dataset = _with_boxes_if_used(dataset, adapter, task, options)
     if task is None:
         kinds = (getattr(tasks, each) for each in tasks.NAMES.values())
         suited = (kind for kind in kinds if kind.suits(adapter, dataset, options))
@@ -106,7 +121,7 @@ def open_study(
     task = task.with_data_read(options)
     return Study(
         name=name,
-        model=adapter,
+        model=task.prepared(adapter),
         data=dataset,
         task=task,
         order=order_of(dataset, options.seed, holdout),
@@ -168,6 +183,20 @@ def given_task(options: StudyOptions) -> Task | None:
     if options.head_classes is not None and not task.takes_head_classes:
         raise ValueError(f"head_classes does not apply to {task.name}. Leave it out.")
     return task
+
+
+def _with_boxes_if_used(
+    data: Dataset, model: Adapter, task: Task | None, options: StudyOptions
+) -> Dataset:
+    """A detector's data set serves another model as images without targets."""
+    if task.framing(data) == "own" if task else tasks.Detection.suits(model, data, options):
+        return data
+    if (task.name if task else model.stated_task) == "segmentation":
+        raise ValueError(
+            "The data has boxes, and a segmenter needs masks. Pass (images, masks), which for "
+            "Pascal VOC are the folders JPEGImages and SegmentationClass."
+        )
+    return replace(data, targets=None).with_notes("The boxes are unused: this is no detector.")
 
 
 def _with_shorthands(kind: type[Task], options: StudyOptions) -> Task:

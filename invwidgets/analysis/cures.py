@@ -1,8 +1,8 @@
-"""The cheap cures of embeddings and segmenters, which a diagnosis tries and a repair makes."""
+"""The cheap cures of all but classifiers, which a diagnosis tries and a repair makes."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,14 +13,16 @@ from torch import Tensor, nn
 from invwidgets.data.sampling import Sample
 from invwidgets.features.reader import FeatureReader
 from invwidgets.metrics.probes import spread_over
-from invwidgets.runtime.locks import lock_for
+from invwidgets.models.wrapper import private_copy
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity.tiles import spans
 from invwidgets.tasks.base import Scorer
+from invwidgets.tasks.box_scorer import DetectionScorer
 from invwidgets.tasks.gallery import GalleryScorer, unit
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.label_maps import LabelMaps
 from invwidgets.tasks.segmentation import SegmentationScorer
+from invwidgets.tasks.values import SCORE
 from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import Array
 
@@ -33,6 +35,8 @@ _FOLDS = 4
 # A last layer sees this many images at the most, in runs that share their values of the sweep.
 _MOST_IMAGES, _RUN, _LAYER_VIEWS, _PIXELS = 300, 6, 3, 128
 _PENALTY, _ITERATIONS, _LEAST_AGREEMENT = 1e-3, 80, 0.9
+# A detector's threshold is one of these, chosen at this many values and at the worst one.
+_THRESHOLDS, _THRESHOLD_VIEWS = np.r_[1:5, 5:96:5, 96:100] / 100, 5
 
 
 class NoCureError(ValueError):
@@ -44,18 +48,24 @@ class CureTrial(NamedTuple):
 
     scores: Array | None  # (τ, m), as in the score table; NaN for the other images
     obstacle: str = ""  # a sentence on why there are none, if that is news
+    threshold: float | None = None  # the one that a detector was tried with
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A model to be judged: a copy with other weights, the original with a map, or as it is."""
+    """A model to be judged: a copy with other weights, or the original, with any change."""
 
     module: nn.Module | None = None
     mapping: Tensor | None = None  # (d, d), symmetric
+    threshold: float | None = None  # the confidence from which a detector's boxes count
     _readers: dict[FeatureReader, FeatureReader] = field(default_factory=dict)
 
     def scorer(self, original: Scorer) -> Scorer:
         """What scores it against the targets of the `original`. It embeds any gallery again."""
+        if self.threshold is not None and isinstance(original, DetectionScorer):
+            other = original.for_another_model()
+            other.threshold = self.threshold
+            return other
         is_changed = self.module is not None or self.mapping is not None
         if not (is_changed and isinstance(original, GalleryScorer)):
             return original.for_another_model()
@@ -84,9 +94,12 @@ class Candidate:
     ) -> Array:
         """Its scores (scorers, steps, rows). A segmenter's scorer must see the reference first."""
         items, found = scorers[0].items, np.empty((len(scorers), len(steps), len(rows)))
+        read = partial(self.outputs, items)
+        if self.module is None and isinstance(scorers[0], DetectionScorer):
+            read = partial(scorers[0].original_outputs)
         for span in spans(len(rows), items.reader.chunk_size):
             for place, at in enumerate(steps):
-                outputs = self.outputs(items, rows[span], at)
+                outputs = read(rows[span], at)
                 found[:, place, span] = [each.score(rows[span], outputs, at) for each in scorers]
         return found
 
@@ -100,21 +113,41 @@ def try_cure(scorer: Scorer, sample: Sample, read: ReadFeatures, reference: int)
     """Try the cheap cure of the `scorer`'s task on an analysis, with its `reference` slot."""
     if isinstance(scorer, GalleryScorer):
         return _try_map(scorer, sample, read, reference)
-    if not isinstance(scorer, SegmentationScorer):
+    if not isinstance(scorer, SegmentationScorer | DetectionScorer):
         return CureTrial(None)
     training, held_out = np.flatnonzero(~sample.held_out), np.flatnonzero(sample.held_out)
     if len(held_out) == 0:
-        return CureTrial(None, "To try a refit, hold some images out.")
+        return CureTrial(None, "To try a cure, hold some images out.")
     steps = steps_of(scorer.items.reference_sweep)
     try:
-        candidate = refitted(scorer, training, steps)
+        candidate = fitted_to(scorer, training, steps)
     except NoCureError as error:
         return CureTrial(None, str(error))
     found = candidate.scores([candidate.scorer(scorer)], held_out, [None, *filter(None, steps)])[0]
     scores = np.full((len(steps), len(sample)), np.nan)
     is_swept = np.array(list(map(bool, steps)))
     scores[:, held_out] = found[is_swept * is_swept.cumsum()]
-    return CureTrial(scores)
+    return CureTrial(scores, threshold=candidate.threshold)
+
+
+def fitted_to(
+    scorer: SegmentationScorer | DetectionScorer, rows: Array, steps: Sequence[SweepStep | None]
+) -> Candidate:
+    """The cheap cure of a segmenter or a detector, for some `rows` across the `steps`."""
+    if isinstance(scorer, SegmentationScorer):
+        return _refitted(scorer, rows, steps)
+    places = np.linspace(0, len(steps) - 1, _THRESHOLD_VIEWS).round().astype(int)
+    scores, rows = [], rows[:_MOST_IMAGES]
+    worst = min(
+        steps, key=lambda at: np.nan_to_num(scorer.values.get(SCORE, at, rows), nan=1).sum()
+    )
+    for at in dict.fromkeys([None, worst, *(steps[place] for place in places)]):
+        scorer.original_outputs(rows, at)
+        scorer.items.before_read()
+        scores.append(np.mean([scorer.f1_by_threshold(row, at, _THRESHOLDS) for row in rows], 0))
+    # Of thresholds that do equally well at their worst value, the nearest to the old one is taken.
+    merits = np.min(scores, 0) - 1e-6 * np.abs(_THRESHOLDS - scorer.threshold)
+    return Candidate(threshold=float(_THRESHOLDS[merits.argmax()]))
 
 
 def adapted(rows: Array, steps: int, read: Callable[[int | None, Array], Tensor]) -> Candidate:
@@ -139,7 +172,7 @@ def adapted(rows: Array, steps: int, read: Callable[[int | None, Array], Tensor]
     return Candidate(mapping=torch.eye(width).double() - directions.T * shrunk @ directions)
 
 
-def refitted(
+def _refitted(
     scorer: SegmentationScorer, rows: Array, steps: Sequence[SweepStep | None]
 ) -> Candidate:
     """The segmenter with its last convolution fitted anew, on some `rows` across the `steps`.
@@ -152,8 +185,7 @@ def refitted(
         raise NoCureError(
             "A refit needs a torch module that ends in a convolution, and can be copied."
         )
-    with lock_for(model):  # During a forward pass, the copy would get the pass's hooks.
-        model = copy.deepcopy(model)
+    model = private_copy(model)
     layer = model.get_submodule(head.module)
     assert isinstance(layer, nn.Conv2d)
     at_head, answers, *targets = _sampled_pixels(scorer, rows[:_MOST_IMAGES], steps)

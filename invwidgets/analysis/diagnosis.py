@@ -16,7 +16,7 @@ from invwidgets.wording import points
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
 
-Advice: TypeAlias = Literal["nothing", "new head", "adapt", "retrain"]
+Advice: TypeAlias = Literal["nothing", "new head", "adapt", "threshold", "retrain"]
 
 # A loss or a harm below this is within the noise of a repair on a few hundred held-out images.
 NEGLIGIBLE = 0.02
@@ -40,6 +40,9 @@ _OF_A_CLASSIFIER = CureWords("a new head", "Fit a new head.", _RETRAIN)
 _OF_A_SEGMENTER = CureWords(
     "a new last layer", 'Refit the last layer, with action="refit".', _FINE_TUNE
 )
+_OF_A_DETECTOR = CureWords(
+    "a new threshold", 'Change the threshold of confidence, with action="threshold".', _FINE_TUNE
+)
 _OF_AN_EMBEDDING = CureWords(
     "a linear map",
     'Add a linear map, with action="adapt".',
@@ -55,11 +58,11 @@ class Diagnosis:
     Attributes:
         lost: The task's score that is lost at the worst value. Without labels every flip counts.
         new_head: How much of that the cheap cure wins back: a last layer that is fitted across the
-            sweep, or for an embedding a linear map. It is negative if that does clearly worse than
-            the model as it is, and NaN if none could be tried.
+            sweep, for an embedding a linear map, or for a detector a threshold. It is negative if
+            that does clearly worse than the model as it is, and NaN if none could be tried.
         interval: The ends of a 95 % interval for `new_head`.
-        advice: "nothing" if the loss is under 2 points. "new head", or for an embedding "adapt",
-            if that wins back at least a third of it. Otherwise "retrain".
+        advice: "nothing" if the loss is under 2 points. "new head", "adapt" or "threshold"
+            if that cure wins back at least a third of it. Otherwise "retrain".
         summary: The advice in words, with its figures.
         readings: Sentences on what the matrix, the sparse layers and CKA show.
     """
@@ -103,7 +106,8 @@ def _diagnose(findings: Findings) -> Diagnosis:
     if not lost >= NEGLIGIBLE:
         advice = "nothing"
     elif gain >= _WORTHWHILE * lost:
-        advice = "adapt" if findings.task_kind.cure == "adapt" else "new head"
+        cure = findings.task_kind.cure
+        advice = cure if cure in ("adapt", "threshold") else "new head"
     return Diagnosis(
         lost=lost,
         new_head=gain,
@@ -118,6 +122,8 @@ def cure_words(findings: Findings) -> CureWords:
     """What to call the cheap cure of these findings' task."""
     if findings.task_kind.cure == "adapt":
         return _OF_AN_EMBEDDING
+    if findings.task_kind.cure == "threshold":
+        return _OF_A_DETECTOR
     return _OF_A_CLASSIFIER if findings.classifies else _OF_A_SEGMENTER
 
 
@@ -131,7 +137,7 @@ def tried_tables(findings: Findings) -> tuple[ScoreTable, ScoreTable] | None:
 
 def why_no_cure(findings: Findings) -> str:
     """A sentence on why no cure can be held against the model as it is; empty if one can."""
-    scores, obstacle = findings.cure
+    scores, obstacle, _ = findings.cure
     if not findings.task_kind.cure:
         return f"No repair applies to the task {findings.task.name!r}."
     if findings.classifies and findings.predictions:
@@ -168,6 +174,8 @@ def _summary(
         return f"{_RETRAIN} It loses {points(lost)} points. {why_no_cure(findings)}"
     words, (won, low, high) = cure_words(findings), map(points, gain)
     name, subject = words.name.capitalize(), "One fitted across the sweep"
+    if (threshold := findings.cure.threshold) is not None:
+        subject = f"The best across the sweep, {threshold:g},"
     figures = (
         f"{subject} wins back {won} of the {points(lost)} points ({low} to {high}, on "
         f"{len(tables[0]):,} {words.images})."

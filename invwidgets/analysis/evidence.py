@@ -42,9 +42,7 @@ _USUAL = {"l1_ratio": 0.1, "lambdas": 20, "scale": "global", "gain": "auto", "ho
 def verdict_of(findings: Findings) -> Verdict:
     """The verdict on complete `findings`, by the calibration that ships with the package."""
     has_head = findings.classifies and not findings.has_stand_in
-    if not findings.classifies and (
-        findings.task.name == "segmentation" or not findings.has_real_rows
-    ):
+    if not findings.classifies and (findings.rows_noun != "images" or not findings.has_real_rows):
         return Verdict("inconclusive", (_NO_VERDICT,), None, shipped().method)
     evidence = evidence_of(findings)
     verdict = judge(evidence, findings.behavior if has_head else None)

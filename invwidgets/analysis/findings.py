@@ -159,7 +159,7 @@ class Findings:
     @property
     def rows_noun(self) -> str:
         """What the sparse layers classify."""
-        return "pixels" if self.task.name == "segmentation" else "images"
+        return {"segmentation": "pixels", "detection": "boxes"}.get(self.task.name, "images")
 
     @property
     def task_kind(self) -> type[Task]:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from invwidgets.analysis.box_rows import BoxRows
 from invwidgets.analysis.cures import CureTrial, ReadFeatures, try_cure
 from invwidgets.analysis.model_sweep import ModelSweep
 from invwidgets.analysis.pixel_rows import PixelRows
@@ -52,7 +53,7 @@ class ModelSource:
     Creating it decodes them and reads the reference, which settles the classes and the head. The
     task scores each slot as it is read. Unless `is_scored`, only a classifier's does.
 
-    A segmenter's rows are pixels, and its classes those of its masks.
+    A segmenter's rows are pixels, and a detector's are boxes.
     """
 
     head_kind: HeadKind = "own"
@@ -74,12 +75,13 @@ class ModelSource:
             self._items.weight_of = np.zeros(len(study.data))
             self._items.weight_of[sample.indices] = weights
         self.sample = self.rows = sample
-        self.classifies, self._pixels = isinstance(study.task, Classification), None
+        self.classifies = isinstance(study.task, Classification)
+        self._places: PixelRows | BoxRows | None = None
         scorer: Scorer | None = None
-        if reader.extractor.decoder.has_maps:  # Its masks say where the features are taken.
+        if reader.extractor.decoder.has_maps:  # Its targets say where the features are taken.
             scorer = study.task.scorer(self._items)
-            assert isinstance(scorer, SegmentationScorer)
-            self._pixels = PixelRows(scorer, sample, model.slot_values, model.options.seed)
+            rows_of = PixelRows if isinstance(scorer, SegmentationScorer) else BoxRows
+            self._places = rows_of(scorer, sample, model.slot_values, model.options.seed)  # type: ignore[arg-type]
         first = self._read(model.info.reference, self._items.keep_reference, check_cancelled)
         features, self._unread = first.features, {model.info.reference: first}
         self._first_rows = features[: reader.chunk_size].clone()
@@ -93,11 +95,11 @@ class ModelSource:
         self.head = self._classifier.head if self._classifier else None
         self.labelled, self.device = study.data.labels is not None, reader.device
         names, self._first_output, label_notes = model.info.class_names, 0, tuple[str, ...]()
-        if self._pixels:
+        if self._places:
             self.rows, names, label_notes = (
-                self._pixels.rows,
-                self._pixels.names,
-                (self._pixels.note,),
+                self._places.rows,
+                self._places.names,
+                (self._places.note,),
             )
             self.labelled = True
         elif not self.labelled:
@@ -205,8 +207,8 @@ class ModelSource:
         on_chunk: Callable[[Array, FeatureBatch], None] | None,
         check_cancelled: CancelCheck,
     ) -> SlotFeatures:
-        model, pixels, features, at_head = self._model, self._pixels, [], []
-        points = pixels.points(model.slot_values[slot]) if pixels else None
+        model, places, features, at_head = self._model, self._places, [], []
+        points = places.points(model.slot_values[slot]) if places else None
         is_inner = self.classifies and model.study.options.layer is not None
         for indices, batch in model.chunks(self.sample, slot, check_cancelled, points):
             if on_chunk:
@@ -214,7 +216,7 @@ class ModelSource:
             features.append(batch.features)
             if is_inner and batch.outputs is not None:  # A head that is not linear gets another.
                 at_head.append(batch.outputs if batch.at_head is None else batch.at_head)
-        rows = pixels.taken(torch.cat(features)) if pixels else torch.cat(features)
+        rows = places.taken(torch.cat(features)) if places else torch.cat(features)
         return SlotFeatures(rows, None, at_head=torch.cat(at_head) if at_head else None)
 
     def _scorer(self) -> Scorer | None:

@@ -306,7 +306,8 @@ def _unpack_cure(
 ) -> CureTrial:
     """An older file has only where a classifier's new head is right, on the held-out images."""
     if "cure" in stored:
-        return CureTrial(_if_any(stored["cure"][0], *table.swept.shape), str(stored["cure"][1]))
+        scores, obstacle, *threshold = stored["cure"]
+        return CureTrial(_if_any(scores, *table.swept.shape), str(obstacle), *threshold)
     held_out = stored["indices"][stored["held_out"]]
     hits = _if_any(stored.get("new_head_hits"), len(table.swept), len(held_out))
     if hits is None or predictions is None:

@@ -14,6 +14,7 @@ from invwidgets.scores.answer import (
     bound_sentence,
     floor_sentence,
     loss_in_words,
+    mean_ap_sentence,
     mean_loss_in_words,
     mistakes_sentence,
     new_groups,
@@ -193,6 +194,7 @@ def overall_reason(findings: AuditFindings, answers: list[RowAnswer]) -> str:
         sentences.append(
             coverage_sentence(found) if worst.status == "within" else mistakes_sentence(found)
         )
+        sentences.append(mean_ap_sentence(found))
     aside = [row.findings.side_loss for row in findings.rows if row.findings]
     sentences += max(filter(None, aside), default=(0,))[1:]
     if failed := [each.row.name for each in answers if each.row.error]:

@@ -19,7 +19,7 @@ from invwidgets.views.cards import (
 )
 from invwidgets.views.examples import example_fields
 from invwidgets.views.scales import loss_scale, round_range
-from invwidgets.views.slices import slices_card
+from invwidgets.views.slices import causes_card, slices_card
 from invwidgets.wording import signed
 
 _NAMED_VALUES = 9
@@ -40,6 +40,9 @@ def check_cards(findings: CheckFindings) -> list[Card]:
             cards.append(replace(card, name="strangers", title=title))
     if slice_rows(findings, 1):
         cards.append(slices_card(findings, name="slices", title="Slices", span=1.4))
+    step = findings.deciding_step
+    if step is not None and findings.mistakes[step:][:1] != ("",) and findings.causes:
+        cards.append(causes_card(findings, step, name="causes", title="Where the loss goes"))
     return [*cards, _examples_card(findings)] if findings.examples else cards
 
 

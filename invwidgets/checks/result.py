@@ -38,7 +38,7 @@ class ModelCheck(Check):
     For a joint sweep, the shape of its grid takes the place of τ.
 
     Attributes:
-        task: "classification", "embedding", "verification", "segmentation" or "score".
+        task: The name of one of `invwidgets.tasks` in lower case, or "score".
         description: What the trial passes settled about the model.
         values: (τ,), the sweep's. For a joint sweep, a last axis holds each factor's value.
         indices: (n,), the images' positions in the data, in the order in which they were taken.
@@ -92,6 +92,7 @@ class ModelCheck(Check):
         }
         found |= zip(("safe_low", "safe_high"), self.safe_range or (), strict=False)
         found |= zip(("breaks_below", "breaks_above"), self.breaks_at or (), strict=False)
+        found |= zip(("mean_ap", "worst_mean_ap"), self.mean_ap or (), strict=False)
         drops = np.where(self._findings.limits.tested, self.drop.ravel(), np.nan)
         if not np.isnan(drops).all():
             worst = np.nanargmax(drops)

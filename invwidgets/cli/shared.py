@@ -23,7 +23,7 @@ STATUS = {"within": 0, "outside": 1, "inconclusive": 3}
 _FLAGGED = {each.name for each in fields(StudyOptions)} - {"layout", "groups"}
 _OF_TASKS = (
     *("ignore", "mask_values", "class_names", "overlapping"),
-    *("threshold", "tolerance", "gallery"),
+    *("threshold", "tolerance", "gallery", "iou", "min_confidence"),
 )
 _FLAGGED |= {
     "time_limit",
@@ -55,7 +55,7 @@ def add_model_arguments(
         "data",
         metavar="DATA",
         nargs="?",
-        help="a folder, ZIP file or CSV table; by default the built-in images",
+        help="a folder, ZIP file, CSV table or YOLO's data.yaml; by default the built-in images",
     )
     add("--checkpoint", type=Path, metavar="FILE", help="weights to load into MODEL")
     add_study_arguments(parser, fits, one_sweep)
@@ -128,6 +128,9 @@ def add_study_arguments(
     add("--ignore", type=int, metavar="VALUE", help="that of their pixels that are not scored")
     add("--class-names", nargs="+", metavar="NAME", help="of a segmenter's outputs")
     add("--overlapping", action=argparse.BooleanOptionalAction, help="a pixel has several classes")
+    add("--annotations", metavar="FILE", help="a detector's: COCO's JSON, or a folder of VOC's XML")
+    add("--iou", type=float, metavar="SHARE", help="from which a box finds its object")
+    add("--min-confidence", type=float, metavar="SHARE", help="from which a detection counts")
     add("--threshold", type=float, metavar="SHARE", help="for --task multilabel")
     add("--tolerance", type=float, metavar="ERROR", help="for --task regression")
     add("--gallery", metavar="DATA", help="for --task retrieval: the images that are searched")
@@ -167,7 +170,14 @@ def check_outputs(options: argparse.Namespace, flags: list[str], inputs: list[An
 
     `flags` name the outputs. `inputs` are the files that the command reads beside the shared ones.
     """
-    inputs = [*inputs, options.data, options.score, options.preprocess, *(options.by or ())]
+    inputs = [
+        *inputs,
+        options.data,
+        options.annotations,
+        options.score,
+        options.preprocess,
+        *(options.by or ()),
+    ]
     taken = {Path(re.sub(r"(?<=\.py):\w+$", "", str(each))).resolve() for each in inputs if each}
     for flag in flags:
         if (path := getattr(options, flag)) and path != "-":
@@ -177,9 +187,14 @@ def check_outputs(options: argparse.Namespace, flags: list[str], inputs: list[An
 
 
 def data_of(options: argparse.Namespace) -> Any:
-    """The argument `data` that DATA and --masks give."""
-    if options.masks and not options.data:
-        raise ValueError("--masks needs the folder of their images as DATA.")
+    """The argument `data` that DATA gives, with --masks or --annotations."""
+    if options.masks and options.annotations:
+        raise ValueError("--masks are a segmenter's, and --annotations a detector's. Give one.")
+    if (options.masks or options.annotations) and not options.data:
+        flag = "--masks" if options.masks else "--annotations"
+        raise ValueError(f"{flag} needs the folder of their images as DATA.")
+    if options.annotations:
+        return options.data, options.annotations
     if not options.masks:
         return options.data
     from invwidgets.models.loading import imported
@@ -278,7 +293,8 @@ def _task(options: argparse.Namespace) -> Any:
     given = {name: value for name in _OF_TASKS if (value := getattr(options, name)) is not None}
     if not given:
         return options.task
-    name = "segmentation" if options.task in (None, "auto") else options.task
+    assumed = "detection" if given.keys() & {"iou", "min_confidence"} else "segmentation"
+    name = assumed if options.task in (None, "auto") else options.task
     kind = getattr(tasks, tasks.NAMES[name])
     for each in given.keys() - {each.name for each in fields(kind)}:
         raise ValueError(f"{each}= does not apply to --task {name}. Name the task that it is of.")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
-# What each item's target is: one class or a mask, several classes, numbers, or anything at all.
-TargetKind: TypeAlias = Literal["class", "classes", "numbers", "any"]
+# What each item's target is: one class or a mask, several classes, numbers, boxes, or anything.
+TargetKind: TypeAlias = Literal["class", "classes", "numbers", "boxes", "any"]
 
 
 class Columns(NamedTuple):

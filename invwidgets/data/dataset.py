@@ -73,6 +73,10 @@ class Dataset(ABC):
             mapped=False,
         ).unread()
 
+    def with_notes(self, *notes: str) -> Self:
+        """The same, with more `notes`."""
+        return replace(self, notes=(*self.notes, *notes))
+
     def unread(self, kept_bytes: int | None = None) -> Self:
         """The same items, each to be read anew. Up to `kept_bytes` of them then stay in memory."""
         return self

@@ -22,17 +22,6 @@ _NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")
 # How to read the files in which data sets are published.
 _CURES = {
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "Save it as CSV UTF-8."),
-    ".json": (
-        "If it holds COCO's annotations, pass torchvision.datasets.CocoDetection(folder, {path}, "
-        "target_transform=...) with a transform that draws their polygons into a mask, or with a "
-        "score= for their boxes. If it is a table, pass pandas.read_json({path})."
-    ),
-    **dict.fromkeys(
-        [".yaml", ".yml"],
-        "If it describes a YOLO data set, pass (the folder of its images, lambda path: "
-        'str(path.with_suffix(".txt")).replace("images", "labels")), with a score= for '
-        "those boxes.",
-    ),
     ".npz": (
         "Pass its arrays, as for MedMNIST: file = numpy.load({path}), and then "
         '(file["test_images"], file["test_labels"]).'
@@ -49,6 +38,7 @@ class FileTree:
     list_files: Callable[[], list[str]]  # the visible ones, sorted; slow for a large folder
     has: Callable[[str], bool]  # whether a file is there, in exactly that spelling
     read: Callable[[str], bytes]
+    below: Callable[[str], "FileTree"]  # the files of one of its folders
 
 
 class FileFinder:
@@ -168,7 +158,12 @@ def folder_tree(root: Path) -> FileTree:
         parts = name.split("/")
         return all(part in entries(*parts[:depth]) for depth, part in enumerate(parts))
 
-    return FileTree(partial(_walk, root), has, lambda name: read_file(root / name))
+    return FileTree(
+        partial(_walk, root),
+        has,
+        lambda name: read_file(root / name),
+        lambda folder: folder_tree(root / folder),
+    )
 
 
 def _walk(root: Path) -> list[str]:
@@ -210,14 +205,22 @@ def archive_tree(file: Path | IO[bytes], path: str) -> FileTree:
             if member.flag_bits & 1:
                 raise ValueError(f"{path} needs a password. Unpack it, and give the folder.")
             members["/".join(parts)] = member
+    return _tree_of(archive, members)
 
+
+def _tree_of(archive: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo]) -> FileTree:
     def read(name: str) -> bytes:
         if name not in members:
             raise FileNotFoundError("it is not in the archive")
         _check_size(members[name].file_size)
         return archive.read(members[name])
 
-    return FileTree(partial(sorted, members), members.__contains__, read)
+    def below(folder: str) -> FileTree:
+        start = f"{folder}/" * (folder not in ("", "."))
+        inner = {n.removeprefix(start): each for n, each in members.items() if n.startswith(start)}
+        return _tree_of(archive, inner)
+
+    return FileTree(partial(sorted, members), members.__contains__, read, below)
 
 
 def _leads_outside(path: str) -> bool:

@@ -8,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
+from invwidgets.data.annotations import found_annotations, is_annotation_file, read_annotation_file
 from invwidgets.data.columns import Columns
 from invwidgets.data.files import (
     FileFinder,
@@ -32,13 +33,15 @@ _OTHER_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".json")
 _NAMED = 4
 
 
-def read_path(path: Path, wanted: Columns = _ANY_COLUMNS) -> ImageSet:
+def read_path(path: Path, wanted: Columns = _ANY_COLUMNS, skip_missing: bool = False) -> ImageSet:
     """List the images at `path`, with the `wanted` columns of any table. None is decoded yet."""
     suffix = path.suffix.lower()
     if path.is_file() and suffix in TABLE_SUFFIXES:
         tree = folder_tree(path.resolve().parent)
         return _by_table(read_file(path), tree, str(path), wanted)
-    return _by_folders(tree_at(path), str(path), wanted)
+    if path.is_file() and is_annotation_file(path):
+        return read_annotation_file(path)
+    return _by_folders(tree_at(path), str(path), wanted, skip_missing)
 
 
 def read_archive(file: Path | IO[bytes], name: str) -> ImageSet:
@@ -72,9 +75,13 @@ def read_data_frame(columns: Mapping[str, Sequence[Any]], wanted: Columns) -> Im
     )
 
 
-def _by_folders(tree: FileTree, origin: str, wanted: Columns = _ANY_COLUMNS) -> ImageSet:
-    """The images of `tree`, labelled by a table at its top, or else by their folders."""
+def _by_folders(
+    tree: FileTree, origin: str, wanted: Columns = _ANY_COLUMNS, skip_missing: bool = False
+) -> ImageSet:
+    """The images of `tree`, with a detector's annotations, or labelled by a table or by folders."""
     listed = tree.list_files()
+    if annotated := found_annotations(tree, listed, origin, skip_missing):
+        return annotated()
     files = image_files(listed, origin)
     # Folders that only wrap everything, as in most ZIP files, are no classes.
     levels = zip(*(name.split("/")[:-1] for name in files), strict=False)

@@ -24,6 +24,15 @@ class Frame:
     floor: bool = False
     # What pictures are resized to, if that is less than the frame. The rest is then black.
     resized: tuple[int, int] | None = None
+    # If set, each picture keeps its own size up to this side, and the frame's is a typical one's.
+    longest: int | None = None
+
+    def around(self, size: tuple[int, int]) -> "Frame":
+        """The frame of a picture of that (height, width)."""
+        if self.longest is None:
+            return self
+        height, width = (max(1, round(side * min(1, self.longest / max(size)))) for side in size)
+        return replace(self, height=height, width=width, longest=None)
 
     def of_shape(self, aspect: float) -> "Frame":
         """A frame for whole pictures of about that width by height, with this one's short side."""

@@ -207,12 +207,14 @@ class ImageSet(Dataset):
     def _open(self, index: int, frame: Frame | None = None) -> Image.Image | Bands:
         if isinstance(self.items, np.ndarray):
             return Bands(self.items[index])
-        side = max(frame.height, frame.width) if frame else None
+        side = (frame.longest or max(frame.height, frame.width)) if frame else None
         return decoding.open_image(self.items[index](), side)
 
     def _decode(self, index: int, frame: Frame) -> Array:
         try:
-            pixels, reading = self._fit(self._open(index, frame), frame, self.name(index))
+            image = self._open(index, frame)
+            own = frame.around(decoding.shown_size(image)) if frame.longest else frame
+            pixels, reading = self._fit(image, own, self.name(index))
         except MisfitError:
             raise
         except Exception as error:  # Each decoder has its own ways to fail.

@@ -12,12 +12,19 @@ import numpy as np
 from PIL import Image
 
 from invwidgets.data import fashion
+from invwidgets.data.annotations import (
+    is_annotation_file,
+    is_voc_file,
+    read_annotation_file,
+    read_voc,
+)
 from invwidgets.data.arrays import LAYOUTS, as_image_array
 from invwidgets.data.bands import check_value_range
+from invwidgets.data.boxes import is_box_dict, objects_of
 from invwidgets.data.columns import Columns, TargetKind, refuse_column
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.decoding import SUFFIXES
-from invwidgets.data.files import read_file
+from invwidgets.data.files import read_file, tree_at
 from invwidgets.data.folders import read_data_frame, read_path, read_unlabelled
 from invwidgets.data.images import ImageSet, Opener
 from invwidgets.data.items import Items, has_items, is_image, own_image, read_items
@@ -157,7 +164,7 @@ def _images(
 
         data = pd.read_parquet(Path(data).expanduser())
     if isinstance(data, str | os.PathLike):
-        return read_path(Path(data).expanduser(), wanted), None, None
+        return read_path(Path(data).expanduser(), wanted, skip_broken), None, None
     if isinstance(data, Mapping):
         raise TypeError(_refusal_of_mapping(data))
     if hasattr(data, "columns"):
@@ -216,18 +223,32 @@ def _holds_objects(values: Any) -> bool:
     )
 
 
-def _folder_with(folder: Path, companion: Any, skip_broken: bool) -> tuple[ImageSet, list[Any]]:
-    """The images of a `folder` and their targets, from a folder of masks or a function."""
+def _folder_with(
+    folder: Path, companion: Any, skip_broken: bool
+) -> tuple[ImageSet, list[Any] | None]:
+    """The images of a `folder` and their targets, from masks, annotations or a function."""
     if callable(companion):
         images = read_unlabelled(folder)
         return images, _of_paths(companion, images.names, folder, "label")
     if not isinstance(companion, str | os.PathLike):
         raise TypeError(
             "A folder brings its own labels, from its subfolders or a table. Pass it alone, or "
-            "with a function from a path to its label, or with the folder of its masks; or pass "
+            "with a function from a path to its label, or with its masks or annotations; or pass "
             "(a list of files, labels)."
         )
-    return paired_folders(folder, Path(companion).expanduser(), skip_broken)
+    companion = Path(companion).expanduser()
+    if is_annotation_file(companion):
+        return read_annotation_file(companion, folder), None
+    files = (tree := tree_at(companion)).list_files()
+    masks = [name for name in files if name.lower().endswith(SUFFIXES)]
+    if any(map(is_voc_file, files)) and (not masks or folder.resolve() == companion.resolve()):
+        return read_voc(tree_at(folder), tree, str(folder), skip_broken), None
+    if not masks and any(name.endswith(".txt") for name in files):
+        raise ValueError(
+            f"{companion} holds text files. If they are YOLO's labels, pass the path of their "
+            "data.yaml, which names their classes."
+        )
+    return paired_folders(folder, companion, skip_broken)
 
 
 def _of_paths(
@@ -252,13 +273,17 @@ def _with_targets(data: Dataset, given: Any, names: _ClassNames, kind: TargetKin
     """`data` with what was `given` for each item: labels, masks, or targets of that `kind`."""
     if given is None:
         return data
-    if kind == "class" and not are_masks(given):
+    first = next(iter(given), None) if isinstance(given, list | tuple) else None
+    are_boxes = is_box_dict(first) if kind == "class" else kind == "boxes"
+    if kind == "class" and not (are_boxes or are_masks(given)):
         return replace(data, labels=encode_labels(given, len(data), names))
     if len(given) != len(data):
         raise ValueError(
             f"The lengths differ: {len(data)} images but {len(given)} targets. Give one for each "
             "image."
         )
+    if are_boxes:
+        return replace(data, targets=objects_of(given, names))
     is_array = hasattr(given, "shape") and not _holds_objects(given)
     targets = as_array("targets", given) if is_array else list(getattr(given, "values", given))
     first = targets[0]

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from invwidgets.data.boxes import has_objects
 from invwidgets.data.columns import TargetKind
 from invwidgets.data.dataset import DataError, Dataset
 from invwidgets.data.loading import load_data
@@ -25,6 +26,7 @@ def paired(data: Dataset, condition: Condition, layout: str | None) -> Dataset:
     """
     name = condition.name
     kind: TargetKind = "class" if data.targets is None else "any"
+    kind = "boxes" if has_objects(data) else kind
     try:
         value_range = getattr(data, "value_range", None)
         other = load_data(

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+from torch import Tensor
+
 from invwidgets.modalities.base import Modality
 from invwidgets.models.adapters.base import Adapter
-from invwidgets.models.heads import final_linear, is_detection
+from invwidgets.models.heads import final_linear
 from invwidgets.models.layers import Layer, Trace
 from invwidgets.models.outputs import main_tensor
 from invwidgets.options import StudyOptions
@@ -33,20 +35,29 @@ class Decoder:
     scores_features: ClassVar[bool] = False  # whether the features are what is scored
     # If False, what `decode` gives is no tensor or list with a row for each item.
     has_rows: ClassVar[bool] = True
-    has_maps: ClassVar[bool] = False  # whether features are taken at single pixels of a map
+    has_maps: ClassVar[bool] = False  # whether features are taken at single places of a map
+    pooling: ClassVar[str] = ""  # at which, in words
 
     def select(self, output: Any) -> Any:
         """The part of a model's `output` that is scored, which must hold no NaN."""
         return main_tensor(output)[0]
 
-    def decode(self, selected: Any) -> Any:
-        """What is kept of that part."""
+    def decode(self, selected: Any, shape: tuple[int, ...]) -> Any:
+        """What is kept of that part, for inputs of that `shape`."""
         return selected
+
+    def feature_layer(self) -> str | None:
+        """The name of the layer whose output is the default features, if the task chooses one."""
+        return None
+
+    def features_of(
+        self, output: Any, shape: tuple[int, ...], points: Tensor | None
+    ) -> Tensor | None:
+        """The features of a model without layers, if its output is no tensor to take them from."""
+        return None
 
     def feature_source(self, trial: Trial) -> Layer | str | None:
         """The layer whose input is the default features, or else the output's field; or None."""
-        if is_detection(trial.trace.output):
-            raise ValueError("An object detector returns no features. Name a layer= to take them.")
         return final_linear(trial.trace)
 
     def head(self, trial: Trial) -> Layer | None:

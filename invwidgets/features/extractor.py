@@ -18,6 +18,7 @@ from invwidgets.modalities.base import Batch, Modality
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.adapters.functions import FunctionModel, refusing_to_train
 from invwidgets.models.fusion import fuse_conv_bn
+from invwidgets.models.heads import is_detection
 from invwidgets.models.layers import (
     Layer,
     Trace,
@@ -140,6 +141,8 @@ class Extractor:
         self.head = self.decoder.head(tried)
 
         self._has_features = with_features or self.decoder.scores_features
+        if self._has_features and not names and (chosen := self.decoder.feature_layer()):
+            names = [chosen]
         self._takes_input = self._has_features and layers is None and not names
         # With no layer taken, the features are the model's output, or one field of it.
         self._taken, self._field, self._output_axes = list[Layer](), "", traced.output_axes
@@ -175,7 +178,7 @@ class Extractor:
         if (row := _first_row_with_nan(selected, count)) is not None:
             raise NotFiniteError("The outputs of {} are NaN", row)
         # Copied, since a model may write its next output into the same memory.
-        decoded = self.decoder.decode(selected)
+        decoded = self.decoder.decode(selected, getattr(inputs, "shape", ()))
         return FeatureBatch(features, *pytree.tree_map(_own_copy, (decoded, at_head)))
 
     @property
@@ -238,6 +241,8 @@ class Extractor:
                 "would be blamed on the transform. Switch off its dropout, sampling or "
                 "augmentation; a function must call eval() on the modules that it uses."
             )
+        if is_detection(self._trial.returned) and isinstance(self._trial.returned, list):
+            return ()  # Its rows are boxes, even if there are as many as images.
         if len(trial) < 2 or not expected or any(e.shape[:1] != (len(trial),) for e in expected):
             return ()
         first = trial[[0] * len(trial)] if isinstance(trial, Tensor) else trial[:1] * len(trial)
@@ -340,7 +345,12 @@ class Extractor:
         layers = [features[layer] for layer in self._taken]
         if self._has_features and not layers:
             main = {self._field: output[self._field]} if self._field else output
-            layers = [self._pooled(main, count, [], self._output_axes, points)]
+            own = self.decoder.features_of(output, getattr(inputs, "shape", ()), points)
+            layers = [
+                self._pooled(main, count, [], self._output_axes, points)
+                if own is None
+                else _LayerFeatures(own, "", self.decoder.pooling)
+            ]
         return _Pass(layers, output, torch.cat(at_head, -1) if at_head else None)
 
     def _pooled(
@@ -360,12 +370,12 @@ class Extractor:
         if self.decoder.has_maps:
             if layers and tensor.ndim != 4:
                 raise ValueError(
-                    f"A segmenter's features are taken at pixels, and {self._place(layers)} is no "
-                    f"map: it has shape {tuple(tensor.shape)}. Choose another layer=."
+                    f"This task takes features from a map, and {self._place(layers)} is "
+                    f"none: it has shape {tuple(tensor.shape)}. Choose another layer=."
                 )
             maps = as_maps(tensor, has_channels_last(self._pool, axes)).detach()
             values = maps.float().mean((2, 3)) if points is None else at_points(maps, points)
-            return _LayerFeatures(values, field, "at pixels that move with the mask")
+            return _LayerFeatures(values, field, self.decoder.pooling)
         values, pooling = pooled(tensor, self._pool, axes)
         return _LayerFeatures(values.detach(), field, pooling)
 

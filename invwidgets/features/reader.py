@@ -37,7 +37,6 @@ from invwidgets.options import StudyOptions
 from invwidgets.runtime.devices import free_bytes, gpu_fault
 from invwidgets.runtime.hashing import content_digest, digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker, never_cancelled
-from invwidgets.similarity.tiles import spans
 from invwidgets.transforms.conditions import condition_at
 from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in
 from invwidgets.validation import Array
@@ -97,7 +96,7 @@ class FeatureReader:
             # A transform may do nothing at its identity, and fail on the GPU only elsewhere.
             value = max(trial_sweep.values.tolist(), key=lambda each: each != trial_sweep.identity)
             source, sweep, at = inputs.source_at(trial_sweep, value)
-            source.transformed(source.load(self.trial_indices), sweep, at)
+            source.transformed(source.stacked(self.trial_indices), sweep, at)
         self.extractor = Extractor(
             model, inputs, trial, task, options, layers=layers, with_features=with_features
         )
@@ -113,7 +112,8 @@ class FeatureReader:
             largest = max([4 * values, *(math.prod(each.shape) for each in self.extractor.layers)])
             self._batch_size = max(1, free_bytes(self.device) // 2 // (4 * _LIVE_TENSORS * largest))
         if not self.extractor.decoder.has_rows:  # Outputs of unknown form cannot be joined.
-            self.chunk_size = self._batch_size = min(self.chunk_size, self._batch_size)
+            alike = self._batch_size if inputs.has_one_shape else 1
+            self.chunk_size = self._batch_size = min(self.chunk_size, alike)
         self.release_device_memory()
         self._seconds, self._tokens = 0.0, defaultdict[Sweep, uuid.UUID](uuid.uuid4)
         self._item_digests: dict[bytes, str] = {}
@@ -304,8 +304,8 @@ class FeatureReader:
     def _batches(self, chunk: Array, sweep: Sweep, value: float | None) -> Iterator[Batch]:
         source, sweep, value = self.inputs.source_at(sweep, value)
         items = self._prefetcher.get(_place(source, chunk), partial(source.load, chunk))
-        for span in spans(len(chunk), self._batch_size):
-            yield source.model_inputs(items[span], sweep, value)
+        for batch in source.batches(items, self._batch_size):
+            yield source.model_inputs(batch, sweep, value)
 
     def _halve_batches(self, size: int, cause: str) -> None:
         if size == 1 or not self.extractor.decoder.has_rows:

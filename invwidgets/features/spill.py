@@ -53,6 +53,9 @@ class KeptValues:
         self._places: dict[Hashable, int] = {}
         self._file: IO[bytes] | None = None
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._in_memory or key in self._places
+
     def get(self, key: Hashable) -> Any:
         """The value under `key`; None if it was not kept."""
         if self._file is None or key not in self._places:
@@ -60,8 +63,8 @@ class KeptValues:
         self._file.seek(self._places[key])
         return pickle.load(self._file)
 
-    def put(self, key: Hashable, value: Any) -> None:
-        """Keep `value`, if that is possible."""
+    def put(self, key: Hashable, value: Any, is_needed: bool = False) -> None:
+        """Keep `value`, if that is possible. One that `is_needed` stays in memory if need be."""
         self._bytes += (size := size_of(value))
         if self._bytes <= MEMORY_BYTES:
             self._in_memory[key] = value
@@ -69,6 +72,8 @@ class KeptValues:
             with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
                 if folder := _folder_with_room(size):
                     self._write(key, pickle.dumps(value), folder)
+        if is_needed and key not in self:
+            self._in_memory[key] = value
 
     def _write(self, key: Hashable, content: bytes, folder: str | Path) -> None:
         if self._file is None:

@@ -1,7 +1,7 @@
 """From stored items to what the model gets: load, transform and preprocess."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from copy import copy
 from functools import partial
@@ -59,6 +59,7 @@ class Modality(ABC):
     preprocessing: Preprocessing | None = None
     dtype: torch.dtype | None = None
     decoded_bytes = 0
+    has_one_shape = True  # if not, `batches` may part a few items, too
     _rounding = 0.0  # by which a transform may move an item that it does not change
 
     def __init__(
@@ -144,6 +145,14 @@ class Modality(ABC):
                 raise ChangedItemError(self.data.name(index))
         return batch
 
+    def stacked(self, indices: Array) -> Batch:
+        """The items at `indices` as one batch for the model, even if they differ in shape."""
+        return self.load(indices)
+
+    def batches(self, items: Batch, size: int) -> Iterator[Batch]:
+        """Some loaded `items` in their order, in batches for the model of at most that `size`."""
+        return (items[start : start + size] for start in range(0, len(items), size))
+
     def readable(
         self, order: Array, count: int, on_item: Callable[[int], None] = lambda _: None
     ) -> Readable:
@@ -191,7 +200,7 @@ class Modality(ABC):
 
     def trial_inputs(self, indices: Array, sweep: Sweep) -> Batch:
         """The untransformed inputs for a few items. A random `preprocess` is refused."""
-        batch = self.load(indices)
+        batch = self.stacked(indices)
         first = self.model_inputs(batch, sweep, sweep.identity)
         if self.user_preprocess is not None and not are_close(
             first, self.model_inputs(batch, sweep, sweep.identity), 1e-5, 1e-8

@@ -53,7 +53,7 @@ class ImageModality(Modality):
     ) -> None:
         super().__init__(data, model, options, whole)
         given = options.preprocess
-        known, self.frame = _recipe_and_frame(data, model, options, whole)
+        known, self.frame = self._recipe_and_frame(model, options, whole)
         if known:
             self.user_preprocess = known.call
         self.preprocessing = None if self.user_preprocess else known
@@ -141,7 +141,7 @@ class ImageModality(Modality):
     def trial_inputs(self, indices: Array, sweep: Sweep) -> Batch:
         """A `preprocess` that fails, or that leaves next to nothing of the images, is refused."""
         if self.user_preprocess is not None:
-            images = self.transformed(self.load(indices), sweep, sweep.identity)
+            images = self.transformed(self.stacked(indices), sweep, sweep.identity)
             try:
                 inputs = self._preprocessed(images.clone())
             except (TypeError, AttributeError) as error:
@@ -172,8 +172,15 @@ class ImageModality(Modality):
         return _in_row_order(images[(..., *self.frame.window())])
 
     def _pictures(self, indices: Array, sweep: Sweep, value: float | None, side: int) -> Array:
-        pixels, images = self.load(indices), None
-        if self.user_preprocess is not None:
+        as_given = self.user_preprocess is not None
+        return self._for_display(self.load(indices), sweep, value, side, as_given)
+
+    def _for_display(
+        self, pixels: Tensor, sweep: Sweep, value: float | None, side: int, as_given: bool
+    ) -> Array:
+        """Pictures of the transformed `pixels`; with `as_given`, of what `preprocess` makes."""
+        images = None
+        if as_given:
             images = self.model_inputs(pixels, sweep, value).float()
         if images is None or images.ndim != 4 or images.shape[1] not in (1, 3):
             images = _for_the_eye(
@@ -237,6 +244,11 @@ class ImageModality(Modality):
             (1.0,),
             False,
         )
+
+    def _recipe_and_frame(
+        self, model: Adapter, options: StudyOptions, whole: bool
+    ) -> tuple[Preprocessing | None, Frame]:
+        return _recipe_and_frame(self.data, model, options, whole)
 
     def _read(self, indices: Array) -> Batch:
         return as_pixels(self.data.read(indices, self.frame))
@@ -327,13 +339,8 @@ def _of_function(
             torch.from_numpy(np.atleast_3d(picture).transpose(2, 0, 1) / 255).float()[None]
         )[0]
 
-    measured, call = None, None
+    measured, call = None, function if takes_pictures(function, natural) else None
     with lock_for(function), torch.no_grad():
-        try:
-            with suppress(ValueError, RuntimeError, IndexError):  # The trial reports those.
-                function(torch.zeros(2, *natural.shape))
-        except (TypeError, AttributeError):
-            call = function
         if channels in (1, 3) and not (has_size or data.all_have_size(*natural.shape[1:])):
             with suppress(Exception):  # It may need something of its pictures that ours lack.
                 measured = Preprocessing.calling("preprocess", call or of_picture, channels)
@@ -346,6 +353,17 @@ def _of_function(
                 "crop."
             )
     return Preprocessing("preprocess", frame, call=call) if call else None, frame
+
+
+def takes_pictures(function: Callable[[Any], Any], frame: Frame) -> bool:
+    """Whether a user's `preprocess` wants one PIL picture, as it refuses a tensor by its type."""
+    with lock_for(function), torch.no_grad():
+        try:
+            with suppress(ValueError, RuntimeError, IndexError):  # The trial reports those.
+                function(torch.zeros(2, *frame.shape))
+        except (TypeError, AttributeError):
+            return True
+    return False
 
 
 def as_pixels(images: Array) -> Tensor:

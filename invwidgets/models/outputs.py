@@ -18,6 +18,7 @@ Shape: TypeAlias = tuple[int, ...]
 _USUAL_FIELDS = ("logits", "pooler_output", "last_hidden_state", "features", "out")
 # Neighbors must differ this many times more along one axis for it to be surely the channels.
 _CLEARLY_ROUGHER = 1.2
+_BOX_POINTS = 4  # along each side
 
 
 @dataclass(frozen=True)
@@ -174,8 +175,13 @@ def as_maps(output: Tensor, channels_last: bool) -> Tensor:
 def at_points(maps: Tensor, points: Tensor) -> Tensor:
     """What `maps` (n, d, height, width) hold at `points` (n, p, 2), as (n, p, d).
 
-    A point is its x and y, from −1 at the left and the top edge to 1 at the others.
+    A point is its x and y, from −1 at the left and the top edge to 1 at the others. Two of them,
+    (n, p, 4), are the corners of a box, over which the mean is taken.
     """
+    if points.shape[-1] == 4:
+        shares = (torch.cartesian_prod(*[torch.arange(_BOX_POINTS)] * 2) + 0.5) / _BOX_POINTS
+        inside = torch.lerp(points[:, :, None, :2], points[:, :, None, 2:], shares)
+        return at_points(maps, inside.flatten(1, 2)).unflatten(1, inside.shape[1:3]).mean(2)
     grid = points.to(maps.device)[:, None]
     return functional.grid_sample(maps.float(), grid, "bilinear", "border", False)[:, :, 0].mT
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -18,6 +19,16 @@ from invwidgets.wording import counted
 OutputNames = tuple[tuple[str, ...], ...]
 
 
+class DetectorProcessor(Protocol):
+    """What a library does before and after its detector."""
+
+    def prepared(self, picture: Image.Image, resizes: bool) -> Tensor:
+        """The model's input for one `picture`, whose size it keeps unless it `resizes`."""
+
+    def detections(self, output: Any, size: tuple[int, int]) -> list[dict[str, Tensor]]:
+        """All boxes in the model's `output`, in the pixels of inputs of that `size`."""
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Images are brought to `frame`, transformed, cut to the frame's window, and normalized."""
@@ -31,6 +42,7 @@ class Preprocessing:
     # A library's own function of one picture in the frame, if that does more than we can.
     call: Callable[[Image.Image], Tensor] | None = None
     masks_start_at: int = 0  # the value of the first class in the library's masks
+    processor: "DetectorProcessor | None" = None  # a library's steps before and after a detector
 
     @classmethod
     def named(cls, name: str, frame: Frame) -> "Preprocessing":

@@ -1,10 +1,13 @@
 """Wraps, unwraps and moves torch modules. Users' pickles hold some of these names."""
 
+import copy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
+
+from invwidgets.runtime.locks import lock_for
 
 # A model that we have rebuilt states its preprocessing and classes in attributes of these names.
 # Users' pickles hold them, so they cannot change.
@@ -39,3 +42,9 @@ def unwrapped(module: Any) -> Any:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(module.module)
     return unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """A copy of our own `module`, made between two passes so that it gets none of their hooks."""
+    with lock_for(module):
+        return copy.deepcopy(module)

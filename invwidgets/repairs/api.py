@@ -70,9 +70,10 @@ def repair(
         sweep: The result's, which is needed only for a transform of your own; or a list of any
             sweeps to repair for at once.
         action: "refit" fits the last layer of a classifier or a segmenter across the sweep, and
-            "adapt" adds a linear map to an embedding. "fine_tune" trains the whole network, with
-            the sweep as augmentation. "auto" takes one of the first two if it helps, unless one of
-            the following is clearly better. These are for a classifier: "select" takes a layer of
+            "adapt" adds a linear map to an embedding. "threshold" chooses the confidence from which
+            a detector's boxes count. "fine_tune" trains the whole network, with the sweep as
+            augmentation. "auto" takes one of the first three if it helps, unless one of the
+            following is clearly better. These are for a classifier: "select" takes a layer of
             the untransformed images' path, "merge" one of the merged paths, and "combine" one of
             the combined path. "switch_off" keeps the head, less the features `off`.
         max_features: A budget: the head reads at most this many.
@@ -162,7 +163,7 @@ def rank_features(
 def actions_of(inputs: RepairInputs) -> tuple[str, ...]:
     """The actions that apply to the task of a repair."""
     if inputs.findings.classifies:
-        return tuple(each for each in ACTIONS if each != "adapt")
+        return tuple(each for each in ACTIONS if each not in ("adapt", "threshold"))
     return inputs.study.task.cure, "fine_tune"
 
 

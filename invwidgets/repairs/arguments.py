@@ -128,7 +128,7 @@ def _inputs_of_audit(
     inputs = RepairInputs.checked(findings, model, dataset, options, sweeps, cache)
     is_known = ~np.isnan(audit.reference)
     # In another gallery, the same model would find other images.
-    if study.task.cure == "refit" or set(audit.indices) == set(findings.indices):
+    if study.task.cure != "adapt" or set(audit.indices) == set(findings.indices):
         reference, images = audit.reference[is_known], audit.indices[is_known]
         table = ScoreTable(reference=reference, swept=reference[None][:0], groups=images)
         inputs = replace(inputs, expected=(images, table))

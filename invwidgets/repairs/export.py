@@ -3,7 +3,6 @@
 Users pickle repaired models, so this module, its classes and their attributes keep their names.
 """
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +10,18 @@ import numpy as np
 from torch import Tensor, nn
 
 from invwidgets.features.reader import FeatureReader
+from invwidgets.modalities.photos import PhotoModality
+from invwidgets.models.detectors import WithThreshold
 from invwidgets.models.layers import check_layer_name, forward_hooks
 from invwidgets.models.outputs import Axes, main_tensor, pooled
-from invwidgets.models.wrapper import CLASSES_ATTRIBUTE, HEADLESS_ATTRIBUTE, PREPROCESSING_ATTRIBUTE
+from invwidgets.models.wrapper import (
+    CLASSES_ATTRIBUTE,
+    HEADLESS_ATTRIBUTE,
+    PREPROCESSING_ATTRIBUTE,
+    private_copy,
+)
 from invwidgets.repairs.features import RepairData
 from invwidgets.repairs.heads import LinearHead
-from invwidgets.runtime.locks import lock_for
 from invwidgets.validation import Array
 
 
@@ -82,10 +87,19 @@ Reheaded, Whole = WithNewHead, FunctionModule
 
 def copy_of(model: Callable[[Tensor], Any]) -> nn.Module:
     """A new module that computes what `model` does."""
-    if not isinstance(model, nn.Module):
-        return FunctionModule(model)
-    with lock_for(model):  # During a forward pass, the copy would get the pass's hooks.
-        return copy.deepcopy(model)
+    return private_copy(model) if isinstance(model, nn.Module) else FunctionModule(model)
+
+
+def with_threshold(
+    reader: FeatureReader, model: nn.Module, threshold: float, usual: float
+) -> nn.Module:
+    """The detector `model`, whose boxes reach the `usual` confidence from that `threshold` on."""
+    assert isinstance(reader.inputs, PhotoModality)
+    postprocess, names = reader.inputs.postprocess, reader.model.output_names
+    wrapped = WithThreshold(model, postprocess, names, threshold, usual)
+    if reader.options.preprocess is None:
+        vars(wrapped)[PREPROCESSING_ATTRIBUTE] = reader.model.preprocessing
+    return wrapped.eval()
 
 
 def with_map(reader: FeatureReader, model: nn.Module, mapping: Tensor | None) -> nn.Module:

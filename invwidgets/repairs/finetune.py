@@ -37,7 +37,7 @@ class Training:
         indices: The positions of the training images in the data of the `reader`.
         views: A sweep and a value for each step, with the sweep's own borders and with the others.
         targets: Gives tensors with a row for each of some places in `indices`, in one of the views.
-        loss: The mean over a batch, of the model's output and those tensors.
+        loss: The mean over a batch, of the model, its inputs and those tensors.
     """
 
     reader: FeatureReader
@@ -88,7 +88,7 @@ def fine_tune(
             drawn = random.integers(len(training.views[0]), size=len(parts))
             views = [training.views[turn % 2][step] for turn, step in enumerate(drawn)]
             pairs = list(zip(parts, views, strict=True))
-            inputs = [_inputs(model, reader, indices[part], *view) for part, view in pairs]
+            inputs = [x for at, view in pairs for x in _inputs(model, reader, indices[at], *view)]
             if len({each.shape[1:] for each in inputs}) == 1:
                 inputs = [torch.cat(inputs)]
             by_kind = zip(*(training.targets(*pair) for pair in pairs), strict=True)
@@ -134,7 +134,7 @@ def _backward(
     for piece in (piece for each in inputs for piece in each.split(size)):
         rows, start = slice(start, start + len(piece)), start + len(piece)
         with torch.enable_grad():
-            loss = loss_of(model(piece), *(each[rows] for each in targets))
+            loss = loss_of(model, piece, *(each[rows] for each in targets))
             loss = loss * (len(piece) / len(targets[0]))
             loss.backward()
         losses.append(loss.detach())
@@ -143,13 +143,14 @@ def _backward(
 
 def _inputs(
     model: nn.Module, reader: FeatureReader, indices: Array, sweep: Sweep, value: float | None
-) -> Tensor:
+) -> Iterator[Tensor]:
+    """The model's inputs for some images, in as few batches as their shapes allow."""
     source, sweep, value = reader.inputs.source_at(sweep, value)
-    inputs = source.model_inputs(source.load(indices), sweep, value)
-    if not isinstance(inputs, Tensor):
-        raise ValueError('Fine-tuning needs inputs that are tensors. Try action="auto".')
     weights = next(model.parameters())
-    return inputs.to(weights.device, weights.dtype if inputs.is_floating_point() else None)
+    for batch in source.batches(source.load(indices), len(indices)):
+        if not isinstance(inputs := source.model_inputs(batch, sweep, value), Tensor):
+            raise ValueError('Fine-tuning needs inputs that are tensors. Try action="auto".')
+        yield inputs.to(weights.device, weights.dtype if inputs.is_floating_point() else None)
 
 
 @torch.no_grad()
@@ -167,8 +168,8 @@ def scores_of(
         parts = []
         for chunk in np.split(indices, range(size, len(indices), size)):
             check_cancelled()
-            output = main_tensor(model(_inputs(model, reader, chunk, sweep, value)))[0]
-            parts.append(output.reshape(len(chunk), -1).float())
+            for inputs in _inputs(model, reader, chunk, sweep, value):
+                parts.append(main_tensor(model(inputs))[0].reshape(len(inputs), -1).float())
         return torch.cat(parts)
 
     return _in_pieces(run, reader.chunk_size)[0]

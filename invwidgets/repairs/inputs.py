@@ -77,7 +77,7 @@ class RepairInputs:
         if findings.classifies and options.task == "auto":  # It may have had a stand-in.
             study = replace(study, task=Classification(options.top_k))
         check_same_task(study.task, findings.task.name, findings.settings)
-        if not study.model.runs_in_torch:
+        if not (study.model.runs_in_torch or study.task.cure == "threshold"):
             raise TypeError(
                 "A repair is a torch module, and this model cannot become one. Repair the module "
                 "that it was exported from. Of a scikit-learn estimator, refit the last step on "
@@ -210,8 +210,8 @@ def refuse_other_tasks(name: str, settings: Mapping[str, Any]) -> None:
     """Refuse the task of that `name` and those stored `settings`, unless it has a repair."""
     if not kind_named(name).cure:
         raise ValueError(
-            f"A repair is for a classifier, an embedding or a segmenter, and cannot mend the task "
-            f"{name!r}. Train the model with the transform as augmentation."
+            f"A repair is for a classifier, an embedding, a segmenter or a detector, and cannot "
+            f"mend the task {name!r}. Train the model with the transform as augmentation."
         )
     if settings.get("output") is not None:
         raise ValueError(

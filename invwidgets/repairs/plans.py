@@ -16,7 +16,7 @@ from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.table import ScoreTable
 from invwidgets.validation import Array
 
-ACTIONS = ("select", "merge", "combine", "refit", "adapt", "switch_off", "fine_tune")
+ACTIONS = ("select", "merge", "combine", "refit", "adapt", "threshold", "switch_off", "fine_tune")
 PATH_ACTIONS = ("select", "merge", "combine")  # those that take a sparse layer from a path
 # The automatic mode may lose that much untransformed, and must gain that much at the worst value.
 DEFAULT_MAX_DROP, LEAST_GAIN = 0.03, 0.01
@@ -59,6 +59,7 @@ class Plan:
             "combine": f"the combined layer at λ {self.row + 1}",
             "refit": "a dense head fitted across the sweep",
             "adapt": "a linear map after the embedding",
+            "threshold": "another threshold of confidence",
             "switch_off": "a refitted head" if self.refit else "the old head",
             "fine_tune": "a fine-tuned copy",
         }[self.action]
@@ -117,6 +118,10 @@ class Search(ABC):
     def in_words(self, plan: Plan) -> str:
         """What the plan gives the model."""
         return str(plan)
+
+    def threshold(self, plan: Plan) -> float | None:
+        """The confidence from which the plan has a detector's boxes count; else None."""
+        return None
 
     def features_used(self, plan: Plan) -> int:
         """How many features the plan's last layer reads."""

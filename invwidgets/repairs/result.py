@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,6 +47,8 @@ class Repair:
             Several sweeps follow one another.
         features: How many features the head reads, before and after.
         off: The features that are switched off.
+        threshold: For a detector, the confidence from which the original's boxes should count, or
+            the fine-tuned copy's. `model` has that built in, and keeps the old threshold.
         indices: The positions of the images behind `before` and `after`: in `test` if that was
             given, and otherwise in the data.
     """
@@ -59,6 +61,7 @@ class Repair:
     after: Behavior
     features: tuple[int, int]
     off: tuple[int, ...]
+    threshold: float | None
     indices: Array
     _steps: Steps
     _gains: tuple[Gain, ...]
@@ -104,7 +107,7 @@ class Repair:
 
         A ".pt2" file loads by `torch.export.load(path).module()`, without invwidgets and for any
         batch size, and a ".onnx" file in onnxruntime. A ".safetensors" file holds weights for the
-        original architecture.
+        original architecture. A detector takes the last, or ".json" for a new threshold.
 
         Returns:
             A sentence on the inputs that the file expects.
@@ -113,7 +116,7 @@ class Repair:
         content = file_content(self.model, self._shipment, Path(path).suffix.lower())
         with atomic_write(path) as file:
             file.write(content)
-        return self._shipment.preprocessing
+        return self._shipment.instructions
 
     def plot(self) -> Figure:
         """Before and after, side by side."""
@@ -144,11 +147,17 @@ def carry_out(search: Search, plan: Plan, tried: list[PlanScore] | None = None) 
         after=search.behavior(plan),
         features=(search.features_used(Plan()), search.features_used(plan)),
         off=plan.off,
+        threshold=search.threshold(plan),
         indices=search.indices,
         _steps=steps_of(inputs.sweeps),
         _gains=search.gains(plan),
-        _tried={search.in_words(each.plan): each for each in tried or ()},
-        _shipment=_shipment(search, classes, seen),
+        _tried={
+            (
+                str(each.plan) if each.plan.action == "threshold" else search.in_words(each.plan)
+            ): each
+            for each in tried or ()
+        },
+        _shipment=replace(_shipment(search, classes, seen), threshold=search.threshold(plan)),
     )
 
 
@@ -204,7 +213,7 @@ def _nothing_helps(search: Search, tried: list[PlanScore]) -> list[str]:
 
 def _shipment(search: Search, classes: tuple[str, ...], seen: Array) -> Shipment:
     pipeline, original = search.reader.inputs, search.inputs.study.model.call
-    pixels = pipeline.load(search.inputs.findings.indices[:_COMPARED_IMAGES])
+    pixels = pipeline.stacked(search.inputs.findings.indices[:_COMPARED_IMAGES])
     inputs = pipeline.model_inputs(pixels, search.inputs.sweep, None)
     if not isinstance(inputs, torch.Tensor):
         return Shipment(inputs=inputs, preprocessing="", classes=classes, seen=seen)
@@ -225,7 +234,9 @@ def _shipment(search: Search, classes: tuple[str, ...], seen: Array) -> Shipment
 def _preprocessing_in_words(reader: FeatureReader, inputs: torch.Tensor) -> str:
     modality, shape = reader.inputs, ", ".join(["n", *map(str, inputs.shape[1:])])
     steps = modality.steps_in_words()
-    steps += [] if modality.user_preprocess is None else ["passed through your preprocess"]
+    whose = "your preprocess" if reader.options.preprocess else "its library's processor"
+    steps += [] if modality.user_preprocess is None else [f"passed through {whose}"]
+    shape = shape if modality.has_one_shape else f"n, {inputs.shape[1]}, height, width"
     return (
         f"The model takes {str(inputs.dtype).removeprefix('torch.')} batches of shape ({shape}): "
         f"{', '.join(steps)}. None of that is in the file."

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
+from invwidgets.models.detectors import WithThreshold
 from invwidgets.models.outputs import main_tensor
 from invwidgets.models.wrapper import move
 from invwidgets.validation import Array
@@ -29,11 +30,22 @@ class Shipment:
     classes: tuple[str, ...]
     seen: Array  # the fingerprints of the images that the repair has seen
     weight_shapes: dict[str, torch.Size] | None = None  # of the original, if it is a module
+    threshold: float | None = None  # from which a detector's boxes count
+
+    @property
+    def instructions(self) -> str:
+        """How to use the file, in words."""
+        if self.threshold is None:
+            return self.preprocessing
+        return (
+            f"Keep the boxes whose confidence is at least {self.threshold:g}. {self.preprocessing}"
+        )
 
     @property
     def description(self) -> str:
         """The JSON that goes into the file."""
         content = {"format": FORMAT, "version": VERSION, "preprocessing": self.preprocessing}
+        content |= {} if self.threshold is None else {"min_confidence": self.threshold}
         return json.dumps(content | {"classes": self.classes})
 
 
@@ -51,6 +63,8 @@ class _Scores(nn.Module):
 def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
     """The bytes of a file with that `suffix`, once they are shown to give the model's outputs."""
     writers = {".pt2": _exported, ".onnx": _onnx, ".safetensors": _weights}
+    if shipment.threshold is not None:
+        return _of_detector(model, shipment, suffix)
     if suffix not in writers:
         raise ValueError(
             'End the name with ".pt2" or ".onnx" for the whole model, or with ".safetensors" for '
@@ -74,6 +88,23 @@ def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
                     "Use torch.save(repair.model, path)."
                 )
     return content
+
+
+def suffix_for(model: nn.Module, shipment: Shipment) -> str:
+    """That of the file that suits a repair best."""
+    if shipment.threshold is None:
+        return ".pt2"
+    return ".json" if isinstance(model, WithThreshold) else ".safetensors"
+
+
+def _of_detector(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
+    """Its own library runs it, so a file holds only what is new."""
+    if suffix != (wanted := suffix_for(model, shipment)):
+        what = "a threshold" if wanted == ".json" else "weights for its own architecture"
+        raise ValueError(f'This detector\'s repair is {what}. End the name with "{wanted}".')
+    if suffix == ".json":
+        return shipment.description.encode()
+    return _weights(_Scores(move(copy.deepcopy(model), torch.device("cpu"))), shipment)[0]
 
 
 def _exported(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
@@ -133,7 +164,9 @@ def _weights(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
             "This repair has a last layer that the original architecture lacks, so that could not "
             "load its weights. Save it to a .pt2 file."
         )
-    tensors = {name: value.clone() for name, value in state.items()}
+    tensors = {
+        name: value.clone(memory_format=torch.contiguous_format) for name, value in state.items()
+    }
     metadata = {"invwidgets": shipment.description, SEEN_ATTRIBUTE: shipment.seen.tobytes().hex()}
     content, loaded = safetensors.torch.save(tensors, metadata), copy.deepcopy(model)
     for parameter in loaded.parameters():

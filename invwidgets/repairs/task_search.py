@@ -1,4 +1,4 @@
-"""The repairs of an embedding or a segmenter, each judged by the model's own task."""
+"""The repairs of an embedding, a segmenter or a detector, each judged by the model's own task."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,20 +8,27 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from invwidgets.analysis.cures import Candidate, adapted, folds_of, refitted, steps_of
+from invwidgets.analysis.cures import Candidate, adapted, fitted_to, folds_of, steps_of
 from invwidgets.data.sampling import first_of_groups
 from invwidgets.metrics.behavior import Behavior, behavior_of_scores
-from invwidgets.repairs.export import copy_of, with_map
+from invwidgets.repairs.export import copy_of, with_map, with_threshold
 from invwidgets.repairs.finetune import FineTuneOptions, fine_tune
 from invwidgets.repairs.gains import Gain, gains_of, paired, worst_of
 from invwidgets.repairs.inputs import PASS_THE_SAME, RepairInputs, check_enough_left, images_to_read
 from invwidgets.repairs.plans import DEFAULT_MAX_DROP, LEAST_GAIN, Plan, PlanScore, Search
 from invwidgets.repairs.reporting import Condition, conditions_of_report, unseen_part
 from invwidgets.repairs.sweeps import border_of, with_other_border
-from invwidgets.repairs.training import Steps, of_a_segmenter, of_an_embedding
+from invwidgets.repairs.training import (
+    Steps,
+    loss_of_detector,
+    of_a_detector,
+    of_a_segmenter,
+    of_an_embedding,
+)
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.table import ScoreTable
 from invwidgets.tasks.base import Scorer
+from invwidgets.tasks.box_scorer import DetectionScorer
 from invwidgets.tasks.gallery import GalleryScorer
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.segmentation import SegmentationScorer
@@ -102,7 +109,14 @@ class TaskSearch(Search):
             self._cured.append(self._judged(self._fitted(self._training.indices)))
 
     def in_words(self, plan: Plan) -> str:
+        if plan.action == "threshold":
+            return f"a threshold of {self.threshold(plan):g} in place of {self.threshold(Plan()):g}"
         return "a last layer fitted across the sweep" if plan.action == "refit" else str(plan)
+
+    def threshold(self, plan: Plan) -> float | None:
+        if not isinstance(self._original, DetectionScorer):
+            return None
+        return self._of(plan).candidate.threshold or self._original.threshold
 
     def behavior(self, plan: Plan) -> Behavior:
         tables = self._of(plan).tables[1 : 1 + len(self.inputs.sweeps)]
@@ -131,7 +145,20 @@ class TaskSearch(Search):
         model = copy_of(self.reader.model.call if candidate.module is None else candidate.module)
         if isinstance(scorer, SegmentationScorer):
             return model, tuple(scorer.class_names[: scorer.maps.classes])
+        if isinstance(scorer, DetectionScorer):
+            if candidate.threshold is not None:
+                model = with_threshold(self.reader, model, candidate.threshold, scorer.threshold)
+            return model, tuple(each[0] for each in self.reader.model.output_names or ())
         return with_map(self.reader, model, candidate.mapping), ()
+
+    def check_can_fine_tune(self) -> None:
+        super().check_can_fine_tune()
+        if self.cure == "threshold" and loss_of_detector(self.reader.model) is None:
+            raise ValueError(
+                "Fine-tuning takes the loss of a detector from torchvision or transformers. Train "
+                "this one in its own way, with the transform as augmentation, or try "
+                "action='threshold'."
+            )
 
     def fine_tune(
         self, options: FineTuneOptions, check_cancelled: CancelCheck
@@ -139,9 +166,11 @@ class TaskSearch(Search):
         self.check_can_fine_tune()
         self.check_cancelled, scorer = check_cancelled, self._original
         trained = model = copy_of(self.reader.model.call)
+        rows = scorer.items.rows_of(self._training.indices)
         if isinstance(scorer, SegmentationScorer):
-            rows = scorer.items.rows_of(self._training.indices)
             training = of_a_segmenter(scorer, rows, self._training_steps)
+        elif isinstance(scorer, DetectionScorer):
+            training = of_a_detector(scorer, rows, self._training_steps)
         else:
             training = of_an_embedding(self._training, self._training_steps)
             trained = with_map(self.reader, model, None)
@@ -233,8 +262,8 @@ class TaskSearch(Search):
         """The cheap cure, fitted on the training images at those `indices` of the data."""
         own, other = self._training_steps
         steps = [*own, *other] if other != own else own
-        if isinstance(self._original, SegmentationScorer):
-            return refitted(self._original, self._original.items.rows_of(indices), steps)
+        if isinstance(self._original, SegmentationScorer | DetectionScorer):
+            return fitted_to(self._original, self._original.items.rows_of(indices), steps)
         moving = list(filter(None, steps))
 
         def read(step: int | None, rows: Array) -> Tensor:
@@ -276,7 +305,7 @@ class TaskSearch(Search):
         return judged
 
     def _by_class(self, scorer: Scorer, table: ScoreTable) -> Iterator[tuple[str, ScoreTable]]:
-        labels = scorer.items.data.labels
+        labels = None if scorer.scores_classes else scorer.items.data.labels
         for code, name in enumerate(scorer.class_names):
             if class_channel(code) in scorer.values.channels:
                 scores = scorer.values.get(class_channel(code), None, self._rows)

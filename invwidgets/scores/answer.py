@@ -60,6 +60,18 @@ class Check:
         """
         return slice_frame(self._evidence)
 
+    @property
+    def causes(self) -> dict[str, Array]:
+        """A detector's `drop`, split into missed objects, false alarms, wrong classes and drift."""
+        causes = self._evidence.causes if self._evidence else {}
+        return {name: each.reshape(self.drop.shape) for name, each in causes.items()}
+
+    @property
+    def mean_ap(self) -> tuple[float, float] | None:
+        """A detector's mAP, untransformed and at its worst value; None unless all were scored."""
+        found = self._evidence and self._evidence.mean_ap
+        return (found.untransformed, found.worst) if found else None
+
     def __bool__(self) -> bool:
         return self.label == "within"
 
@@ -124,6 +136,7 @@ def conclude(
         sentences.append(coverage_sentence(evidence))
     sentences.append(mistakes_sentence(evidence))
     sentences += evidence.side_loss[1:] if evidence.side_loss else ()
+    sentences.append(mean_ap_sentence(evidence))
     run = None if obstacle else _safe_run(~tested | evidence.holds, limits)
     safe, values, value_labels = None, limits.axis.values, limits.axis.value_labels
     word = "no worse" if limits.against_baseline else "safe"
@@ -237,6 +250,16 @@ def mistakes_sentence(evidence: Evidence) -> str:
         ""
         if step is None or evidence.label == "within" or not evidence.mistakes
         else evidence.mistakes[step]
+    )
+
+
+def mean_ap_sentence(evidence: Evidence) -> str:
+    """A sentence on a detector's mAP, if all images are scored; else empty."""
+    if (found := evidence.mean_ap) is None:
+        return ""
+    return (
+        f"COCO's mAP is {100 * found.untransformed:.1f} % untransformed, and "
+        f"{100 * found.worst:.1f} % at {evidence.limits.axis.value_labels[found.step]}."
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from invwidgets.data.boxes import Objects
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.files import read_file
 from invwidgets.data.masks import MaskFile, are_masks
@@ -147,6 +148,8 @@ def _target(data: Dataset, index: int) -> Any:
     if data.targets is None:
         return data.labels and data.labels.names[data.labels.codes[index]]
     target = data.targets[index]
+    if isinstance(target, Objects):
+        return target.content
     if isinstance(target, Image.Image):
         return np.asarray(target)
     if isinstance(target, str | os.PathLike) and are_masks([target]):

@@ -1,8 +1,9 @@
 """The limits that a model must meet, and what its estimates show against them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -55,6 +56,14 @@ class Limits:
         return max(1, self.own_tests + self.other_tests) * slices / _SLICES_RISK
 
 
+class MeanAP(NamedTuple):
+    """COCO's mean average precision over all images."""
+
+    untransformed: float
+    worst: float  # at the `step`
+    step: int  # of those that have all images, the one whose score is lowest
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence:
     """All estimates under one sweep of τ values, against their `limits`."""
@@ -67,6 +76,9 @@ class Evidence:
     mistakes: tuple[str, ...] = ()  # (τ,): a sentence on where they go, if that is clear
     # What a harder score than the task's loses at worst, and a sentence on that.
     side_loss: tuple[float, str] | None = None
+    # The part of each value's drop (τ,) that each kind of mistake has, if a task has kinds.
+    causes: Mapping[str, Array] = field(default_factory=dict)
+    mean_ap: MeanAP | None = None  # a detector's, once all images are scored
     last_look: Look | None = None  # that of all images, if values may stop before it
 
     def at_limits(self, **changes: float | None) -> Self:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from invwidgets.data.sampling import first_of_groups
 from invwidgets.features.extractor import FeatureBatch
-from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.evidence import Evidence, Limits, MeanAP
 from invwidgets.scores.members import (
     CLASS,
     OF_STRANGERS,
@@ -20,6 +21,7 @@ from invwidgets.scores.table import Recorded, ScoreTable
 from invwidgets.tasks.base import Scorer
 from invwidgets.tasks.chance import NO_OP_REASON
 from invwidgets.tasks.items import SweepStep, in_words
+from invwidgets.tasks.mistakes import split_in_words
 from invwidgets.tasks.values import (
     ANSWER,
     COSINE,
@@ -71,6 +73,11 @@ class Reference:
     def obstacle(self) -> str | None:
         """A sentence on why "within" would mean nothing for this model; or None."""
         return self.scorer.obstacle(self.scores[: self.done])
+
+    @cached_property
+    def mean_ap(self) -> float:
+        """A detector's, and otherwise NaN. All items must be done."""
+        return self.scorer.mean_ap(np.arange(len(self.items)), None)
 
     @property
     def rows(self) -> Array:
@@ -195,6 +202,7 @@ class Scoring:
         self._done = np.zeros(len(sweep), int)  # how many of the first items, at each step
         self._values, self._baseline = reference.scorer.values, baseline
         self.draws = reference.scorer.draws
+        self._mean_ap: MeanAP | None = None
 
     def __len__(self) -> int:
         return len(self._items)
@@ -247,7 +255,12 @@ class Scoring:
     def recorded(self, rows: Array) -> Recorded:
         """What a later model must be compared with, of some `rows`."""
         members, steps = self.members, range(len(self._sweep))
-        wanted = {SCORE, STRANGERS, *(members.channels if members else ())}
+        wanted = {
+            SCORE,
+            STRANGERS,
+            *self.reference.scorer.causes,
+            *(members.channels if members else ()),
+        }
         wanted = (wanted | set(map(drift_channel, wanted))) & self._values.channels
         channels = {
             channel: read_only(np.array([self.values(channel, step, rows) for step in steps]))
@@ -303,7 +316,38 @@ class Scoring:
 
     def explained(self, evidence: Evidence) -> Evidence:
         """The `evidence` of these scores, with the sentences that explain it."""
-        return replace(evidence, mistakes=self.mistakes(), side_loss=self.side_loss())
+        causes = self.causes(evidence.drops.images)
+        return replace(
+            evidence,
+            mistakes=tuple(
+                sentence or split_in_words({name: each[step] for name, each in causes.items()})
+                for step, sentence in enumerate(self.mistakes())
+            ),
+            side_loss=self.side_loss(),
+            causes=causes,
+            mean_ap=self.mean_ap(),
+        )
+
+    def causes(self, images: Array) -> dict[str, Array]:
+        """What each kind of mistake loses at each step (τ,), on that many of the first `images`."""
+
+        def lost(cause: str, step: int) -> float:
+            table = self._part(step, np.arange(int(images[step]) or len(self)), cause)
+            return 0.0 - float(table.mean(table.changes[0]))
+
+        steps, causes = range(len(self._sweep)), self.reference.scorer.causes
+        return {each: read_only(np.array([lost(each, at) for at in steps])) for each in causes}
+
+    def mean_ap(self) -> MeanAP | None:
+        """A detector's, if all images are scored at some step. It takes long, so only at one."""
+        scorer, rows = self.reference.scorer, np.arange(len(self))
+        complete = np.flatnonzero(self._changing & (self._done == len(self))).tolist()
+        if not complete or np.isnan(before := self.reference.mean_ap):
+            return None
+        step = min(complete, key=lambda each: self.values(SCORE, each, rows).mean())
+        if self._mean_ap is None or self._mean_ap.step != step:
+            self._mean_ap = MeanAP(before, scorer.mean_ap(rows, SweepStep(self._sweep, step)), step)
+        return None if np.isnan(self._mean_ap.worst) else self._mean_ap
 
     def values(self, channel: str, step: int | None, rows: Array) -> Array:
         """What the task has noted for some `rows` at one `step`, or untransformed for None."""
@@ -395,6 +439,7 @@ def _divisions(scorer: Scorer) -> Iterator[Division]:
     if len(scorer.class_names) > 1:
         classes = Division(CLASS, scorer.class_names, scorer.classes_of)
         yield classes._replace(channel=class_channel) if scorer.scores_classes else classes
+    yield from (Division(*each) for each in scorer.own_slices())
     for division in map(Division.of, scorer.items.data.slicings):
         yield division
         if scorer.scores_strangers:

@@ -79,6 +79,8 @@ def tested_setup(study: Study, reader: FeatureReader, before_read: CancelCheck) 
     contest = _Contest(study, reader, before_read)
     if problem := contest.target_problem():
         return Setup((problem,))
+    if study.model.stated_task == "detection":  # Its library resizes and normalizes.
+        return Setup()
     if options.preprocess is None and study.model.preprocessing is None:
         return _of_scale(contest, study, inputs)
     has_assumed_size = study.model.size_is_assumed and not (
@@ -90,7 +92,7 @@ def tested_setup(study: Study, reader: FeatureReader, before_read: CancelCheck) 
 def _of_scale(contest: "_Contest", study: Study, inputs: ImageModality) -> Setup:
     channels = inputs.shape[0]
     names = [name for name in list(CONVENTIONS)[1:] if name != "imagenet" or channels in (1, 3)]
-    pixels = inputs.transformed(inputs.load(contest.first_indices()), Untransformed(), None)
+    pixels = inputs.transformed(inputs.stacked(contest.first_indices()), Untransformed(), None)
 
     def fit(name: str) -> Fit | None:
         return first_norm_fit(

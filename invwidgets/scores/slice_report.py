@@ -10,6 +10,7 @@ import numpy as np
 from invwidgets.data.slicing import UNTITLED
 from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.members import CLASS, FEWEST_IMAGES, OF_STRANGERS
+from invwidgets.tasks.values import BY_SIZE, SIZES
 from invwidgets.validation import Array
 from invwidgets.wording import counted, percent, points
 
@@ -161,6 +162,7 @@ def flagged_sentences(evidence: Evidence, row: SliceRow, start: str = "The") -> 
     limit = f"limit for a slice is {100 * evidence.limits.slice_limit:g} points"
     by = row.by.removeprefix(OF_STRANGERS)
     name = f"{by} {row.name}" if by in (CLASS, UNTITLED) else f"slice {by} = {row.name}"
+    name = f"recall of {row.name} objects" if by == BY_SIZE and row.name in SIZES else name
     if by != row.by:
         name = f"share of strangers who are rejected in the {name}"
     found = (

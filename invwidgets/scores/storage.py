@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from invwidgets.scores.estimates import Estimate
-from invwidgets.scores.evidence import Evidence, Limits
+from invwidgets.scores.evidence import Evidence, Limits, MeanAP
 from invwidgets.scores.findings import Example, PreviewFindings, Thumbnail
 from invwidgets.scores.looks import Look
 from invwidgets.scores.slices import Slices
@@ -42,6 +42,8 @@ def pack_evidence(evidence: Evidence) -> dict[str, Any]:
         | {"names": slices.names, "drops": entries(slices.drops, _OF_ESTIMATE)},
         "mistakes": evidence.mistakes,
         "side_loss": evidence.side_loss,
+        "causes": dict(evidence.causes),
+        "mean_ap": evidence.mean_ap and tuple(evidence.mean_ap),
         "last_look": evidence.last_look and astuple(evidence.last_look),
     }
 
@@ -61,6 +63,8 @@ def unpack_evidence(stored: dict[str, Any], axis: Axis) -> Evidence:
         slices=slices,
         mistakes=tuple(map(str, stored["mistakes"])),
         side_loss=(float(side[0]), str(side[1])) if (side := stored.get("side_loss")) else None,
+        causes={str(name): read_only(each) for name, each in stored.get("causes", {}).items()},
+        mean_ap=MeanAP(*stored["mean_ap"]) if stored.get("mean_ap") else None,
         last_look=Look(*stored["last_look"]) if stored.get("last_look") else None,
     )
 

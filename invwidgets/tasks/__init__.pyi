@@ -1,4 +1,5 @@
 from .classification import Classification as Classification
+from .detection import Detection as Detection
 from .embedding import Embedding as Embedding
 from .multilabel import MultiLabel as MultiLabel
 from .regression import Regression as Regression

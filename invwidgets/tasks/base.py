@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from invwidgets.data.columns import TargetKind
 from invwidgets.data.dataset import Dataset
 from invwidgets.features.decoder import Decoder, Trial
 from invwidgets.modalities.base import Modality
+from invwidgets.modalities.movement import moves_pixels
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.heads import is_detection
 from invwidgets.models.outputs import all_tensors
@@ -24,9 +25,16 @@ from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.mistakes import where_mistakes_go
 from invwidgets.tasks.values import ANSWER, SCORE, ItemValues
 from invwidgets.transforms.conditions import conditions_of
-from invwidgets.transforms.sweep import Sweep
+from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in
 from invwidgets.validation import Array
 from invwidgets.wording import percent
+
+# How a photo gets to the model: cropped to its shape, stretched to that, or in a shape of its own.
+Framing: TypeAlias = Literal["cropped", "whole", "own"]
+
+
+class DetectorError(ValueError):
+    """The model returns boxes, and the task is another."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +46,12 @@ class Task(ABC):
     """
 
     target_kind: ClassVar[TargetKind] = "class"
-    sees_whole_images: ClassVar[bool] = False  # if so, no side of a photo is cut off
     uses_targets: ClassVar[bool] = True  # if not, the untransformed score is 1 by definition
     takes_head_classes: ClassVar[bool] = False
     # Whether a few items' untransformed scores say how well the model is set up.
     tests_setup: ClassVar[bool] = True
     # The repair that keeps the network as it is, and that a diagnosis tries; empty if it has none.
-    cure: ClassVar[Literal["refit", "adapt", ""]] = ""
+    cure: ClassVar[Literal["refit", "adapt", "threshold", ""]] = ""
     has_hubs: ClassVar[bool] = False  # whether a miss lands on an image of a gallery
 
     output: int | str | Callable[[Any], Any] | None = field(default=None, kw_only=True, repr=False)
@@ -78,6 +85,14 @@ class Task(ABC):
     def suits(model: Adapter, data: Dataset, options: StudyOptions) -> bool:
         """Whether `task="auto"` should take it, since the model or the data make that plain."""
         return False
+
+    def framing(self, data: Dataset) -> Framing:
+        """How photos with such targets must get to the model."""
+        return "cropped"
+
+    def prepared(self, model: Adapter) -> Adapter:
+        """The `model` as this task calls it."""
+        return model
 
     def with_data_read(self, options: StudyOptions) -> Self:
         """The same task, with any images among its options read as the data is."""
@@ -127,6 +142,15 @@ class ExamplePicture(NamedTuple):
     legend: tuple[tuple[str, str], ...] = ()  # the names and colors of the classes drawn on it
 
 
+class OwnSlices(NamedTuple):
+    """A task's own way to divide items, beside their classes. It is read as a `Division`."""
+
+    by: str
+    names: Sequence[str]
+    members: Callable[[Array], tuple[Array, Array]]
+    channel: Callable[[int], str]
+
+
 class Scorer(ABC):
     """Turns a model's decoded outputs into one score from 0 to 1 for each item.
 
@@ -144,6 +168,7 @@ class Scorer(ABC):
         draws: If scores rest on a fitted threshold, its resampled values in standard errors. It
             then notes a `drift_channel` for each kind of score.
         scores_padding: Whether the pixels that come from outside an image count.
+        causes: Channels that add up to 1 less the score, each named after a kind of mistake.
     """
 
     example_rows: ClassVar[tuple[str, ...]] = ("untransformed", "transformed")
@@ -155,6 +180,7 @@ class Scorer(ABC):
     mapping: Sequence[tuple[str, str]] = ()
     mistakes = "{share} of the new mistakes are called {name}."
     draws: Array | None = None
+    causes: tuple[str, ...] = ()
 
     def __init__(self, task: Task, items: ScoredItems) -> None:
         self.task, self.items = task, items
@@ -192,6 +218,14 @@ class Scorer(ABC):
         labels = self.items.data.labels
         assert labels is not None
         return np.arange(len(indices)), labels.codes[indices]
+
+    def own_slices(self) -> Iterator[OwnSlices]:
+        """Its other slices, whose members it finds as `classes_of` does."""
+        return iter(())
+
+    def mean_ap(self, rows: Array, at: SweepStep | None) -> float:
+        """COCO's mean average precision of some scored `rows`; NaN if there is no such thing."""
+        return np.nan
 
     @property
     def predicts_classes(self) -> bool:
@@ -236,10 +270,26 @@ class Scorer(ABC):
 def refuse_detector(trial: Trial) -> None:
     """Refuse a model that returns boxes, unless only one of its layers is asked for."""
     if trial.options.layer is None and is_detection(trial.trace.output):
-        raise ValueError(
-            "The model is an object detector, and no built-in task scores boxes. Pass "
-            "score=fn(outputs, reference_outputs, targets), to score each image from 0 to 1."
+        raise DetectorError(
+            'The model is an object detector. Pass task="detection", or name a layer= to take its '
+            "features."
         )
+
+
+def refuse_what_targets_cannot_follow(inputs: Modality, sweep: Sweep, targets: str) -> None:
+    """Refuse a sweep that takes things elsewhere than some `targets`, such as "masks", can go."""
+    for each in (c for c in conditions_of(sweep) if inputs.in_condition(c).data.targets is None):
+        raise ValueError(
+            f"Things lie elsewhere in another photo, so both need {targets}. Give the data, and "
+            f"the condition {each.name!r}, as (images, {targets})."
+        )
+    for factor in () if conditions_of(sweep) else factors_of(sweep):
+        if not is_built_in(factor) and moves_pixels(factor, inputs.shape):
+            raise ValueError(
+                f"The transform {factor.name!r} moves pixels, and {targets} move only with the "
+                "built-in sweeps. Use one of those. If things do stay in their places, give its "
+                "Sweep moves_pixels=False."
+            )
 
 
 def refuse_masks(data: Dataset) -> None:

@@ -32,7 +32,7 @@ _ID = re.compile(r"\d+|n\d{8}")
 _UNKNOWN = (
     "It is not known what this model's outputs are.{} Say so with "
     'task="classification", "multilabel", "regression", "retrieval", "embedding", '
-    '"verification" or "segmentation", name a '
+    '"verification", "segmentation" or "detection", name a '
     "classifier's classes with head_classes=, or pass your own score=. A classifier "
     "also goes unrecognized if it lacks the size= or preprocess= of its training."
 )
@@ -106,7 +106,7 @@ class ClassDecoder(Decoder):
     def head(self, trial: Trial) -> Layer | None:
         return final_linear(trial.trace) if self.found else None
 
-    def decode(self, selected: Any) -> Any:
+    def decode(self, selected: Any, shape: tuple[int, ...]) -> Any:
         if selected is None:
             return None
         scores = selected.reshape(len(selected), -1)

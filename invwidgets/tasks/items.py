@@ -178,10 +178,10 @@ class ScoredItems:
                 return torch.from_numpy(stacked)
         return found
 
-    def picture(self, row: int, at: SweepStep | None) -> Any:
+    def picture(self, row: int, at: SweepStep | None, side: int = _PICTURE_SIDE) -> Any:
         """One item as the model sees it at one step: uint8 (1 or 3, height, width), or a text."""
         sweep, value = self.sweep_and_value(at)
-        return self.inputs.pictures(self.index_of(np.array([row])), sweep, value, _PICTURE_SIDE)[0]
+        return self.inputs.pictures(self.index_of(np.array([row])), sweep, value, side)[0]
 
     def unreadable(self, indices: Array) -> Array:
         """Those of the items at `indices` of the data that are to be skipped as broken."""

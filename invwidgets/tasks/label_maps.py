@@ -38,7 +38,7 @@ _UNCOLORED = "#bbbbbb"
 class LabelMaps(Decoder):
     """Gives the maps (n, height, width), over the part of the frame that the model sees."""
 
-    has_maps = True
+    has_maps, pooling = True, "at pixels that move with the mask"
 
     classes: int  # how many the model scores; 0 if it returns labels
     threshold: float | None  # above which a channel gives its class; None takes the highest
@@ -150,7 +150,7 @@ class LabelMaps(Decoder):
         overlaps = both / (shares.sum(1) + true - both).clamp(min=1)
         return entropy / scored.sum().clamp(min=1) - overlaps.sum() / (true > 0).sum().clamp(min=1)
 
-    def decode(self, selected: Any) -> Any:
+    def decode(self, selected: Any, shape: tuple[int, ...]) -> Any:
         maps = as_maps(selected.detach(), self.channels_last)
         if self.classes == 0:
             is_black_and_white = ((maps == 0) | (maps == WHITE)).flatten(1).all(1)

@@ -1,14 +1,15 @@
 """Where a model's new mistakes go, if one class clearly takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import betaincinv
 
 from invwidgets.validation import Array
-from invwidgets.wording import percent
+from invwidgets.wording import listed, percent, points
 
 _RISK = 0.025
+_VISIBLE = 0.0005  # a tenth of a point, when rounded
 _LEAST_SHARE = 0.25  # that a class must be shown to take, and more than an even one of the rest
 
 
@@ -26,3 +27,14 @@ def where_mistakes_go(answers: Array, names: Sequence[str], sentence: str) -> st
     return sentence.format(
         share=percent(most / total), name=f"class {name}" if name.isdigit() else name
     )
+
+
+def split_in_words(losses: Mapping[str, float]) -> str:
+    """A sentence on what each kind of mistake loses; empty if they lose nothing together."""
+    if not sum(losses.values()) > _VISIBLE:
+        return ""
+    ranked = sorted(losses, key=losses.__getitem__, reverse=True)
+    costs = [f"{name} {points(losses[name])}" for name in ranked if losses[name] >= _VISIBLE]
+    gains = [f"{name} {points(-losses[name])}" for name in ranked if losses[name] <= -_VISIBLE]
+    back = f" Fewer of the others win some back: {listed(gains)}." if gains else ""
+    return f"The points go to {listed(costs)}.{back}" if costs else ""

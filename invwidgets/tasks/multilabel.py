@@ -82,7 +82,7 @@ class _Probabilities(Decoder):
     def select(self, output: Any) -> Any:
         return tensor_at(output, self.field)
 
-    def decode(self, selected: Any) -> Any:
+    def decode(self, selected: Any, shape: tuple[int, ...]) -> Any:
         scores = selected.reshape(len(selected), -1).double()
         if self.are_logits:
             return scores.sigmoid()

@@ -17,19 +17,24 @@ from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.features.decoder import Decoder, Trial
 from invwidgets.modalities.base import Modality
 from invwidgets.modalities.images import ImageModality
-from invwidgets.modalities.movement import moves_pixels
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.options import StudyOptions
-from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector
+from invwidgets.tasks.base import (
+    ExamplePicture,
+    Framing,
+    Scorer,
+    Task,
+    refuse_detector,
+    refuse_what_targets_cannot_follow,
+)
 from invwidgets.tasks.chance import AT_CHANCE, beats_shuffled, clearly_above
 from invwidgets.tasks.items import ScoredItems, SweepStep, in_words
 from invwidgets.tasks.label_maps import MOST_CLASSES, UNSCORED, WHITE, LabelMaps, ious, mean_iou
 from invwidgets.tasks.mask_classes import MaskClasses, checked_mask_values
 from invwidgets.tasks.values import ANSWER, SCORE, class_channel
 from invwidgets.transforms.builtin import geometry_of
-from invwidgets.transforms.conditions import conditions_of
 from invwidgets.transforms.geometric import move_labels
-from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in, warp_at
+from invwidgets.transforms.sweep import Sweep, factors_of, warp_at
 from invwidgets.validation import Array, whole
 from invwidgets.wording import percent
 
@@ -54,7 +59,7 @@ class Segmentation(Task):
         output: The index, key or function that picks the maps from what the model returns.
     """
 
-    sees_whole_images, cure = True, "refit"
+    cure = "refit"
 
     ignore: int = WHITE
     class_names: Sequence[str] | None = None
@@ -86,25 +91,15 @@ class Segmentation(Task):
     def suits(model: Adapter, data: Dataset, options: StudyOptions) -> bool:
         return data.targets is not None or model.stated_task == "segmentation"
 
+    def framing(self, data: Dataset) -> Framing:
+        return "whole"
+
     def check_data(self, data: Dataset, count: int) -> None:
         if not isinstance(data, ImageSet):
             raise ValueError('Segmentation needs images. With layout="raw", pass your own score=.')
 
     def check_sweep(self, inputs: Modality, sweep: Sweep) -> tuple[str, ...]:
-        for each in (
-            c for c in conditions_of(sweep) if inputs.in_condition(c).data.targets is None
-        ):
-            raise ValueError(
-                "Things lie elsewhere in another photo, so a segmenter needs masks for both. Give "
-                f"the data, and the condition {each.name!r}, as (images, masks)."
-            )
-        for factor in () if conditions_of(sweep) else factors_of(sweep):
-            if not is_built_in(factor) and moves_pixels(factor, inputs.shape):
-                raise ValueError(
-                    f"The transform {factor.name!r} moves pixels, and masks move only with the "
-                    "built-in sweeps. Use one of those, or pass a score= that moves the masks too. "
-                    "If things do stay in their places, give its Sweep moves_pixels=False."
-                )
+        refuse_what_targets_cannot_follow(inputs, sweep, "masks")
         geometries = filter(None, map(geometry_of, factors_of(sweep)))
         if all(each.interpolation == "nearest" for each in geometries):
             return ()

@@ -18,6 +18,8 @@ ANSWER = "answer"  # the class that a mistake went to
 NEAREST = "nearest"  # the place in a gallery that a query lands on
 RETRIEVED = "retrieved"  # retrieval's score, where the task is an easier one
 COSINE = "cosine"  # of an embedding to the untransformed item's
+# The `by` and the names of a detector's slices.
+BY_SIZE, SIZES = "object size", ("small", "medium", "large")
 
 
 def class_channel(code: int) -> str:

@@ -268,6 +268,9 @@ def _similarity(scene: Scene, model: ModelView, common: Common) -> Card:
 
 
 _view("split", "Loss and cure", applies=lambda each: bool(each.task_kind.cure))(answer.split)
+_view("causes", "Where the loss goes", applies=lambda each: each.task.name == "detection")(
+    task_answers.causes
+)
 _view("diagnosis", "Diagnosis")(answer.diagnosis)
 
 

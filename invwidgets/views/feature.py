@@ -89,7 +89,7 @@ class FeatureReport:
             CurvesCard(
                 name="activation",
                 title="Mean activation",
-                subtitle=f"Over {len(self.sample):,} {'pixels' if is_of_pixels else 'images'}",
+                subtitle=f"Over {len(self.sample):,} {self.findings.rows_noun}",
                 help="The feature's mean at each value. If it drifts, so does the score of every "
                 "class that uses it.",
                 curves=[self.means[:, feature, None]],

@@ -1,4 +1,4 @@
-"""The card of the slices that fare worst."""
+"""The cards of where a loss falls: on which slices, and on which kinds of mistake."""
 
 from typing import Any
 
@@ -42,3 +42,20 @@ def _cells(row: SliceRow, evidence: Evidence) -> list[str]:
     scores = (points(each, 0, 1, whole_from=0) for each in (row.before, row.score))
     lost, value = points(row.drop, limits.slice_limit), limits.axis.value_labels[row.step]
     return [row.title, sign + lost, " → ".join(scores), value, f"{row.images:,}"]
+
+
+def causes_card(evidence: Evidence | None, step: int, **common: Any) -> TableCard:
+    """What each kind of a detector's mistakes loses at one `step`."""
+    causes = evidence.causes if evidence else {}
+    losses = {name: float(each[step]) for name, each in causes.items()}
+    names = sorted(losses, key=losses.__getitem__, reverse=True)
+    return TableCard(
+        **common,
+        subtitle=f"At {evidence.limits.axis.value_labels[step]}" if evidence else "",
+        help="These add up to the points of F1 that are lost. A box with the wrong class lies on "
+        "an object. One that drifts has the right class, and overlaps its object too little. A "
+        "kind of mistake that becomes rarer has a negative number.",
+        header=["mistake", "lost"],
+        rows=[[name, points(losses[name])] for name in names],
+        bars=[max(0, losses[name]) for name in names],
+    )

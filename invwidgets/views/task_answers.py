@@ -12,14 +12,17 @@ from invwidgets.views.cards import Card, Picture, PictureGroup, PicturesCard, Ta
 from invwidgets.views.examples import example_fields
 from invwidgets.views.predictions import CLASS_ROWS
 from invwidgets.views.scene import UNFINISHED, Common, ModelView, Scene
+from invwidgets.views.slices import causes_card
 from invwidgets.wording import percent, points
+
+_OF_A_CLASS = {"segmentation": "IoU", "detection": "recall"}
 
 
 def classes(scene: Scene, model: ModelView, common: Common) -> Card:
     """Each class's own score, untransformed and at the selected value."""
     findings, step, label = model.findings, scene.cell[1], scene.cell_labels[1]
     names, sizes, before, swept = findings.class_scores
-    score = "IoU" if findings.task.name == "segmentation" else findings.task.score_name
+    score = _OF_A_CLASS.get(findings.task.name, findings.task.score_name)
     # A click chooses that class's sparse layers, if it has any.
     common["linked"] = set(names) <= set(findings.info.class_names)
     card = TableCard(
@@ -55,6 +58,13 @@ def classes(scene: Scene, model: ModelView, common: Common) -> Card:
         bars=losses[listed].clip(0).tolist(),
         tooltips=[f"{names[each]}: {sizes[each]:,} images" for each in listed],
     )
+
+
+def causes(scene: Scene, model: ModelView, common: Common) -> Card:
+    """What each kind of a detector's mistakes loses at the selected value."""
+    if model.findings.evidence is None:
+        common["waiting"] = UNFINISHED
+    return causes_card(model.findings.evidence, scene.cell[1], **common)
 
 
 def images(scene: Scene, model: ModelView, common: Common) -> Card:

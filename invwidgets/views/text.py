@@ -10,7 +10,7 @@ import numpy as np
 from invwidgets.analysis.diagnosis import diagnosis_of
 from invwidgets.analysis.readings import classes_reading
 from invwidgets.notes import MISLEADING, kind_of
-from invwidgets.scores.answer import mean_loss_in_words, strangers_decide
+from invwidgets.scores.answer import mean_ap_sentence, mean_loss_in_words, strangers_decide
 from invwidgets.scores.slice_report import (
     coverage_sentence,
     flagged_sentences,
@@ -95,6 +95,7 @@ def cause_and_cure(findings: Findings) -> list[str]:
         and diagnosis_of(findings).advice != "nothing"
     ):
         cause.append(findings.evidence.mistakes[findings.worst_step])
+    cause.append(mean_ap_sentence(findings.evidence) if findings.evidence else "")
     return list(filter(None, [" ".join(filter(None, cause)), diagnosis_of(findings).summary]))
 
 

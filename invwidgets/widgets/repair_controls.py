@@ -20,7 +20,11 @@ _HEADS = {
     "dense, fitted on the sweep": ("refit", None),
     "fine-tuned copy": ("fine_tune", None),
 }
-_CURES = {"refit": "last layer, fitted on the sweep", "adapt": "with a linear map"}
+_CURES = {
+    "refit": "last layer, fitted on the sweep",
+    "adapt": "with a linear map",
+    "threshold": "another threshold",
+}
 _BUDGETS = (0.0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2)
 _COUNTS_OFF = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024)
 # For each of the widget's methods, its button's caption and icon.

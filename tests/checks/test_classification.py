@@ -142,12 +142,12 @@ def test_outputs_of_unknown_meaning_are_asked_about(fashion):
             check(unknown, fashion)
 
 
-def test_a_detector_is_pointed_to_score(fashion):
+def test_a_detector_is_pointed_to_its_task(fashion):
     def detector(images):
         return [{"boxes": torch.zeros(0, 4), "scores": torch.zeros(0)} for _ in images]
 
-    for task in ("auto", "embedding", "segmentation"):
-        with pytest.raises(ValueError, match=r"detector.*score="):
+    for task in ("classification", "embedding", "segmentation"):
+        with pytest.raises(ValueError, match=r'detector.*task="detection"'):
             check(detector, fashion[0], task=task)
 
 

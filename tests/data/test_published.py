@@ -81,7 +81,7 @@ def test_a_parquet_file_of_the_hub(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cure"),
-    [("instances.json", "CocoDetection"), ("data.yaml", "YOLO"), ("blood.npz", "test_images")],
+    [("instances.json", "not a COCO file"), ("data.yaml", "YOLO"), ("blood.npz", "test_images")],
 )
 def test_other_files_are_named_as_what_they_are(name, cure, tmp_path):
     saved(tmp_path / "images", "{}.png")

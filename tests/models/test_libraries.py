@@ -129,12 +129,6 @@ def test_a_torchvision_segmenter_is_scored_against_its_masks(vision, photos):
     assert (answer.task, answer.reference_score) == ("segmentation", 1)
 
 
-def test_a_detector_is_refused(vision, photos):
-    model = vision.models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
-    with pytest.raises(ValueError, match=r"detector.*score="):
-        check(model, photos)
-
-
 def test_small_images_are_not_enlarged_in_silence_for_a_model_of_ones_own(vision):
     images = np.random.default_rng(0).random((4, 3, 48, 64))
     segmenter = vision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
+from invwidgets.models.detectors import is_ultralytics
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
 from invwidgets.runtime.hashing import content_digest, function_key
 from invwidgets.runtime.locks import lock_for
@@ -110,6 +111,10 @@ class Adapter(ABC):
         """Whether it runs the user's own modules, and so must not run in the background."""
         return bool(self.borrowed)
 
+    def as_detector(self) -> "Adapter":
+        """This model, called in the way in which it gives all of its boxes."""
+        return self
+
     def names_classes(self, outputs: int) -> bool:
         """Whether the model knows the classes of a head with that many `outputs`."""
         return self.has_head is not False and len(self.output_names or ()) == outputs
@@ -131,4 +136,5 @@ class Adapter(ABC):
 def set_eval(module: nn.Module) -> None:
     """Put `module` in evaluation mode. One from torch.export has its mode baked in."""
     with suppress(NotImplementedError):
-        module.eval()
+        # In some releases of ultralytics, its model's `eval` starts a training.
+        (module.get_submodule("model") if is_ultralytics(module) else module).eval()

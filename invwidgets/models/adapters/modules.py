@@ -20,6 +20,12 @@ from invwidgets.models import builtin
 from invwidgets.models.adapters.base import Adapter, set_eval
 from invwidgets.models.adapters.functions import notes_on_wrapped_library
 from invwidgets.models.checkpoints import NOTE_ATTRIBUTE
+from invwidgets.models.detectors import (
+    Predicting,
+    WithThreshold,
+    is_ultralytics,
+    names_of_ultralytics,
+)
 from invwidgets.models.layers import submodules
 from invwidgets.models.libraries import library, load_named, preprocessing_of_module
 from invwidgets.models.names import is_name, library_of
@@ -76,6 +82,13 @@ class TorchModel(Adapter):
             return self.module.preprocessing
         return preprocessing_of_module(self.modules[0])
 
+    def as_detector(self) -> Adapter:
+        if not is_ultralytics(self.call) or self.shared:
+            return self
+        other, module = copy.copy(self), Predicting(self.call, self.device)
+        other.call, other.module, other.modules = module, module, (module,)
+        return other
+
     def _take(self, module: nn.Module, given: object) -> None:
         """Run `module`, or its method if that was `given`, and note what it says of itself."""
         is_method = isinstance(given, MethodType)
@@ -87,7 +100,11 @@ class TorchModel(Adapter):
         self.notes_on_plain_images = notes_on_wrapped_library(self.modules)
         layers = (p for p in submodules(module).values() if list(p.parameters(recurse=False)))
         self.channels = getattr(next(layers, None), "in_channels", None) or None
-        if self.stated_classes:
+        if isinstance(module, Predicting | WithThreshold):
+            self.stated_task, self.output_names = "detection", module.output_names
+        elif is_ultralytics(module) and module.task in ("detect", "segment", "pose"):
+            self.stated_task, self.output_names = "detection", names_of_ultralytics(module)
+        elif self.stated_classes:
             self.output_names = tuple((name,) for name in self.stated_classes)
         elif hasattr(module, HEADLESS_ATTRIBUTE):
             self.has_head = False
@@ -186,7 +203,9 @@ def _private_copy(module: nn.Module) -> nn.Module | None:
         with torch.no_grad(), warnings.catch_warnings():
             # Copying an exported module trips one of torch's own deprecations.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-            private = copy.deepcopy(module)
+            # An ultralytics model's predictor holds a lock, and is made anew when it is needed.
+            spared = vars(module).get("predictor") if is_ultralytics(module) else None
+            private = copy.deepcopy(module, {id(spared): None})
     except Exception:  # Locks, open files and non-leaf tensors each fail in their own way.
         return None
     for parent in list(private.modules()):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.adapters.numpy import NumpyFunction
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
+from invwidgets.models.detectors import KEYS
 from invwidgets.runtime.hashing import bytes_digest, digest
 from invwidgets.runtime.limits import core_limit
 from invwidgets.validation import Array
@@ -40,6 +42,10 @@ class OnnxModel(Adapter):
             side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape
         ]
         self._channels_last = len(self._shape) == 4 and _has_channels_last(*self._shape[1:])
+        self._gives_boxes = set(KEYS) <= {each.name for each in self._session.get_outputs()}
+        # torchvision exports a detector for one image, which has no axis for a batch.
+        self._is_unbatched = self._gives_boxes and len(self._shape) == 3
+        self._shape[:0] = [1] * self._is_unbatched
         if len(self._shape) == 4:
             _, first, second, third = self._shape
             self.channels, height, width = (
@@ -68,8 +74,25 @@ class OnnxModel(Adapter):
         stored = self._session.get_modelmeta().custom_metadata_map.get(SEEN_ATTRIBUTE, "")
         return np.frombuffer(bytes.fromhex(stored), "<i8")
 
+    def as_detector(self) -> Adapter:
+        other = copy(self)
+        other.call = NumpyFunction(self._detect) if self._gives_boxes else self.call
+        return other
+
+    def _detect(self, batch: Array) -> list[dict[str, Array]]:
+        """Each image goes by itself, since their numbers of boxes differ."""
+        found, size = [], (self._shape and self._shape[0]) or 1
+        for image in self._typed(self._laid_out(batch)):
+            inputs = image if self._is_unbatched else image[None].repeat(size, 0)
+            outputs = self._session.run(list(KEYS), {self._input: inputs})
+            outputs = [each[0] for each in outputs] if outputs[0].ndim == 3 else outputs
+            found.append(dict(zip(KEYS, outputs, strict=True)))
+        return found
+
     def _predict(self, batch: Any) -> Any:
         """The model's only output, or a dict of all by name."""
+        if self._is_unbatched:
+            return self._detect(batch)
         inputs, count = self._typed(self._laid_out(np.asarray(batch))), len(batch)
         size = (self._shape and self._shape[0]) or count
         rows = np.arange(count + -count % size).clip(max=count - 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 from torchvision import models
 
 from invwidgets.data.frame import Frame
@@ -15,13 +15,17 @@ from invwidgets.validation import one_of
 
 # Their pretrained weights, and so all that are fine-tuned from them, need `transform_input`.
 _RESCALING = ("inception_v3", "googlenet")
+_COCO_LABELS = 91
 _HEAD_NAMES = ("fc", "classifier", "head", "heads")
 
 
 def load(name: str, outputs: int | None) -> nn.Module:
     """The model ARCHITECTURE[.WEIGHTS], pretrained; or with `outputs`, awaiting weights."""
     architecture, _, tag = name.partition(".")
-    one_of("torchvision model", architecture, models.list_models(models))
+    detectors = models.list_models(models.detection)
+    one_of("torchvision model", architecture, [*models.list_models(models), *detectors])
+    if outputs is not None and architecture in detectors:
+        raise ValueError("To load a checkpoint into a detector, build it in a FILE.py:NAME.")
     options = models.get_model_weights(architecture)
     weights = options[one_of("set of weights", tag.upper() or "DEFAULT", options.__members__)]
     settings: dict[str, Any] = {"weights": weights} if outputs is None else {"num_classes": outputs}
@@ -39,7 +43,7 @@ def preprocessing(model: Any) -> Preprocessing | None:
         if hasattr(model, "resize_size"):
             return _of_preset(model, "torchvision's preprocessing")
         return _of_compose(model)
-    if kind.startswith("torchvision.models.detection."):
+    if stated_task(model):
         return None
     source, weights = "torchvision's preprocessing", getattr(model, "invwidgets_weights", None)
     if kind.startswith("torchvision.models.segmentation."):
@@ -64,8 +68,49 @@ def has_head(model: Any) -> bool | None:
 
 
 def output_names(model: Any) -> OutputNames | None:
-    """ImageNet's class names, on which all of torchvision's classifiers were trained."""
-    return tuple((name,) for name in models.ResNet18_Weights.DEFAULT.meta["categories"])
+    """ImageNet's classes, on which all classifiers were trained; or COCO's for a detector."""
+    weights = models.ResNet18_Weights.DEFAULT
+    if stated_task(model):
+        weights = getattr(model, "invwidgets_weights", None)
+        if weights is None and _detected_classes(model) != _COCO_LABELS:
+            return None
+        weights = weights or models.detection.FasterRCNN_ResNet50_FPN_Weights.DEFAULT
+    return tuple((name,) for name in weights.meta["categories"])
+
+
+def stated_task(model: Any) -> str:
+    """ "detection" for a detector, and otherwise nothing."""
+    return "detection" * type(model).__module__.startswith("torchvision.models.detection.")
+
+
+def detection_loss(model: Any, images: Tensor, targets: list[dict[str, Tensor]]) -> Tensor:
+    """The library's own, for `targets` whose boxes are corners in shares of the sides."""
+    sides = images.new_tensor(images.shape[:1:-1]).repeat(2)
+    heads = getattr(model, "roi_heads", None)
+    # Only these change what is returned. Batch norms keep their statistics.
+    parts = [each for each in (model, getattr(model, "rpn", None), heads) if each is not None]
+    pools = {name: getattr(heads, name, None) for name in ("mask_roi_pool", "keypoint_roi_pool")}
+    pools = {name: pool for name, pool in pools.items() if pool is not None}
+    try:
+        for part in parts:
+            part.training = True
+        for name in pools:  # There are no masks or keypoints to learn from.
+            setattr(heads, name, None)
+        with PrivateGenerator(int(images.sum().abs()) % 2**31):  # It samples its proposals.
+            losses = model(list(images), [t | {"boxes": t["boxes"] * sides} for t in targets])
+    finally:
+        for part in parts:
+            part.training = False
+        for name, pool in pools.items():
+            setattr(heads, name, pool)
+    return torch.stack(list(losses.values())).sum()
+
+
+def _detected_classes(model: Any) -> int | None:
+    if hasattr(model, "roi_heads"):
+        return getattr(getattr(model.roi_heads.box_predictor, "cls_score", None), "out_features", 0)
+    head = model.head.classification_head
+    return getattr(head, "num_classes", None) or getattr(head, "num_columns", None)
 
 
 def _resampling(step: Any) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import transformers
 from PIL import Image
 from torch import Tensor, nn
+from transformers.image_transforms import corners_to_center_format
 
 from invwidgets.data.frame import Frame
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
@@ -76,6 +77,8 @@ def stated_task(model: Any) -> str:
     """The task that the model's class or its configuration names; empty for the usual ones."""
     if "ForSemanticSegmentation" in type(_inner(model)).__name__:
         return "segmentation"
+    if type(_inner(model)).__name__.endswith("ForObjectDetection"):
+        return "detection"
     return _PROBLEMS.get(model.config.problem_type or "", "") if has_head(model) else ""
 
 
@@ -107,7 +110,36 @@ def preprocessing(model: Any) -> Preprocessing:
         found = Preprocessing.calling(source, call)
     if found is None:
         raise ValueError(f"{type(processor).__name__} keeps each image's size. {_CURE}")
+    if hasattr(processor, "post_process_object_detection"):
+        found = replace(found, processor=_DetectorProcessor(processor))
     return replace(found, masks_start_at=int(getattr(processor, "do_reduce_labels", None) or 0))
+
+
+@dataclass(frozen=True)
+class _DetectorProcessor:
+    processor: Any
+
+    def prepared(self, picture: Image.Image, resizes: bool) -> Tensor:
+        settings = {} if resizes else {"do_resize": False}
+        found = self.processor(picture, return_tensors="pt", **settings)
+        if "pixel_mask" in found and not found["pixel_mask"].all():
+            return self.processor(picture, return_tensors="pt", do_pad=False, **settings)[
+                "pixel_values"
+            ][0]
+        return found["pixel_values"][0]
+
+    def detections(self, output: Any, size: tuple[int, int]) -> list[dict[str, Tensor]]:
+        sizes = [size] * len(output["logits"])
+        return self.processor.post_process_object_detection(output, threshold=0, target_sizes=sizes)
+
+
+def detection_loss(model: Any, images: Tensor, targets: list[dict[str, Tensor]]) -> Tensor:
+    """The library's own, for `targets` whose boxes are corners in shares of the sides."""
+    labels = [
+        {"class_labels": each["labels"], "boxes": corners_to_center_format(each["boxes"])}
+        for each in targets
+    ]
+    return model(images, labels=labels).loss
 
 
 def _processed(processor: Any, picture: Image.Image) -> Tensor:
