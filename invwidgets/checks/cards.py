@@ -174,6 +174,7 @@ def _grid_card(findings: CheckFindings) -> Card:
 def _examples_card(findings: CheckFindings) -> Card:
     examples = findings.examples
     change = "lose the most" if findings.table.baseline is None else "got worse"
+    has_drawings = any(picture.legend for each in examples for picture in each.pictures)
     return PicturesCard(
         name="worst",
         title=f"The images that {change}",
@@ -182,5 +183,5 @@ def _examples_card(findings: CheckFindings) -> Card:
         + " It has the answers of both models there."
         * findings.limits.against_baseline,
         **example_fields(examples, [findings.limits.axis.value_labels[e.step] for e in examples]),
-        span=1.75,
+        span=100 if has_drawings else 1.75,
     )

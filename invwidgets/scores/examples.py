@@ -91,7 +91,7 @@ def preview_of(items: ScoredItems, scorer: Scorer | None) -> PreviewFindings:
 def thumbnails_of(shown: dict[str, ExamplePicture]) -> tuple[Thumbnail, ...]:
     """Some pictures by their titles, as they are stored."""
     return tuple(
-        Thumbnail(title, data_url(_squared(each.content)), each.caption, each.wrong, each.legend)
+        Thumbnail(title, data_url(each.content), each.caption, each.wrong, each.legend)
         for title, each in shown.items()
     )
 
@@ -107,12 +107,3 @@ def _distances(axis: Axis, center: float) -> Array:
         for each in axis.factors
     ]
     return np.sum(np.meshgrid(*shares, indexing="ij"), 0).ravel()
-
-
-def _squared(pixels: Array | str) -> Array | str:
-    """`pixels` (channels, height, width) on a white square, so that no cell distorts them."""
-    if isinstance(pixels, str):
-        return pixels
-    missing = [max(pixels.shape[1:]) - side for side in pixels.shape[1:]]
-    padding = [(0, 0), *((count // 2, count - count // 2) for count in missing)]
-    return np.pad(pixels, padding, constant_values=255)

@@ -69,7 +69,7 @@ def match(boxes: Array, keys: Array, truth: Truth, least_iou: float) -> Matching
     in the same way, whatever the threshold.
     """
     inner, outer, _ = truth.placed
-    at, of = _neighbors(boxes, outer)
+    at, of = neighbors(boxes, outer)
     own, roles, is_same = boxes[at], truth.roles[of], keys[at] == truth.keys[of]
     nearest = own.clip(np.minimum(inner, outer)[of], np.maximum(inner, outer)[of])
     overlaps = iou(own, nearest)
@@ -110,7 +110,7 @@ def _shared_area(first: Array, second: Array) -> Array:
     return sides.clip(0).prod(-1)
 
 
-def _neighbors(first: Array, second: Array) -> tuple[Array, Array]:
+def neighbors(first: Array, second: Array) -> tuple[Array, Array]:
     """The pairs of boxes that may touch, found in a time that grows only as their number does.
 
     Of two that touch, the smaller one's center is within the larger one's longer side of its own.

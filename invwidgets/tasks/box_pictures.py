@@ -12,7 +12,7 @@ from invwidgets.validation import Array
 COLORS = {
     "not scored": "#bbbbbb",
     "object": "#56b4e9",
-    "never found": "#ffffff",
+    "never found": "#56b4e9",
     "found": "#00c48c",
     "false alarm": "#ffd21f",
     "lost": "#ff2d6f",

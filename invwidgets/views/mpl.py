@@ -57,11 +57,15 @@ def draw(cards: Sequence[Card]) -> InlineFigure:
     """A figure with `cards` side by side."""
     if len(cards) == 1 and isinstance(cards[0], MatrixCard) and cards[0].layout != "square":
         return _layers_figure(cards[0])
-    spans = [card.span for card in cards]
-    figure = new_figure((min(15, 4.4 * sum(spans)), 3.9))
-    panels = figure.subplots(1, len(cards), squeeze=False, width_ratios=spans)[0]
-    for card, axes in zip(cards, panels, strict=True):
-        draw_card(card, axes)
+    # Masks and boxes need room, so their pictures get a row to themselves.
+    large = [card for card in cards if isinstance(card, PicturesCard) and card.legend]
+    rows = list(filter(None, [[card for card in cards if card not in large], large]))
+    width = 13 if large else min(15, 4.4 * sum(card.span for card in cards))
+    figure = new_figure((width, 3.9 * len(rows) + 0.8 * bool(large)))
+    for row, place in zip(rows, figure.add_gridspec(len(rows), 1), strict=True):  # type: ignore[call-overload]
+        parts = place.subgridspec(1, len(row), width_ratios=[card.span for card in row])
+        for card, part in zip(row, parts, strict=True):
+            draw_card(card, figure.add_subplot(part))
     return figure
 
 
@@ -240,8 +244,10 @@ def _pictures(card: PicturesCard, axes: Axes) -> None:
                 lines = literal(textwrap.fill(text, 18, max_lines=7, placeholder="…"))
                 axes.text(column, row - 0.1, lines, ha="center", va="center", size=7)
             elif picture.url:
-                box = (column - 0.4, column + 0.4, row + 0.3, row - 0.5)
-                axes.imshow(pixels_of(picture.url), extent=box)
+                pixels = pixels_of(picture.url)
+                down, across = 0.4 * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
+                box = (column - across, column + across, row - 0.1 + down, row - 0.1 - down)
+                axes.imshow(pixels, extent=box)
             color, caption = ORANGE if picture.marked else "black", literal(picture.caption)
             axes.text(column, row + 0.32, caption, ha="center", va="top", size=6.5, color=color)
     titles = [literal("\n".join([group.title, *group.details])) for group in card.groups]
