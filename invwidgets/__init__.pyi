@@ -44,10 +44,10 @@ from .transforms.builtin import (
 )
 from .transforms.conditions import conditions as conditions
 from .transforms.sweep import Sweep as Sweep
-from .widgets.audit import explore_audit as explore_audit
 from .widgets.explore import explore as explore
 from .widgets.pair import explore_pair as explore_pair
 from .widgets.repair import explore_repair as explore_repair
+from .widgets.workbench.widget import explore_audit as explore_audit
 from .workshop.demos.playground import playground as playground
 from .workshop.demos.point_clouds import point_clouds as point_clouds
 from .workshop.gallery.widget import gallery as gallery

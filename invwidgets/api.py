@@ -15,6 +15,7 @@ from invwidgets.data.sampling import arrange, order_of, take
 from invwidgets.models.adapters import Model, model_name
 from invwidgets.notes import warn_of_misleading_scores
 from invwidgets.options import AnalysisKeywords, FitKeywords, FitOptions, StudyOptions, select
+from invwidgets.runtime.bars import progress_bar
 from invwidgets.runtime.progress import ProgressTracker, never_cancelled
 from invwidgets.study import open_study, read_data, sample_size
 from invwidgets.transforms.builtin import rotation
@@ -162,20 +163,16 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _decode(model: ModelSweep, show_progress: bool) -> None:
     """Decode the images of an analysis, behind a progress bar if that takes a while."""
-    from tqdm.auto import tqdm
-
     tracker = model.progress
-    with tqdm(
+    with progress_bar(
         desc="reading",
         total=model.count,
         unit=" images",
         delay=0.5,
-        leave=False,
-        disable=not show_progress,
+        shown=show_progress,
     ) as bar:
         tracker.on_change = lambda: bar.update((tracker.decoded or bar.n) - bar.n)
         model.decode(model.count, never_cancelled)
-        bar.n = bar.total  # In a notebook, a bar that ends short stays on the page, in red.
 
 
 def _run(
@@ -186,19 +183,16 @@ def _run(
     show_progress: bool,
 ) -> Findings:
     """Run a whole analysis behind a progress bar, and warn of what makes it unreliable."""
-    from tqdm.auto import tqdm
-
     from invwidgets.analysis.pipeline import Analysis, no_op_warning
     from invwidgets.sparse.fit import NOT_CONVERGED
 
     steps = len(info.values)
-    with tqdm(
+    with progress_bar(
         desc=info.transform,
         total=steps,
         bar_format="{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]",
         smoothing=0.05,
-        leave=False,
-        disable=not show_progress,
+        shown=show_progress,
     ) as bar:
 
         def advance() -> None:
@@ -209,7 +203,7 @@ def _run(
         analysis = Analysis(open_source(), options)
         for _ in analysis.steps():
             pass
-        findings, bar.n = analysis.snapshot(), steps
+        findings = analysis.snapshot()
     if not findings.converged:
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=4)
     if warning := no_op_warning(info, findings.no_op):

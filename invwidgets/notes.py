@@ -6,12 +6,22 @@ from typing import Literal, Self, TypeAlias, get_args
 
 # "seen" is a note that a model was repaired on the images that it is scored on.
 # "enlarged" is one that the images are far smaller than the size that a model is assumed to take.
+# "unscored" is one that whole classes are left out.
 # In a verdict of method 1, "steady", "unclear" and "changed" are what one signal says by itself.
 NoteKind: TypeAlias = Literal[
-    "plain", "too_few_samples", "unvalidated", "seen", "enlarged", "steady", "unclear", "changed"
+    "plain",
+    "too_few_samples",
+    "unvalidated",
+    "seen",
+    "enlarged",
+    "unscored",
+    "steady",
+    "unclear",
+    "changed",
 ]
 NOTE_KINDS: tuple[NoteKind, ...] = get_args(NoteKind)
 MISLEADING: tuple[NoteKind, ...] = ("seen", "enlarged")  # these put every score in doubt
+BESIDE_THE_ANSWER: tuple[NoteKind, ...] = (*MISLEADING, "unscored")
 
 
 class Note(str):

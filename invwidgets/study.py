@@ -10,8 +10,12 @@ from dataclasses import dataclass, fields, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from invwidgets import tasks
+from invwidgets.data.bands import check_value_range
 from invwidgets.data.boxes import has_objects
+from invwidgets.data.columns import Columns
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.images import DEFAULT_SIDE, ImageSet
 from invwidgets.data.loading import load_data
@@ -147,11 +151,30 @@ def read_data(data: object, options: StudyOptions, private: bool = False) -> Dat
     )
 
 
+def columns_for_uploads(options: StudyOptions) -> Columns:
+    """What to read of a table that is uploaded to a widget with these `options`."""
+    task, column = given_task(options), options.label_column
+    labels = () if column is None else tuple(np.atleast_1d(np.array(column, object)).tolist())
+    return Columns((), labels, "class" if task is None else task.target_kind)
+
+
+def for_an_upload(images: ImageSet, options: StudyOptions) -> ImageSet:
+    """An upload has no arguments, so broken images are left out, and the notes name them."""
+    return replace(images, value_range=check_value_range(options.value_range), skip_broken=True)
+
+
+def for_a_library_model(options: StudyOptions) -> StudyOptions:
+    """The `options` without those that describe another model, since this brings its own recipe."""
+    own = ("preprocess", "size", "head_classes", "layer", "pool", "cache_key")
+    return replace(options, **{name: getattr(StudyOptions, name) for name in own})
+
+
 def sample_size(model: Model, data: Dataset, options: StudyOptions) -> int:
     """How many items are taken for `model`, which is not loaded to tell."""
     count = options.samples
     if count is None:
         size, is_image_model = options.size, isinstance(data, ImageSet)
+        model = model.name if getattr(model, "is_named", False) else model
         if is_image_model and isinstance(model, str) and model in RECIPES:
             count = default_count(data, 28 * 28)
         elif is_image_model and size is None and library_of(model):

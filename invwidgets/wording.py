@@ -1,6 +1,7 @@
 """Shares as they read in a sentence."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,7 +15,7 @@ def points(share: float, *marks: float, whole_from: float = 0.095) -> str:
     """A share in points, with enough digits to show on which side of each of `marks` it lies."""
     for digits in range(0 if abs(share) >= whole_from else 1, 7):
         rounded = round(100 * share, digits)
-        sides = ((share - mark, rounded - round(100 * mark, 9)) for mark in marks)
+        sides = ((round(share - mark, 9), rounded - round(100 * mark, 9)) for mark in marks)
         if all(np.sign(true) == np.sign(shown) for true, shown in sides):
             break
     return f"{rounded:z.{digits}f}".removesuffix(".0").replace("-", "−")
@@ -46,3 +47,9 @@ def duration(seconds: float) -> str:
 def signed(share: float, *marks: float) -> str:
     """A gain in points with its sign, as "+26" or "−0.4"."""
     return ("+" if share > 0 else "") + points(share, 0, *marks)
+
+
+def unused_name(wanted: str, taken: Iterable[str]) -> str:
+    """The `wanted` name, with a number after it if it is `taken`."""
+    taken, names = set(taken), (f"{wanted} {number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([wanted], names) if each not in taken)

@@ -12,23 +12,30 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from invwidgets.views.cards import Card
 from invwidgets.views.page import Archive, AuditArchive
-from invwidgets.widgets.card_grid import CardGridTraits, ChoiceMessage, PickMessage
+from invwidgets.widgets.card_grid import (
+    CardGridTraits,
+    ChoiceMessage,
+    PickMessage,
+    StillReply,
+    StillRequest,
+)
 from invwidgets.widgets.download import DownloadMessage, DownloadTraits
 from invwidgets.widgets.mirror import MirrorMessage, MirrorTraits
-from invwidgets.widgets.uploader import UploadMessage, UploadReply
+from invwidgets.widgets.uploader import UploadMessage, UploadReply, UploadTraits
 from invwidgets.workshop.gallery.model_grid import ModelGridTraits, ModelMessage
 
 PATH = Path(__file__).parents[1] / "frontend" / "src" / "core" / "protocol.ts"
 
 _HEADER = "// Written by `python -m scripts.protocol` from the Python types. Change those instead."
 _ROOTS = (
-    *(CardGridTraits, PickMessage, ModelGridTraits, ModelMessage),
+    *(CardGridTraits, PickMessage, StillReply, StillRequest, ModelGridTraits, ModelMessage),
     *(
         MirrorTraits,
         MirrorMessage,
         DownloadTraits,
         DownloadMessage,
         UploadReply,
+        UploadTraits,
         Archive,
         AuditArchive,
     ),

@@ -4,6 +4,7 @@ import type { WidgetModel } from "./core/host";
 import type { DownloadMessage, DownloadTraits } from "./core/protocol";
 
 type Model = Omit<WidgetModel<DownloadTraits, DownloadMessage>, "on"> & {
+  on(event: "change:refusal", listener: () => void): void;
   on(event: "msg:custom", listener: (reply: DownloadMessage, buffers: BlobPart[]) => void): void;
 };
 
@@ -14,9 +15,15 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): void 
   button.append(el("i", "fa fa-download"), "Download");
   let awaited = "";
 
+  function show(): void {
+    button.title = model.get("refusal");
+    button.disabled = Boolean(awaited || model.get("refusal"));
+  }
+
   function finish(click: string, content: BlobPart | undefined): void {
     if (click !== awaited) return;
-    [awaited, button.disabled] = ["", false];
+    awaited = "";
+    show();
     if (!content) return;
     const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
     Object.assign(el("a"), { href, download: model.get("file") }).click();
@@ -31,6 +38,8 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): void 
     model.send({ click });
   });
   model.on("msg:custom", (reply, [content]) => finish(reply.click, content));
+  model.on("change:refusal", show);
+  show();
   parent.append(button);
 }
 

@@ -1,12 +1,12 @@
 // The upload button. invwidgets/widgets/uploader.py is the other side.
 import { el } from "./core/dom";
-import type { UploadMessage, UploadReply } from "./core/protocol";
+import type { UploadMessage, UploadReply, UploadTraits } from "./core/protocol";
 
 // The server drops a connection that brings more than 10 MB at once.
 const PIECE = 4 * 2 ** 20;
-const LABEL = "Upload images";
 
 interface WidgetModel {
+  get(name: "label"): UploadTraits["label"];
   on(event: "msg:custom", callback: (reply: UploadReply) => void): void;
   off(event: "msg:custom", callback: (reply: UploadReply) => void): void;
   send(message: UploadMessage, callbacks?: undefined, buffers?: ArrayBuffer[]): void;
@@ -55,10 +55,10 @@ async function upload(
 
 function render({ model, el: parent }: { model: WidgetModel; el: HTMLElement }): void {
   const input = Object.assign(el("input"), { type: "file", multiple: true, hidden: true });
-  input.accept = ".zip,.csv,.heic,.heif,image/*";
-  const text = new Text(LABEL);
+  input.accept = ".zip,.csv,.tsv,.jsonl,.json,.xml,.heic,.heif,image/*";
+  const text = new Text(model.get("label"));
   const button = el("button", "jupyter-button iw-upload", el("i", "fa fa-upload"), text);
-  button.title = "A ZIP file of class folders, or loose images with or without a labels.csv";
+  button.title = "A ZIP file or loose images, with any labels, masks or boxes";
   let running: AbortController | null = null;
   button.addEventListener("click", () => (running ? running.abort() : input.click()));
   input.addEventListener("change", async () => {
@@ -74,7 +74,7 @@ function render({ model, el: parent }: { model: WidgetModel; el: HTMLElement }):
       await upload(model, files, report, running.signal);
     } finally {
       running = null;
-      text.data = LABEL;
+      text.data = model.get("label");
     }
   });
   parent.append(button, input);

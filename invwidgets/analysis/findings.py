@@ -32,6 +32,8 @@ from invwidgets.transforms.axis import Axis
 from invwidgets.transforms.builtin import Operation
 from invwidgets.validation import Array
 
+_FRAGILE = 8
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AnalysisInfo:
@@ -95,7 +97,7 @@ class Thumbnails:
     """Thumbnails of a few of the scored images."""
 
     positions: Array  # (g,) among the scored images
-    pictures: Array  # (τ, g, 1 or 3, height, width) of uint8, or (τ, g) of texts
+    pictures: Array  # (slots, g, 1 or 3, height, width) of uint8, or (slots, g) of texts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -246,6 +248,17 @@ class Findings:
         values, identity = self.info.values, self.info.identity
         flips = self.predictions.flipped.sum(1)
         return self.predictions.by_fragility(flips if identity is None else abs(values - identity))
+
+    @property
+    def fragile_examples(self) -> list[tuple[str, int]]:
+        """The names of the most fragile images, each with the mildest step at which it is lost."""
+        files = (self.predictions or self.answers).files if self.predictions or self.answers else ()  # type: ignore[union-attr]
+        order, mildest = self.by_fragility
+        return [
+            (files[at], int(mildest[at]))
+            for at in order[:_FRAGILE].tolist()
+            if files and mildest[at] >= 0
+        ]
 
     def check(
         self, max_drop: float, confidence: float, max_slice_drop: float | None = None

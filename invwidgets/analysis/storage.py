@@ -366,6 +366,7 @@ def _pack_gallery(thumbnails: Thumbnails) -> dict[str, Any]:
 def _unpack_gallery(entry: dict[str, Any], predictions: Predictions) -> Thumbnails:
     steps, count = predictions.predicted.shape
     positions = _indices(entry["positions"], count, None)
+    steps += len(entry["texts" if "texts" in entry else "pictures"]) > steps  # the reference's slot
     if "texts" in entry:
         texts = np.array(list(map(_texts, entry["texts"])), object)
         return Thumbnails(positions, _shaped(texts, steps, len(positions)))

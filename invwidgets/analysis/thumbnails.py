@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from invwidgets.analysis.findings import Findings, Thumbnails
+from invwidgets.analysis.model_sweep import slot_values
 from invwidgets.modalities.base import Modality
 from invwidgets.similarity.tiles import spans
 from invwidgets.transforms.sweep import Sweep
@@ -19,7 +20,7 @@ def with_thumbnails(findings: Findings, inputs: Modality, sweep: Sweep) -> Findi
     """`findings` with thumbnails, at every value, of the images that tell the most."""
     if findings.predictions is None:  # Its task has drawn its own.
         return findings
-    indices, values = findings.predictions.images, sweep.values.tolist()
+    indices, values = findings.predictions.images, slot_values(sweep)
     if len(indices) == 0:
         return findings
     shape = inputs.pictures(indices[:1], sweep, values[0], THUMBNAIL).shape[1:]

@@ -150,7 +150,9 @@ def _scores_card(findings: CheckFindings) -> Card:
 def _grid_card(findings: CheckFindings) -> Card:
     axis, step = findings.limits.axis, findings.deciding_step
     losses = 100 * deciding_intervals(findings)[:, 0].reshape(*axis.shape[:2], -1)
-    losses = np.fmax.reduce(losses, 2).T
+    # The worst of a further factor is open until all of its values are tried, or one breaks.
+    breaks = findings.breaks.reshape(losses.shape).any(2)
+    losses = np.where(breaks, np.fmax.reduce(losses, 2), losses.max(2)).T
     rest = " and ".join(each.name for each in axis.factors[2:])
     cell = None if step is None else np.unravel_index(step, axis.shape)
     return MatrixCard(

@@ -5,8 +5,7 @@ from time import monotonic
 from types import TracebackType
 from typing import Any, Self
 
-from tqdm.auto import tqdm
-
+from invwidgets.runtime.bars import in_notebook, progress_bar
 from invwidgets.scores.findings import CheckFindings
 from invwidgets.scores.pausing import Run
 from invwidgets.scores.resolution import resolution_of
@@ -21,7 +20,7 @@ class Reporter:
 
     def __init__(self, run: Run[Any], title: str, deadline: float, hidden: bool) -> None:
         self._run, self._deadline, self._hidden = run, deadline, hidden
-        self._bar = tqdm(desc=title, unit=" passes", leave=False, disable=hidden)
+        self._bar = progress_bar(desc=title, unit=" passes", shown=not hidden)
         self._start: tuple[float, int] | None = None  # the time and the passes, once set up
         self._has_foretold = False
 
@@ -53,7 +52,7 @@ class Reporter:
 
     def say(self, line: str) -> None:
         """Print a line above the bar. A notebook has only the bar, since it draws the answer."""
-        if not hasattr(self._bar, "container"):
+        if not in_notebook():
             self._bar.write(line, sys.stderr)
 
     @property

@@ -25,7 +25,7 @@ _Annotated: TypeAlias = dict[str, tuple[str, Objects]]
 
 _YAML = (".yaml", ".yml")
 _ROBOFLOW = "_annotations.coco.json"
-_YOLO_SPLITS = ("val", "test", "train")  # in the order in which they are preferred
+YOLO_SPLITS = ("val", "test", "train")  # in the order in which they are preferred
 _LARGEST_SHARE = 1.1  # Rounding and mirroring take a YOLO label a little beyond 1.
 
 
@@ -111,8 +111,10 @@ def read_coco(images: FileTree, content: bytes, origin: str) -> ImageSet:
     return _image_set(images, found, origin)
 
 
-def read_yolo(tree: FileTree, file: str, origin: str, folder: str | None = None) -> ImageSet:
-    """The images of one split that the `file` in a `tree` describes, or those of a `folder`."""
+def read_yolo(
+    tree: FileTree, file: str, origin: str, folder: str | None = None, split: str | None = None
+) -> ImageSet:
+    """The images of one `split` that the `file` in a `tree` describes, or those of a `folder`."""
     import yaml
 
     with _reading(origin, "a YOLO data set", yaml.YAMLError):
@@ -125,7 +127,7 @@ def read_yolo(tree: FileTree, file: str, origin: str, folder: str | None = None)
         )
     ids = tuple(at for at, _ in listed)
     categories = Categories(tuple(name for _, name in listed), ids, "names" in stored)
-    split = next((each for each in _YOLO_SPLITS if stored.get(each)), None)
+    split = split or next((each for each in YOLO_SPLITS if stored.get(each)), None)
     if not (entries := folder or stored.get(split)):
         raise DataError(f"{origin} names no images under 'val'. Pass (their folder, {origin!r}).")
     found, labelled = _Annotated(), 0

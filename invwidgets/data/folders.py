@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from invwidgets.data.annotations import found_annotations, is_annotation_file, read_annotation_file
 from invwidgets.data.columns import Columns
 from invwidgets.data.files import (
     FileFinder,
     FileTree,
-    archive_tree,
     folder_tree,
     image_files,
     read_file,
@@ -38,15 +37,10 @@ def read_path(path: Path, wanted: Columns = _ANY_COLUMNS, skip_missing: bool = F
     suffix = path.suffix.lower()
     if path.is_file() and suffix in TABLE_SUFFIXES:
         tree = folder_tree(path.resolve().parent)
-        return _by_table(read_file(path), tree, str(path), wanted)
+        return by_table(read_file(path), tree, str(path), wanted)
     if path.is_file() and is_annotation_file(path):
         return read_annotation_file(path)
-    return _by_folders(tree_at(path), str(path), wanted, skip_missing)
-
-
-def read_archive(file: Path | IO[bytes], name: str) -> ImageSet:
-    """List the images in a ZIP file."""
-    return _by_folders(archive_tree(file, name), name)
+    return by_folders(tree_at(path), str(path), wanted, skip_missing)
 
 
 def read_unlabelled(path: Path) -> ImageSet:
@@ -75,7 +69,7 @@ def read_data_frame(columns: Mapping[str, Sequence[Any]], wanted: Columns) -> Im
     )
 
 
-def _by_folders(
+def by_folders(
     tree: FileTree, origin: str, wanted: Columns = _ANY_COLUMNS, skip_missing: bool = False
 ) -> ImageSet:
     """The images of `tree`, with a detector's annotations, or labelled by a table or by folders."""
@@ -93,7 +87,7 @@ def _by_folders(
         tables = ["/".join([*shared[:depth], table]).lower() for table in _TABLES]
         for name in others:
             if name.lower() in tables:
-                return _by_table(tree.read(name), tree, f"{origin}/{name}", wanted, len(files))
+                return by_table(tree.read(name), tree, f"{origin}/{name}", wanted, len(files))
     wrapper = "".join(f"{folder}/" for folder in shared)
     root = f"{origin}/{wrapper}".removesuffix("/")
     names = [name.removeprefix(wrapper) for name in files]
@@ -183,7 +177,7 @@ def _refuse_twins(names: list[str], root: str) -> None:
         )
 
 
-def _by_table(
+def by_table(
     content: bytes, tree: FileTree, origin: str, wanted: Columns, found: int | None = None
 ) -> ImageSet:
     """The images that a table names. If it lay in a given folder, `found` counts that one's."""

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 from invwidgets.data.dataset import BrokenImageError, DataError
 from invwidgets.data.decoding import SUFFIXES, TIFF_STARTS, open_picture
-from invwidgets.data.files import image_files, read_file, tree_at
+from invwidgets.data.files import FileTree, image_files, read_file, tree_at
 from invwidgets.data.images import ImageSet, Opener
 from invwidgets.validation import Array, numeric
 from invwidgets.wording import counted
@@ -53,12 +53,20 @@ def paired_folders(
 
     Their subfolders may differ, if the name alone belongs to one image.
     """
-    trees = tree_at(images), tree_at(masks)
+    are_one, origins = images.resolve() == masks.resolve(), (str(images), str(masks))
+    return paired_trees(tree_at(images), tree_at(masks), origins, are_one, skip_missing)
+
+
+def paired_trees(
+    first: FileTree, second: FileTree, origins: tuple[str, str], are_one: bool, skip_missing: bool
+) -> tuple[ImageSet, list[MaskFile]]:
+    """As `paired_folders`, for the files of two trees, which may be one."""
+    trees, (images, masks) = (first, second), origins
     photos = image_files(trees[0].list_files(), str(images))
     found = image_files(trees[1].list_files(), str(masks))
     beside = mask_files(photos)
     photos = [name for name in photos if name not in beside]
-    if images.resolve() == masks.resolve():
+    if are_one:
         found = sorted(beside)
     by_path, by_name = defaultdict(list), defaultdict(list)
     for name in found:
@@ -88,7 +96,7 @@ def paired_folders(
     return ImageSet(openers, None, list(paired), notes=notes, origin=str(images)), files
 
 
-def _on_pairing(photo: str, candidates: list[str], images: Path, masks: Path) -> str:
+def _on_pairing(photo: str, candidates: list[str], images: str, masks: str) -> str:
     """A message on a `photo` without one mask of its name, with a function that may find it."""
 
     def likeness(name: str) -> tuple[int, bool]:
@@ -147,6 +155,19 @@ def folders_of_images_and_masks(names: Iterable[str]) -> tuple[str, str] | None:
             if _says(_IMAGE_FOLDER, images) or _mostly_named_as(by_top[masks], by_top[images]):
                 return images, masks
     return None
+
+
+def are_masks_of(masks: str, images: str, files: Mapping[str, list[str]]) -> bool:
+    """Whether the folder `masks` says that it holds those, and has the names of `images`."""
+
+    def is_marked(folder: str) -> bool:
+        return any(
+            _says(_MASK_FOLDER, part) or part.endswith("annot") for part in folder.split("/")
+        )
+
+    return (
+        is_marked(masks) and not is_marked(images) and _mostly_named_as(files[masks], files[images])
+    )
 
 
 def read_mask(mask: Any, image_name: str, in_color: bool = False, in_layers: bool = False) -> Array:

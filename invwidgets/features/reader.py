@@ -33,6 +33,7 @@ from invwidgets.features.samples import Samples
 from invwidgets.modalities.base import Batch, Modality
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.outputs import all_tensors
+from invwidgets.models.wrapper import private_copy
 from invwidgets.options import StudyOptions
 from invwidgets.runtime.devices import free_bytes, gpu_fault
 from invwidgets.runtime.hashing import content_digest, digest
@@ -181,15 +182,25 @@ class FeatureReader:
         other._probed = other.inputs.readable(np.arange(len(data)), _PROBED_ITEMS).positions
         return other
 
-    def for_model(self, module: nn.Module) -> Self:
+    def for_model(self, module: nn.Module | None) -> Self:
         """The same items' reader for a changed copy of our model's `module`. It caches nothing."""
         other, model = copy(self), copy(self.model)
-        model.call, model.module, model.modules = module, module, (module,)
+        if module is not None:
+            model.call, model.module, model.modules = module, module, (module,)
+        other.samples, other._prefetcher = None, Prefetcher(torch.device("cpu"))
         other.model, other.cache, other.keeps_on_disk = model, FeatureCache(), False
         other.extractor = Extractor(
             model, self.inputs, self._trial, self._task, self.options, with_features=False
         )
         return other
+
+    def twin(self) -> Self:
+        """The same, with a copy of the model where that is possible, and with no cache."""
+        call = self.model.call
+        is_copied = isinstance(call, nn.Module) and not self.model.shared
+        return self.for_model(
+            private_copy(call) if isinstance(call, nn.Module) and is_copied else None
+        )
 
     def describe(self, task: str) -> str:
         """What the trials settled, for the top of a result. `task` is that part of it, in words."""

@@ -5,8 +5,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tqdm.auto import tqdm
-
 from invwidgets.data.sampling import MIN_IMAGES, order_of
 from invwidgets.features.cache import FeatureCache
 from invwidgets.layerwise.comparisons import Comparison, DepthProfile, comparisons, profiles
@@ -14,6 +12,7 @@ from invwidgets.layerwise.sides import LayerwiseInputs, ModelLayers, Responses, 
 from invwidgets.models.adapters import Model, model_name
 from invwidgets.notes import kind_of
 from invwidgets.options import StudyOptions, select
+from invwidgets.runtime.bars import progress_bar
 from invwidgets.runtime.devices import resolve_device, within_cores
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.similarity.names import MEASURES
@@ -166,7 +165,7 @@ def check_layer_pair(layers: Any) -> tuple[Any, Any]:
 
 def _last(steps: Iterator[T], sweep: Sweep, progress: bool) -> T:
     """Run all `steps` behind a progress bar, and warn if the last has too few images."""
-    shown = tqdm(steps, sweep.name, len(sweep), False, unit=" values", disable=not progress)
+    shown = progress_bar(steps, sweep.name, len(sweep), unit=" values", shown=progress)
     found: T = deque(shown, maxlen=1)[0]
     for note in found.notes:
         if kind_of(note) == "too_few_samples":

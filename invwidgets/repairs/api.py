@@ -8,8 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tqdm.auto import tqdm
-
 from invwidgets.metrics.names import MERGES
 from invwidgets.models.adapters import Model
 from invwidgets.options import StudyOptions, check_max_drop
@@ -22,6 +20,7 @@ from invwidgets.repairs.result import Repair, carry_out
 from invwidgets.repairs.search import RepairSearch
 from invwidgets.repairs.task_search import TaskSearch
 from invwidgets.result import Result
+from invwidgets.runtime.bars import progress_bar
 from invwidgets.runtime.devices import within_cores
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.transforms.sweep import Sweep
@@ -120,9 +119,8 @@ def repair(
         if action == "fine_tune":
             steps = search.fine_tune(training, never_cancelled)
             _, total = next(steps)  # So that the bar starts with its length.
-            hidden = not progress
             deque(
-                tqdm(steps, "fine-tuning", total, False, initial=1, unit=" steps", disable=hidden),
+                progress_bar(steps, "fine-tuning", total, initial=1, unit=" steps", shown=progress),
                 0,
             )
         return carry_out(search, plan)
@@ -198,5 +196,5 @@ def check_off(off: Any, width: int) -> int | tuple[int, ...]:
 def open_search(inputs: RepairInputs, progress: bool) -> Search:
     """Read the features of a repair, behind a progress bar if `progress`."""
     sweep = inputs.sweep
-    with tqdm(desc=sweep.name, total=len(sweep), leave=False, disable=not progress) as bar:
+    with progress_bar(desc=sweep.name, total=len(sweep), shown=progress) as bar:
         return search_for(inputs)(inputs, never_cancelled, lambda done, _: bar.update(done - bar.n))

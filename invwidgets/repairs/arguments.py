@@ -25,7 +25,7 @@ from invwidgets.repairs.inputs import (
 )
 from invwidgets.repairs.sweeps import checked_sweeps
 from invwidgets.runtime.devices import within_cores
-from invwidgets.runtime.progress import never_cancelled
+from invwidgets.runtime.progress import CancelCheck, never_cancelled
 from invwidgets.scores.findings import AuditFindings
 from invwidgets.scores.table import ScoreTable
 from invwidgets.study import SHORTHANDS, open_study, read_data
@@ -58,7 +58,7 @@ def repair_inputs(
     if isinstance(findings, Findings):
         inputs = inputs_of_result(findings, model, data, sweep, given)
     elif isinstance(findings, AuditFindings):
-        inputs = _inputs_of_audit(findings, model, data, sweep, given)
+        inputs = inputs_of_audit(findings, model, data, sweep, given)
     else:
         raise TypeError(
             f"result must be what analyze or audit returned, not a {type(result).__name__}."
@@ -87,12 +87,13 @@ def _checked_test(test: Dataset, findings: Findings) -> Dataset:
     return test
 
 
-def _inputs_of_audit(
+def inputs_of_audit(
     audit: AuditFindings,
     model: Model,
     data: Any,
     sweep: Sweep | Sequence[Sweep] | None,
     given: Mapping[str, Any],
+    check_cancelled: CancelCheck = never_cancelled,
 ) -> RepairInputs:
     """An audit holds no split and no penalties, so a short analysis supplies those."""
     name = audit.scoring["task"]
@@ -116,8 +117,8 @@ def _inputs_of_audit(
     with within_cores():
         swept = ModelSweep(study, _shortened(sweeps[0]), fitting, cache := FeatureCache())
         swept.check_size()
-        analysis = Analysis(ModelSource(swept, never_cancelled, is_scored=False), fitting)
-        for _ in analysis.steps():
+        analysis = Analysis(ModelSource(swept, check_cancelled, is_scored=False), fitting)
+        for _ in analysis.steps(check_cancelled):
             pass
         findings = analysis.snapshot()
     theirs, ours = (each.description.partition(",")[0] for each in (audit, findings.info))

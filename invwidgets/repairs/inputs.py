@@ -1,9 +1,9 @@
 """What a repair works on: its checked arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from invwidgets.models.adapters import Model
 from invwidgets.models.names import RAW_PIXELS
 from invwidgets.options import BGR, CONVENTIONS, FitOptions, StudyOptions, select
 from invwidgets.repairs.sweeps import border_of, checked_sweeps, in_turn, with_other_border
+from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.table import ScoreTable
 from invwidgets.study import SHORTHANDS, Study, open_study, read_data
 from invwidgets.tasks.base import Task, kind_named
@@ -143,6 +144,19 @@ class RepairInputs:
     def options(self) -> FitOptions:
         """The options that the result was fitted with."""
         return select(FitOptions, self.findings.settings)
+
+
+class RepairSource(NamedTuple):
+    """What a widget needs to open a repair. Making its `inputs` may take long."""
+
+    name: str  # the model's
+    classifies: bool
+    inputs: Callable[[CancelCheck], RepairInputs]
+
+    @classmethod
+    def of(cls, inputs: RepairInputs) -> "RepairSource":
+        """For `inputs` that are made already."""
+        return cls(inputs.findings.info.model, inputs.findings.classifies, lambda _: inputs)
 
 
 def inputs_of_result(

@@ -90,16 +90,9 @@ def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
     return content
 
 
-def suffix_for(model: nn.Module, shipment: Shipment) -> str:
-    """That of the file that suits a repair best."""
-    if shipment.threshold is None:
-        return ".pt2"
-    return ".json" if isinstance(model, WithThreshold) else ".safetensors"
-
-
 def _of_detector(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
     """Its own library runs it, so a file holds only what is new."""
-    if suffix != (wanted := suffix_for(model, shipment)):
+    if suffix != (wanted := ".json" if isinstance(model, WithThreshold) else ".safetensors"):
         what = "a threshold" if wanted == ".json" else "weights for its own architecture"
         raise ValueError(f'This detector\'s repair is {what}. End the name with "{wanted}".')
     if suffix == ".json":

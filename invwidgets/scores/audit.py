@@ -30,6 +30,7 @@ from invwidgets.scores.setup import require_suited_preprocess
 from invwidgets.scores.suite import checked_suite, has_own_reference, key_of, why_inapplicable
 from invwidgets.scores.table import Recorded
 from invwidgets.study import Study, open_study, read_data, sample_size
+from invwidgets.tasks.base import Scorer
 from invwidgets.transforms.builtin import Operation
 from invwidgets.transforms.sweep import Sweep, Untransformed
 from invwidgets.validation import Array, read_only
@@ -88,15 +89,15 @@ class AuditRun(Run[AuditFindings]):
         dataset = read_data(data, options, private).unread(_DECODED_BYTES)
         self.suite, self.asked = checked_suite(sweeps, dataset), asked
         self._earlier = baseline if isinstance(baseline, AuditFindings) else None
-        self._baseline_name, self._notes = None, tuple[str, ...]()
+        self.baseline_name, self._notes = None, tuple[str, ...]()
         count = sample_size(model, dataset, options)
         if self._earlier:
             self._notes = pairing.check_earlier_audit(self._earlier, self.suite)
             count = pairing.earlier_samples(self._earlier, dataset, options.samples)
-            self._baseline_name = names[1] or self._earlier.model
-            self.key = self._baseline_name, content_digest(_scores_of(self._earlier))
+            self.baseline_name = names[1] or self._earlier.model
+            self.key = self.baseline_name, content_digest(_scores_of(self._earlier))
         elif baseline is not None:
-            self._baseline_name = names[1] or model_name(baseline)
+            self.baseline_name = names[1] or model_name(baseline)
         check_size(count, (1 if baseline is None else 2) * sum(map(len, self.suite)))
         self.studies = [
             open_study(model, dataset, options := replace(options, samples=count), names[0])
@@ -107,8 +108,8 @@ class AuditRun(Run[AuditFindings]):
             self.studies.append(
                 open_study(baseline, dataset, replace(options, cache_key=key), names[1])
             )
-        if self._baseline_name == self.studies[0].name:
-            self._baseline_name = f"the other {self._baseline_name}"
+        if self.baseline_name == self.studies[0].name:
+            self.baseline_name = f"the other {self.baseline_name}"
         self.trial_sweep = Untransformed()
         self.stage, self._max_drop = Stage.LABELS, asked.max_drop
         self._references, self._rows = list[Reference](), list[_RunningRow]()
@@ -120,7 +121,12 @@ class AuditRun(Run[AuditFindings]):
     @property
     def has_untransformed_row(self) -> bool:
         """Whether the untransformed score is tested too, against a baseline or a floor."""
-        return self._baseline_name is not None or self.asked.min_score is not None
+        return self.baseline_name is not None or self.asked.min_score is not None
+
+    @property
+    def scorers(self) -> list[Scorer]:
+        """One for each study, once the work is set up."""
+        return [each.scorer for each in self._references]
 
     @property
     def passes_left(self) -> int | None:
@@ -175,7 +181,7 @@ class AuditRun(Run[AuditFindings]):
     def findings(self, note: str = "") -> AuditFindings:
         study, (reference, *others) = self.studies[0], self._references
         compared = ""
-        if self._baseline_name is not None:
+        if self.baseline_name is not None:
             scores = self._earlier.reference if self._earlier else others[0].scores
             compared = f" The baseline scores {percent(reference.mean(scores))} on the same."
         for each in self._rows:
@@ -195,7 +201,7 @@ class AuditRun(Run[AuditFindings]):
         images = reference.items
         return AuditFindings(
             model=study.name,
-            baseline=self._baseline_name,
+            baseline=self.baseline_name,
             description=images.reader.describe(reference.scorer.description),
             opening=reference.opening + compared,
             rows=tuple(each.summary for each in self._rows),
@@ -276,7 +282,7 @@ class AuditRun(Run[AuditFindings]):
 
     def _check_pairing(self) -> None:
         reference, *others = self._references
-        if self._baseline_name is None:
+        if self.baseline_name is None:
             return
         if reference.items.data.skip_broken:  # Which images are taken is known only once read.
             for each in self._references:
@@ -290,7 +296,7 @@ class AuditRun(Run[AuditFindings]):
     def _limits(self, row: _RunningRow) -> Limits:
         limits = self._references[0].limits(row.sweep, self._max_drop)
         is_compared, is_old = (
-            self._baseline_name is not None,
+            self.baseline_name is not None,
             self._earlier and not self._earlier.recorded,
         )
         has_reference = row.has_own_reference or isinstance(row.sweep, Untransformed)

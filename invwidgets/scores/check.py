@@ -96,7 +96,11 @@ class SweepCheck:
         table = self._scoring.table(rows)
         rows = np.arange(len(table)) if rows is None else rows
         other = self._baseline.reference.scorer if isinstance(self._baseline, Scoring) else None
-        table = replace(table, swept=np.where(evidence.limits.tested[:, None], table.swept, np.nan))
+        # They come from the values that break the model, or else from those that may.
+        tested, is_scored = evidence.limits.tested, ~np.isnan(table.changes).all(1)
+        kinds = evidence.breaks & is_scored, tested & ~evidence.holds & is_scored, tested
+        steps = next(each for each in kinds if each.any() or each is tested)
+        table = replace(table, swept=np.where(steps[:, None], table.swept, np.nan))
         self._examples = worst_examples(
             self.reference.scorer, self._sweep, table, rows, evidence.center, other
         )

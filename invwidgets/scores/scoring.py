@@ -8,6 +8,7 @@ import numpy as np
 
 from invwidgets.data.sampling import first_of_groups
 from invwidgets.features.extractor import FeatureBatch
+from invwidgets.notes import kind_of
 from invwidgets.scores.evidence import Evidence, Limits, MeanAP
 from invwidgets.scores.members import (
     CLASS,
@@ -67,7 +68,8 @@ class Reference:
     @property
     def opening(self) -> str:
         """A sentence on the mean of the scores that are known."""
-        return self.scorer.opening(self.mean(self.scores), counted(self.done, "image"))
+        opening = self.scorer.opening(self.mean(self.scores), counted(self.done, "image"))
+        return " ".join([opening, *(n for n in self.scorer.notes if kind_of(n) == "unscored")])
 
     @property
     def obstacle(self) -> str | None:

@@ -9,9 +9,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from invwidgets.options import CheckOptions, FitOptions, StudyOptions, check_max_drop
+from invwidgets.runtime.bars import progress_bar
 from invwidgets.runtime.hashing import digest
 from invwidgets.surveys.candidates import checked_metadata, list_candidates
 from invwidgets.surveys.folder import SurveyFolder
@@ -99,14 +98,13 @@ def survey(
     states |= dict.fromkeys((task.candidate.name for task in tasks), "unfinished")
     write_run(run_file, states)
     if tasks:
-        bar = tqdm(
+        bar = progress_bar(
             desc="survey",
             unit=" models",
             total=len(names),
             initial=len(names) - len(tasks),
-            leave=False,
             smoothing=0,
-            disable=not progress,
+            shown=progress,
         )
         with bar, closing(_outcomes(tasks, inputs, client, workers)) as outcomes:
             for name, outcome in outcomes:

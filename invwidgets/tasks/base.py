@@ -142,6 +142,15 @@ class ExamplePicture(NamedTuple):
     legend: tuple[tuple[str, str], ...] = ()  # the names and colors of the classes drawn on it
 
 
+class Shown(NamedTuple):
+    """One image up close, with a model's whole answer."""
+
+    picture: ExamplePicture
+    bars: Sequence[tuple[str, float]] = ()  # the best classes, each with its probability
+    neighbors: Sequence[ExamplePicture] = ()
+    strength: tuple[str, float] | None = None  # a finer measure than the score, with its name
+
+
 class OwnSlices(NamedTuple):
     """A task's own way to divide items, beside their classes. It is read as a `Division`."""
 
@@ -203,6 +212,21 @@ class Scorer(ABC):
         other = copy(self)
         other.values = ItemValues()
         return other
+
+    def on(self, items: ScoredItems) -> Self:
+        """A scorer that shares nothing that it changes, for a copy of our `items`."""
+        other = self.for_another_model()
+        other.items = items
+        return other
+
+    def without_targets(self, items: ScoredItems) -> "Scorer":
+        """A scorer of other `items`, which are held against their untransformed answers."""
+        return self.task.scorer(items)
+
+    def shown(self, row: int, at: SweepStep | None, outputs: Any, side: int) -> Shown:
+        """A scored item with its `outputs` at one step, in a picture of up to `side` pixels."""
+        score = self.values.get(SCORE, at, np.array([row]))[0]
+        return Shown(ExamplePicture(self.items.picture(row, at, side), f"scores {percent(score)}"))
 
     def where_mistakes_go(self, values: dict[str, Array]) -> str:
         """A sentence on that, given the `values` noted for the items that lose; or empty."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from invwidgets.data.boxes import Categories
 from invwidgets.models.preprocessing import OutputNames
+from invwidgets.notes import Note
 from invwidgets.tasks.box_decoder import TEXT_LABELS
 from invwidgets.tasks.box_matching import UNANNOTATED
 from invwidgets.tasks.class_mapping import NameIndex
@@ -59,7 +60,7 @@ class BoxClasses:
         if len(lacking) > _NAMED:
             lacking[_NAMED:] = [f"{len(lacking) - _NAMED} more"]
         note = f"The model has no class called {listed(lacking or [''])}, so those are not scored."
-        return (note,) * bool(lacking)
+        return (Note(note, "unscored"),) * bool(lacking)
 
 
 def box_classes(

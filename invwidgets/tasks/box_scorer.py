@@ -12,7 +12,7 @@ from invwidgets.data.boxes import has_objects
 from invwidgets.data.dataset import BrokenImageError
 from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.features.spill import KeptValues
-from invwidgets.tasks.base import ExamplePicture, OwnSlices, Scorer, Task
+from invwidgets.tasks.base import ExamplePicture, OwnSlices, Scorer, Shown, Task
 from invwidgets.tasks.box_classes import LACKING, BoxClasses, box_classes
 from invwidgets.tasks.box_decoder import BOX, CONFIDENCE, LABEL, TEXT_LABELS
 from invwidgets.tasks.box_matching import (
@@ -125,6 +125,15 @@ class DetectionScorer(Scorer):
         other = super().for_another_model()
         other._found, other._references = KeptValues(), {}
         return other
+
+    def on(self, items: ScoredItems) -> Self:
+        other = super().on(items)
+        other._original, other.targets = other._found, BoxTargets(items)
+        return other
+
+    def shown(self, row: int, at: SweepStep | None, outputs: Any, side: int) -> Shown:
+        score = self.values.get(SCORE, at, np.array([row]))[0]
+        return Shown(self.answer(row, at, f"F1 {percent(score)}", side))
 
     @property
     def predicts_classes(self) -> bool:

@@ -17,6 +17,7 @@ from invwidgets.data.labels import Labels, are_indices
 from invwidgets.features.decoder import Trial
 from invwidgets.models.heads import ScoreOutput, are_probabilities
 from invwidgets.models.preprocessing import OutputNames
+from invwidgets.notes import Note
 from invwidgets.tasks.chance import beats_chance
 from invwidgets.validation import Array, suggest, whole
 
@@ -165,7 +166,8 @@ class ClassMapper:
             listed = ", ".join(map(repr, missing[:_CLASSES_NAMED]))
             if len(missing) > _CLASSES_NAMED:
                 listed += f" and {len(missing) - _CLASSES_NAMED} more"
-            notes.append(f"The head has no class called {listed}, so those images are not scored.")
+            note = f"The head has no class called {listed}, so those images are not scored."
+            notes.append(Note(note, "unscored"))
         how = "by name" if self._given is None else "by head_classes"
         return self._matched(labels, matches, how, *notes)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,10 +11,16 @@ import torch
 from invwidgets.data.dataset import Dataset
 from invwidgets.data.sampling import FIRST_LOOK
 from invwidgets.features.decoder import Decoder, Trial
-from invwidgets.models.heads import ScoreOutput, check_probabilities, final_linear, find_scores
+from invwidgets.models.heads import (
+    ScoreOutput,
+    as_logits,
+    check_probabilities,
+    final_linear,
+    find_scores,
+)
 from invwidgets.models.layers import Layer
 from invwidgets.models.outputs import tensor_at
-from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector, refuse_masks
+from invwidgets.tasks.base import ExamplePicture, Scorer, Shown, Task, refuse_detector, refuse_masks
 from invwidgets.tasks.chance import ALL_THE_SAME, AT_CHANCE, beats_chance, clearly_above
 from invwidgets.tasks.class_mapping import ClassMapper
 from invwidgets.tasks.items import ScoredItems, SweepStep
@@ -26,6 +32,7 @@ WITHOUT_LABELS = "Scores 100 % untransformed by definition, and all flips count 
 
 # In a check, a guess at which output is which class is tried on this many images.
 _IMAGES_FOR_A_GUESS = 256
+_CLASSES_SHOWN = 5
 _FIRST_CHOICE = "first choice"
 # A class number or a WordNet id, in whose place a picture's caption has the head's own name.
 _ID = re.compile(r"\d+|n\d{8}")
@@ -175,6 +182,35 @@ class ClassScorer(Scorer):
         answers = self.task.answers(best, truth := self._truth(rows))
         self.values.put(ANSWER, at, rows, answers)
         return self.task.scores(answers, truth)
+
+    def on(self, items: ScoredItems) -> Self:
+        other = super().on(items)
+        other._reference, other._first_choices = self._reference[:0], set()
+        return other
+
+    def without_targets(self, items: ScoredItems) -> Scorer:
+        other = self.on(items)
+        other.has_targets = False
+        return other
+
+    def shown(self, row: int, at: SweepStep | None, outputs: Any, side: int) -> Shown:
+        scores, truth = outputs.double(), int(self._truth(np.array([row]))[0])
+        is_normalized = scores.min() >= 0 and abs(float(scores.sum()) - 1) < 1e-3
+        if scores.shape[1] == 1 or not is_normalized:
+            scores = as_logits(scores, self.head.threshold).softmax(1)
+        shares = np.bincount(self.head.codes, scores[0].numpy(), len(self.answer_names))
+        best = np.argsort(-shares, kind="stable")[: min(_CLASSES_SHOWN, len(self.head.codes))]
+        bars = [
+            (f"{'✓ ' * (at == truth)}{self.answer_names[at]}", shares[at]) for at in best.tolist()
+        ]
+        answer = int(self.answers(np.array([row]), at)[0])
+        caption = self.answer_names[answer] + f", not {self.answer_names[truth]}" * (
+            answer != truth
+        )
+        picture = ExamplePicture(self.items.picture(row, at, side), caption, answer != truth)
+        return Shown(
+            picture, bars, strength=(f"probability of {self.answer_names[truth]}", shares[truth])
+        )
 
     def answers(self, rows: Array, at: SweepStep | None) -> Array:
         """The class that counts for each of the `rows` at one step; −1 where not yet known."""

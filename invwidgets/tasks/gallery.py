@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -19,9 +20,9 @@ from invwidgets.models.layers import Layer
 from invwidgets.models.outputs import tensor_fields
 from invwidgets.runtime.limits import check_fits
 from invwidgets.similarity.tiles import spans
-from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector
+from invwidgets.tasks.base import ExamplePicture, Scorer, Shown, Task, refuse_detector
 from invwidgets.tasks.items import ScoredItems, SweepStep
-from invwidgets.tasks.values import COSINE
+from invwidgets.tasks.values import COSINE, SCORE
 from invwidgets.validation import Array
 
 # Gives another model's embeddings of some untransformed rows, whose unit ones it is also given.
@@ -30,6 +31,7 @@ Embed: TypeAlias = Callable[[ScoredItems, Array, Tensor], Tensor]
 MAX_GALLERY = 100_000
 
 _FIELDS = ("image_embeds", "embedding", "embeddings")
+_NEIGHBORS = 4
 _BLOCK_VALUES = 2**21  # of the gallery, that are searched at a time
 
 
@@ -182,6 +184,24 @@ class GalleryScorer(Scorer):
         other.gallery, other._embed = self.gallery.embedded_by(embed), embed
         return other
 
+    def without_targets(self, items: ScoredItems) -> Scorer:
+        return _Visitor(self.task, items, self.gallery)
+
+    def shown(self, row: int, at: SweepStep | None, outputs: Any, side: int) -> Shown:
+        items, rows, gallery = self.items, np.array([row]), self.gallery
+        cosines = (_rounded(outputs) @ gallery.embeddings.T)[0].numpy()
+        if self.task.uses_targets:  # Its own original does not count then.
+            cosines[gallery.originals == gallery.originals_of(items, rows)[0]] = -2
+        own, neighbors = _label_of(items, row), []
+        for place in np.argsort(-cosines, kind="stable")[:_NEIGHBORS].tolist():
+            label = _label_of(gallery.items, place)
+            caption = f"{label or PurePath(gallery.items.name(place)).name}\n{cosines[place]:.2f}"
+            neighbors.append(gallery.picture(place, caption, bool(own) and label != own))
+        score, cosine = (self.values.get(each, at, rows)[0] for each in (SCORE, COSINE))
+        caption = ": ".join(filter(None, [own, "found" if score else "missed"]))
+        picture = ExamplePicture(items.picture(row, at, side), caption, not score)
+        return Shown(picture, neighbors=neighbors, strength=("cosine to the untransformed", cosine))
+
     def _originals(self, rows: Array) -> Tensor:
         """The unit embeddings of some untransformed rows, which need not be in the gallery."""
         items, embed = self.items, self._embed
@@ -197,6 +217,25 @@ class GalleryScorer(Scorer):
     @abstractmethod
     def _hits(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
         """The scores of some rows' unit embeddings (n, d) at one step."""
+
+
+class _Visitor(GalleryScorer):
+    """An image without a label scores 1 while its nearest has the label that it first had."""
+
+    def __init__(self, task: Task, items: ScoredItems, gallery: Gallery) -> None:
+        super().__init__(task, items)
+        self.gallery, self.has_targets = gallery, False
+
+    def _hits(self, queries: Tensor, rows: Array, at: SweepStep | None) -> Array:
+        gallery, labels = self.gallery, self.gallery.items.data.labels
+        cosines = torch.stack([self._originals(rows), queries]) @ gallery.embeddings.T
+        first, now = gallery.items.indices[cosines.argmax(2).numpy()]
+        return labels.codes[first] == labels.codes[now] if labels else first == now
+
+
+def _label_of(items: ScoredItems, row: int) -> str:
+    labels = items.data.labels
+    return labels.names[labels.codes[items.index_of(np.array([row]))[0]]] if labels else ""
 
 
 def unit(embeddings: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -93,6 +93,13 @@ class ScoredItems:
         """Start over, with the first `count` readable items of another `order`."""
         self._order, self.count, self._readable = order, count, 0
         self._row_of: Array | None = None
+
+    def read_by(self, reader: FeatureReader, sweep: Sweep, before_read: CancelCheck) -> Self:
+        """The same items under another `sweep`, for a `reader` that may run on another thread."""
+        other = copy.copy(self)
+        other.reader, other.reference_sweep, other.before_read = reader, sweep, before_read
+        other._kept, other.notes = KeptValues(), []
+        return other
 
     def rows_of(self, indices: Array) -> Array:
         """The rows of the items at `indices` of the data, or −1. All must have been decoded."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,13 +16,15 @@ from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.heads import are_probabilities, check_probabilities, find_scores
 from invwidgets.models.outputs import Field, tensor_at
 from invwidgets.options import StudyOptions
-from invwidgets.tasks.base import ExamplePicture, Scorer, Task, refuse_detector
+from invwidgets.tasks.base import ExamplePicture, Scorer, Shown, Task, refuse_detector
 from invwidgets.tasks.chance import AT_CHANCE, beats_shuffled, clearly_gains
 from invwidgets.tasks.class_mapping import NameIndex, output_names
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.values import class_channel
 from invwidgets.validation import Array, real, suggest
 from invwidgets.wording import percent
+
+_CLASSES_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,25 @@ class _MultiLabelScorer(Scorer):
 
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
         return [self._answer(row, None), self._answer(row, at)]
+
+    def on(self, items: ScoredItems) -> Self:
+        other = super().on(items)
+        other._given_at_first = {}
+        return other
+
+    def shown(self, row: int, at: SweepStep | None, outputs: Any, side: int) -> Shown:
+        shares, truth = outputs[0].numpy(), self._truth(np.array([row]))[0]
+        given, best = (
+            self._given(outputs)[0],
+            np.argsort(-(shares + truth))[:_CLASSES_SHOWN].tolist(),
+        )
+        bars = [
+            (f"{'✓ ' * bool(truth[at])}{self.class_names[at]}", float(shares[at])) for at in best
+        ]
+        picture = self.items.picture(row, at, side)
+        return Shown(
+            ExamplePicture(picture, self._in_words(given), bool((given != truth).any())), bars
+        )
 
     def _answer(self, row: int, at: SweepStep | None) -> ExamplePicture:
         rows = np.array([row])

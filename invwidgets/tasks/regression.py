@@ -8,7 +8,7 @@ import numpy as np
 from invwidgets.data.dataset import DataError, Dataset
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.options import StudyOptions
-from invwidgets.tasks.base import ExamplePicture, Scorer, Task
+from invwidgets.tasks.base import ExamplePicture, Scorer, Shown, Task
 from invwidgets.tasks.chance import AT_CHANCE, beats_shuffled
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.validation import Array, real
@@ -95,6 +95,12 @@ class _RegressionScorer(Scorer):
 
     def example(self, row: int, at: SweepStep | None, scores: Array) -> list[ExamplePicture]:
         return [self._answer(row, None), self._answer(row, at)]
+
+    def shown(self, row: int, at: SweepStep | None, outputs: Any, side: int) -> Shown:
+        numbers, truth = _flat(outputs), self._truth(np.array([row]))
+        caption = f"{_in_words(numbers[0])}, against {_in_words(truth[0])}"
+        picture = self.items.picture(row, at, side)
+        return Shown(ExamplePicture(picture, caption, not self._is_near(numbers, truth)[0]))
 
     def _answer(self, row: int, at: SweepStep | None) -> ExamplePicture:
         numbers = _flat(self.items.outputs(rows := np.array([row]), at))

@@ -23,6 +23,7 @@ from invwidgets.tasks.base import (
     ExamplePicture,
     Framing,
     Scorer,
+    Shown,
     Task,
     refuse_detector,
     refuse_what_targets_cannot_follow,
@@ -239,6 +240,12 @@ class SegmentationScorer(Scorer):
             self._drawn(before, still, f"IoU {percent(scores[0])}"),
             self._drawn(after, moved, f"IoU {percent(scores[1])}")._replace(wrong=True),
         ]
+
+    def shown(self, row: int, at: SweepStep | None, outputs: Any, side: int) -> Shown:
+        rows = np.array([row])
+        labels = outputs[0].masked_fill(self.masks(rows, at)[0] < 0, UNSCORED)
+        caption = f"IoU {percent(self.values.get(SCORE, at, rows)[0])}"
+        return Shown(self._drawn(self.items.picture(row, at, side), labels, caption))
 
     def _drawn(self, picture: Array, labels: Tensor, caption: str) -> ExamplePicture:
         legend = self.maps.legend(labels, self.class_names)

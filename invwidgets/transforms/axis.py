@@ -10,6 +10,8 @@ import numpy as np
 
 from invwidgets.validation import Array, real
 
+_TICK_LETTERS = 56  # that all named ticks of an axis have room for
+
 
 @dataclass(frozen=True, eq=False)
 class Axis:
@@ -66,7 +68,10 @@ class Axis:
     def number(self, step: int) -> str:
         """The value at `step` as text, without the unit. A long name is cut to fit a tick."""
         text = self.value_labels[step].removesuffix(self.unit)
-        return f"{text[:7].rstrip()}…" if self.words and len(text) > 9 else text
+        room = max(9, _TICK_LETTERS // len(self.values))
+        if not self.words or len(text) <= room:
+            return text
+        return "as it is" if text == "untransformed" else f"{text[: room - 2].rstrip()}…"
 
     def step(self, value: float | None) -> int:
         """The index of `value`; for None, of the value nearest to the identity."""

@@ -26,7 +26,12 @@ from invwidgets.views.slices import HELP, slices_card
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import Findings
 
-_BUTTONS = {"new head": "Fit a new head", "adapt": "Add a linear map", "retrain": "Open the repair"}
+_BUTTONS = {
+    "new head": "Fit a new head",
+    "adapt": "Add a linear map",
+    "threshold": "Change the threshold",
+    "retrain": "Open the repair",
+}
 _CODE_FOR_REPAIR = "iw.repair(result, model, data) carries out a repair, and reports its gain."
 
 
@@ -34,7 +39,7 @@ def headline(scene: Scene, model: ModelView, common: Common) -> Card:
     """A model's name, its one badge, and the measured answer."""
     findings, max_drop = model.findings, scene.options.max_drop
     if findings.verdict:
-        label = cast(BadgeLabel, findings.check(max_drop, text.CONFIDENCE).label)
+        label = cast(BadgeLabel, findings.check(max_drop, scene.options.confidence).label)
         words = "inconclusive at" if label == "inconclusive" else label
         badge = Badge(label, f"{words} {100 * max_drop:.3g} pt")
     elif findings.draft:
@@ -42,12 +47,15 @@ def headline(scene: Scene, model: ModelView, common: Common) -> Card:
         badge = Badge("provisional", f"provisional: {images}")
     else:
         badge = Badge("provisional", "provisional")
+    stopped = f"{text.subject(findings)} was cancelled before it was measured. Resume to go on."
     return TextCard(
         **common,
         subtitle=model.summary,
         help="",
         badges=[badge],
-        lines=[text.lead(findings, max_drop)],
+        lines=[
+            stopped if model.is_stopped else text.lead(findings, max_drop, scene.options.confidence)
+        ],
         paragraphs=[model.remark] if model.remark else (),
     )
 
@@ -141,7 +149,7 @@ def check(scene: Scene, model: ModelView, common: Common) -> Card:
     findings = model.findings
     sentences = ["The check needs the whole sweep."]
     if findings.verdict:
-        reason = findings.check(scene.options.max_drop, text.CONFIDENCE).reason
+        reason = findings.check(scene.options.max_drop, scene.options.confidence).reason
         sentences = re.split(r"(?<=\.) (?=[A-Z])", reason)
     return TextCard(
         **common,
@@ -159,7 +167,7 @@ def slices(scene: Scene, model: ModelView, common: Common) -> Card:
     """The classes and the user's slices that lose the most."""
     findings = model.findings
     if findings.verdict and findings.evidence and findings.evidence.slices:
-        evidence = findings.evidence_at(scene.options.max_drop, text.CONFIDENCE)
+        evidence = findings.evidence_at(scene.options.max_drop, scene.options.confidence)
         return slices_card(evidence, **{**common, "linked": False})
     words = "These images have no classes, and no by=." if findings.verdict else UNFINISHED
     return TableCard(**common, subtitle="Worst first", help=HELP, header=[words], rows=[])

@@ -139,6 +139,8 @@ class Picture:
     description: str  # for those who cannot see it
     caption: str = ""
     marked: bool = False  # whether the caption is underlined as wrong
+    item: str = ""  # the name of its image, which a click may open at the `step`
+    step: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,18 +21,27 @@ def preview_card(
         help="Each column is one untransformed image as the model gets it, under its target or its "
         "name. A wrong answer is underlined. If the pictures, the targets or the answers are not "
         "what you expect, mend that first, since every other number rests on it.",
-        **example_fields(examples, [_shortened(each.name) for each in examples]),
+        **example_fields(examples, [_shortened(each.name) for each in examples], False),
         notes=[line for line in (*lines, preview.mapping if preview else "") if line],
     )
 
 
-def example_fields(examples: Sequence[Example], columns: Sequence[str]) -> dict[str, Any]:
-    """The fields of a `PicturesCard` that has a column for each of the `examples`."""
+def example_fields(
+    examples: Sequence[Example], columns: Sequence[str], are_files: bool = True
+) -> dict[str, Any]:
+    """The fields of a `PicturesCard` that has a column for each of the `examples`.
+
+    Unless they `are_files`, their names are their targets.
+    """
     shown = {entry for each in examples for picture in each.pictures for entry in picture.legend}
-    return {"groups": _picture_groups(examples), "columns": columns, "legend": sorted(shown)}
+    return {
+        "groups": _picture_groups(examples, are_files),
+        "columns": columns,
+        "legend": sorted(shown),
+    }
 
 
-def _picture_groups(examples: Sequence[Example]) -> list[PictureGroup]:
+def _picture_groups(examples: Sequence[Example], are_files: bool) -> list[PictureGroup]:
     """A row for each kind of picture."""
     return [
         PictureGroup(
@@ -43,6 +52,8 @@ def _picture_groups(examples: Sequence[Example]) -> list[PictureGroup]:
                     description=f"{example.name}, {each.title}",
                     caption="\n".join(map(_shortened, each.caption.split("\n"))),
                     marked=each.wrong,
+                    item=example.name * are_files,
+                    step=example.step,
                 )
                 for example, each in zip(examples, pictures, strict=True)
             ],

@@ -49,7 +49,11 @@ def findings_figure(
         explanation = _wrapped(text.cause_and_cure(findings), _TEXT_POINTS, 0.97)
         if findings.answers and any(findings.answers.worst.values()):
             rows.append(analysis_cards(models[-1:], options, ["images", "classes"]))
-    leads = [text.lead(model.findings, options.max_drop) for model in models]
+    leads = (
+        leads_of(models, options)
+        if brief
+        else [text.lead(m.findings, options.max_drop) for m in models]
+    )
     title = _wrapped(leads, _TITLE_POINTS, 0.88) if titled else ""
     for_title = _height(title, _TITLE_POINTS)
     above = for_title + _height(explanation, _TEXT_POINTS)
@@ -70,7 +74,9 @@ def findings_figure(
                 )
             elif card.name != "layers":
                 axes.set_box_aspect(1)
-            if len(models) > 1:
+            if card.name == "layers" and options.class_name is not None:
+                axes.title.set_text(literal(f"{card.title} of {options.class_name}: {card.model}"))
+            elif len(models) > 1:
                 axes.title.set_text(literal(f"{card.title}: {card.model}"))
             elif card.name in ("behavior", "loss"):  # A figure has no help to explain the bands.
                 axes.title.set_text(f"{card.title} (95 % intervals)")
@@ -82,6 +88,18 @@ def findings_figure(
             *place, literal(explanation), va="top", size=_TEXT_POINTS, linespacing=_LINE_SPACING
         )
     return figure
+
+
+def leads_of(models: list[ModelView], options: ViewOptions) -> list[str]:
+    """Each model's answer, with the layer and the class that the explorer shows of it."""
+    leads = []
+    for findings in (model.findings for model in models):
+        layer = findings.settings.get("layer")
+        chosen = [f"the layer {layer}"] * bool(layer)
+        chosen += [f"the class {options.class_name}"] * (options.class_name is not None)
+        shown = f" The pictures are of {' and '.join(chosen)}." if chosen else ""
+        leads.append(text.lead(findings, options.max_drop, options.confidence) + shown)
+    return leads
 
 
 def _write_title(figure: Figure, title: str) -> None:

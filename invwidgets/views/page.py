@@ -72,7 +72,7 @@ class StoredPredictions:
     names: Sequence[str]
     comparable: bool
     truth: list[int]
-    predicted: Integers  # (τ, m)
+    predicted: Integers  # (slots, m)
     thumbnails: dict[str, list[str]]  # for the positions of some images, a picture at each value
 
 
@@ -204,7 +204,7 @@ def _stored_predictions(findings: Findings) -> StoredPredictions | None:
         names=predictions.names,
         comparable=predictions.comparable,
         truth=predictions.truth.tolist(),
-        predicted=predictions.predicted,
+        predicted=np.vstack([predictions.predicted, predictions.reference])[: findings.info.slots],
         thumbnails=_stored_thumbnails(findings),
     )
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from invwidgets.analysis.findings import AnalysisInfo, Findings
+from invwidgets.analysis.model_sweep import slot_values
 from invwidgets.analysis.thumbnails import THUMBNAIL
 from invwidgets.modalities.base import Modality
 from invwidgets.modalities.previews import data_url
@@ -22,7 +23,7 @@ class LivePictures:
     def __init__(self, inputs: Modality, sweep: Sweep, indices: Array) -> None:
         @lru_cache(64)
         def url(position: int, step: int) -> str:
-            value = sweep.values[step].item()
+            value = slot_values(sweep)[step]
             return data_url(inputs.pictures(indices[[position]], sweep, value, THUMBNAIL)[0])
 
         self._url = url
@@ -46,6 +47,8 @@ class StoredPictures:
 
     def url(self, position: int, step: int) -> str | None:
         if self._thumbnails is None or position not in self._kept:
+            return None
+        if step >= len(self._thumbnails.pictures):  # An older file lacks the reference's.
             return None
         return data_url(self._thumbnails.pictures[step, self._kept.index(position)])
 

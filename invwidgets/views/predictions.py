@@ -7,7 +7,7 @@ The offline page cannot keep a card for every cell, so frontend/src/offline/rebu
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def classes(scene: Scene, model: ModelView, common: Common) -> Card:
     )
     if not model.findings.done[list(scene.cell)].all():
         return card
-    predicted = predictions.predicted[list(scene.cell)]
+    predicted = _at_sides(scene, predictions)
     sizes = np.bincount(predictions.truth, minlength=len(names))
     flips = predictions.by_class(predicted[0] != predicted[1], len(names))
     shares = [*(predictions.accuracy_by_class(side, len(names)) for side in predicted), flips]
@@ -53,7 +53,7 @@ def classes(scene: Scene, model: ModelView, common: Common) -> Card:
 
     return replace(
         card,
-        header=["class", *scene.cell_labels, "flips"],
+        header=["class", *scene.side_labels, "flips"],
         rows=[[names[index], *(percent(each[index]) for each in shares)] for index in listed],
         selected=listed.index(selected) if selected in listed else None,
         bars=flips[listed].tolist(),
@@ -63,7 +63,7 @@ def classes(scene: Scene, model: ModelView, common: Common) -> Card:
 
 def images(scene: Scene, model: ModelView, common: Common) -> Card:
     """A few images at those two values, with their predictions."""
-    predictions, labels = _predictions(model), scene.cell_labels
+    predictions, labels = _predictions(model), scene.side_labels
     card = PicturesCard(
         **common,
         subtitle=f"At {labels[0]} and at {labels[1]}, flipped predictions first",
@@ -76,7 +76,7 @@ def images(scene: Scene, model: ModelView, common: Common) -> Card:
     )
     if not model.findings.done[list(scene.cell)].all():
         return card
-    predicted, truth = predictions.predicted[list(scene.cell)], predictions.truth
+    predicted, truth = _at_sides(scene, predictions), predictions.truth
     selected = scene.class_index(model)
     pool = np.arange(len(truth)) if selected is None else np.flatnonzero(truth == selected)
     if len(pool) == 0:
@@ -86,7 +86,7 @@ def images(scene: Scene, model: ModelView, common: Common) -> Card:
     def pair(image: int) -> PictureGroup:
         file, true_name = predictions.files[image], predictions.names[truth[image]]
         codes = predicted[:, image].tolist()
-        sides = list(zip(scene.cell, labels, codes, strict=True))
+        sides = list(zip(scene.sides, labels, codes, strict=True))
         answers = ", ".join(f"{predictions.names[code]} at {label}" for _, label, code in sides)
         return PictureGroup(
             title=f"⇄ {true_name}" if flipped[image] else true_name,
@@ -95,6 +95,8 @@ def images(scene: Scene, model: ModelView, common: Common) -> Card:
                 Picture(
                     url=model.pictures.url(image, step),
                     description=f"{file} at {label}",
+                    item=file,
+                    step=scene.cell[1],
                     caption=predictions.names[code],
                     marked=bool(predictions.comparable and code != truth[image]),
                 )
@@ -136,7 +138,12 @@ def fragile(scene: Scene, model: ModelView, common: Common) -> Card:
             f"{predictions.names[before]} → {predictions.names[after]}",
             f"flips at {flips} of {findings.steps} values, from {label}",
         ]
-        picture = Picture(url=model.pictures.url(image, step), description=f"{file} at {label}")
+        picture = Picture(
+            url=model.pictures.url(image, step),
+            description=f"{file} at {label}",
+            item=file,
+            step=step,
+        )
         tooltip = "\n".join([file, *details])
         return PictureGroup(title=file, pictures=[picture], details=details, tooltip=tooltip)
 
@@ -155,6 +162,10 @@ def fragile(scene: Scene, model: ModelView, common: Common) -> Card:
         layout="list",
         summary=(f"{len(flipping):,}", f" of {len(pool):,} flip {extent}"),
     )
+
+
+def _at_sides(scene: Scene, predictions: Predictions) -> np.ndarray[Any, Any]:
+    return np.vstack([predictions.predicted, predictions.reference])[list(scene.sides)]
 
 
 def _predictions(model: ModelView) -> Predictions:

@@ -33,6 +33,7 @@ class ViewOptions:
     window: tuple[float, float] = (0, 1)  # the part of the features that the layers show
     fixed_scale: ColorScale = True
     max_drop: float = 0.01
+    confidence: float = 0.95
 
 
 class Pictures(Protocol):
@@ -55,6 +56,7 @@ class ModelView:
     pictures: Pictures
     can_repair: bool = False  # whether a button may open the repair
     remark: str = ""  # a sentence below its answer
+    is_stopped: bool = False  # whether its work has been cancelled before it was done
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,19 @@ class Scene:
     def cell_labels(self) -> list[str]:
         """The selected cell's two values, as text."""
         return [self.models[0].findings.info.value_labels[step] for step in self.cell]
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The slots whose answers are compared. The first is the reference, if that is no step."""
+        findings = self.models[0].findings
+        is_apart = findings.info.reference >= findings.steps
+        return findings.info.reference if is_apart else self.cell[0], self.cell[1]
+
+    @property
+    def side_labels(self) -> list[str]:
+        """Those two, as text."""
+        labels = [*self.models[0].findings.info.value_labels, "no transform"]
+        return [labels[slot] for slot in self.sides]
 
     @property
     def row(self) -> int:

@@ -118,7 +118,14 @@ def fragile(scene: Scene, model: ModelView, common: Common) -> Card:
         groups.append(
             PictureGroup(
                 title=example.name,
-                pictures=[Picture(url=url, description=f"{example.name} at {label}")],
+                pictures=[
+                    Picture(
+                        url=url,
+                        description=f"{example.name} at {label}",
+                        item=example.name,
+                        step=example.step,
+                    )
+                ],
                 details=details,
                 tooltip="\n".join([example.name, *details]),
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from invwidgets.analysis.diagnosis import diagnosis_of
 from invwidgets.analysis.readings import classes_reading
-from invwidgets.notes import MISLEADING, kind_of
+from invwidgets.notes import BESIDE_THE_ANSWER, kind_of
 from invwidgets.scores.answer import mean_ap_sentence, mean_loss_in_words, strangers_decide
 from invwidgets.scores.slice_report import (
     coverage_sentence,
@@ -51,7 +51,7 @@ def answer(
     conclusion = {
         "within": f"within {limit}",
         "outside": f"outside {limit}",
-        "inconclusive": f"too close to {limit} to tell",
+        "inconclusive": f"not shown to be within {limit} or outside it",
     }[means]
     loss, score = (
         mean_loss_in_words(evidence, step),
@@ -68,7 +68,9 @@ def answer(
             coverage_sentence(evidence),
             f"Overall it {loss} {score}.",
         ]
-    return " ".join([*sentences, *(note for note in findings.notes if kind_of(note) in MISLEADING)])
+    return " ".join(
+        [*sentences, *(note for note in findings.notes if kind_of(note) in BESIDE_THE_ANSWER)]
+    )
 
 
 def lead(

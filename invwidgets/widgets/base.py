@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +18,8 @@ from invwidgets.widgets.tasks import LatestTask, Run, Worker
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_NOT_RUN = "An invwidgets widget. Run this cell to see it."
 
 
 class _Picture(NamedTuple):
@@ -33,16 +36,38 @@ class StaticFallback:
 
     def __init__(self, worker: Worker, delay: float) -> None:
         self._handle, self._delay, self.displayed = DisplayHandle(), delay, False
-        self._bundle = {"text/plain": "An invwidgets widget. Run this cell to see it."}
+        self._bundle, self._widget = {"text/plain": _NOT_RUN}, ""
+        self._metadata = {"invwidgets": uuid.uuid4().hex}  # It changes with the bundle.
+        self._grid: CardGrid | None = None
+        self._source: StaticFallback | None = None
+        self._target: StaticFallback | None = None
         self._wanted: _Picture | None = None
         self._drawn: Hashable = None
         self.task: LatestTask[dict[str, str]] = LatestTask(worker, self._show)
 
-    def display(self) -> None:
-        """Add an output to the running cell."""
-        self._handle.display(self._bundle, raw=True)
-        self.displayed = True
+    def display(self, widget: str = "", grid: CardGrid | None = None) -> None:
+        """Add an output to the running cell, after that of the `widget` with this id.
+
+        A page that is loaded anew no longer follows that output, so the `grid` then renews it.
+        """
+        self._handle.display(self._bundle, raw=True, metadata=self._metadata)
+        self.displayed, self._grid, self._widget = True, grid, widget
+        self._tell_grid()
         self._start()
+
+    def stand_for(self, other: StaticFallback | None, text: str = "") -> None:
+        """From now on, show what an `other` would, which is not displayed itself; or a `text`."""
+        if self._source:
+            self._source._target = None
+        self._source = other
+        if other is None:
+            self.withdraw(text or _NOT_RUN)
+            return
+        other._target = self
+        if other._wanted:
+            self.follow(*other._wanted)
+        else:
+            self.withdraw(other._bundle["text/plain"])
 
     def follow(self, draw: Callable[[], Figure], text: str, key: Hashable = None) -> None:
         """Have the picture drawn once the controls rest, unless one with that `key` is on show.
@@ -50,6 +75,8 @@ class StaticFallback:
         Until then its `text` stands there, so that a notebook is never saved with an older picture.
         """
         self._wanted = _Picture(draw, text, object() if key is None else key)
+        if self._target:
+            self._target.follow(*self._wanted)
         self._start()
 
     def withdraw(self, text: str) -> None:
@@ -57,11 +84,13 @@ class StaticFallback:
         self._wanted = None
         self.task.cancel()
         self._put({"text/plain": text})
+        if self._target:
+            self._target.withdraw(text)
 
     def close(self) -> None:
         """Draw no more. The last picture stays."""
         self.task.close()
-        self._wanted = self._drawn = None
+        self._wanted = self._drawn = self._grid = self._source = self._target = None
 
     def _start(self) -> None:
         picture = self._wanted
@@ -90,8 +119,14 @@ class StaticFallback:
     def _put(self, bundle: dict[str, str]) -> None:
         if bundle != self._bundle:
             self._bundle, self._drawn = bundle, None
+            self._metadata = {"invwidgets": uuid.uuid4().hex}
             if self.displayed:
-                self._handle.update(bundle, raw=True)
+                self._handle.update(bundle, raw=True, metadata=self._metadata)
+                self._tell_grid()
+
+    def _tell_grid(self) -> None:
+        if self._grid:
+            self._grid.keep_still(self._widget, self._metadata["invwidgets"], self._bundle)
 
 
 class BaseWidget(ipw.VBox):
@@ -153,12 +188,14 @@ class BaseWidget(ipw.VBox):
             raise ValueError("This widget is closed. Open another one.")
 
     def _new_task(
-        self, on_change: Callable[[], None], outcome_seconds: float = 0
+        self, on_change: Callable[[], None], outcome_seconds: float = 0, is_urgent: bool = False
     ) -> LatestTask[Any]:
         """A task on this widget's worker that runs torch, and ends with the widget."""
         from invwidgets.runtime.devices import within_cores
 
-        self._tasks.append(LatestTask(self._worker, on_change, within_cores, outcome_seconds))
+        self._tasks.append(
+            LatestTask(self._worker, on_change, within_cores, outcome_seconds, is_urgent)
+        )
         return self._tasks[-1]
 
     def _ipython_display_(self) -> None:
@@ -168,7 +205,7 @@ class BaseWidget(ipw.VBox):
         display(self._repr_mimebundle_(), raw=True)
         if host.kernel():
             self._before_picture()
-            self._fallback.display()
+            self._fallback.display(self.model_id, next(_grids_in(self), None))
 
     def _display_(self) -> ipw.Widget:
         """What marimo shows in place of this widget."""
@@ -185,9 +222,12 @@ class BaseWidget(ipw.VBox):
 class CardWidget(BaseWidget):
     """A widget with controls over one grid of cards. A subclass adds inputs, then `_lay_out`."""
 
-    def __init__(self, background: bool | None) -> None:
+    def __init__(
+        self, background: bool | None, on_choice: Callable[[str, Any], None] | None = None
+    ) -> None:
         super().__init__(background)
-        self._inputs, self._grid = Inputs(self._choose), CardGrid(self._picked)
+        self._inputs, self._grid = Inputs(self._choose), CardGrid(self._picked, on_choice)
+        self._grid.opens_images = on_choice is not None
 
     def _lay_out(self, *rows: ipw.Widget) -> None:
         self.children = [styled(ipw.VBox(rows), "iw-controls"), self._grid]
@@ -196,3 +236,10 @@ class CardWidget(BaseWidget):
         # On the worker's thread, these imports could collide with the user's own.
         import_module("invwidgets.views.mpl")
         import_module("invwidgets.views.inline")
+
+
+def _grids_in(widget: ipw.Widget) -> Iterator[CardGrid]:
+    if isinstance(widget, CardGrid):
+        yield widget
+    for child in getattr(widget, "children", ()):
+        yield from _grids_in(child)

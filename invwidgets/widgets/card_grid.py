@@ -35,6 +35,16 @@ class CardGridTraits(TypedDict):
     cards: list[Card]
     preview: list[Picture]
     status: Status
+    opens_images: bool  # whether a click on a picture is a choice
+    # The id of the widget whose still picture this grid looks after, and that picture's stamp.
+    still: list[str]
+
+
+class StillReply(TypedDict):
+    """The still picture, for a notebook whose own is another."""
+
+    stamp: str
+    bundle: dict[str, str]
 
 
 class PickMessage(TypedDict):
@@ -73,7 +83,20 @@ class WindowChoice(TypedDict):
     value: list[float]
 
 
-ChoiceMessage: TypeAlias = CellChoice | IndexChoice | ClassChoice | WindowChoice
+class ImageChoice(TypedDict):
+    """A click on a picture: the name of its image, and its step."""
+
+    trait: Literal["image"]
+    value: tuple[str, int]
+
+
+class StillRequest(TypedDict):
+    """Asks for a `StillReply`."""
+
+    still: str
+
+
+ChoiceMessage: TypeAlias = CellChoice | IndexChoice | ClassChoice | WindowChoice | ImageChoice
 
 
 class CardGrid(anywidget.AnyWidget):
@@ -82,8 +105,7 @@ class CardGrid(anywidget.AnyWidget):
     Args:
         on_pick: Takes a card's name, and the row and column that were clicked on it.
         on_choice: Takes the explorer's trait that a click on a linked card sets, and its value.
-            With it, the grid is laid out for the explorer's views.
-        names: The cards to show, of those that it is given; by default all.
+        names: The explorer's views to show, for which it is then laid out; by default all cards.
         link: Grids with the same one share their hover.
     """
 
@@ -98,6 +120,8 @@ class CardGrid(anywidget.AnyWidget):
     cards = traitlets.List(traitlets.Dict()).tag(sync=True)
     preview = traitlets.List(traitlets.Dict()).tag(sync=True)
     status = traitlets.Dict().tag(sync=True)
+    opens_images = traitlets.Bool().tag(sync=True)
+    still = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
     def __init__(
         self,
@@ -108,10 +132,10 @@ class CardGrid(anywidget.AnyWidget):
     ) -> None:
         arrangement: Arrangement = "flow"
         placeholders = {}
-        if on_choice:
+        if names:
             from invwidgets.views.analysis import TITLES  # The gallery opens faster without it.
 
-            placeholders = {name: TITLES[name] for name in names or TITLES}
+            placeholders = {name: TITLES[name] for name in names}
             arrangement = "single" if len(placeholders) == 1 else "dashboard"
         super().__init__(
             arrangement=arrangement,
@@ -125,7 +149,12 @@ class CardGrid(anywidget.AnyWidget):
         if self._names and arrangement == "dashboard":
             self._names.add(SMALL_CURVE)
         self._given: Sequence[Card] | None = None
+        self._still: StillReply | None = None
         self.on_msg(self._receive)
+
+    def keep_still(self, widget: str, stamp: str, bundle: dict[str, str]) -> None:
+        """Have the output after that `widget` hold the `bundle`, even in a reloaded page."""
+        self._still, self.still = {"stamp": stamp, "bundle": bundle}, [widget, stamp]
 
     def show(self, cards: Sequence[Card] | None, state: State, message: str = "") -> None:
         """Draw `cards`; with None, the old ones stay, faded. The same list is not sent twice.
@@ -153,7 +182,7 @@ class CardGrid(anywidget.AnyWidget):
 
     def close(self) -> None:
         """Remove the widget, and let go of its cards and callbacks."""
-        self._given = self._on_pick = self._on_choice = None
+        self._given = self._still = self._on_pick = self._on_choice = None
         super().close()
 
     def __repr__(self) -> str:
@@ -161,7 +190,9 @@ class CardGrid(anywidget.AnyWidget):
         return f"<invwidgets views: {', '.join(self.placeholders or titles)}>"
 
     def _receive(self, _: object, message: PickMessage | ChoiceMessage, __: object) -> None:
-        if "card" in message and self._on_pick:
+        if "still" in message:
+            self.send(self._still)
+        elif "card" in message and self._on_pick:
             pick = cast(PickMessage, message)
             self._on_pick(pick["card"], pick["row"], pick["column"])
         elif "trait" in message and self._on_choice:

@@ -14,6 +14,7 @@ class DownloadTraits(TypedDict):
 
     file: str
     text: str
+    refusal: str  # why there is nothing to save; empty if there is something
 
 
 class DownloadMessage(TypedDict):
@@ -32,6 +33,7 @@ class Download(anywidget.AnyWidget):
 
     file = traitlets.Unicode().tag(sync=True)
     text = traitlets.Unicode().tag(sync=True)
+    refusal = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, make: Callable[[], bytes | None], **traits: Any) -> None:
         super().__init__(**traits)

@@ -48,8 +48,8 @@ def explore(
         divergence: The one to start with. A function joins the four built-in ones.
         depth: Whether to start with the depth profile shown.
         state: Traits to start with, by name. An explorer's `code` spells out its own.
-        hide: Controls to leave out, for a lesson: the names of traits, or "more", "upload" and
-            "code".
+        hide: Controls to leave out, for a lesson: the names of traits, or "more", "image",
+            "upload" and "code".
         background: Whether to work in a thread. None does, except where nothing would show its
             updates: in a headless run, Colab and marimo.
     """
@@ -67,9 +67,15 @@ def explore(
 
     settings, fitting = select(StudyOptions, options), select(FitOptions, options)
     workspace = Workspace(model, read_data(data, settings, private=True), sweep, settings, fitting)
-    return Explorer(
+
+    def repairer(source: Any, _: object, action: str) -> Any:
+        from invwidgets.widgets.repair import repairer_in  # It imports torch.
+
+        return repairer_in(explorer, source, action)
+
+    explorer = Explorer(
         workspace,
-        _repairer,
+        repairer,
         divergence=divergence,
         samples=settings.samples,
         depth=bool(depth),
@@ -78,10 +84,4 @@ def explore(
         hide=hide,
         arguments={name: code for name, code in given.items() if name != "state"},
     )
-
-
-def _repairer(*arguments: Any) -> Any:
-    """The repair widget, which imports torch and can itself open an explorer."""
-    from invwidgets.widgets.repair import Repairer
-
-    return Repairer(*arguments)
+    return explorer

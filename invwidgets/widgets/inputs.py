@@ -36,6 +36,8 @@ _TITLES = {
     "refit": "after switching off",
     "condition": "judge from",
     "name": "your name",
+    "find": "find an image",
+    "repair_for": "repair for",
 }
 # A menu takes None to mean that nothing is selected, so this stands in for it.
 _NONE = object()

@@ -168,6 +168,11 @@ class Pair(CardWidget):
             if status.state == "done":
                 value = comparison.values[self._step].item()
                 self._fallback.follow(partial(comparison.plot, value), repr(comparison))
+        if status.state != "done":
+            unfinished = (
+                f"{self.first} against {self.second} was not finished. Run this cell again."
+            )
+            self._fallback.withdraw(status.message or unfinished)
         self._grid.show(cards, status.state, status.message)
         self._progress.show(status)
 

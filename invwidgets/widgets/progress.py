@@ -52,7 +52,8 @@ def describe_progress(state: State, progress: Progress | None) -> str:
         return f"Cancelled at {progress.done} of {progress.total}"
     if state == "done":
         return "Done" if progress.total == 1 else f"{progress.total} {progress.unit} done"
-    words = f"{progress.done} of {progress.total} {progress.unit}"
+    unit = progress.unit.removesuffix("s") if progress.total == 1 else progress.unit
+    words = f"{progress.done} of {progress.total} {unit}"
     if progress.seconds_left < _LEAST_SECONDS:
         return words
     return f"{words}, about {duration(progress.seconds_left)} left"

@@ -11,22 +11,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import ipywidgets as ipw
-import numpy as np
 
-from invwidgets.data.dataset import Dataset
+from invwidgets.analysis.cures import NoCureError
 from invwidgets.metrics.names import MERGES
 from invwidgets.options import StudyOptions
 from invwidgets.repairs.api import check_action, check_off, search_for
 from invwidgets.repairs.arguments import repair_inputs
 from invwidgets.repairs.cards import before_and_after, listed_features, path_card, ranking_card
-from invwidgets.repairs.export import WithNewHead
 from invwidgets.repairs.finetune import FineTuneOptions
 from invwidgets.repairs.heads import weights_by_class
-from invwidgets.repairs.inputs import RepairInputs
+from invwidgets.repairs.inputs import RepairSource
 from invwidgets.repairs.plans import ACTIONS, PATH_ACTIONS, Plan, PlanScore, Search
 from invwidgets.repairs.result import Repair, carry_out, summarize
 from invwidgets.repairs.saving import file_content
@@ -43,19 +42,16 @@ from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.card_grid import CardGrid
 from invwidgets.widgets.download import Download
 from invwidgets.widgets.explorer.widget import Explorer
-from invwidgets.widgets.explorer.workspace import Workspace
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.inspector import Inspector
 from invwidgets.widgets.progress import ProgressBar
+from invwidgets.widgets.proofs import ExplorerComparisons, Proof
 from invwidgets.widgets.repair_controls import RepairControls, RepairRequest
 from invwidgets.widgets.tasks import LatestTask, Progress, Run, Work
 
 # Moves of one slider that are no further apart are one drag, and one step to undo.
 _DRAG_SECONDS = 1.5
-_SAME_FEATURES = (
-    "Only its head is new. It has the original's features, so the matrix, the sparse layers and "
-    "CKA are the same."
-)
+_NO_REPAIR = "There is no repair to save yet. Choose one first."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,14 +69,17 @@ class Repairer(CardWidget):
 
     def __init__(
         self,
-        inputs: RepairInputs,
-        explorer: Explorer | None,
+        source: RepairSource,
+        compare: Callable[[Proof], Any] | None,
         background: bool | None,
         first_action: str = "switch_off",
+        in_audit: bool = False,
     ) -> None:
         super().__init__(background)
-        self._first_action = first_action
-        self._name, self._explorer = inputs.findings.info.model, explorer
+        self._first_action, self._name = first_action or "switch_off", source.name
+        self._compare = compare or ExplorerComparisons(
+            None, self._show_below, self._worker.background
+        )
         self._search: Search | None = None
         self._request, self._complaint = RepairRequest(), ""
         self._recommended: tuple[Plan, list[PlanScore]] | None = None
@@ -88,21 +87,20 @@ class Repairer(CardWidget):
         self._scoring: LatestTask[_Outcome] = self._new_task(self._draw)
         self._shown: _Outcome | None = None
         self._progress = ProgressBar(self.cancel, lambda: self._compute(*self._last_work))
-        self._added: dict[Plan, str] = {}  # the names that repairs have in the explorer
-        self._unseen_data: str | None = None  # and that of the images that they are compared on
+        self._added = set[Plan]()  # those that have been compared with the original
         self._last_move = ("", 0.0)  # which slider, and when
-        download = Download(self._file_content, file="repaired.pt2")
+        self._download = download = Download(self._file_content, refusal=_NO_REPAIR)
         self._controls = RepairControls(
-            self._inputs, self._progress, download, self._press, inputs.findings.classifies
+            self._inputs, self._progress, download, self._press, source.classifies, in_audit
         )
         self._saved = styled(ipw.Label(), "iw-saved")
         self._lay_out(*self._controls.rows, self._saved)
         self._feature_grid = CardGrid(self._picked)
         self._inspector = Inspector(self._new_task, partial(self.open_feature, None))
         self._detached += [self._feature_grid, self._inspector.box]
-        if inputs.findings.classifies:
+        if source.classifies:
             self.children = [*self.children, self._feature_grid, self._inspector.box]
-        self._compute(partial(self._read, inputs), Progress(0, len(inputs.sweep), "values"))
+        self._compute(partial(self._read, source))
 
     def wait(self, timeout: float | None = None) -> Repair:
         """The repair on show, once any running work has ended. A failed fine-tuning only warns."""
@@ -116,17 +114,22 @@ class Repairer(CardWidget):
         plan = self._request.plan
         return carry_out(search, plan, self._scores_if_recommended(plan))
 
-    def choose(self, action: str, *, row: int | None = None, merge: str | None = None) -> None:
-        """Take another head. The actions are those of `repair`, and `row` counts λ from 0."""
+    def choose(
+        self, action: str, *, row: int | None = None, merge: str | None = None, copy: int = -1
+    ) -> None:
+        """Take another head. The actions are those of `repair`.
+
+        `row` counts λ from 0, and `copy` the fine-tuned copies.
+        """
         search, plan = self._ready(), self._request.plan
         if one_of("action", action, ACTIONS) == "fine_tune" and not search.fine_tuned:
             raise ValueError("There is no fine-tuned copy yet. Call fine_tune() first.")
         if action != "switch_off":
             check_action(search.inputs, action)
+        copies = max(1, len(search.fine_tuned))
+        tuning = whole("copy", copy, -copies, copies - 1) % copies
         if isinstance(search, TaskSearch):
-            self._take_when_ready(
-                search, lambda: Plan(action, tuning=len(search.fine_tuned) - 1).essentials
-            )
+            self._take_when_ready(search, lambda: Plan(action, tuning=tuning).essentials)
             return
         search = self._of_classifier()
         rows = len(search.heads.lambdas)
@@ -134,7 +137,7 @@ class Repairer(CardWidget):
         merge = one_of("merge", merge or plan.merge, MERGES)
         plan = replace(plan, action=action, row=row, merge=merge)
         if action == "fine_tune":  # It has features of its own, and all are on.
-            plan = replace(plan, off=(), tuning=len(search.fine_tuned) - 1)
+            plan = replace(plan, off=(), tuning=tuning)
         elif action == "switch_off" and not (search.can_switch_off or plan.refit):
             plan = replace(plan, off=())
         self._take(plan)
@@ -197,48 +200,23 @@ class Repairer(CardWidget):
             self._last_move = ("", 0.0)
             self._update(plans=self._request.plans[:-1] or self._request.plans, budget=None)
 
-    def add_to_explorer(self) -> Explorer:
+    def add_to_explorer(self) -> Any:
         """Show the repaired model beside the original, on images that the repair has not seen.
 
         Without an explorer, one opens below. A repair that is there already is shown again.
         """
         search, plan = self._ready(), self._request.plan.essentials
-        explorer = self._explorer_with_unseen_images(search)
-        workspace, layer = explorer._workspace, search.inputs.study.options.layer
-        if plan not in self._added:
-            model = carry_out(search, plan).model
-            name = self._added[plan] = workspace.add_model(model, f"{self._name} (repaired)")
-            if plan.action != "fine_tune" and search.inputs.findings.classifies:
-                workspace.remarks[name] = _SAME_FEATURES
-        name = self._added[plan]
-        is_wrapped = layer is not None and isinstance(workspace.models[name], WithNewHead)
-        assert self._unseen_data is not None
-        # A wrapped embedding is its own output.
-        wrapped = f"body.{layer}" if search.inputs.findings.classifies else None
-        layers = layer, wrapped if is_wrapped else layer
-        explorer._show_repair(name, self._name, self._unseen_data, layers)
+        shown = self._compare(Proof(search, plan))
         with self._worker.updating():
+            self._added.add(plan)
             self._draw()
-        return explorer
+        return shown
+
+    def _show_below(self, explorer: ipw.Widget) -> None:
+        self.children = [*self.children, styled(explorer, "iw-below", "iw-revealed")]
 
     def __repr__(self) -> str:
         return f"<invwidgets repair of {self._name}: {self._request.plan}>"
-
-    def _explorer_with_unseen_images(self, search: Search) -> Explorer:
-        inputs, explorer = search.inputs, self._explorer
-        if explorer is not None and explorer.comm is not None:
-            if self._unseen_data is None:
-                self._unseen_data = explorer._workspace.add_data(_unseen_images(search))
-            return explorer
-        models, options = {self._name: inputs.study.model}, inputs.study.options
-        unseen = _unseen_images(search)
-        workspace = Workspace(models, unseen, list(inputs.sweeps), options, inputs.options)
-        self._added, self._unseen_data = {}, unseen.origin
-        self._explorer = explorer = Explorer(
-            workspace, Repairer, background=self._worker.background
-        )
-        self.children = [*self.children, explorer.add_class("iw-below").add_class("iw-revealed")]
-        return explorer
 
     def _of_classifier(self) -> RepairSearch:
         if not isinstance(search := self._ready(), RepairSearch):
@@ -280,20 +258,26 @@ class Repairer(CardWidget):
         self._last_work = work, progress
         self._computing.start(work, progress=progress)
 
-    def _read(self, inputs: RepairInputs, run: Run) -> Iterator[Search]:
+    def _read(self, source: RepairSource, run: Run) -> Iterator[Search]:
+        inputs, first, complaint = source.inputs(run.check_cancelled), self._first_action, ""
+        run.report(Progress(0, len(inputs.sweep), "values"))
         search = search_for(inputs)(
             inputs,
             run.check_cancelled,
             lambda done, total: run.report(Progress(done, total, "values")),
         )
-        if isinstance(search, TaskSearch) and self._first_action == search.cure:
-            search.fit_cure()
+        if isinstance(search, TaskSearch) and first == search.cure:
+            try:
+                search.fit_cure()
+            except NoCureError as error:
+                first, complaint = "switch_off", str(error)
         row = search.heads.last_row if isinstance(search, RepairSearch) else 0
         with self._worker.updating():
             run.check_cancelled()
             self._search = search
-            actions = dict.fromkeys(["switch_off", self._first_action])
+            actions = dict.fromkeys(["switch_off", first])
             self._update(plans=tuple(Plan(each, row=row) for each in actions))
+            self._complaint = complaint
         yield search
 
     def _take(self, plan: Plan, budget: float | None = None) -> None:
@@ -302,13 +286,15 @@ class Repairer(CardWidget):
             self._update(plans=plans if plan == plans[-1] else (*plans, plan), budget=budget)
 
     def _file_content(self) -> bytes | None:
-        """The .pt2 file of the repair on show, and a word on its inputs; None after a complaint."""
+        """The file of the repair on show, and a word on its inputs; None after a complaint."""
         content: list[bytes] = []
 
         def export() -> None:
-            repair = carry_out(self._ready(), self._request.plan)
-            content.append(file_content(repair.model, repair._shipment, ".pt2"))
-            self._saved.value = f"Saved as repaired.pt2. {repair._shipment.preprocessing}"
+            if self._download.refusal:
+                raise ValueError(self._download.refusal)
+            repair, file = carry_out(self._ready(), self._request.plan), self._download.file
+            content.append(file_content(repair.model, repair._shipment, Path(file).suffix))
+            self._saved.value = f"Saved as {file}. {repair._shipment.instructions}"
 
         self._guarded(export)
         return next(iter(content), None)
@@ -341,16 +327,23 @@ class Repairer(CardWidget):
         if search:
             is_added = self._request.plan.essentials in self._added
             self._controls.show(search, self._request, computing.state == "working", is_added)
+            plan = self._request.plan
+            is_original = plan.changes_nothing and search.keeps_the_original
+            self._download.refusal, self._download.file = (
+                _NO_REPAIR * is_original,
+                _file_of(search, plan),
+            )
         # The last cards stay until the next are made, which mostly takes a moment.
-        is_new = scoring.outcome is not None and scoring.outcome is not self._shown
         self._shown = shown = scoring.outcome or self._shown
         state = scoring.state if computing.state == "done" else computing.state
         message = self._complaint or computing.message or scoring.message
         self._grid.show(shown.comparison if shown else None, state, message)
         if shown:
             self._feature_grid.show(shown.features, state)
-            if is_new:
-                self._fallback.follow(partial(draw, shown.comparison), shown.summary)
+        if scoring.state == "working":
+            self._fallback.withdraw("The repair was not finished. Run this cell to see it.")
+        elif shown:
+            self._fallback.follow(partial(draw, shown.comparison), shown.summary, shown)
 
     def _guarded(self, action: Callable[[], object]) -> None:
         try:
@@ -373,8 +366,8 @@ class Repairer(CardWidget):
     def _choose(self, name: str, value: Any) -> None:
         plan = self._request.plan
         actions: dict[str, Callable[[], None]] = {
-            "head": lambda: self.choose(value[0], merge=value[1]),
-            "cure": lambda: self.choose(value),
+            "head": lambda: self.choose(value[0], merge=value[1], copy=value[2]),
+            "cure": lambda: self.choose(value[0], copy=value[2]),
             "row": lambda: self.choose(plan.action, row=value),
             "budget": lambda: self._take(self._of_classifier().best_row(plan, None, value), value),
             "costliest": lambda: self.switch_off(value),
@@ -401,17 +394,25 @@ class Repairer(CardWidget):
             self.open_feature(feature)
 
     def _release(self) -> None:
-        self._search = self._shown = self._recommended = self._explorer = None
+        self._search = self._shown = self._recommended = None
         self._inspector.report = None
-        self._drop("_last_work")
+        self._drop("_last_work", "_compare")
 
 
-def _unseen_images(search: Search) -> Dataset:
-    """The images that the repair reports on."""
-    images, order = search.inputs.test or search.inputs.study.data, np.argsort(search.indices)
-    unseen = images.part(search.indices[order], "images that the repair has not seen")
-    is_by_identity = search.inputs.findings.task.name == "verification"
-    return unseen if is_by_identity else replace(unseen, groups=search.groups[order].tolist())
+def repairer_in(explorer: Explorer, source: RepairSource, action: str) -> Repairer:
+    """A repair whose models are compared with their original in that `explorer`."""
+    background = explorer._worker.background
+    repairer = Repairer(source, lambda proof: comparisons(proof), background, action)
+    comparisons = ExplorerComparisons(explorer, repairer._show_below, background)
+    return repairer
+
+
+def _file_of(search: Search, plan: Plan) -> str:
+    """Each fine-tuned copy has a name of its own."""
+    number = f"-{plan.tuning + 1}" if plan.action == "fine_tune" and plan.tuning > 0 else ""
+    if search.inputs.study.task.cure != "threshold":
+        return f"repaired{number}.pt2"
+    return f"repaired{number}.{'safetensors' if plan.action == 'fine_tune' else 'json'}"
 
 
 def _score(search: Search, request: RepairRequest, tried: list[PlanScore] | None) -> _Outcome:
@@ -455,4 +456,6 @@ def explore_repair(
     **options: Any,
 ) -> Repairer:
     """`repair` as a widget, with before and after side by side. `wait()` returns the repair."""
-    return Repairer(repair_inputs(result, model, data, sweep, **options), None, background)
+    return Repairer(
+        RepairSource.of(repair_inputs(result, model, data, sweep, **options)), None, background
+    )

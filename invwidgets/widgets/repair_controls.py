@@ -1,7 +1,8 @@
 """The repair widget's menus and buttons, and the choices that they show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import ipywidgets as ipw
 
@@ -18,7 +19,6 @@ _HEADS = {
     "merged by max": ("merge", "max"),
     "combined: fitted on the sweep": ("combine", None),
     "dense, fitted on the sweep": ("refit", None),
-    "fine-tuned copy": ("fine_tune", None),
 }
 _CURES = {
     "refit": "last layer, fitted on the sweep",
@@ -34,6 +34,7 @@ _BUTTONS = {
     "undo": ("Undo", "undo"),
     "add_to_explorer": ("Add to explorer", "plus"),
 }
+_COMPARE = "Audit against the original", "balance-scale"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +60,9 @@ class RepairControls:
         download: ipw.DOMWidget,
         press: Callable[[str], None],
         classifies: bool,
+        in_audit: bool,
     ) -> None:
-        self._inputs = inputs
+        self._inputs, self._in_audit = inputs, in_audit
         inputs.add("head" if classifies else "cure", ipw.Dropdown())
         if classifies:
             inputs.add("row", ipw.SelectionSlider(options=["…"]))
@@ -71,7 +73,9 @@ class RepairControls:
                 "refit", ipw.Dropdown(options=[("keep the weights", False), ("refit", True)])
             )
         self._buttons = {}
-        for name, (caption, icon) in _BUTTONS.items():
+        for name, (caption, icon) in (
+            _BUTTONS | ({"add_to_explorer": _COMPARE} if in_audit else {})
+        ).items():
             self._buttons[name] = button = ipw.Button(description=caption, icon=icon)
             button.on_click(lambda _, name=name: press(name))
         for widget in (*inputs.widgets.values(), *self._buttons.values()):
@@ -89,23 +93,24 @@ class RepairControls:
             self._show_heads(search, request)
         else:
             cure = search.inputs.study.task.cure
-            cures = [("none: the original", "switch_off"), (_CURES[cure], cure)]
-            cures += [("fine-tuned copy", "fine_tune")] * bool(search.fine_tuned)
-            self._inputs.show("cure", request.plan.action, cures)
+            cures = {"none: the original": ("switch_off", None), _CURES[cure]: (cure, None)}
+            self._inputs.show("cure", _entry(request.plan), _entries(cures, search))
             self._inputs.widgets["cure"].disabled = busy
         added = self._buttons["add_to_explorer"]
         added.description, added.icon = (
             ("Added: show it", "check") if is_added else _BUTTONS["add_to_explorer"]
         )
+        if self._in_audit:
+            added.description, added.icon = _COMPARE
         is_slow = busy and not isinstance(search, RepairSearch)
         unusable = {"undo": len(request.plans) == 1, "fine_tune": busy, "recommend": is_slow}
+        unusable["add_to_explorer"] = self._in_audit and request.plan.changes_nothing
         for name, button in self._buttons.items():
             button.disabled = unusable.get(name, False)
 
     def _show_heads(self, search: RepairSearch, request: RepairRequest) -> None:
         inputs, plan, rows = self._inputs, request.plan, len(search.heads.lambdas)
-        heads = [item for item in _HEADS.items() if search.fine_tuned or item[1][0] != "fine_tune"]
-        inputs.show("head", (plan.action, plan.merge if plan.action == "merge" else None), heads)
+        inputs.show("head", _entry(plan), _entries(_HEADS, search))
         inputs.show("row", plan.row, [(f"λ {row + 1} of {rows}", row) for row in range(rows)])
         inputs.show("budget", request.budget)
         counts = {count for count in _COUNTS_OFF if count < search.data.info.width}
@@ -115,3 +120,16 @@ class RepairControls:
         usable = {"head": True, "row": on_path, "budget": on_path}
         for name, widget in inputs.widgets.items():
             widget.disabled = not usable.get(name, linear)
+
+
+def _entry(plan: Plan) -> tuple[str, str | None, int]:
+    """What a menu holds for a `plan`: its action, its way to merge, and its fine-tuned copy."""
+    merge = plan.merge if plan.action == "merge" else None
+    return plan.action, merge, plan.tuning if plan.action == "fine_tune" else -1
+
+
+def _entries(cures: Mapping[str, tuple[str, str | None]], search: Search) -> list[Any]:
+    """A menu of some `cures`, and then of each fine-tuned copy."""
+    copies = range(len(search.fine_tuned))
+    tuned = [(f"fine-tuned copy {at + 1}", ("fine_tune", None, at)) for at in copies]
+    return [*((caption, (*each, -1)) for caption, each in cures.items()), *tuned]

@@ -19,6 +19,11 @@ State: TypeAlias = Literal["working", "done", "cancelled", "error"]
 
 _PROGRESS_SECONDS = 0.2  # between two reports that are shown
 _IDLE_POLL_SECONDS = 0.25
+_THREAD = "invwidgets"
+# Urgent work may need what another task holds, so that never waits for long at a time.
+_LONGEST_WAIT_SECONDS = 2.0
+_no_urgent_work = threading.Event()
+_no_urgent_work.set()
 
 # Python waits for executors' threads before it runs `atexit`, so this takes the hook that they use.
 _exiting = threading.Event()
@@ -54,12 +59,14 @@ class TaskStatus(Generic[T]):
 class Run:
     """One start of a task, as its work sees it."""
 
-    def __init__(self, report: Callable[["Run", Progress], None]) -> None:
-        self.cancelled = False
+    def __init__(self, report: Callable[["Run", Progress], None], gives_way: bool = False) -> None:
+        self.cancelled, self._gives_way = False, gives_way
         self.report: Callable[[Progress], None] = partial(report, self)
 
     def check_cancelled(self) -> None:
-        """Raise `CancelledError` if the work is no longer wanted."""
+        """Raise `CancelledError` if the work is no longer wanted. It waits for urgent work."""
+        if self._gives_way and threading.current_thread().name.startswith(_THREAD):
+            _no_urgent_work.wait(_LONGEST_WAIT_SECONDS)
         if self.cancelled or _exiting.is_set():
             raise CancelledError
 
@@ -84,7 +91,7 @@ class Worker:
         self.changed = threading.Condition(threading.RLock())
         # With JupyterLab's subshells, foreground work can start on two threads.
         self.stepping = threading.RLock()
-        self._executor = ThreadPoolExecutor(1, "invwidgets")
+        self._executor = ThreadPoolExecutor(1, _THREAD)
         self._depth, self._deferred = 0, list[_Deferred]()
 
     @contextmanager
@@ -127,6 +134,7 @@ class LatestTask(Generic[T]):
         on_change: Called under the worker's lock whenever `status` is to be shown.
         step_context: Makes the context in which each step of the work runs.
         outcome_seconds: An outcome that comes sooner after the last is shown only with the next.
+        is_urgent: Whether the tasks of all other widgets wait while it works.
     """
 
     _working: ClassVar[set["LatestTask[Any]"]] = set()  # those of all widgets
@@ -137,7 +145,9 @@ class LatestTask(Generic[T]):
         on_change: Callable[[], None],
         step_context: Callable[[], AbstractContextManager[object]] = nullcontext,
         outcome_seconds: float = 0,
+        is_urgent: bool = False,
     ) -> None:
+        self.is_urgent = is_urgent
         self.status: TaskStatus[T] = TaskStatus("done")
         self._worker, self._on_change, self._step_context = worker, on_change, step_context
         self._outcome_seconds, self._shown_at = outcome_seconds, 0.0
@@ -226,7 +236,7 @@ class LatestTask(Generic[T]):
         self._run.cancelled = True
         if self._timer:
             self._timer.cancel()
-        self._run, self._timer = Run(self._report), None
+        self._run, self._timer = Run(self._report, not self.is_urgent), None
         run = self._run
         self._show(status)
         return run
@@ -244,6 +254,8 @@ class LatestTask(Generic[T]):
             self._working.add(self)
         else:
             self._working.discard(self)
+        is_wanted = any(each.is_urgent for each in self._working.copy())
+        (_no_urgent_work.clear if is_wanted else _no_urgent_work.set)()
 
     def _take_turn(self, run: Run, steps: Iterator[T | None]) -> None:
         try:

@@ -8,9 +8,12 @@ from contextlib import ExitStack, suppress
 from typing import IO, Literal, TypeAlias, TypedDict
 
 import anywidget
+import traitlets
 
-from invwidgets.data.folders import read_archive
+from invwidgets.data.columns import Columns
+from invwidgets.data.files import archive_tree
 from invwidgets.data.images import ImageSet
+from invwidgets.data.uploads import data_sets
 from invwidgets.views.assets import bundle
 
 MAX_UPLOAD_BYTES = 2 * 10**9
@@ -50,8 +53,14 @@ class UploadReply(TypedDict):
     ok: bool
 
 
+class UploadTraits(TypedDict):
+    """What the browser is sent."""
+
+    label: str
+
+
 class Uploader(anywidget.AnyWidget):
-    """A button for one ZIP file or for loose images. frontend/src/upload.ts is the other side.
+    """A button for one ZIP file or for loose files. frontend/src/upload.ts is the other side.
 
     Each message is answered before the next is sent. Loose images are collected into a ZIP file,
     so no name from the browser ever becomes a path. The file has no name, and goes when closed.
@@ -59,9 +68,18 @@ class Uploader(anywidget.AnyWidget):
 
     _esm = bundle("upload.js")
 
-    def __init__(self, received: Callable[[ImageSet], None], failed: Callable[[str], None]) -> None:
+    label = traitlets.Unicode().tag(sync=True)
+
+    def __init__(
+        self,
+        received: Callable[[list[ImageSet]], None],
+        failed: Callable[[str], None],
+        wanted: Columns | None = None,
+        label: str = "Upload images",
+    ) -> None:
         self._kept, self._unfinished = ExitStack(), ExitStack()
-        super().__init__()
+        super().__init__(label=label)
+        self._wanted = wanted or Columns()
         self._received, self._failed = received, failed
         self._upload: str | None = None
         self.on_msg(self._answer)
@@ -99,7 +117,7 @@ class Uploader(anywidget.AnyWidget):
             )
         zipped = any(name.lower().endswith(".zip") for name in names)
         if zipped and len(names) > 1:
-            raise ValueError("Choose either one ZIP file or loose images.")
+            raise ValueError("Choose either one ZIP file or loose files.")
         self._upload, self._names, self._missing, self._current = upload, names, size, -1
         self._file = self._unfinished.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._packing = self._unfinished.enter_context(ExitStack())
@@ -124,7 +142,7 @@ class Uploader(anywidget.AnyWidget):
             raise ValueError("Part of it did not arrive. Choose it again.")
         self._packing.close()
         name = self._names[0] if len(self._names) == 1 else f"{len(self._names)} uploaded files"
-        self._received(read_archive(self._file, name))
+        self._received(data_sets(archive_tree(self._file, name), name, self._wanted))
         self._kept.enter_context(self._unfinished.pop_all())
         self._upload = None
 

@@ -5,7 +5,6 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from tqdm import tqdm
 
 import invwidgets as iw
 from invwidgets.analysis.array_source import ArraySource
@@ -74,22 +73,3 @@ def test_progress(capsys):
     assert "/5" in capsys.readouterr().err
     of_features(*drifting())
     assert capsys.readouterr().err == ""
-
-
-def test_every_bar_ends_full(monkeypatch):
-    """In a notebook, one that ends short stays on the page, in red."""
-    ends, close = {}, tqdm.close
-
-    def noted(bar):
-        if not bar.disable:
-            ends[len(ends), bar.desc] = bar.n, bar.total
-        close(bar)
-
-    monkeypatch.setattr(tqdm, "close", noted)
-    model = "no-augmentation"
-    for sweep in (iw.rotation(-9, 9, 3), iw.rotation(-9, 9, 3), iw.rotation(2, 9, 3)):
-        result = iw.analyze(model, sweep=sweep, samples=300)
-        iw.depth_profile(model, sweep=sweep, samples=50)
-    iw.repair(result, model, action="fine_tune", epochs=1)
-    assert len(ends) >= 8
-    assert {name: end for name, end in ends.items() if end[0] < end[1]} == {}

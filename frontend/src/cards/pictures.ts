@@ -1,7 +1,7 @@
 // Groups of images. The style sheet lays them out as rows, tiles or a list.
 import { el, fill } from "../core/dom";
 import type { Picture, PictureGroup, PicturesCard } from "../core/protocol";
-import type { Renderer } from "./renderer";
+import type { Context, Renderer } from "./renderer";
 
 /** The text in a data URL. */
 function textOf(url: string): string {
@@ -26,11 +26,32 @@ export function figure(picture: Picture): HTMLElement {
   return el("figure", "", image, el("figcaption", marked ? "iw-wrong" : "", caption));
 }
 
-function group({ title, pictures, details, tooltip }: PictureGroup): HTMLElement {
+/** A `figure` whose image a click asks for, where the grid can open one. */
+function openable(picture: Picture, context: Context<PicturesCard>): HTMLElement {
+  const node = figure(picture);
+  if (!picture.item) return node;
+  node.classList.add("iw-openable");
+  node.addEventListener("click", () => {
+    if (!node.closest(".iw-opens-images")) return;
+    context.choose({ trait: "image", value: [picture.item, picture.step] });
+  });
+  return node;
+}
+
+function group(
+  { title, pictures, details, tooltip }: PictureGroup,
+  context: Context<PicturesCard>,
+): HTMLElement {
   const heading = el("div", "iw-group-title", el("bdi", "", title));
   heading.classList.toggle("iw-lines", title.includes("\n"));
   const lines = details.map((text) => el("div", "iw-detail", text));
-  const node = el("div", "iw-group", heading, ...pictures.map(figure), ...lines);
+  const node = el(
+    "div",
+    "iw-group",
+    heading,
+    ...pictures.map((each) => openable(each, context)),
+    ...lines,
+  );
   if (tooltip) node.title = tooltip;
   return node;
 }
@@ -42,7 +63,7 @@ function swatch([name, color]: [string, string]): HTMLElement {
 }
 
 export const pictures: Renderer<PicturesCard> = {
-  chart() {
+  chart(context) {
     const [readout, groups] = [el("div", "iw-readout"), el("div", "iw-pictures")];
     const key = el("div", "iw-classes");
     return {
@@ -53,7 +74,11 @@ export const pictures: Renderer<PicturesCard> = {
         groups.dataset.layout = layout;
         groups.style.setProperty("--columns", `${columns.length}`);
         const header = columns.length ? ["", ...columns].map((name) => el("b", "", name)) : [];
-        fill(groups, ...header, ...card.groups.map(group));
+        const files = layout === "rows" ? (card.groups[0]?.pictures ?? []).map((p) => p.item) : [];
+        const isText = card.groups[0]?.pictures[0]?.url?.startsWith("data:text/");
+        const names = files.some(Boolean) && !isText ? ["", ...files] : [];
+        const footer = names.map((name) => el("div", "iw-file", name));
+        fill(groups, ...header, ...card.groups.map((each) => group(each, context)), ...footer);
         key.hidden = !legend.length;
         fill(key, ...legend.map(swatch));
       },

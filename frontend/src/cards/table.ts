@@ -8,8 +8,10 @@ function createRow(context: Context<TableCard>, index: number) {
   const [box, name] = [Object.assign(el("input"), { type: "checkbox" }), el("button")];
   const [root, first] = [el("tr"), el("td")];
   root.append(first);
-  root.addEventListener("click", ({ target }) => {
-    const { linked, checked, selected, rows } = context.card();
+  root.addEventListener("click", (event) => {
+    const [{ target }, { linked, checked, selected, rows }] = [event, context.card()];
+    // A box shows the model's state, so it changes only once the kernel has agreed.
+    if (target === box) event.preventDefault();
     const value = index === selected ? null : (rows[index]?.[0] ?? null);
     if (linked) context.choose({ trait: "class_name", value });
     else if (checked) context.pick(index, target === box ? 0 : 1);

@@ -8,9 +8,32 @@ export interface WidgetModel<Traits, Message = never> {
   send(message: Message): void;
 }
 
-/** Notebook 7 takes arrow keys before they arrive, unless the focused element itself objects. */
-function claimKeys({ target }: Event): void {
-  (target as Element).setAttribute("data-lm-suppress-shortcuts", "true");
+const OUR_KEYS = /^(Arrow(Left|Right|Up|Down)|Home|End|Page(Up|Down)|Enter| )$/;
+
+/**
+ * The notebook takes a key before it arrives, unless the focused element objects. Ours object only
+ * to the keys that they use, so that saving and running a cell work as ever.
+ */
+function claimKey(event: KeyboardEvent): void {
+  const target = event.target;
+  if (!(target instanceof Element) || !target.closest(".iw-explorer, .iw-views")) return;
+  const isTyped = target.matches("input:not([type=checkbox]), select") && event.key !== "Escape";
+  const runsCell = event.shiftKey && event.key === "Enter";
+  const isPlain = !(event.ctrlKey || event.metaKey || event.altKey || runsCell);
+  const isOurs = isPlain && (isTyped || OUR_KEYS.test(event.key));
+  target.toggleAttribute("data-lm-suppress-shortcuts", isOurs);
+}
+
+/** Whatever opens another step of the workbench also brings its tabs into view. */
+function revealTabs({ target, currentTarget }: Event): void {
+  const leads =
+    ".iw-tab, .iw-next button, .iw-add, .iw-openable, [data-view=diagnosis] .iw-plots button";
+  const tabs = (currentTarget as Element).querySelector(":scope > .iw-tabs");
+  const clicked = (target as Element).closest(leads);
+  // The explorer shows one image in a panel of its own.
+  if (tabs && clicked && !clicked.matches(".iw-dashboard .iw-openable")) {
+    (currentTarget as Element).scrollIntoView({ block: "start" });
+  }
 }
 
 /** A repair that is added to the explorer around it shows at that explorer's top. */
@@ -39,9 +62,9 @@ function answerOnce(event: Event): void {
   else question.dataset.answered = question.className;
 }
 
-/** Keeps the notebook's shortcuts off our keys, and gives the sliders' handles their names. */
+/** Listens to clicks on a widget's controls, and gives the sliders' handles their names. */
 function adoptControls(explorer: Element): void {
-  explorer.addEventListener("focusin", claimKeys);
+  explorer.addEventListener("click", revealTabs);
   explorer.addEventListener("click", revealComparison);
   explorer.addEventListener("click", answerOnce, true);
   explorer.addEventListener("keydown", answerOnce, true);
@@ -65,7 +88,8 @@ export function mount<Traits, Message>(
   redraw: () => void,
 ): () => void {
   const entries = Object.entries(listeners) as [string, () => void][];
-  root.addEventListener("focusin", claimKeys);
+  const onKey = (event: KeyboardEvent) => claimKey(event);
+  window.addEventListener("keydown", onKey, true);
   parent.append(root);
   const theme = new MutationObserver(redraw);
   theme.observe(document.body, {
@@ -84,6 +108,7 @@ export function mount<Traits, Message>(
     listener();
   }
   return () => {
+    window.removeEventListener("keydown", onKey, true);
     theme.disconnect();
     arrival.disconnect();
     for (const [trait, listener] of entries) {

@@ -18,7 +18,7 @@ export interface CardBase {
 /** A sentence, and what kind of remark it is. */
 export interface PackedNote {
   text: string;
-  kind: "plain" | "too_few_samples" | "unvalidated" | "seen" | "enlarged" | "steady" | "unclear" | "changed";
+  kind: "plain" | "too_few_samples" | "unvalidated" | "seen" | "enlarged" | "unscored" | "steady" | "unclear" | "changed";
 }
 
 /** An array's little-endian bytes, in base 64. The offline page makes ones with a list. */
@@ -112,6 +112,8 @@ export interface Picture {
   description: string;
   caption: string;
   marked: boolean;
+  item: string;
+  step: number;
 }
 
 /** Images that belong together, such as one image at several values. */
@@ -226,6 +228,12 @@ export interface WindowChoice {
   value: number[];
 }
 
+/** A click on a picture: the name of its image, and its step. */
+export interface ImageChoice {
+  trait: "image";
+  value: [string, number];
+}
+
 /** Announces the files of an upload, and their total size in bytes. */
 export interface UploadBegin {
   kind: "begin";
@@ -263,6 +271,8 @@ export interface CardGridTraits {
   cards: Card[];
   preview: Picture[];
   status: Status;
+  opens_images: boolean;
+  still: string[];
 }
 
 /** A click on a card that is not linked, or on any card's button. */
@@ -270,6 +280,17 @@ export interface PickMessage {
   card: string;
   row: number;
   column: number;
+}
+
+/** The still picture, for a notebook whose own is another. */
+export interface StillReply {
+  stamp: string;
+  bundle: Record<string, string>;
+}
+
+/** Asks for a `StillReply`. */
+export interface StillRequest {
+  still: string;
 }
 
 /** All tiles as one picture, in which undefined cells are clear. */
@@ -335,13 +356,14 @@ export interface MirrorTraits {
 export interface MirrorMessage {
   id: string;
   indices: number[];
-  of_grid: PickMessage | CellChoice | IndexChoice | ClassChoice | WindowChoice | null;
+  of_grid: PickMessage | CellChoice | IndexChoice | ClassChoice | WindowChoice | ImageChoice | null;
 }
 
 /** What the browser is sent: a file's name, and what to save if the kernel does not answer. */
 export interface DownloadTraits {
   file: string;
   text: string;
+  refusal: string;
 }
 
 /** A click, and the kernel's answer to it, whose buffer is the file unless it failed. */
@@ -353,6 +375,11 @@ export interface DownloadMessage {
 export interface UploadReply {
   upload: string;
   ok: boolean;
+}
+
+/** What the browser is sent. */
+export interface UploadTraits {
+  label: string;
 }
 
 /** A slider or menu, and for each of its values the cards that change with it. */
@@ -413,6 +440,6 @@ export interface AuditArchive {
 
 export type Card = MatrixCard | StripsCard | CurvesCard | PicturesCard | TextCard | TableCard | RangesCard | PointsCard | BarsCard;
 
-export type ChoiceMessage = CellChoice | IndexChoice | ClassChoice | WindowChoice;
+export type ChoiceMessage = CellChoice | IndexChoice | ClassChoice | WindowChoice | ImageChoice;
 
 export type UploadMessage = UploadBegin | UploadPiece | UploadEnd;

@@ -118,7 +118,15 @@ export class CardGrid {
     const selected = rows.find((row) => row.selected)?.number;
     if (selected !== undefined && selected === this.picked) {
       this.picked = undefined;
-      this.boxes.lastElementChild?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+      // Where they do not all fit, their answer must be what shows.
+      const [first, last] = [this.views.get("text transform")?.root, this.boxes.lastElementChild];
+      if (!first || !last) return;
+      const height = last.getBoundingClientRect().bottom - first.getBoundingClientRect().top;
+      const fits = height < 0.7 * window.innerHeight;
+      (fits ? last : first).scrollIntoView({
+        block: fits ? "nearest" : "start",
+        behavior: "smooth",
+      });
     }
   }
 

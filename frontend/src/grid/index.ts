@@ -4,11 +4,14 @@ import "../styles/plots.css";
 import "../styles/texts.css";
 import "../styles/ranges.css";
 import "../styles/controls.css";
+import "../styles/workbench.css";
 import "../styles/gallery.css";
 import type { Hover } from "../cards/renderer";
 import { mount, type WidgetModel } from "../core/host";
 import type { CardGridTraits, ChoiceMessage, PickMessage } from "../core/protocol";
 import { CardGrid } from "./grid";
+import { followSteps } from "./steps";
+import { keepStill, type StillModel } from "./still";
 
 type Model = WidgetModel<CardGridTraits, PickMessage | ChoiceMessage>;
 
@@ -32,13 +35,14 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): () =>
       choose(message) {
         model.send(message);
         if (message.trait === "feature") revealAgain(".iw-inspector");
+        if (message.trait === "image") revealAgain(".iw-one-image");
       },
     },
   );
   /** A second click changes nothing in the kernel, but should bring the same panel into view. */
   function revealAgain(selector: string): void {
-    const box = parent.closest(".iw-explorer")?.querySelector(`.iw-revealed${selector}`);
-    if (box) scrollTo(box);
+    const boxes = parent.closest(".iw-explorer")?.querySelectorAll(`.iw-revealed${selector}`);
+    for (const box of boxes ?? []) scrollTo(box);
   }
   const onHover = (event: Event) => grid.point((event as CustomEvent<Hover>).detail);
   window.addEventListener(channel, onHover);
@@ -58,6 +62,7 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): () =>
   resizing.observe(grid.root);
 
   const listeners = {
+    opens_images: () => grid.root.classList.toggle("iw-opens-images", model.get("opens_images")),
     preview: () => grid.showPreview(model.get("preview")),
     status: () => grid.showStatus(model.get("status")),
     cards() {
@@ -66,7 +71,11 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): () =>
     },
   };
   const unmount = mount(model, parent, grid.root, listeners, () => grid.draw());
+  const stopStill = keepStill(model as unknown as StillModel);
+  const stopSteps = followSteps(parent);
   return () => {
+    stopSteps();
+    stopStill();
     window.removeEventListener(channel, onHover);
     resizing.disconnect();
     unmount();

@@ -38,6 +38,12 @@ export function rebuild(card: Card, archive: Archive, selection: Selection): Car
   const { predictions } = archive;
   if (!predictions) return ofTask(card, archive, selection);
   const stored = { ...archive, predictions };
+  // If the range lacks the untransformed images, they follow it, and are what is compared with.
+  const steps = archive.value_labels.length;
+  if (at(predictions.predicted.shape, 0) > steps) {
+    const labels = ["no transform", at(selection.labels, 1)];
+    selection = { ...selection, cell: [steps, selection.cell[1]], labels };
+  }
   if (card.kind === "table" && card.name === "classes") return classes(card, stored, selection);
   if (card.kind === "pictures" && card.name === "images") return images(card, stored, selection);
   return card;
@@ -162,6 +168,8 @@ function images(card: PicturesCard, archive: OfClassifier, selection: Selection)
         description: `${files[image]} at ${labels[side]}`,
         caption: at(names, predicted(step, image)),
         marked: comparable && predicted(step, image) !== truth[image],
+        item: at(files, image),
+        step: cell[1],
       }));
       const answers = pictures.map(({ caption }, side) => `${caption} at ${labels[side]}`);
       const tooltip = `${files[image]}, of ${trueName}: ${answers.join(", ")}`;

@@ -122,6 +122,8 @@ class TorchModel(Adapter):
 class NamedModel(TorchModel):
     """A built-in model, or a library's by a name such as "timm:resnet18"."""
 
+    is_named = True
+
     def __init__(self, model: Any, device: torch.device) -> None:
         Adapter.__init__(self, model, device)
         self._take(_on_device_if_it_fits(self.load(model), device), model)

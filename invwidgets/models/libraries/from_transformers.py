@@ -42,10 +42,10 @@ def load(name: str, outputs: int | None) -> nn.Module:
     """The pretrained model of a hub repository or a folder, as the class that it was saved from."""
     if outputs is not None:
         raise ValueError("Save a transformers model with save_pretrained, and name it hf:FOLDER.")
-    config = transformers.AutoConfig.from_pretrained(name)
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     saved_as = (getattr(transformers, each, None) for each in config.architectures or ())
     kind: Any = next(saved_as, None) or transformers.AutoModel
-    model, report = kind.from_pretrained(name, output_loading_info=True)
+    model, report = kind.from_pretrained(name, output_loading_info=True, trust_remote_code=False)
     missing = [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]
     if any(key.startswith("pooler.") for key in missing):
         model.pooler = _ClassToken()
@@ -96,7 +96,9 @@ def preprocessing(model: Any) -> Preprocessing:
     processor = getattr(model, "image_processor", model)
     if hasattr(model, "config"):
         try:
-            processor = transformers.AutoImageProcessor.from_pretrained(model.config.name_or_path)
+            processor = transformers.AutoImageProcessor.from_pretrained(
+                model.config.name_or_path, trust_remote_code=False
+            )
         except (OSError, ValueError, ImportError) as error:
             raise ValueError(
                 f"This model's image processor cannot be loaded: {error}\n{_CURE}"

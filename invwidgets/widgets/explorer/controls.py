@@ -12,6 +12,7 @@ from invwidgets.transforms.builtin import geometry_of
 from invwidgets.transforms.settings import BORDERS, INTERPOLATIONS
 from invwidgets.widgets.explorer.workspace import MAX_EXPLORER_STEPS, Workspace
 from invwidgets.widgets.inputs import Inputs, captioned, styled
+from invwidgets.widgets.model_picker import ModelPicker
 from invwidgets.widgets.progress import ProgressBar
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Controls:
         cancel: Callable[[], None],
         resume: Callable[[], None],
         uploader: ipw.DOMWidget,
+        picker: ModelPicker,
         hidden: set[str],
     ) -> None:
         self._workspace, models = workspace, list(workspace.models)
@@ -58,12 +60,14 @@ class Controls:
         more.observe(self._toggle_more, "value")
         self._depth = inputs.wired("depth", ipw.ToggleButton(icon="bars"), "Depth")
         self._depth.remove_class("iw-input")
+        self.image = inputs.wired("one_image", ipw.ToggleButton(icon="picture-o"), "One image")
+        self.image.remove_class("iw-input")
         self.progress = ProgressBar(cancel, resume)
 
-        main = inputs.row("model", "transform", "range", "divergence", "sparsity")
+        main = inputs.row("model", "transform", "range", "divergence", "sparsity", "data")
         main.children = (main.children[0], self._menu, *main.children[1:])
         self._extra = [
-            inputs.row("layer", "data", "samples", "steps", "l1_ratio", "measure"),
+            inputs.row("layer", "samples", "steps", "l1_ratio", "measure"),
             inputs.row("border", "interpolation", "class_name", "max_drop", "fixed_scale"),
         ]
         for row in self._extra:
@@ -73,15 +77,19 @@ class Controls:
         code.observe(lambda change: _display(self._code, change.new), "value")
         tools = {
             "more": more,
+            "image": self.image,
             "depth": self._depth,
             "pinned": self._pin,
             "upload": uploader,
             "code": code,
+            "picker": picker.box,
         }
         toolbar = styled(ipw.Box([*tools.values(), self.progress.box]), "iw-toolbar")
-        self.box = styled(ipw.VBox([main, *self._extra, toolbar, self._code]), "iw-controls")
-        self._menu_hidden = "model" in hidden
-        for name in hidden:
+        self.box = styled(
+            ipw.VBox([main, *self._extra, toolbar, picker.status, self._code]), "iw-controls"
+        )
+        self._menu_hidden, self._data_hidden = "model" in hidden, "data" in hidden
+        for name in hidden | ({"picker"} if hidden & {"model", "upload"} else set()):
             _display((inputs.widgets | tools)[name], False)
 
     def show(self, state: ExplorerState, code: str) -> None:
@@ -92,6 +100,9 @@ class Controls:
         inputs.show("samples", state.samples, sorted({*counts, len(images), state.samples}))
         inputs.show("l1_ratio", state.l1_ratio, sorted({*_L1_RATIOS, state.l1_ratio}))
         inputs.show("data", state.data, self._workspace.datasets)
+        _display(
+            inputs.widgets["data"], len(self._workspace.datasets) > 1 and not self._data_hidden
+        )
         models = tuple(self._workspace.models)
         inputs.show("model", state.model, models)
         inputs.widgets["model"].disabled = len(models) == 1

@@ -14,18 +14,18 @@ from invwidgets.widgets.tasks import LatestTask
 class DepthPanel:
     """Keeps grids of the profile up to date. A click on one calls `open_layer(name, step)`.
 
-    `on_done` is called whenever a finished profile is drawn.
+    `on_change` is called whenever it has drawn.
     """
 
     def __init__(
         self,
         new_task: Callable[[Callable[[], None], float], LatestTask[Any]],
         open_layer: Callable[[str | None, int], None],
-        on_done: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         self.task: LatestTask[DepthProfile] = new_task(self._draw, 0.15)
         self.grids: list[CardGrid] = []
-        self._open_layer, self._on_done = open_layer, on_done
+        self._open_layer, self._on_change = open_layer, on_change
         self._request: Request | None = None
         self._layer: str | None = None
         self._step, self._fixed_scale = 0, True
@@ -75,8 +75,7 @@ class DepthPanel:
             cards = [depth_card(profile, selected, self._fixed_scale)]
         for grid in self.grids:
             grid.show(cards, status.state, status.message)
-        if status.state == "done":
-            self._on_done()
+        self._on_change()
 
 
 def _essentials(request: Request) -> Request:

@@ -31,6 +31,8 @@ from invwidgets.runtime.limits import has_spare_memory, release_memory
 from invwidgets.runtime.lru import LRUCache
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.study import Study, given_task, open_study
+from invwidgets.tasks.base import Scorer
+from invwidgets.tasks.items import ScoredItems
 from invwidgets.transforms.sweep import Sweep, is_built_in
 from invwidgets.views.cards import Picture
 from invwidgets.views.feature import FeatureReport
@@ -169,7 +171,8 @@ class AnalysisService:
 
         def work(run: Run) -> Iterator[DepthProfile]:
             side = ModelLayers(study, inputs, self.cache)
-            for profile in profiles(side, inputs, run.check_cancelled):
+            for done, profile in enumerate(profiles(side, inputs, run.check_cancelled), 1):
+                run.report(Progress(done, len(sweep), "values of the depth profile"))
                 yield profile
             if key is not None:
                 self._finished.put(key, profile, profile.matrix.nbytes + profile.indices.nbytes)
@@ -181,6 +184,23 @@ class AnalysisService:
         """The model behind the first request; None if its outcome was found without one."""
         study = self._jobs[0].study if self._jobs else None
         return study.model if study else None
+
+    def scorer_maker(self, request: Request) -> tuple[Callable[[CancelCheck], Scorer], bool]:
+        """What sets up the task of `request` from the cache, and whether its model is shared."""
+        study, sweep = self._study(request), self._workspace.sweep_of(request)
+
+        def make(check_cancelled: CancelCheck) -> Scorer:
+            swept = ModelSweep(study, sweep, self._workspace.fit_options_of(request), self.cache)
+            indices, group_of = (
+                swept.decode(swept.count, check_cancelled)[0].indices,
+                study.order.group_of,
+            )
+            items = ScoredItems(
+                swept.reader, sweep, indices, len(indices), group_of, check_cancelled
+            )
+            return study.task.scorer(items)
+
+        return make, study.model.shared
 
     def report_maker(self) -> Callable[[CancelCheck], FeatureReport]:
         """What makes the report on the first request's features, from the cache."""

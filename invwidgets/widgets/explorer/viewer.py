@@ -30,7 +30,7 @@ VIEW_TRAITS = ("divergence", "sparsity", "class_name", "cell", "fixed_scale", "m
 _HIDEABLE = (
     *("model", "layer", "pinned", "data", "samples", "l1_ratio", "measure", "depth", "transform"),
     *("range", "steps", "border", "interpolation", "divergence", "sparsity", "class_name"),
-    *("fixed_scale", "max_drop", "more", "upload", "code"),
+    *("fixed_scale", "max_drop", "more", "upload", "code", "image"),
 )
 _UNFINISHED = "The analysis was not finished. Run this cell to see it."
 
@@ -76,6 +76,8 @@ class ResultWidget(BaseWidget):
     )
     _window = Trait(interval, (0.0, 1.0), help="The part of the features that the layers show.")
 
+    _confidence, _opens_images = 0.95, False
+
     def __init__(self, path_length: int, background: bool | None) -> None:
         super().__init__(background)
         self._path_length, self._link = path_length, uuid.uuid4().hex
@@ -89,9 +91,9 @@ class ResultWidget(BaseWidget):
     def view(self, name: str) -> ipw.DOMWidget:
         """One view as a widget of its own, which follows this one.
 
-        `name` is "matrix", "layers", "cka", "split", "diagnosis", "classes", "images", "fragile",
-        "hubs", "behavior", "associativity", "transfer", "preview", "check", "slices", "verdict" or
-        "notes".
+        `name` is "matrix", "layers", "cka", "split", "causes", "diagnosis", "classes", "images",
+        "fragile", "hubs", "behavior", "associativity", "transfer", "preview", "check", "slices",
+        "verdict" or "notes".
         """
         self._check_open()
         self._detached.append(self._new_grid([one_of("view", name, VIEWS)]))
@@ -123,11 +125,13 @@ class ResultWidget(BaseWidget):
             window=self._window,
             fixed_scale=self.fixed_scale,
             max_drop=self.max_drop,
+            confidence=self._confidence,
         )
 
     def _new_grid(self, views: Sequence[str]) -> CardGrid:
         with self._worker.updating():
             self._grids.append(CardGrid(self._picked, self._choose, views, self._link))
+            self._grids[-1].opens_images = self._opens_images
             self._grids[-1].show(*self._shown)
             return self._grids[-1]
 
@@ -140,7 +144,7 @@ class ResultWidget(BaseWidget):
         message: str = "",
     ) -> None:
         """Draw `models`, the chosen one last. With none, or an `error`, the old cards fade."""
-        source = (*((model.findings, model.remark) for model in models), view)
+        source = (*((model.findings, model.remark, model.is_stopped) for model in models), view)
         if models and source != self._drawn_from:
             self._drawn_from, self._drawing_error = source, None
             try:
@@ -159,10 +163,9 @@ class ResultWidget(BaseWidget):
             self._fallback.withdraw(self._shown[2] or _UNFINISHED)
 
     def _keep_picture(self, models: list[ModelView], view: ViewOptions) -> None:
-        from invwidgets.views.figures import findings_figure
-        from invwidgets.views.text import lead
+        from invwidgets.views.figures import findings_figure, leads_of
 
-        words = "\n".join(lead(model.findings, view.max_drop) for model in models)
+        words = "\n".join(leads_of(models, view))
         draw = partial(findings_figure, models, view, brief=True)
         self._fallback.follow(draw, words, (*(model.findings for model in models), view))
 

@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as ipw
 
 from invwidgets.analysis.diagnosis import diagnosis_of
-from invwidgets.data.bands import check_value_range
 from invwidgets.data.images import ImageSet
 from invwidgets.metrics.names import Divergence
 from invwidgets.models.names import summary as builtin_summary
 from invwidgets.runtime.limits import release_memory
-from invwidgets.transforms.sweep import axis_of
+from invwidgets.study import columns_for_uploads, for_an_upload
+from invwidgets.transforms.builtin import geometry_of
+from invwidgets.transforms.sweep import Sweep, axis_of
 from invwidgets.validation import one_of
 from invwidgets.views.analysis import VIEWS
 from invwidgets.views.scene import ModelView
@@ -33,16 +34,18 @@ from invwidgets.widgets.explorer.neighbors import neighbors
 from invwidgets.widgets.explorer.state import ExplorerState
 from invwidgets.widgets.explorer.viewer import hidden_controls
 from invwidgets.widgets.explorer.workspace import Request, Workspace
-from invwidgets.widgets.tasks import IdleTask, LatestTask
+from invwidgets.widgets.model_picker import ModelPicker
+from invwidgets.widgets.tasks import IdleTask, LatestTask, TaskStatus
 from invwidgets.widgets.uploader import Uploader
 
 if TYPE_CHECKING:
     from invwidgets.analysis.findings import AnalysisInfo, Findings
-    from invwidgets.repairs.inputs import RepairInputs
+    from invwidgets.repairs.inputs import RepairSource
     from invwidgets.result import Result
     from invwidgets.widgets.explorer.depth import DepthPanel
     from invwidgets.widgets.explorer.service import AnalysisService, Outcome
     from invwidgets.widgets.inspector import Inspector
+    from invwidgets.widgets.one_image import OneImage, Subject
 
 _NO_PART_IN_THE_PICTURE = {"background", "cache", "depth", "device", "hide"}
 
@@ -55,6 +58,7 @@ class Explorer(ExplorerState):
     `sparsity`, `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure`, `depth` and `feature`.
     """
 
+    _opens_images = True
     # These need torch, so `_start` makes them once the controls are on show.
     _service: AnalysisService
     _analysis: LatestTask[tuple[Outcome, ...]]
@@ -64,7 +68,7 @@ class Explorer(ExplorerState):
     def __init__(
         self,
         workspace: Workspace,
-        make_repairer: Callable[[RepairInputs, Explorer, bool, str], Any],
+        make_repairer: Callable[[RepairSource, Request, str], Any] | None = None,
         *,
         divergence: Divergence = "response",
         samples: int | None = None,
@@ -73,7 +77,10 @@ class Explorer(ExplorerState):
         state: object = None,
         hide: Iterable[str] = (),
         arguments: dict[str, codegen.Code] | None = None,
+        hosts_repairs: bool = True,
+        confidence: float = 0.95,
     ) -> None:
+        self._confidence, self._hosts_repairs = confidence, hosts_repairs
         hidden = hidden_controls(hide) | ({"code"} if arguments is None else set())
         super().__init__(
             workspace,
@@ -88,13 +95,18 @@ class Explorer(ExplorerState):
         self._asked: list[Request] = []
         self._view, self._feature, self._complaint = self._view_options(), self.feature, ""
         self._offered: AnalysisInfo | None = None  # whose layers and classes the controls list
-        self._repairer: tuple[Outcome, ipw.Widget] | None = None  # the one that the button opened
+        self._repairers: dict[Request, ipw.Widget] = {}  # those that the button has opened
+        self._image: OneImage | None = None
+        self._image_sweep: tuple[object, Any] = None, None
+        self._subjects: dict[Request, Subject] = {}
         self._idle: IdleTask | None = None
         # Only in a kernel is it known when the user's own code rests.
         self._cells = host.cells() if self._worker.background and host.kernel() else None
-        uploader = Uploader(self._uploaded, self._complain)
+        options = workspace.study_options
+        uploader = Uploader(self._uploaded, self._complain, columns_for_uploads(options))
+        self._picker = ModelPicker(self._new_task, options.device, self._add_picked)
         self._controls = Controls(
-            workspace, self._choose, self.cancel, self.refresh, uploader, hidden
+            workspace, self._choose, self.cancel, self.refresh, uploader, self._picker, hidden
         )
         self._show_controls()
         self.children = [self._controls.box, self._new_grid(VIEWS)]
@@ -138,6 +150,8 @@ class Explorer(ExplorerState):
         self._check_open()
         if not self._started:
             self._update()
+        if self._picker.task:
+            self._picker.task.wait(timeout)
         analysis, depth, inspector = self._analysis, self._depth.task, self._inspector.task
         try:
             status = analysis.wait(timeout)
@@ -159,7 +173,9 @@ class Explorer(ExplorerState):
 
     def repair(self) -> Any:
         """The repair widget for the chosen model, once its result is finished."""
-        return self._new_repairer(self.wait()._findings, self._requests()[0])
+        source, request = self._repair_source(self.wait()._findings), self._requests()[0]
+        assert self._make_repairer is not None
+        return self._make_repairer(source, request, "switch_off")
 
     def add_model(self, model: Any, name: str | None = None) -> str:
         """Show one more model. Returns its name."""
@@ -170,9 +186,9 @@ class Explorer(ExplorerState):
     def view(self, name: str) -> ipw.DOMWidget:
         """One view as a widget of its own, which follows this one.
 
-        `name` is "depth", "matrix", "layers", "cka", "split", "diagnosis", "classes", "images",
-        "fragile", "hubs", "behavior", "associativity", "transfer", "preview", "check", "slices",
-        "verdict" or "notes".
+        `name` is "depth", "matrix", "layers", "cka", "split", "causes", "diagnosis", "classes",
+        "images", "fragile", "hubs", "behavior", "associativity", "transfer", "preview", "check",
+        "slices", "verdict" or "notes".
         """
         if one_of("view", name, ("depth", *VIEWS)) != "depth":
             return super().view(name)
@@ -207,7 +223,7 @@ class Explorer(ExplorerState):
         from invwidgets.widgets.inspector import Inspector
 
         self._service, self._analysis = AnalysisService(self._workspace), self._new_task(self._draw)
-        self._depth = DepthPanel(self._new_task, self._open_layer, self._draw)
+        self._depth = DepthPanel(self._new_task, self._open_layer, self._depth_changed)
         self._with_depth = lru_cache(1)(Outcome.with_depth)
         if cells := self._cells:
             self._idle = IdleTask(self._worker, within_cores, lambda: cells.running)
@@ -229,6 +245,7 @@ class Explorer(ExplorerState):
             self._show_controls()
             if again and self._is_finished():
                 self._service.forget()
+                self._subjects = {}
             finished = self._analysis.status.state == "done"
             lacks_model = finished and self.feature is not None and self._service.model is None
             if again or lacks_model or requests != self._asked:
@@ -236,6 +253,7 @@ class Explorer(ExplorerState):
             else:
                 self._draw()
             self._update_depth(requests[0], again)
+            self._follow_with_image()
 
     def _is_finished(self) -> bool:
         tasks: list[LatestTask[Any]] = [self._analysis]
@@ -271,7 +289,8 @@ class Explorer(ExplorerState):
             outcomes = (self._joined_with_depth(outcomes[0]), *outcomes[1:])
         if outcomes and outcomes[0].findings:
             known = [outcome for outcome in reversed(outcomes) if outcome.findings]
-            models = [self._model_view(each, each is not outcomes[0]) for each in known]
+            is_stopped = status.state == "cancelled"
+            models = [self._model_view(e, e is not outcomes[0], is_stopped) for e in known]
             self._offer(outcomes[0].findings.info, outcomes[0].request.layer)
         is_unfinished = status.state == "working" and not (outcomes and outcomes[0].complete)
         if not is_unfinished or self._complaint or self._shipped_for != (self._asked, self._view):
@@ -281,25 +300,76 @@ class Explorer(ExplorerState):
                 self._show_views(models, self._view, status.state, status.error, self._complaint)
                 if outcomes and outcomes[0].preview:
                     self._grids[0].show_preview(outcomes[0].preview)
-        self._controls.progress.show(status)
+        self._show_progress()
         self._show_feature(outcomes[0] if outcomes else None)
         if self._idle and status.state == "done" and self._asked:
             self._service.work_ahead(neighbors(self._workspace, self._asked[0]), self._idle)
+
+    def _show_progress(self) -> None:
+        """That of the analysis, and once it is done that of any depth profile."""
+        status: TaskStatus[Any] = self._analysis.status
+        if status.state == "done" and (self.depth or self._depth_detached):
+            status = status if self._depth.task.status.state == "done" else self._depth.task.status
+        self._controls.progress.show(status)
+
+    def _show_image(self, shown: bool) -> None:
+        """Open or hide the panel of one image. It keeps what it shows."""
+        from invwidgets.widgets.one_image import OneImage
+
+        if shown and self._image is None:
+            self._image = OneImage(self._worker.background).add_class("iw-revealed")
+            self.children = [*self.children, self._image]
+        if self._image:
+            self._image.layout.display = None if shown else "none"
+        with self._controls.inputs.writing():
+            self._controls.image.value = shown
+        self._update()
+
+    def _follow_with_image(self) -> None:
+        if self._image is None or not self._controls.image.value:
+            return
+        from invwidgets.widgets.one_image import Setting, Subject
+
+        subjects, sweep = {}, self._workspace.sweep_of(self._asked[0])
+        if self._image_sweep[0] != _sweep_part(self._asked[0]):
+            self._image_sweep = _sweep_part(self._asked[0]), sweep
+        for request in self._asked:
+            # The task does not depend on the sweep, unless that crops the untransformed images.
+            key = request if "crop" in (request.sampling or ()) else _without_sweep(request)
+            subjects[key] = self._subjects.get(key) or Subject(
+                request.model, object(), *self._service.scorer_maker(request)
+            )
+        self._subjects, name = subjects, sweep.name
+        outcomes = self._analysis.status.outcome
+        findings = outcomes[0].findings if outcomes and outcomes[0].complete else None
+        self._image.follow(
+            Setting(
+                subjects=list(subjects.values()),
+                data=self._workspace.datasets[self.data],
+                sweeps={name: self._image_sweep[1]},
+                examples={name: findings.fragile_examples} if findings else {},
+            ),
+            name,
+        )
 
     def _stop_idle_work(self) -> None:
         if self._idle:
             self._idle.cancel()
 
+    def _depth_changed(self) -> None:
+        if self._depth.task.status.state == "done":
+            self._draw()
+        else:
+            self._show_progress()
+
     def _joined_with_depth(self, outcome: Outcome) -> Outcome:
         """`outcome` with its depth profile, if that is finished. Asked twice, it is the same."""
         return self._with_depth(outcome, self._depth.finished(outcome.request))
 
-    def _new_repairer(
-        self, findings: Findings, request: Request, action: str = "switch_off"
-    ) -> Any:
-        from invwidgets.repairs.inputs import RepairInputs
+    def _repair_source(self, findings: Findings) -> RepairSource:
+        from invwidgets.repairs.inputs import RepairInputs, RepairSource
 
-        workspace = self._workspace
+        workspace, request = self._workspace, self._requests()[0]
         inputs = RepairInputs.checked(
             findings,
             workspace.models[request.model],
@@ -308,39 +378,55 @@ class Explorer(ExplorerState):
             (workspace.sweep_of(request),),
             self._service.cache,
         )
-        return self._make_repairer(inputs, self, self._worker.background, action)
+        return RepairSource.of(inputs)
+
+    def _show_sweep(self, sweep: Sweep) -> None:
+        """Go to the transform of `sweep`, with its range, its steps and its border."""
+        with self._one_change():
+            self.transform, geometry = sweep.name, geometry_of(sweep)
+            with self.hold_trait_notifications():
+                self.range = float(sweep.values.min()), float(sweep.values.max())
+                self.steps = len(sweep)
+            if geometry:
+                self.border, self.interpolation = geometry.border, geometry.interpolation
 
     def _show_repair(
-        self, name: str, original: str, data: str, layers: tuple[str | None, str | None]
+        self,
+        name: str,
+        original: str,
+        data: str,
+        layers: tuple[str | None, str | None],
+        sweep: Sweep,
     ) -> None:
         """Compare a repair with its `original` on the images called `data`, each at its layer."""
         with self._one_change():
             self.data, self.pinned, self.model = data, original, name
             self.pinned_layer, self.layer = layers
+            self._show_sweep(sweep)
 
     def _picked(self, card: str, row: int, column: int) -> None:
-        """Open the repair below the views, with the cure that the diagnosis advises."""
+        """Open the repair, with the cure that the diagnosis advises. Earlier ones are kept."""
         outcomes = self._analysis.status.outcome if self._started else None
         if not (outcomes and outcomes[0].findings and outcomes[0].complete):
             self._complain("The analysis is still running. Press the button again when it is done.")
             return
-        outcome, findings = outcomes[0], outcomes[0].findings
-        if self._repairer and self._repairer[0] is outcome:
-            return
-        is_enough = diagnosis_of(findings).advice in ("new head", "adapt")
+        request, findings = outcomes[0].request, outcomes[0].findings
+        is_enough = diagnosis_of(findings).advice != "retrain"
         action = findings.task_kind.cure if is_enough else "switch_off"
-        try:
-            repairer = self._new_repairer(findings, outcome.request, action)
-        except (TypeError, ValueError) as error:
-            self._complain(str(error))
-            return
-        earlier = self._repairer and self._repairer[1]
-        self._repairer = outcome, repairer.add_class("iw-below").add_class("iw-revealed")
-        self.children = [*(child for child in self.children if child is not earlier), repairer]
-        if earlier:
-            earlier.close()
+        if request not in self._repairers or not self._hosts_repairs:
+            try:
+                assert self._make_repairer is not None
+                repairer = self._make_repairer(self._repair_source(findings), request, action)
+            except (TypeError, ValueError) as error:
+                self._complain(str(error))
+                return
+            if self._hosts_repairs:
+                self._repairers[request] = repairer.add_class("iw-below").add_class("iw-revealed")
+                self.children = [*self.children, repairer]
+        for key, each in self._repairers.items():
+            each.layout.display = None if key == request else "none"
 
-    def _model_view(self, outcome: Outcome, pinned: bool) -> ModelView:
+    def _model_view(self, outcome: Outcome, pinned: bool, is_stopped: bool) -> ModelView:
         assert outcome.findings is not None and outcome.pictures is not None
         model, layer = self._workspace.models[outcome.request.model], outcome.findings.info.layer
         summary = builtin_summary(model) if isinstance(model, str) else ""
@@ -353,8 +439,10 @@ class Explorer(ExplorerState):
             summary,
             pinned,
             outcome.pictures,
-            True,
-            self._workspace.remarks.get(outcome.request.model, ""),
+            self._make_repairer is not None,
+            self._workspace.remarks_under.get((outcome.request.model, outcome.request.transform))
+            or self._workspace.remarks.get(outcome.request.model, ""),
+            is_stopped and not outcome.complete,
         )
 
     def _offer(self, info: AnalysisInfo, layer: str | None) -> None:
@@ -383,6 +471,11 @@ class Explorer(ExplorerState):
     def _choose(self, name: str, value: Any) -> None:
         """Set a trait from the browser, where an exception would go unseen."""
         try:
+            if name in ("image", "one_image"):
+                self._show_image(bool(value))
+                if self._image and name == "image":
+                    self._image.open(*value)
+                return
             setattr(self, name, value)
         except (TypeError, ValueError) as error:
             self._complain(str(error))
@@ -397,11 +490,22 @@ class Explorer(ExplorerState):
                 self._complaint = message
                 self._draw()
 
-    def _uploaded(self, images: ImageSet) -> None:
-        value_range = check_value_range(self._workspace.study_options.value_range)
-        # An upload has no arguments, so broken images are left out, and the notes name them.
-        images = replace(images, value_range=value_range, skip_broken=True)
-        self.data = self._workspace.add_data(images)
+    def _uploaded(self, sets: list[ImageSet]) -> None:
+        """Offer each set that has enough images, and go to the first."""
+        names, errors, options = [], [], self._workspace.study_options
+        for each in sets:
+            try:
+                names.append(self._workspace.add_data(for_an_upload(each, options)))
+            except ValueError as error:
+                errors.append(error)
+        if not names:
+            raise errors[0]
+        self.data = names[0]
+
+    def _add_picked(self, name: str, model: Any) -> None:
+        if name not in self._workspace.models:
+            self._workspace.picked.add(self._workspace.add_model(model, name))
+        self.model = name
 
     def _open_layer(self, layer: str | None, step: int) -> None:
         reference = axis_of(self._workspace.sweep_of(self._requests()[0])).step(None)
@@ -411,6 +515,15 @@ class Explorer(ExplorerState):
 
     def _release(self) -> None:
         super()._release()
-        self._repairer = None
+        self._repairers, self._subjects, self._image, self._make_repairer = {}, {}, None, None
         self._drop("_workspace", "_controls", "_service", "_depth", "_inspector", "_with_depth")
         release_memory()
+
+
+def _sweep_part(request: Request) -> object:
+    return request.transform, request.range, request.steps, request.sampling
+
+
+def _without_sweep(request: Request) -> Request:
+    nothing: dict[str, Any] = dict.fromkeys(["transform", "range", "steps", "sampling", "l1_ratio"])
+    return replace(request, measure="", **nothing)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -12,11 +11,12 @@ from invwidgets.data.sampling import Sample, order_of, take
 from invwidgets.models.adapters import model_name
 from invwidgets.models.names import builtin_models, is_hub_name
 from invwidgets.options import FitOptions, StudyOptions
-from invwidgets.study import read_data, sample_size
+from invwidgets.study import for_a_library_model, read_data, sample_size
 from invwidgets.transforms.builtin import Operation, geometry_of, resample
 from invwidgets.transforms.sweep import Sweep, check_sweep
 from invwidgets.validation import one_of
 from invwidgets.widgets.inputs import even_stops
+from invwidgets.wording import unused_name
 
 if TYPE_CHECKING:
     from invwidgets.models.adapters import Model
@@ -69,6 +69,8 @@ class Workspace:
         self.datasets: dict[str, Dataset] = {}
         self._orders: dict[str, Sample] = {}
         self.remarks: dict[str, str] = {}  # a sentence to show with some of the models
+        self.remarks_under: dict[tuple[str, str], str] = {}  # the same, under one transform
+        self.picked = set[str]()  # the models that were named in the widget
         self.add_data(data)
 
     def add_data(self, data: Dataset) -> str:
@@ -85,8 +87,7 @@ class Workspace:
         """Offer `model`, under a name that is still free. Returns that name."""
         own = model_name(model)
         wanted = own if name is None else str(name)
-        names = (f"{wanted} {number}" if number > 1 else wanted for number in itertools.count(1))
-        name = next(each for each in names if each not in self.models)
+        name = unused_name(wanted, self.models)
         self.models[name] = model
         return name
 
@@ -133,7 +134,9 @@ class Workspace:
 
     def study_options_of(self, request: Request) -> StudyOptions:
         """How many images `request` takes, and how they reach its layer."""
-        return replace(self.study_options, layer=request.layer, samples=request.samples)
+        options = self.study_options
+        options = for_a_library_model(options) if request.model in self.picked else options
+        return replace(options, layer=request.layer, samples=request.samples)
 
     def fit_options_of(self, request: Request) -> FitOptions:
         """How the features of `request` are fitted and compared."""
