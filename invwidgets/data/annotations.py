@@ -132,6 +132,7 @@ def read_yolo(
         raise DataError(f"{origin} names no images under 'val'. Pass (their folder, {origin!r}).")
     found, labelled = _Annotated(), 0
     several = not isinstance(entries, str)
+    skips = str(stored.get("skip_if_label_file_missing")).lower() == "true"
     for entry in entries if several else [entries]:
         for name, path in _yolo_images(tree, str(stored.get("path", "")), entry, origin):
             start, mark, end = f"/{path}".rpartition("/images/")
@@ -140,6 +141,8 @@ def read_yolo(
                 content, labelled = tree.read(labels), labelled + 1
             except FileNotFoundError:  # That is how an image without objects is marked.
                 content = b""
+                if skips:
+                    continue
             with _reading(labels, "YOLO's labels"):
                 objects = _yolo_objects(content, categories, "kpt_shape" in stored)
             found[path if several else name] = path, objects

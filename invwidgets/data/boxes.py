@@ -83,14 +83,14 @@ class Objects:
                 f"{name} is {photo[0]} × {photo[1]} pixels when upright, and its boxes are for "
                 f"{height:g} × {width:g}. Give annotations of the images' shape and orientation."
             )
-        if self.size is None and len(self.boxes):
-            if are_shares(self.boxes, photo):
-                raise DataError(f"The boxes of {name} lie from 0 to 1. {_CORNERS}")
-            if (self.boxes[:, :2] > [width, height]).any():
-                raise DataError(
-                    f"A box lies outside {name}, which is {height} × {width} pixels. If the images "
-                    "were resized or cropped, give the originals."
-                )
+        if self.size != (1, 1) and len(self.boxes) and are_shares(self.boxes, photo):
+            cure = "Its format has them in pixels. Convert them." if self.size else _CORNERS
+            raise DataError(f"The boxes of {name} lie from 0 to 1. {cure}")
+        if self.size is None and (self.boxes[:, :2] > [width, height]).any():
+            raise DataError(
+                f"A box lies outside {name}, which is {height} × {width} pixels. If the images "
+                "were resized or cropped, give the originals."
+            )
         scale = np.array([frame[1] / width, frame[0] / height])
         outlines = tuple(None if each is None else each * scale for each in self.outlines)
         return replace(self, boxes=self.boxes * np.tile(scale, 2), outlines=outlines, size=frame)

@@ -118,7 +118,7 @@ def shown_size(image: Image.Image | Bands) -> tuple[int, int]:
     """The (height, width) of `image` when it is upright. A picture's header is enough."""
     if isinstance(image, Bands):
         return image.values.shape[1], image.values.shape[2]
-    return image.size if _orientation(image) > 4 else (image.height, image.width)
+    return image.size if orientation(image) > 4 else (image.height, image.width)
 
 
 def as_shown(
@@ -192,11 +192,12 @@ def _is_cut(picture: Image.Image) -> bool:
 
 def _bands_of(picture: Image.Image, values: Array) -> Bands:
     """The `values` (height, width) or (height, width, bands) that were read for `picture`."""
-    values = upright(np.atleast_3d(values).transpose(2, 0, 1), _orientation(picture))
+    values = upright(np.atleast_3d(values).transpose(2, 0, 1), orientation(picture))
     return Bands(values, marks_alpha=len(values) in (2, 4), changes=_frames_left_out(picture))
 
 
-def _orientation(picture: Image.Image) -> int:
+def orientation(picture: Image.Image) -> int:
+    """That of its Exif tag, from 1 to 8, where 1 is upright."""
     return picture.getexif().get(Base.Orientation, 1) if "exif" in picture.info else 1
 
 

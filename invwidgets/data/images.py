@@ -121,6 +121,11 @@ class ImageSet(Dataset):
         """The (height, width) of the image at `index` when it is upright."""
         return decoding.shown_size(self._open(index))
 
+    def orientation(self, index: int) -> int:
+        """The Exif orientation of the picture at `index`, or else 1."""
+        image = self._open(index)
+        return decoding.orientation(image) if isinstance(image, Image.Image) else 1
+
     def inspected_indices(self) -> list[int]:
         """The few images, evenly spread, whose sizes and colors `natural_frame` goes by."""
         return np.unique(np.linspace(0, len(self) - 1, _INSPECTED_IMAGES).astype(int)).tolist()

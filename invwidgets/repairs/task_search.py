@@ -110,7 +110,8 @@ class TaskSearch(Search):
 
     def in_words(self, plan: Plan) -> str:
         if plan.action == "threshold":
-            return f"a threshold of {self.threshold(plan):g} in place of {self.threshold(Plan()):g}"
+            new, old = self.threshold(plan), self.threshold(Plan())
+            return f"a threshold of {new:g}" + f" in place of {old:g}" * (new != old)
         return "a last layer fitted across the sweep" if plan.action == "refit" else str(plan)
 
     def threshold(self, plan: Plan) -> float | None:

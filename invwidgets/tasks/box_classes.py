@@ -1,6 +1,6 @@
 """Which of a detector's labels stands for which class of the annotations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from invwidgets.data.boxes import Categories
 from invwidgets.models.preprocessing import OutputNames
 from invwidgets.notes import Note
-from invwidgets.tasks.box_decoder import TEXT_LABELS
+from invwidgets.tasks.box_decoder import TEXT_LABELS, texts_of
 from invwidgets.tasks.box_matching import UNANNOTATED
 from invwidgets.tasks.class_mapping import NameIndex
 from invwidgets.validation import Array, suggest, whole
@@ -21,6 +21,7 @@ _UNKNOWN = -3  # that of a label which is no class's number, and so is always wr
 _FEWEST_PAIRS, _NAMED = 5, 5
 # Pascal VOC's name and COCO's.
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+_NO_CLASS = "No key of head_classes is a class of the data, such as {!r}."
 _CURE = (
     "Pass head_classes=, as a list of the model's class names from label 0 on, or as a dict from "
     "each class of the data to the model's label."
@@ -68,19 +69,27 @@ def box_classes(
     is_present: Array,
     output_names: OutputNames | None,
     given: Any,
-    pairs: Callable[[], tuple[Array, Array]],
+    labels: Array,
+    codes: Array,
 ) -> BoxClasses:
     """Match by `head_classes`, which is `given`, or by name, or else by number.
 
     Args:
         is_present: Whether each class has any object.
-        pairs: Gives the labels of some detections, and the classes of the objects that they lie on.
+        labels, codes: Those of some detections, and of the objects that they lie on, or −1.
     """
-    names = categories.names
+    names, are_texts = categories.names, (labels >= TEXT_LABELS).any()
+    if isinstance(given, Mapping) and are_texts:
+        find = NameIndex(texts := texts_of(categories, given)).find
+        outputs = [[TEXT_LABELS + find(text)[0] for text in own if text] for own in texts]
+        if not any(outputs):
+            raise ValueError(f"{_NO_CLASS.format(names[0])} {_CURE}")
+        return BoxClasses(outputs, "by head_classes")
     if isinstance(given, Mapping):
         return BoxClasses(_given(given, categories, output_names), "by head_classes")
     if not (output_names and categories.are_named):
-        return _by_number(categories, *pairs())
+        known = labels[codes >= 0], codes[codes >= 0]
+        return _by_text(names, *known) if are_texts else _by_number(categories, *known)
     find, others = NameIndex(output_names).find, _SYNONYMS | {v: k for k, v in _SYNONYMS.items()}
     outputs = [find(name) or find(others.get(name, name)) for name in names]
     missing = [names[at] for at in np.flatnonzero(is_present) if not outputs[at]]
@@ -111,15 +120,27 @@ def _given(
                 hint = suggest(label, known) if known else "Give its number."
                 raise ValueError(f"The model has no class called {label!r}. {hint}")
     if not any(outputs):
-        raise ValueError(f"head_classes names no class of the data, such as {names[0]!r}. {_CURE}")
+        raise ValueError(f"{_NO_CLASS.format(names[0])} {_CURE}")
     return outputs
+
+
+def _by_text(names: Sequence[str], labels: Array, codes: Array) -> BoxClasses:
+    """Such a model lists no classes, so all count, unless it has another word for one."""
+    count = len(names)
+    strange = np.bincount(codes, labels == TEXT_LABELS + count, count)
+    is_renamed = (strange >= _FEWEST_PAIRS) & (2 * strange > np.bincount(codes, minlength=count))
+    for code in np.flatnonzero(is_renamed)[:1]:
+        raise ValueError(
+            f"The model finds {strange[code]:,.0f} objects of the class {names[code]!r} under a "
+            "name that the data lacks. Pass head_classes=, as a dict from each class of the data "
+            "to the model's name for it."
+        )
+    return BoxClasses([[code] for code in range(count)], "by name")
 
 
 def _by_number(categories: Categories, labels: Array, codes: Array) -> BoxClasses:
     """The first numbering that the detections bear out. The data's own is preferred."""
     count, order = len(categories.names), "in the data's order" if categories.ids else "sorted"
-    if (labels >= TEXT_LABELS).any():
-        return BoxClasses([[code] for code in range(count)], "by name")
     numberings: dict[str, Sequence[int]] = (
         {"by number": categories.ids} if categories.ids is not None else {}
     )

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invwidgets.data.boxes import are_shares, has_objects
+from invwidgets.data.boxes import Categories, are_shares, has_objects
 from invwidgets.features.decoder import Decoder, Trial
 from invwidgets.modalities.photos import PhotoModality
 from invwidgets.models.detectors import CONTRACT, Postprocess, detections_of, input_size
+from invwidgets.models.preprocessing import OutputNames
 from invwidgets.tasks.box_matching import iou
 from invwidgets.tasks.class_mapping import NameIndex
 from invwidgets.validation import Array, as_array
@@ -31,7 +32,7 @@ class BoxDecoder(Decoder):
 
     has_maps, pooling = True, "pooled over each true box"
 
-    names: tuple[str, ...]  # those that a label may have, if it is a text
+    names: OutputNames  # the texts that may stand for each label
     labels: int  # how many there are at the most, as far as that is known
     layer: str | None  # whose map gives the default features
     postprocess: Postprocess | None = field(repr=False)
@@ -41,11 +42,12 @@ class BoxDecoder(Decoder):
         """For outputs like the `trial`'s."""
         inputs, given = trial.inputs, trial.options.head_classes
         assert isinstance(inputs, PhotoModality)
-        names = () if given is None or isinstance(given, Mapping) else tuple(map(str, given))
+        is_listed = given is not None and not isinstance(given, Mapping)
+        names: OutputNames = tuple((str(each),) for each in given) if is_listed else ()
         counts = [len(names), len(trial.model.output_names or ())]
         if inputs.data.targets is not None and has_objects(inputs.data):
             categories = inputs.data.targets[0].categories
-            names = categories.names
+            names = texts_of(categories, given)
             counts += [len(names) + 1, min(1024, max(categories.ids or (0,)) + 1)]
         try:
             detections_of(trial.trace.output, (trial.count, *inputs.shape), inputs.postprocess)
@@ -103,8 +105,11 @@ class BoxDecoder(Decoder):
 
     def _numbered(self, texts: Array) -> Array:
         if not self.names:
-            raise ValueError("The model's labels are texts. List them all in head_classes=.")
-        index = NameIndex(tuple((name,) for name in self.names))
+            raise ValueError(
+                "The model's labels are texts, and the data has no annotations. Pass those, as in "
+                "(folder, 'annotations.json'), or list all the texts in head_classes=."
+            )
+        index = NameIndex(self.names)
         places = [(index.find(each) or [len(self.names)])[0] for each in texts.tolist()]
         return TEXT_LABELS + np.array(places, np.int64)
 
@@ -113,8 +118,8 @@ class BoxDecoder(Decoder):
         boxes, scores = table[:, BOX], table[:, CONFIDENCE]
         if scores[0] > 1 + 1e-4 or scores[-1] < 0:
             raise ValueError(
-                f"The model's scores run from {scores[-1]:.3g} to {scores[0]:.3g}. They must be "
-                "confidences from 0 to 1. Make those in the task's output=."
+                f"The model gives a score of {scores[0 if scores[0] > 1 else -1]:.3g}. Scores must "
+                "be confidences from 0 to 1. Make those in the task's output=."
             )
         if are_shares(boxes, size):
             raise ValueError(f"The model's boxes lie from 0 to 1. {CONTRACT}")
@@ -124,6 +129,14 @@ class BoxDecoder(Decoder):
                 f"The model returns the box {box.round().tolist()}, whose last two numbers may be "
                 f"a width and a height. {CONTRACT}"
             )
+
+
+def texts_of(categories: Categories, given: Any) -> OutputNames:
+    """The texts that stand for each class: its name, what `head_classes` says, or else none."""
+    if not isinstance(given, Mapping):
+        return tuple((name,) for name in categories.names)
+    own = (np.ravel(np.array(given.get(name, []), object)) for name in categories.names)
+    return tuple(tuple(each for each in labels if isinstance(each, str)) or ("",) for labels in own)
 
 
 def _widest_map(trial: Trial) -> str | None:

@@ -30,6 +30,7 @@ from invwidgets.tasks.box_matching import (
     match,
 )
 from invwidgets.tasks.box_pictures import drawn
+from invwidgets.tasks.box_setup import check_reading
 from invwidgets.tasks.box_targets import IN_VIEW, BoxTargets, with_codes_of
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.label_maps import MOST_CLASSES
@@ -89,10 +90,13 @@ class DetectionScorer(Scorer):
             codes = np.concatenate([each.codes for each in items.data.targets])
             is_present = np.bincount(codes, minlength=len(categories.names)) > 0
             self.class_names = categories.names
-            self._classes = found = box_classes(categories, is_present, names, given, self._pairs)
+            labels, found_codes = self._first_look()
+            self._classes = found = box_classes(
+                categories, is_present, names, given, labels, found_codes
+            )
             if not categories.are_named:
                 self.class_names = [self._label_name(at) for at in categories.ids or ()]
-            self.notes = found.notes(self.class_names, is_present)
+            self.notes = found.notes(self.class_names, is_present) + self._unannotated(labels)
             self.mapping = [
                 (name, " or ".join(map(self._label_name, labels)))
                 for name, labels in zip(self.class_names, found.outputs, strict=True)
@@ -361,9 +365,9 @@ class DetectionScorer(Scorer):
                 found.append(np.unique(self._sizes(row, view, None) if by_size else view.codes))
         return np.arange(len(found)).repeat(list(map(len, found))), np.concatenate(found)
 
-    def _pairs(self) -> tuple[Array, Array]:
-        """The labels of the first images' detections, and the classes of the objects there."""
-        labels, codes = [], []
+    def _first_look(self) -> tuple[Array, Array]:
+        """The labels of the first images' detections, and the class of the object there, or −1."""
+        labels, codes, sightings = [], [], []
         for rows in self.items.spans(FIRST_LOOK):
             for row, output in zip(rows.tolist(), self.original_outputs(rows, None), strict=True):
                 index, table = self._index(row), self._confident(output.numpy())
@@ -371,9 +375,22 @@ class DetectionScorer(Scorer):
                 alike = np.zeros(len(objects.codes), np.int64)
                 boxes = _in_pixels(table, self.targets.size(index, None))
                 found = match(boxes, np.zeros(len(boxes)), Truth(place, alike, alike), self._iou)
-                labels.append(table[found.detections == HIT, LABEL])
-                codes.append(objects.codes[found.owners[found.detections == HIT]])
+                labels.append(table[:, LABEL])
+                owners = np.where(found.detections == HIT, found.owners, -1)
+                codes.append(np.append(objects.codes, -1)[owners])
+                sightings.append(self.targets.sighting(index, boxes))
+        check_reading(sightings)
         return np.concatenate(labels), np.concatenate(codes)
+
+    def _unannotated(self, labels: Array) -> tuple[str, ...]:
+        """A note on those of the first detections, with these `labels`, that are not scored."""
+        assert self._classes is not None
+        if not (left := int(np.sum(self._classes.of_labels(labels) == UNANNOTATED))):
+            return ()
+        return (
+            f"Of the first {len(labels):,} detections, {left:,} are of classes that the "
+            "annotations lack. Such boxes are not scored, and are no false alarms.",
+        )
 
     def _keep(self, store: KeptValues, rows: Array, outputs: Any, at: SweepStep | None) -> None:
         for index, table in zip(self.items.index_of(rows).tolist(), outputs, strict=True):

@@ -9,6 +9,7 @@ import torch
 from invwidgets.data.boxes import Objects, objects_of
 from invwidgets.data.images import ImageSet
 from invwidgets.modalities.photos import PhotoModality
+from invwidgets.tasks.box_setup import Sighting
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.transforms.outlines import Placed, area, placed
 from invwidgets.transforms.settings import Warp
@@ -56,6 +57,12 @@ class BoxTargets:
         """Where those objects lie at one step."""
         objects = self.objects(index, at)
         return placed(objects.boxes, self.size(index, at), self.warp(at), objects.outlines)
+
+    def sighting(self, index: int, found: Array) -> Sighting:
+        """One untransformed image, with the boxes that were `found` in it."""
+        size, warp = self.size(index, None), self.warp(None)
+        boxes, orientation = self.objects(index).boxes, self.inputs.data.orientation(index)
+        return Sighting(boxes, found, size, orientation, lambda own: placed(own, size, warp).boxes)
 
     def areas(self, index: int, at: SweepStep | None) -> Array:
         """Those of one image's boxes before any warp, in the pixels of its photo."""

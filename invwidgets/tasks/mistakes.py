@@ -36,5 +36,5 @@ def split_in_words(losses: Mapping[str, float]) -> str:
     ranked = sorted(losses, key=losses.__getitem__, reverse=True)
     costs = [f"{name} {points(losses[name])}" for name in ranked if losses[name] >= _VISIBLE]
     gains = [f"{name} {points(-losses[name])}" for name in ranked if losses[name] <= -_VISIBLE]
-    back = f" Fewer of the others win some back: {listed(gains)}." if gains else ""
+    back = f" Some come back from rarer {listed(gains)}." if gains else ""
     return f"The points go to {listed(costs)}.{back}" if costs else ""

@@ -24,6 +24,19 @@ CROWDED = """rows => rows.filter((row) => {
         || boxes.some((a, i) => boxes.slice(0, i).some((b) => overlap(a, b)))
         || [...row.querySelectorAll(".iw-box")].some((box) => box.scrollWidth > box.clientWidth);
 }).map((row) => row.dataset.name)"""
+# The texts of a heading that lie over an earlier one.
+OVERLAPPING = """(head) => {
+    const parts = [...head.querySelectorAll("*")].filter((each) => !each.children.length);
+    const boxes = parts.map((part) => {
+        const range = new Range();
+        range.selectNodeContents(part);
+        return range.getBoundingClientRect();
+    });
+    const overlap = (a, b) => a.left < b.right && b.left < a.right
+        && a.top < b.bottom - 1 && b.top < a.bottom - 1;
+    return parts.filter((_, i) => boxes.slice(0, i).some((b) => overlap(boxes[i], b)))
+        .map((part) => part.textContent);
+}"""
 
 
 def row(notebook, name):
@@ -50,7 +63,7 @@ def color_of_a_failure(notebook):
 
 def test_the_widget_fills_in_follows_the_limit_and_opens_the_explorer(notebook):
     notebook.show(f"{AUDIT}w = iw.explore_audit(**options)\nw")
-    page, grid = notebook.page, notebook.page.locator(".iw-flow")
+    page, grid = notebook.page, notebook.page.locator(".iw-audit .iw-flow")
     expect(grid).to_have_attribute("data-state", "done", timeout=PATIENCE)
     expect(notebook.view("answer")).to_contain_text(notebook.value("w.wait().reason"))
     expect(row(notebook, MARKUP)).to_contain_text("ZeroDivisionError")
@@ -68,11 +81,11 @@ def test_the_widget_fills_in_follows_the_limit_and_opens_the_explorer(notebook):
     row(notebook, "translation").click()
     expect(notebook.view("worst").locator("img")).to_have_count(12)
     expect(notebook.view("slices")).to_contain_text("class Trouser")
-    page.get_by_role("button", name="Open the explorer").click()
+    page.get_by_role("button", name="Why?").click()
     notebook.finished("no-augmentation")
     expect(notebook.view("matrix")).to_be_in_viewport()
-    page.get_by_role("button", name="Close the explorer").click()
-    expect(page.locator(".iw-dashboard")).to_have_count(0)
+    page.get_by_role("button", name="What breaks it").click()
+    expect(page.locator(".iw-dashboard")).to_be_hidden()
     row(notebook, "translation").click()
     expect(notebook.view("worst")).to_have_count(0)
 
@@ -100,10 +113,12 @@ def test_the_page_works_offline(lab, saved, theme, width):
         expect(opened.view("answer")).to_contain_text(audit.reason)
         assert_rows(opened, list(audit))
         assert (color_of_a_failure(opened) == "rgb(184, 74, 0)") == (theme == "light")
+        assert opened.page.locator(".iw-range-head").evaluate(OVERLAPPING) == []
         row(opened, "translation").click()
+        opened.page.wait_for_timeout(1000)  # It scrolls smoothly.
+        expect(opened.view("transform").locator(".iw-badge")).to_be_in_viewport()
         expect(opened.view("transform")).to_contain_text(audit["translation"].reason)
         expect(opened.view("scores")).to_contain_text("the baseline")
-        expect(opened.view("worst")).to_be_in_viewport()
         row(opened, "flip × blur").press("Enter")
         expect(opened.view("loss").locator("canvas")).to_be_visible()
         assert opened.page.evaluate("document.documentElement.scrollWidth") <= width

@@ -67,6 +67,7 @@ def test_cells_fill_in_while_others_run_and_cancel_keeps_them(notebook):
 
     page.get_by_role("button", name="Cancel").dblclick(delay=150)
     expect(page.locator(".iw-status")).to_have_text(re.compile(r"Cancelled at [34] of 9"))
+    expect(page.locator(".iw-answer")).to_contain_text("was cancelled before it was measured")
     notebook.run("gate.set(); passed.wait()")
     expect(page.locator(".iw-dashboard")).to_have_attribute("data-state", "cancelled")
     assert (pixels(notebook, "matrix")[6, :, 3] < 255).all()

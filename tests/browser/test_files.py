@@ -99,7 +99,7 @@ def test_a_loaded_result_and_its_page_show_the_same(lab, notebook, page, result)
             side.page.mouse.move(0, 0)
 
     def assert_alike():
-        for view in set(VIEWS) - {"hubs", "notes"}:
+        for view in set(VIEWS) - {"causes", "hubs", "notes"}:
             expect(notebook.view(view)).to_have_text(page.view(view).text_content())
         # Also what only hover shows, and which images there are.
         attributes = "all => all.map(node => [node.title, node.alt, node.src, node.className])"
@@ -136,7 +136,7 @@ def test_on_a_phone_the_page_loses_nothing(page):
     page.page.set_viewport_size({"width": 360, "height": 740})
     spills = "all => all.filter(node => node.scrollWidth > node.clientWidth + 1).length"
     assert page.page.locator("html, .iw-card, .iw-top, .iw-who").evaluate_all(spills) == 0
-    for view in {"loss", *VIEWS} - {"hubs", "notes"}:
+    for view in {"loss", *VIEWS} - {"causes", "hubs", "notes"}:
         expect(page.view(view)).to_be_visible()
     assert page.view("matrix").locator("canvas").bounding_box()["width"] > 200
 

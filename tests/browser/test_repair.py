@@ -26,7 +26,7 @@ def test_from_a_feature_to_a_repaired_model_in_the_explorer(notebook):
         notebook.view("ranking").get_by_role("checkbox").nth(1),
         outcome.locator("td").nth(-2),
     )
-    box.uncheck()
+    box.click()
     expect(used).to_have_text("127")
     page.get_by_role("button", name="Undo").click()
     expect(used).to_have_text("128")

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import invwidgets as iw
 from invwidgets.data.loading import load_data
@@ -226,3 +227,51 @@ def test_real_conditions_bring_their_own_boxes(data):
     np.testing.assert_array_equal(full(detector, data, iw.conditions({"night": others})).scores, 1)
     with pytest.raises(ValueError, match="both need boxes"):
         full(detector, data, iw.conditions({"night": others[0]}))
+
+
+def rewritten(root, change):
+    """A COCO set whose every `bbox` has been through `change`."""
+    folder, file = as_coco(*scenes(40), root)
+    content = json.loads(file.read_text())
+    for each in content["annotations"]:
+        each["bbox"] = change(*each["bbox"])
+    file.write_text(json.dumps(content))
+    return folder, file
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda x, y, w, h: [x, y, x + w, y + h], "right and bottom edges"),
+        (lambda x, y, w, h: [x + w / 2, y + h / 2, w, h], "center where its top left"),
+        (lambda x, y, w, h: [x - w / 2, y - h / 2, w, h], "corner where its center"),
+        (lambda x, y, w, h: [y, x, h, w], "y before x"),
+        (lambda *box: [each / 300 for each in box], "lie from 0 to 1"),
+    ],
+)
+def test_boxes_in_another_convention_stop_the_check(tmp_path, change, cause):
+    with pytest.raises(ValueError, match=cause):
+        full(detector, rewritten(tmp_path, change), DIM)
+
+
+@pytest.mark.parametrize("orientation", [2, 3, 5, 6, 8])
+def test_boxes_on_the_stored_pixels_of_some_turned_photos_stop_the_check(tmp_path, orientation):
+    pictures, targets = scenes(40)
+    as_yolo(pictures, targets, tmp_path)
+    (tags := Image.Exif())[0x0112] = orientation
+    for at in range(1, 40, 3):
+        pictures[at].save(tmp_path / f"images/val/{at:03}.png", exif=tags)
+    with pytest.raises(ValueError, match="Exif orientation"):
+        full(detector, tmp_path, DIM)
+
+
+def test_a_text_label_that_the_data_calls_otherwise_is_refused_until_it_is_mapped(tmp_path):
+    coco, own = as_coco(*scenes(40), tmp_path), ["red thing", "green thing", "navy"]
+    model = changed(lambda found, _: found | {"labels": [own[at] for at in found["labels"]]})
+    with pytest.raises(ValueError, match="class 'blue thing' under a name that the data lacks"):
+        full(model, coco, DIM)
+    mapped = full(model, coco, DIM, head_classes=dict(zip(NAMES, own, strict=True)))
+    np.testing.assert_array_equal(mapped.scores, full(detector, coco, DIM).scores)
+    partly = full(model, coco, DIM, head_classes={"blue thing": "navy"})
+    assert partly.reference_score == 1
+    assert any("are no false alarms" in note for note in partly.notes)

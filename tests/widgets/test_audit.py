@@ -9,30 +9,13 @@ import pytest
 import invwidgets as iw
 from tests.audits.helpers import COUNT, DATA, OPTIONS, SUITE, audit, labels_of, model_with
 from tests.helpers import card_of, cards_of, grid_of
+from tests.widgets.actions import click_row as click
 
 MIXED = model_with(0.0, 0.6, 0.02)
 
 
-@pytest.fixture
-def opened():
-    widgets = []
-
-    def open_audit(*arguments, **options):
-        widgets.append(iw.explore_audit(*arguments, **options))
-        return widgets[-1]
-
-    yield open_audit
-    for widget in widgets:
-        widget.close()
-
-
 def shown_labels(widget):
     return {row["name"]: row["badge"]["text"] for row in card_of(widget, "transforms")["rows"]}
-
-
-def click(widget, name):
-    (row,) = (row for row in card_of(widget, "transforms")["rows"] if row["name"] == name)
-    grid_of(widget)._receive(None, {"card": "transforms", "row": row["number"], "column": 0}, None)
 
 
 @pytest.mark.parametrize("background", [True, False])
@@ -68,7 +51,7 @@ def test_cancel_keeps_what_is_known_and_resuming_repeats_nothing(opened, passes)
     with pytest.raises(CancelledError):
         widget.wait()
     widget.max_drop = 0.03
-    assert grid_of(widget).status["state"] == "cancelled"
+    assert grid_of(widget._bench.audit).status["state"] == "cancelled"
     assert "open" in shown_labels(widget).values()
     widget.max_drop = 0.02
     widget.refresh()
@@ -84,21 +67,25 @@ def test_a_click_opens_a_row_and_one_more_the_explorer(opened, fashion):
     ]
     widget = opened("no-augmentation", fashion, suite, max_drop=0.02)
     widget.wait()
-    for name in ("hue", "flip × blur"):
-        click(widget, name)
-        assert (card_of(widget, "transform")["title"], widget._why.disabled) == (name, True)
+    why = widget._bench.audit.buttons["why"]
+    click(widget, "hue")
+    assert (card_of(widget, "transform")["title"], widget._bench.audit._next.layout.display) == (
+        "hue",
+        "none",
+    )
+    click(widget, "flip × blur")
+    assert (card_of(widget, "transform")["title"], why.disabled) == ("flip × blur", True)
     click(widget, "rotation")
     assert all(cards_of(widget, name) for name in ("loss", "slices", "worst"))
-    widget._why.click()
-    (explorer,) = widget._below.children
+    why.click()
+    explorer = widget._bench._explorer
     result = explorer.wait()
     assert result.values.tolist() == [-30, -5, 0, 20]
     assert (explorer.border, explorer.max_drop) == ("reflect", 0.02)
     assert result.settings["model"] == "no-augmentation"
-    widget._why.click()
-    assert (widget._below.children, explorer._closed) == ((), True)
+    assert widget.step == "why"
     click(widget, "rotation")
-    assert (widget.transform, cards_of(widget, "loss")) == (None, [])
+    assert (widget.transform, cards_of(widget._bench.audit, "loss")) == (None, [])
     with pytest.raises(ValueError, match="rotation"):
         widget.transform = "rotaton"
 
@@ -107,12 +94,12 @@ def test_an_error_of_the_model_shows_and_is_raised(opened):
     widget = opened(lambda _: 1 / 0, DATA, SUITE, **OPTIONS)
     with pytest.raises(Exception, match="division by zero"):
         widget.wait()
-    assert "division by zero" in grid_of(widget).status["message"]
+    assert "division by zero" in grid_of(widget._bench.audit).status["message"]
 
 
 def test_closing_frees_the_work(opened):
     widget = opened(MIXED, DATA, SUITE, background=False, **OPTIONS)
-    run = weakref.ref(widget._run)
+    run = weakref.ref(widget._first)
     widget.close()
     gc.collect()
     assert run() is None

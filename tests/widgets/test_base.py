@@ -87,7 +87,7 @@ def test_the_saved_output_is_never_older_than_the_screen(explore, passes):
     explorer, outputs = explore(sweep=SWEEP, samples=100, lambdas=3), []
     fallback = explorer._fallback
     fallback._delay, fallback.displayed = 0, True
-    fallback._handle = SimpleNamespace(update=lambda bundle, raw: outputs.append(bundle))
+    fallback._handle = SimpleNamespace(update=lambda bundle, **_: outputs.append(bundle))
 
     def saved():
         explorer.wait()
@@ -114,7 +114,7 @@ def test_a_picture_that_cannot_be_drawn_says_so_and_stops_nothing(explore, monke
     explorer, outputs = explore("raw-pixels", sweep=SWEEP, samples=100, lambdas=3), []
     fallback = explorer._fallback
     fallback._delay, fallback.displayed = 0, True
-    fallback._handle = SimpleNamespace(update=lambda bundle, raw: outputs.append(bundle))
+    fallback._handle = SimpleNamespace(update=lambda bundle, **_: outputs.append(bundle))
     with monkeypatch.context() as patch, matplotlib.rc_context({"text.usetex": True}):
         patch.setenv("PATH", "")  # So that there is no LaTeX.
         explorer.steps = 2

@@ -73,7 +73,10 @@ def test_hidden_controls_stay_traits(explore):
     shown = {
         name: w.layout.display != "none" for name, w in explorer._controls.inputs.widgets.items()
     }
-    assert [name for name in shown if not shown[name]] == ["divergence"]
+    assert [name for name in shown if not shown[name]] == [
+        "divergence",
+        "data",
+    ]  # One needs no menu.
     assert explorer._controls._pin.layout.display == "none"
     explorer.divergence = "l2"
     for options in ({"hide": ["divergense"]}, {"state": {"divergense": "l2"}}):

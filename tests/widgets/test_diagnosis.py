@@ -20,8 +20,9 @@ def test_the_button_opens_one_repair_with_the_advised_head(explore):
     assert (press(explorer), first.wait().action) == ([first], "refit")
     explorer.steps = 2
     explorer.wait()
-    (second,) = press(explorer)
-    assert first.comm is None and len(second.wait().after.accuracy) == 2
+    kept, second = press(explorer)
+    assert (kept, first.wait().action, first.layout.display) == (first, "refit", "none")
+    assert len(second.wait().after.accuracy) == 2
 
 
 def test_a_saved_result_gives_the_code_in_place_of_the_button(explore):

@@ -31,6 +31,7 @@ from tests.helpers import (
     small_net,
     unpack,
 )
+from tests.widgets.actions import upload
 
 
 class Spy:
@@ -352,14 +353,6 @@ def test_close_frees_everything():
     assert set(ipywidgets.widgets.widget._instances) <= before
     with pytest.raises(ValueError, match="closed"):
         explorer.wait()
-
-
-def upload(explorer, name, content):
-    (uploader,) = (w for w in explorer._controls.box.children[-2].children if hasattr(w, "_kept"))
-    begin = {"kind": "begin", "upload": "1", "names": [name], "size": len(content)}
-    uploader._answer(None, begin, [])
-    uploader._answer(None, {"kind": "piece", "upload": "1", "file": 0}, [memoryview(content)])
-    uploader._answer(None, {"kind": "end", "upload": "1"}, [])
 
 
 def test_an_upload_gets_the_explorers_options(explore, folder, tmp_path):

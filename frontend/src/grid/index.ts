@@ -10,7 +10,6 @@ import type { Hover } from "../cards/renderer";
 import { mount, type WidgetModel } from "../core/host";
 import type { CardGridTraits, ChoiceMessage, PickMessage } from "../core/protocol";
 import { CardGrid } from "./grid";
-import { followSteps } from "./steps";
 import { keepStill, type StillModel } from "./still";
 
 type Model = WidgetModel<CardGridTraits, PickMessage | ChoiceMessage>;
@@ -72,9 +71,7 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): () =>
   };
   const unmount = mount(model, parent, grid.root, listeners, () => grid.draw());
   const stopStill = keepStill(model as unknown as StillModel);
-  const stopSteps = followSteps(parent);
   return () => {
-    stopSteps();
     stopStill();
     window.removeEventListener(channel, onHover);
     resizing.disconnect();

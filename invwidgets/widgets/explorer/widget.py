@@ -223,7 +223,7 @@ class Explorer(ExplorerState):
         from invwidgets.widgets.inspector import Inspector
 
         self._service, self._analysis = AnalysisService(self._workspace), self._new_task(self._draw)
-        self._depth = DepthPanel(self._new_task, self._open_layer, self._depth_changed)
+        self._depth = DepthPanel(self._new_task, self._open_layer, self._follow_depth)
         self._with_depth = lru_cache(1)(Outcome.with_depth)
         if cells := self._cells:
             self._idle = IdleTask(self._worker, within_cores, lambda: cells.running)
@@ -356,7 +356,7 @@ class Explorer(ExplorerState):
         if self._idle:
             self._idle.cancel()
 
-    def _depth_changed(self) -> None:
+    def _follow_depth(self) -> None:
         if self._depth.task.status.state == "done":
             self._draw()
         else:

@@ -200,6 +200,8 @@ class Workbench(CardWidget):
             self._own_data[name] = unused_name(images.origin, self._datasets)
             self._datasets[self._own_data[name]] = images
         self.step, self.model = "audit", f"{self._compared[proof]} against {proof.original}"
+        if self._bench:
+            self.transform = proof.sweeps[0].name
 
     def _uploaded(self, sets: Sequence[ImageSet]) -> None:
         names = []
