@@ -13,6 +13,7 @@ from benchmarks import (
     detection,
     explorer,
     listing,
+    one_image,
     paths,
     scale,
     similarity,
@@ -35,6 +36,7 @@ BENCHMARKS = {
     "memory": [scale.similarity],
     "waits": [waits.start, waits.drafts],
     "explorer": [explorer.changes],
+    "image": [one_image.redraws],
     "widgets": [widgets.widgets],
 }
 

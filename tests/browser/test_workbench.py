@@ -98,7 +98,7 @@ def test_from_the_audit_to_a_downloaded_repair_that_is_proven(notebook, task):
     press(notebook, "What cures it")
     file, content = downloaded(notebook)
     if task == "detection":
-        assert (file, 0.2 < json.loads(content)["threshold"] < 0.5) == ("repaired.json", True)
+        assert (file, 0.2 < json.loads(content)["min_confidence"] < 0.5) == ("repaired.json", True)
     else:
         assert file == "repaired.pt2" and torch.export.load(io.BytesIO(content)).state_dict
     assert notebook.troubles() == []
