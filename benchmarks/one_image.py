@@ -22,7 +22,7 @@ _STOPWATCH = """() => {
 }"""
 _MODELS = {
     "built-in": "'no-augmentation', None",
-    "ResNet-50": "'timm:resnet50.a1_in1k', sorted(map(str, Path('photos').rglob('*.jpg')))",
+    "ResNet-50": "'timm:resnet50.a1_in1k', sorted(map(str, Path('photos').rglob('*.*')))",
 }
 _CELL = """from pathlib import Path
 import invwidgets as iw
@@ -36,7 +36,7 @@ def redraws() -> None:
         write_photos(lab.folder / "photos", 200)
         for name, arguments in _MODELS.items():
             with lab.notebook(_CELL.format(arguments), height=900) as notebook:
-                notebook.page.locator(".iw-range-row").wait_for(timeout=4 * PATIENCE)
+                notebook.page.locator(".iw-range-row").wait_for(timeout=PATIENCE)
                 notebook.page.get_by_role("button", name="One image").click()
                 notebook.view("image").wait_for(timeout=PATIENCE)
                 report(f"{name}, while the audit runs", _laps(notebook))

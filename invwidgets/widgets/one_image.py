@@ -6,6 +6,7 @@ It has a thread of its own, and other work waits while it answers a move of the 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 import ipywidgets as ipw
@@ -27,6 +28,8 @@ from invwidgets.widgets.tasks import LatestTask, Run
 from invwidgets.widgets.uploader import Uploader
 
 _LISTED, _KEPT_IMAGES = 100, 8
+_REST_SECONDS = 0.3  # after the chosen value, so that the next move of a drag finds the cores free
+_CURVE_SECONDS = 0.5  # between two drawings of a curve that is filling in
 
 
 class Subject(NamedTuple):
@@ -142,7 +145,7 @@ class OneImage(CardWidget):
 
     def _work(
         self, subjects: Sequence[Subject], request: _Request, sweep: Sweep, step: int, run: Run
-    ) -> Iterator[list[Card]]:
+    ) -> Iterator[list[Card] | None]:
         """The chosen value first. Then all others, so that a drag finds them ready."""
         watched, axis = (
             [self._watch(each, request, sweep, run) for each in subjects],
@@ -152,15 +155,23 @@ class OneImage(CardWidget):
         missing = [at for at in order if at < len(sweep) and any(at not in w.seen for w in watched)]
         if step not in missing:
             missing.insert(0, step)
+        shown_at, rest = 0.0, _REST_SECONDS * self._worker.background
         for at in missing:
             for each in watched:
                 each.scorer.items.before_read = run.check_cancelled
                 each.at(at)
+            if at not in (step, missing[-1]) and monotonic() - shown_at < _CURVE_SECONDS:
+                yield None
+                continue
+            shown_at = monotonic()
             answers = [
                 Answers(subject.name, dict(w.seen), w.scorer.task.score_name, w.scorer.has_targets)
                 for subject, w in zip(subjects, watched, strict=True)
             ]
             yield image_cards(request.data.name(request.index), axis, step, answers)
+            while at == step and missing[1:] and monotonic() - shown_at < rest:
+                sleep(rest / 50)
+                yield None
 
     def _watch(self, subject: Subject, request: _Request, sweep: Sweep, run: Run) -> Watched:
         assert self._setting is not None
