@@ -126,7 +126,7 @@ def pytest_in_parallel(arguments: list[str]) -> None:
 
 def benchmark(names: list[str]) -> None:
     build("benchmarks")
-    if not names or {"waits", "explorer", "widgets"} & set(names):
+    if not names or {"waits", "explorer", "image", "widgets"} & set(names):
         run(BIN / "python", "-m", "scripts.browser")
     run(BIN / "python", "-m", "benchmarks", *names)
 

@@ -31,6 +31,7 @@ BENCHMARKS = {
     "detection": [detection.overhead, detection.growth],
     "audit": [audit.built_in],
     "listing": [listing.large_folder, listing.large_photo],
+    "overlap": [backbone.overlap],
     "gpu": [backbone.on_gpu],
     "scale": [scale.growth],
     "memory": [scale.similarity],

@@ -1,7 +1,9 @@
 """ResNet-50 at 224 pixels, in float32: extraction, and a whole analysis."""
 
-import copy
+import tempfile
+import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,11 +11,13 @@ from torch import Tensor, nn
 
 import invwidgets as iw
 from benchmarks import inputs
+from benchmarks.solvers import glm_saga
 from benchmarks.timing import race, report, seconds
+from invwidgets.cli import speed_test
 from invwidgets.features.cache import FeatureCache
 from invwidgets.options import StudyOptions
-from invwidgets.runtime.devices import computing_in
 from invwidgets.study import open_study
+from scripts.photos import write_photos
 
 
 def extraction() -> None:
@@ -39,42 +43,46 @@ def extraction() -> None:
 
 def whole() -> None:
     """On the CPU, 240 images at 7 values."""
-    _whole(torch.device("cpu"), 240, 7, (2, 4, 8, 16))
+    for line in speed_test.against_passes(inputs.resnet(), torch.device("cpu"), 240, 7):
+        print(line, flush=True)
 
 
 def on_gpu() -> None:
-    """On a GPU, 2,000 images at 31 values."""
-    if torch.cuda.is_available():
-        _whole(torch.device("cuda"), 2000, 31, (32, 64, 128, 256, 512))
-    else:
-        print("A whole ResNet-50 analysis on a GPU: not run, as there is none")
+    """On a GPU, 2,000 images at 31 values, and the solvers. It needs no network."""
+    if not torch.cuda.is_available():
+        print("ResNet-50 and the solvers on a GPU: not run, as there is none")
+        return
+    device, model = torch.device("cuda"), speed_test.untrained_resnet()
+    for line in speed_test.against_passes(model, device, 2000, 31, size=224, preprocess="none"):
+        print(line, flush=True)
+    for width in (128, 2048):
+        features, labels = speed_test.solver_features(2000, width)
+        lambdas = iw.sparse_path(features, labels, device="cpu").lambdas
+        theirs = seconds(partial(glm_saga, features, labels, lambdas, 1e-7, device))
+        print(f"{speed_test.solvers(device, 2000, width)} glm_saga takes {theirs:.3g} s on cuda.")
 
 
-@torch.no_grad()
-def _forward(model: nn.Module, batch: Tensor, images: int) -> None:
-    with computing_in("float32", batch.device):
-        for start in range(0, images, len(batch)):
-            model(batch[: images - start])
+def overlap() -> None:
+    """A check of 12-megapixel photos, by a model that only waits, as a GPU would make it."""
+    with tempfile.TemporaryDirectory() as folder:
+        photos = write_photos(Path(folder), 24, 4000, grain=12)
+        for file in list(photos.rglob("*.JPG")):
+            for number in range(15):
+                file.with_stem(f"{file.stem}-{number}").write_bytes(file.read_bytes())
 
+        def check(wait: float) -> int:
+            def model(images: Tensor) -> Tensor:
+                time.sleep(wait * len(images))
+                return images[:, :, ::28, ::28].flatten(1)
 
-def _whole(device: torch.device, count: int, steps: int, sizes: tuple[int, ...]) -> None:
-    model, data = inputs.resnet(), inputs.images(count)
-    batch, trials = inputs.normalized(inputs.enlarged(data[0][: max(sizes)])).to(device), {}
-    for layout in (torch.contiguous_format, torch.channels_last):
-        laid_out = copy.deepcopy(model).to(device, memory_format=layout)  # type: ignore[call-overload]
-        for size in sizes:
-            work = partial(_forward, laid_out, batch[:size].contiguous(memory_format=layout))
-            trials[race(partial(work, 2 * max(sizes)), laps=2)[0]] = work, size
-    work, size = trials[min(trials)]
-    run = partial(iw.analyze, device=device, cache=False, progress=False)
-    run("untrained", samples=100)
-    # Half of the passes come before and half after, so that a drift in speed cancels.
-    passes = seconds(partial(work, count * steps // 2))
-    ours = seconds(partial(run, model, data, iw.rotation(steps=steps), samples=count))
-    passes += seconds(partial(work, count * steps // 2))
-    print(
-        f"A whole ResNet-50 analysis, {count:,} × {steps} on {device.type}: {ours:.3g} s against "
-        f"{passes:.3g} s for its forward passes in batches of {size}; {ours / passes:.2f}× their "
-        "time",
-        flush=True,
-    )
+            options = {"task": "embedding", "stop_early": False, "cache": False, "progress": False}
+            sweep = iw.brightness(values=[0.6, 0.8, 1])
+            return iw.check(model, photos, sweep, size=224, max_slice_drop=1, **options).passes  # type: ignore[arg-type]
+
+        passes, decoding = check(0), seconds(partial(check, 0))
+        for share in (0.5, 1, 2):
+            whole = seconds(partial(check, share * decoding / passes))
+            print(
+                f"Decoding {decoding:.3g} s, passes {share * decoding:.3g} s: {whole:.3g} s, or "
+                f"{whole / decoding / max(1, share):.2f} times the slower"
+            )

@@ -75,12 +75,18 @@ def skglm(features: Array, labels: Array, lambdas: Array, tolerance: float) -> A
     return np.stack([model.path(x, y, lambdas.copy())[1].T for y in targets], 1)
 
 
-def glm_saga(features: Array, labels: Array, lambdas: Array, tolerance: float) -> Array:
+def glm_saga(
+    features: Array,
+    labels: Array,
+    lambdas: Array,
+    tolerance: float,
+    device: torch.device | None = None,
+) -> Array:
     """`train_saga` with the squared loss, in batches of 250, for at most 30 epochs at each λ."""
     from glm_saga.elasticnet import train_saga
 
-    x, targets = map(torch.from_numpy, _centered(features, labels))
-    linear = torch.nn.Linear(x.shape[1], len(targets))
+    x, targets = (torch.from_numpy(each).to(device) for each in _centered(features, labels))
+    linear = torch.nn.Linear(x.shape[1], len(targets), device=device)
     for parameter in linear.parameters():
         parameter.data.zero_()
     batches = [
@@ -92,7 +98,7 @@ def glm_saga(features: Array, labels: Array, lambdas: Array, tolerance: float) -
     for value in lambdas.tolist():
         with contextlib.redirect_stdout(io.StringIO()):
             state = train_saga(linear, batches, step, 30, value, L1_RATIO, state=state, **options)
-        weights.append(linear.weight.detach().numpy().copy())
+        weights.append(linear.weight.detach().cpu().numpy().copy())
     return np.stack(weights)
 
 

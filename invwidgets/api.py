@@ -135,7 +135,8 @@ def analyze_features(
 
     from invwidgets.analysis.array_source import ArraySource
     from invwidgets.result import Result
-    from invwidgets.runtime.devices import resolve_device, within_cores
+    from invwidgets.runtime.devices import within_cores
+    from invwidgets.runtime.placement import Placement
 
     source = ArraySource(
         array,
@@ -144,7 +145,7 @@ def analyze_features(
         reference=reference,
         predictions=predictions,
         sample=sample,
-        device=resolve_device(device),
+        placement=Placement(device),
     )
     with within_cores():
         return Result(_run(lambda: source, source.info, source.progress, fitting, progress))

@@ -76,7 +76,7 @@ class StudyOptions:
         samples: How many images to take. None takes 2,000, or 500 of large images.
         seed: Fixes which images are taken.
         precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
-        device: "auto", "cpu" or "cuda".
+        device: "auto", "cpu", "cuda", "cuda:N", or a Mac's "mps".
         cache: Whether slow outputs may be kept on disk, so that a later run finds them.
         cache_key: Vouches for a model of your own code, whose outputs are otherwise not kept on
             disk. Change it whenever that code, or anything that it reads, changes.

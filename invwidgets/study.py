@@ -110,9 +110,7 @@ def open_study(
     name, dataset = name or model_name(model), read_data(data, options)
     count, task = sample_size(model, dataset, options), given_task(options)
 
-    from invwidgets.runtime.devices import resolve_device
-
-    adapter = adapt(model, resolve_device(options.device))
+    adapter = adapt(model, options.device)
     if options.precision != "float32" and not adapter.runs_in_torch:
         raise ValueError(f"precision= is torch's, and {name} does not run in that. Leave it out.")
     if has_objects(dataset):

@@ -1,8 +1,9 @@
-"""A pretend CUDA device, for machines without one.
+"""A pretend GPU, of CUDA or of a Mac, for machines without one.
 
 Its tensors are the CPU's, with a mark on their storage. It refuses what CUDA refuses: mixed
 devices, NumPy's view of its memory, and operations without a deterministic kernel when those are
-demanded. It says nothing about speed, rounding, streams or kernels.
+demanded. A quantized layer crashes on it, each thread has its own current card, and a Mac's has no
+float64. It says nothing about speed, rounding, streams or kernels.
 """
 
 import threading
@@ -24,6 +25,10 @@ _UNCHECKED |= {"_has_compatible_shallow_copy_type", "__repr__", "__format__"}
 _WAITS = {"item", "tolist", "nonzero", "cpu", "__bool__", "__int__", "__float__"}
 
 
+class Crash(BaseException):
+    """Stands for the end of the process, which no handler could catch."""
+
+
 def is_on_gpu(value):
     is_dense = isinstance(value, Tensor) and value.layout == torch.strided
     try:
@@ -33,7 +38,12 @@ def is_on_gpu(value):
 
 
 def _names_gpu(device):
-    return type(device) is int or (isinstance(device, str | torch.device) and "cuda" in str(device))
+    is_named = isinstance(device, str | torch.device) and str(device).startswith(("cuda", "mps"))
+    return type(device) is int or is_named
+
+
+def _card_of(tensor):
+    return tensor.untyped_storage().pretends_cuda
 
 
 class PretendGPU:
@@ -42,13 +52,16 @@ class PretendGPU:
     Attributes:
         calls: How often each operation ran on it.
         lacks_memory: Takes an operation's name and one of its results, and says if that cannot fit.
+        cards: The indices of those that have held a tensor.
+        error: The kind that is raised when memory runs out.
         has_kernels: False for a card that this torch cannot run on.
     """
 
-    def __init__(self):
+    def __init__(self, kind):
+        self.kind, self.cards, self.error = kind, set(), torch.cuda.OutOfMemoryError
         self.calls, self.has_kernels, self.count = Counter(), True, 1
         self.lacks_memory = lambda name, tensor: False
-        self.local = threading.local()
+        self.local, self.free_bytes = threading.local(), FREE_BYTES
 
     @property
     def waits(self):
@@ -66,12 +79,15 @@ class PretendGPU:
         finally:
             self.local.index = before
 
-    def place(self, name, results):
+    def place(self, name, results, card):
         for each in tree_leaves(results):
             if isinstance(each, Tensor) and not is_on_gpu(each):
                 if self.lacks_memory(name, each):
-                    raise torch.cuda.OutOfMemoryError(f"CUDA out of memory in {name}.")
-                each.untyped_storage().pretends_cuda = True
+                    raise self.error(f"CUDA out of memory in {name}.")
+                if self.kind == "mps" and each.dtype == torch.float64:
+                    raise TypeError(f"Cannot convert a MPS Tensor to float64 dtype in {name}.")
+                each.untyped_storage().pretends_cuda = card
+                self.cards.add(card)
         return results
 
 
@@ -95,19 +111,27 @@ class _Rules(TorchFunctionMode):
             return function(*args, **kwargs)
         self._check(name, args, kwargs, tensors)
         result = function(*args, **kwargs)
-        return self.gpu.place(name, result)
+        return self.gpu.place(name, result, _card_of(next(filter(is_on_gpu, tensors))))
 
     def _attribute(self, getter, tensor):
         name, value = getattr(getter.__self__, "__name__", ""), getter(tensor)
         if name not in ("device", "is_cuda", "is_cpu", "grad") or not is_on_gpu(tensor):
             return value
         if name == "grad":
-            return self.gpu.place(name, value)
-        return torch.device("cuda", self.gpu.current()) if name == "device" else name == "is_cuda"
+            return self.gpu.place(name, value, _card_of(tensor))
+        kind = self.gpu.kind
+        return torch.device(kind, _card_of(tensor)) if name == "device" else name == f"is_{kind}"
 
     def _move(self, name, function, args, kwargs):
         source = args[0] if args and isinstance(args[0], Tensor) else None
         to_gpu = {"cpu": False, "cuda": True}.get(name, is_on_gpu(source))
+        card = _card_of(source) if is_on_gpu(source) else self.gpu.current()
+        for each in (*args[1:2] * (name == "to"), kwargs.get("device")):
+            if isinstance(each, Tensor):
+                card = _card_of(each) if is_on_gpu(each) else card
+            elif _names_gpu(each):
+                index = each if type(each) is int else torch.device(each).index
+                card = self.gpu.current() if index is None else index
         if name in ("to", "type_as") and len(args) > 1:
             if isinstance(args[1], Tensor):
                 to_gpu = is_on_gpu(args[1])
@@ -120,12 +144,18 @@ class _Rules(TorchFunctionMode):
         result = source if name in ("cpu", "cuda") else function(*args, **kwargs)
         if source is not None and to_gpu != is_on_gpu(source) and isinstance(result, Tensor):
             result = result.clone()
-        return self.gpu.place(name, result) if to_gpu else result
+        return self.gpu.place(name, result, card) if to_gpu else result
 
     def _check(self, name, args, kwargs, tensors):
         if not self.gpu.has_kernels:
             raise RuntimeError(
                 "CUDA error: no kernel image is available for execution on the device"
+            )
+        if name.startswith("quantize_per") or name.endswith("_dynamic"):
+            raise Crash(f"{name} got a tensor of the GPU, and has weights that the CPU packed.")
+        if len({_card_of(each) for each in tensors if is_on_gpu(each)}) > 1:
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but {name} got two."
             )
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy.")
@@ -146,9 +176,9 @@ class _Rules(TorchFunctionMode):
 
 
 @contextmanager
-def pretend_gpu():
+def pretend_gpu(kind="cuda"):
     """Inside, torch finds one GPU, in this thread and in those that start."""
-    gpu, start = PretendGPU(), threading.Thread.start
+    gpu, start = PretendGPU(kind), threading.Thread.start
     stream = SimpleNamespace(record_event=object, wait_event=lambda event: None)
 
     def start_under_the_rules(thread):
@@ -166,7 +196,7 @@ def pretend_gpu():
         "current_device": gpu.current,
         "device": gpu.selecting,
         "get_device_name": lambda device=None: "Pretend GPU",
-        "mem_get_info": lambda device=None: (FREE_BYTES, FREE_BYTES),
+        "mem_get_info": lambda device=None: (gpu.free_bytes, FREE_BYTES),
         "memory_reserved": lambda device=None: 0,
         "memory_allocated": lambda device=None: 0,
         "is_current_stream_capturing": lambda: False,
@@ -176,7 +206,8 @@ def pretend_gpu():
     }
     autocast = torch.autocast
     with pytest.MonkeyPatch.context() as patch, _Rules(gpu):
-        for name, stand_in in stand_ins.items():
+        patch.setattr(torch.backends.mps, "is_available", lambda: kind == "mps")
+        for name, stand_in in stand_ins.items() if kind == "cuda" else ():
             patch.setattr(torch.cuda, name, stand_in)
         patch.setattr(Tensor, "pin_memory", lambda tensor: tensor.clone())
         patch.setattr(Tensor, "record_stream", lambda tensor, stream: None)

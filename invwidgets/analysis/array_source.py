@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from invwidgets.analysis.cures import CureTrial, ReadFeatures
 from invwidgets.analysis.findings import AnalysisInfo
@@ -12,6 +11,7 @@ from invwidgets.analysis.sources import SlotFeatures
 from invwidgets.data.labels import Labels, encode
 from invwidgets.data.sampling import Sample
 from invwidgets.features.extractor import first_non_finite_row
+from invwidgets.runtime.placement import Placement
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker
 from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.table import ScoreTable
@@ -36,10 +36,10 @@ class ArraySource:
         reference: Any,
         predictions: Any,
         sample: Sample,
-        device: torch.device,
+        placement: Placement,
     ) -> None:
-        self.sample, self.device, self.labelled, self._labels = sample, device, True, labels
-        self.rows = sample
+        self.sample, self.rows, self.labelled, self._labels = sample, sample, True, labels
+        self.placement, self.device = placement, placement.device
         self.head: Head | None = None
         self.notes: tuple[str, ...] = ()
         self.settings: dict[str, Any] = {}

@@ -94,6 +94,7 @@ class ModelSource:
         self._classifier = scorer if isinstance(scorer, ClassScorer) else None
         self.head = self._classifier.head if self._classifier else None
         self.labelled, self.device = study.data.labels is not None, reader.device
+        self.placement = study.model.placement
         names, self._first_output, label_notes = model.info.class_names, 0, tuple[str, ...]()
         if self._places:
             self.rows, names, label_notes = (

@@ -1,14 +1,11 @@
 """Runs an analysis one slot at a time, and takes snapshots of it."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
 from invwidgets.analysis.evidence import verdict_of
 from invwidgets.analysis.findings import AnalysisInfo, Findings
@@ -44,7 +41,6 @@ class Analysis:
 
     Iterate over `steps()` to do the work. After any step, `snapshot()` joins what the stages
     know. After a cancel, `steps()` goes on where it stopped.
-    If a GPU runs out of memory, the stages start again on the CPU; the model stays where it is.
     """
 
     def __init__(
@@ -54,10 +50,9 @@ class Analysis:
         check_cancelled: CancelCheck = never_cancelled,
     ) -> None:
         self._options, self._info = options, source.info
-        try:
-            self._start(source, check_cancelled)
-        except torch.cuda.OutOfMemoryError:
-            self._start(OnCpu(source), check_cancelled)
+        if source.placement.by_size(_bytes_at_once(source)) != source.device:
+            source = OnCpu(source)
+        self._start(source, check_cancelled)
 
     @property
     def done(self) -> int:
@@ -69,13 +64,9 @@ class Analysis:
         steps = len(self._info.values)
         for slot in coarse_to_fine(steps, self._info.reference):
             if slot not in self._finished:
-                self._or_on_cpu(partial(self._add, slot, check_cancelled), check_cancelled)
+                self._add(slot, check_cancelled)
                 if slot < steps:
                     yield self.done
-
-    def snapshot(self, check_cancelled: CancelCheck = never_cancelled) -> Findings:
-        """All that the five stages know so far, with the verdict once the sweep is complete."""
-        return self._or_on_cpu(partial(self._snapshot, check_cancelled), check_cancelled)
 
     def _start(self, source: Source, check_cancelled: CancelCheck) -> None:
         self._source, options = source, self._options
@@ -92,16 +83,8 @@ class Analysis:
         self._probes, self._cure = ProbeStage(source), CureStage(source)
         self._similarity = SimilarityStage(source, options, self._store)
 
-    def _or_on_cpu(self, work: Callable[[], T], check_cancelled: CancelCheck) -> T:
-        with suppress(torch.cuda.OutOfMemoryError):
-            return work()
-        finished = self._finished
-        self._start(OnCpu(self._source), check_cancelled)
-        for slot in finished:
-            self._add(slot, check_cancelled)
-        return work()
-
-    def _snapshot(self, check_cancelled: CancelCheck) -> Findings:
+    def snapshot(self, check_cancelled: CancelCheck = never_cancelled) -> Findings:
+        """All that the five stages know so far, with the verdict once the sweep is complete."""
         similarity = self._similarity.results(check_cancelled)
         paths = self._paths.results(check_cancelled)
         predictions = self._predictions.results() if self._predictions else None
@@ -219,3 +202,9 @@ def no_op_warning(info: AnalysisInfo, no_op: Array) -> str | None:
         f"{info.transform} changes no pixels at {', '.join(labels)}, so those cells say nothing "
         "about the model."
     )
+
+
+def _bytes_at_once(source: Source) -> float:
+    """A generous count of the features and moments that the stages hold on their device."""
+    rows, width, slots = len(source.rows), source.info.width, source.info.slots
+    return 8 * (6 * rows * width + (6 + 2 * slots) * width**2)

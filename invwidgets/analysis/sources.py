@@ -9,6 +9,7 @@ from invwidgets.analysis.findings import AnalysisInfo
 from invwidgets.analysis.predictions import HeadKind, Predictions, TaskInfo
 from invwidgets.analysis.task_answers import TaskAnswers
 from invwidgets.data.sampling import Sample
+from invwidgets.runtime.placement import Placement
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.evidence import Evidence
 from invwidgets.scores.findings import PreviewFindings
@@ -41,6 +42,7 @@ class Source(Protocol):
     labelled: bool  # False if the classes are pseudo-labels
     notes: tuple[str, ...]
     settings: dict[str, Any]  # its part of the result's
+    placement: Placement
     device: torch.device
 
     def read(self, slot: int, check_cancelled: CancelCheck) -> SlotFeatures:
@@ -66,11 +68,11 @@ class Source(Protocol):
 
 
 class OnCpu:
-    """Another `Source`, whose features are brought to the CPU since the GPU ran out of memory."""
+    """Another `Source`, whose features are brought to the CPU since the GPU has too little room."""
 
     def __init__(self, source: Source) -> None:
         self._source, self.device = source, torch.device("cpu")
-        note = "The GPU ran out of memory, so the layers and CKA were computed on the CPU."
+        note = "The GPU has too little free memory for the layers and CKA, so the CPU has those."
         self.notes: tuple[str, ...] = (*source.notes, note)
         source.device = self.device  # An array's features need not go there and back.
 

@@ -51,7 +51,8 @@ class PathFitter:
         self.covariance = moments.gram
         self.lambdas = lambda_grid(moments, options.l1_ratio, options.lambdas)
         problems = source.info.slots * self._classes * len(self.lambdas)
-        self.on_gpu = fits_on_gpu(source.device, source.info.width, problems)
+        is_demanded = source.placement.demands_cuda
+        self.on_gpu = fits_on_gpu(source.device, source.info.width, problems, is_demanded)
         operation = source.info.operation
         # A gain hardly matters to a classifier's sparse layers, but moves a pixel over a threshold.
         under_brightness = operation is not None and operation.name == "brightness"

@@ -12,12 +12,14 @@ _LIBRARIES = ("torch", "numpy", "scipy", "numba", "pillow", "anywidget", "ipywid
 _MODEL, _IMAGES = "no-augmentation", 400
 # Another device rounds otherwise, which can change a prediction or two.
 _MOST_APART = 0.01
+_TIMED = {"cpu": (60, 3), "mps": (200, 7), "cuda": (1000, 15)}  # images, and values
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `invwidgets doctor` to `parser`."""
     parser.epilog = "Exit status: 0 if the device agrees with the CPU, 1 if not, 2 on an error."
-    parser.add_argument("--device", default="auto", help='"auto", "cpu", "cuda" or "cuda:N"')
+    parser.add_argument("--device", default="auto", help='"auto", "cpu", "cuda", "cuda:N" or "mps"')
+    parser.add_argument("--benchmark", action="store_true", help="also time it, for a few minutes")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -30,6 +32,7 @@ def run(options: argparse.Namespace) -> int:
     say(", ".join(map(_version_of, _LIBRARIES)))
 
     import numpy as np
+    import torch
 
     import invwidgets as iw
     from invwidgets.runtime.devices import resolve_device, why_chosen
@@ -51,6 +54,14 @@ def run(options: argparse.Namespace) -> int:
     listed = ", ".join(f"{name} {gap:.1g}" for name, gap in gaps.items())
     outcome = "agrees with" if agrees else 'DIFFERS, so use device="cpu", from'
     say(f"Test: {device} {outcome} a run on the CPU. The largest differences: {listed}.")
+    if options.benchmark:
+        from invwidgets.cli import speed_test
+
+        count, steps = _TIMED[device.type]
+        model, plain = speed_test.untrained_resnet(), {"size": 224, "preprocess": "none"}
+        for line in speed_test.against_passes(model, device, count, steps, **plain):
+            say(line)
+        say(speed_test.solvers(torch.device("cpu") if device.type == "mps" else device, 2000, 2048))
     return 0 if agrees else 1
 
 

@@ -223,6 +223,11 @@ def _tree_of(archive: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo]) -> F
     return FileTree(partial(sorted, members), members.__contains__, read, below)
 
 
+def is_file_reader(opener: object) -> bool:
+    """Whether an image's `opener` only reads a file, by a function of this module."""
+    return isinstance(opener, partial) and opener.func.__module__ == __name__
+
+
 def _leads_outside(path: str) -> bool:
     return path.startswith("../") or (Path(path).is_absolute() and Path(path).exists())
 

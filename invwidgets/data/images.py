@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -14,8 +14,10 @@ from PIL import Image
 from invwidgets.data import decoding
 from invwidgets.data.bands import Bands, Change, MisfitError, range_of, scaled, with_channels
 from invwidgets.data.dataset import BrokenImageError, ChangedItemError, Dataset
+from invwidgets.data.files import is_file_reader
 from invwidgets.data.frame import Frame
 from invwidgets.data.readings import SLIVER, Reading
+from invwidgets.runtime.ahead import Ahead
 from invwidgets.runtime.hashing import bytes_digest
 from invwidgets.runtime.lru import LRUCache
 from invwidgets.transforms.builtin import SWEEPS, camera
@@ -54,6 +56,7 @@ class ImageSet(Dataset):
     value_range: tuple[float, float] | None = None
     _decoded: LRUCache[Array] = field(default_factory=lambda: LRUCache(sys.maxsize), repr=False)
     _readings: dict[tuple[Frame, int], Reading] = field(default_factory=dict, repr=False)
+    _ahead: Ahead[Array] = field(default_factory=Ahead, init=False, repr=False)
 
     def unread(self, kept_bytes: int | None = None) -> Self:
         return replace(self, _decoded=LRUCache(kept_bytes or sys.maxsize), _readings={})
@@ -99,12 +102,21 @@ class ImageSet(Dataset):
         images = []
         for index in indices.tolist():
             if (image := self._decoded.get((frame, index))) is None:
-                image = self._decode(index, frame)
+                image = self._ahead.take((frame, index), partial(self._decode, index, frame))
                 self._decoded.put((frame, index), image, image.nbytes)
             images.append(image)
         if len({image.dtype for image in images}) > 1:
             images = [scaled(each, 0, 255) if each.dtype == np.uint8 else each for each in images]
         return np.stack(images)
+
+    def read_ahead(self, indices: Array, frame: Frame) -> None:
+        """Have threads decode those of the images at `indices` that are files. `read` takes them.
+
+        Other images come from the user's own code, which may not bear another thread.
+        """
+        for index in indices.tolist():
+            if is_file_reader(self.items[index]) and self._decoded.get((frame, index)) is None:
+                self._ahead.start((frame, index), partial(self._decode, index, frame))
 
     def readings(self, indices: Array, frame: Frame) -> list[Reading]:
         """What reading each of the images at `indices` finds out."""

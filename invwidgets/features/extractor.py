@@ -2,10 +2,10 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from invwidgets.features.decoder import Decoding, FeaturesOnly, Trial
+from invwidgets.features.placing import HALF, first_weight, place
 from invwidgets.modalities.base import Batch, Modality
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.adapters.functions import FunctionModel, refusing_to_train
@@ -35,13 +36,13 @@ from invwidgets.models.outputs import (
     as_maps,
     at_points,
     has_channels_last,
+    joined_rows,
     main_tensor,
     picked,
     pooled,
 )
-from invwidgets.models.wrapper import move
 from invwidgets.options import StudyOptions
-from invwidgets.runtime.devices import computing_in, refuse_if_demanded
+from invwidgets.runtime.devices import CPU, computing_in, is_out_of_memory
 from invwidgets.runtime.hashing import digest
 
 # A network counts as large if its layers put out this many values for one image.
@@ -68,9 +69,12 @@ class FeatureBatch(NamedTuple):
             return parts[0]
         features, outputs, at_head = zip(*parts, strict=True)
         head = None if at_head[0] is None else torch.cat(at_head)
-        if isinstance(outputs[0], Tensor):
-            return cls(torch.cat(features), torch.cat(outputs), head)
-        return cls(torch.cat(features), outputs[0] and list(chain(*outputs)), head)
+        return cls(torch.cat(features), joined_rows(outputs, list(map(len, features))), head)
+
+    def part(self, rows: slice) -> "FeatureBatch":
+        """Some of the items, as copies."""
+        parts = (each if each is None else each[rows] for each in self)
+        return FeatureBatch(*(e.clone() if isinstance(e, Tensor) else e for e in parts))  # type: ignore[arg-type]
 
     def to(self, device: torch.device) -> "FeatureBatch":
         """This batch with its features on `device`."""
@@ -112,6 +116,7 @@ class Extractor:
         description: Where the features are taken, in words.
         is_large: Whether the model is a backbone, as against a small network.
         passes: How many items have gone through the model, trials included.
+        depends_on_batch: Whether an item's answer changes with the others in its batch.
         notes: What the trials showed that the user should beware of.
     """
 
@@ -128,8 +133,10 @@ class Extractor:
     ) -> None:
         self._model, self._call, self._output = model, model.call, task.output
         self._pool, self._precision, self.passes = options.pool, "float32", 0
-        self._device, self._dtype = _first_parameter(model.module, inputs.device)
-        self._dtype = self._dtype or inputs.dtype
+        self._dtype = inputs.dtype
+        self._device = place(model, options.precision, partial(self._try_on, trial))
+        if (weight := first_weight(model.module)) is not None:
+            self._device, self._dtype = weight.device, weight.dtype
         names = [options.layer] if layers is None and options.layer is not None else layers or []
         names = [check_layer_name(name, model.call) for name in names]
 
@@ -157,6 +164,9 @@ class Extractor:
 
         self._trial = self._run(_copied(trial))
         self.notes = self._test_independence(trial, traced.output)
+        self.depends_on_batch = bool(self.notes)
+        if self._dtype in HALF and (own := str(self._dtype)[6:]) != options.precision:
+            self.notes += (f"The model runs in {own}, since its weights cannot be converted.",)
         self._is_fused = self._try_fusion(trial)
         if options.precision != self._precision:
             self._precision = options.precision
@@ -182,9 +192,14 @@ class Extractor:
         return FeatureBatch(features, *pytree.tree_map(_own_copy, (decoded, at_head)))
 
     @property
-    def runs_on_cpu(self) -> bool:
-        """Whether the model runs on the CPU, whatever device it was meant for."""
-        return self._device.type == "cpu"
+    def device(self) -> torch.device:
+        """Where the model takes its inputs."""
+        return self._device
+
+    @property
+    def runs_on_gpu(self) -> bool:
+        """Whether the model's passes leave the cores free."""
+        return self._device != CPU or self._model.has_own_gpu
 
     @property
     def width(self) -> int:
@@ -282,15 +297,38 @@ class Extractor:
             return inputs
         return inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
 
+    @contextmanager
+    def _first_passes(self) -> Iterator[None]:
+        guard = nullcontext() if self._model.is_known else refusing_to_train(self._model)
+        with self._model.evaluating(), guard:
+            yield
+
+    def _try_on(self, trial: Batch, device: torch.device) -> None:
+        weight, inputs = first_weight(self._model.module), _copied(trial)
+        if isinstance(inputs, Tensor):
+            dtype = self._dtype if weight is None else weight.dtype
+            inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
+        with self._first_passes():
+            self._call(inputs)
+
+    def _picked(self, output: Any) -> Any:
+        return self._fetched(picked(output, self._output))
+
+    def _fetched(self, output: Any) -> Any:
+        """If our own work is on the CPU, all that a model gives must come there."""
+        if self._model.device != CPU or all(each.is_cpu for each in all_tensors(output)):
+            return output
+        return pytree.tree_map_only(Tensor, Tensor.cpu, output)
+
     def _trace(self, trial: Batch) -> Trace:
         try:
-            guard = nullcontext() if self._model.is_known else refusing_to_train(self._model)
-            with self._model.evaluating(), guard:
-                pick = partial(picked, choice=self._output)
-                return trace(self._call, self._sent(_copied(trial)), pick)
+            with self._first_passes():
+                traced = trace(self._call, self._sent(_copied(trial)), self._picked)
+            logits = {layer: self._fetched(each) for layer, each in traced.linear_outputs.items()}
+            return replace(traced, linear_outputs=logits)
         except Exception as error:  # A model may raise anything.
-            if self._device.type == "cuda" and not (self._model.shared and self._model.module):
-                return self._trace_on_cpu(trial, error)
+            if is_out_of_memory(error):
+                raise
             if isinstance(self._model, FunctionModel) and isinstance(trial, Tensor):
                 error.add_note("It got a tensor. If it takes NumPy arrays, pass from_numpy(model).")
             if type(error) not in (RuntimeError, AssertionError) or not isinstance(trial, Tensor):
@@ -300,16 +338,6 @@ class Extractor:
                 "If it needs another size, set size=. If it needs other channels, choose among the "
                 "images' bands with a preprocess= such as lambda x: x[:, :3]."
             ) from error
-
-    def _trace_on_cpu(self, trial: Batch, error_on_gpu: Exception) -> Trace:
-        """Keep the model on the CPU from now on. If it fails there too, that error is raised."""
-        self._device, module = torch.device("cpu"), self._model.module
-        if module is not None:
-            move(module, self._device)
-        traced = self._trace(trial)
-        if module is not None:  # A function cannot be moved, so nobody expects that of it.
-            refuse_if_demanded(self._model.device, "the model", error_on_gpu)
-        return traced
 
     def _run(self, inputs: Batch, points: Tensor | None = None) -> _Pass:
         features: dict[Layer, _LayerFeatures] = {}
@@ -336,13 +364,13 @@ class Extractor:
             computing_in(self._precision, self._device),
             forward_hooks(hooked, on_layer),
         ):
-            output = picked(self._call(self._sent(inputs)), self._output)
+            output = self._picked(self._call(self._sent(inputs)))
         if skipped := [layer for layer in self._taken if layer not in features]:
             raise ValueError(
                 f"The model skipped {self._place(skipped)} for some images. Choose a layer that "
                 "always runs."
             )
-        layers = [features[layer] for layer in self._taken]
+        layers = [self._fetched(features[layer]) for layer in self._taken]
         if self._has_features and not layers:
             main = {self._field: output[self._field]} if self._field else output
             own = self.decoder.features_of(output, getattr(inputs, "shape", ()), points)
@@ -351,7 +379,7 @@ class Extractor:
                 if own is None
                 else _LayerFeatures(own, "", self.decoder.pooling)
             ]
-        return _Pass(layers, output, torch.cat(at_head, -1) if at_head else None)
+        return _Pass(layers, output, self._fetched(torch.cat(at_head, -1)) if at_head else None)
 
     def _pooled(
         self,
@@ -378,16 +406,6 @@ class Extractor:
             return _LayerFeatures(values, field, self.decoder.pooling)
         values, pooling = pooled(tensor, self._pool, axes)
         return _LayerFeatures(values.detach(), field, pooling)
-
-
-def _first_parameter(
-    model: nn.Module | None, otherwise: torch.device
-) -> tuple[torch.device, torch.dtype | None]:
-    """The device and type of the model's weights, which its inputs must share."""
-    for parameter in () if model is None else model.parameters():
-        if parameter.is_floating_point():
-            return parameter.device, parameter.dtype
-    return otherwise, None
 
 
 def first_non_finite_row(features: Tensor) -> int | None:
@@ -432,7 +450,9 @@ def are_alike(found: list[Tensor], expected: list[Tensor], share: float = 1e-4) 
         return False
     for first, second in zip(found, expected, strict=True):
         rounding = torch.finfo(second.dtype).eps if second.is_floating_point() else 0
-        first, second = (each.detach().double().nan_to_num(0, 0, 0) for each in (first, second))
+        first, second = (
+            each.detach().cpu().double().nan_to_num(0, 0, 0) for each in (first, second)
+        )
         allowed = max(share, 4 * rounding)
         if second.numel() and (first - second).abs().max() > allowed * second.abs().max():
             return False

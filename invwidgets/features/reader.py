@@ -12,10 +12,10 @@ value.
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -35,10 +35,10 @@ from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.outputs import all_tensors
 from invwidgets.models.wrapper import private_copy
 from invwidgets.options import StudyOptions
-from invwidgets.runtime.devices import free_bytes, gpu_fault
+from invwidgets.runtime.devices import CPU, free_bytes, is_out_of_memory, out_of_memory
 from invwidgets.runtime.hashing import content_digest, digest
 from invwidgets.runtime.progress import CancelCheck, ProgressTracker, never_cancelled
-from invwidgets.transforms.conditions import condition_at
+from invwidgets.transforms.conditions import condition_at, conditions_of
 from invwidgets.transforms.sweep import Sweep, factors_of, is_built_in
 from invwidgets.validation import Array
 
@@ -52,6 +52,9 @@ _PROBED_ITEMS = 3
 _BATCH_VALUES = 8 * 3 * 256 * 256
 # A forward pass is taken to hold this many tensors the size of its largest, workspace included.
 _LIVE_TENSORS = 8
+_MOST_AT_ONCE = 512  # items of several values in one batch
+# A pass of so many seconds, of which our thread worked at most this share, was spent waiting.
+_LEAST_WAIT, _MOST_WORK = 0.01, 0.25
 # These libraries make every model's inputs. The one that a model comes from is in its own key.
 _VERSIONS = (__version__, torch.__version__, np.__version__, PIL.__version__)
 _NOT_KEPT = (
@@ -93,11 +96,7 @@ class FeatureReader:
         self._probed = order[inputs.readable(order, _PROBED_ITEMS).positions]
         self.trial_indices = self._probed[:2]
         self._trial = trial = inputs.trial_inputs(self.trial_indices, trial_sweep)
-        if self.device.type == "cuda" and not is_built_in(trial_sweep):
-            # A transform may do nothing at its identity, and fail on the GPU only elsewhere.
-            value = max(trial_sweep.values.tolist(), key=lambda each: each != trial_sweep.identity)
-            source, sweep, at = inputs.source_at(trial_sweep, value)
-            source.transformed(source.stacked(self.trial_indices), sweep, at)
+        self.place(trial_sweep)
         self.extractor = Extractor(
             model, inputs, trial, task, options, layers=layers, with_features=with_features
         )
@@ -112,10 +111,11 @@ class FeatureReader:
         if self.device.type == "cuda":
             largest = max([4 * values, *(math.prod(each.shape) for each in self.extractor.layers)])
             self._batch_size = max(1, free_bytes(self.device) // 2 // (4 * _LIVE_TENSORS * largest))
-        if not self.extractor.decoder.has_rows:  # Outputs of unknown form cannot be joined.
+        if not self.extractor.decoder.has_rows:  # Outputs of unknown form are safest unjoined.
             alike = self._batch_size if inputs.has_one_shape else 1
             self.chunk_size = self._batch_size = min(self.chunk_size, alike)
         self.release_device_memory()
+        inputs.reads_ahead, self._ready = self.extractor.runs_on_gpu, dict[Hashable, FeatureBatch]()
         self._seconds, self._tokens = 0.0, defaultdict[Sweep, uuid.UUID](uuid.uuid4)
         self._item_digests: dict[bytes, str] = {}
         self._probes: dict[Sweep, dict[float | None, str]] = {}
@@ -160,7 +160,8 @@ class FeatureReader:
             own = None if points is None else points[number * self.chunk_size :][: len(chunk)]
             if key and own is not None:
                 key = key._replace(digest=digest(key.digest, own))
-            batch = self.cache.get(key, self.device) if key else None
+            batch = self._ready.pop((chunk.tobytes(), sweep, value), None) if own is None else None
+            batch = batch or (self.cache.get(key, self.device) if key else None)
             if batch is None:
                 upcoming = chunks[number + 1 : number + 2]
                 batch = self._compute(chunk, sweep, value, check_cancelled, upcoming, inputs, own)
@@ -174,11 +175,48 @@ class FeatureReader:
                 progress.record((value, number), len(chunk), seconds)
             yield batch
 
+    def place(self, sweep: Sweep) -> None:
+        """Settle where a `sweep` runs, before any work."""
+        if self.device != CPU and not conditions_of(sweep):
+            self.inputs.place(sweep, self.inputs.stacked(self.trial_indices))
+
+    def prepare(
+        self, chunk: Array, sweep: Sweep, values: Sequence[float], check_cancelled: CancelCheck
+    ) -> None:
+        """Say that a `chunk` is about to be read at several `values`.
+
+        A few items leave a GPU idle, so it takes those of several values in one batch.
+        """
+        self._ready, extractor = {}, self.extractor
+        together = min(self._batch_size, _MOST_AT_ONCE) // len(chunk)
+        is_alike = extractor.decoder.has_rows and self.inputs.has_one_shape
+        if not (extractor.runs_on_gpu and is_alike) or extractor.depends_on_batch or together < 2:
+            return
+        keys = {value: self._key(chunk, sweep, value, check_cancelled)[0] for value in values}
+        missing = [at for at, key in keys.items() if not (key and self.cache.get(key, self.device))]
+        for group in (missing[at : at + together] for at in range(0, len(missing), together)):
+            check_cancelled()
+            started = monotonic()
+            try:
+                batches = [each for value in group for each in self._batches(chunk, sweep, value)]
+                found = extractor(torch.cat(batches)).to(self.device)
+            except Exception as error:  # Read one by one, a value at fault is named.
+                if is_out_of_memory(error):
+                    self._halve_batches(len(group) * len(chunk), error)
+                return
+            seconds = (monotonic() - started) / len(group)
+            self._seconds += len(group) * seconds
+            for place, value in enumerate(group):
+                part = found.part(slice(place * len(chunk), (place + 1) * len(chunk)))
+                self._ready[chunk.tobytes(), sweep, value] = part
+                if key := keys[value]:
+                    self.cache.put(key, part, seconds)
+
     def on(self, data: Dataset) -> Self:
         """The same model's reader of other `data`, whose items are prepared as ours are."""
         other = copy(self)
         other.inputs, other.samples = self.inputs.on(data), None
-        other._item_digests, other._probes = {}, {}
+        other._item_digests, other._probes, other._ready = {}, {}, {}
         other._probed = other.inputs.readable(np.arange(len(data)), _PROBED_ITEMS).positions
         return other
 
@@ -187,7 +225,7 @@ class FeatureReader:
         other, model = copy(self), copy(self.model)
         if module is not None:
             model.call, model.module, model.modules = module, module, (module,)
-        other.samples, other._prefetcher = None, Prefetcher(torch.device("cpu"))
+        other.samples, other._prefetcher, other._ready = None, Prefetcher(CPU), {}
         other.model, other.cache, other.keeps_on_disk = model, FeatureCache(), False
         other.extractor = Extractor(
             model, self.inputs, self._trial, self._task, self.options, with_features=False
@@ -211,7 +249,7 @@ class FeatureReader:
         ]
         if width := self.extractor.width:
             parts.append(f"Features: {width:,}, {self.extractor.description}")
-        return ". ".join([*parts, f"Task: {task}", self._device_in_words()])
+        return ". ".join([*parts, f"Task: {task}", self.model.placement.in_words()])
 
     def split(self, indices: Array) -> list[Array]:
         """`indices` in chunks. The first items of a sample fall into the sample's own chunks."""
@@ -260,15 +298,6 @@ class FeatureReader:
         has_tensors = isinstance(self.inputs.load(self.trial_indices[:1]), Tensor)
         self._prefetcher = Prefetcher(self.device if has_tensors else torch.device("cpu"))
 
-    def _device_in_words(self) -> str:
-        if self.device.type == "cpu":
-            # Unless "auto" has tried the GPU, this must not be what starts CUDA.
-            fault = gpu_fault(torch.device("cuda")) if torch.cuda.is_initialized() else ""
-            return f"Device: cpu. {fault}".strip()
-        parts = ["the model"] * self.extractor.runs_on_cpu + self.inputs.on_cpu
-        exceptions = f", but the CPU for {' and '.join(parts)}" if parts else ""
-        return f"Device: {self.device}{exceptions}."
-
     def _compute(
         self,
         chunk: Array,
@@ -289,15 +318,12 @@ class FeatureReader:
                     check_cancelled()
                     done = sum(len(part.features) for part in parts)
                     own = None if points is None else points[done : done + len(batch)]
-                    parts.append(self.extractor(batch, own))
+                    parts.append(self._timed_pass(batch, own))
                 found = FeatureBatch.joined(parts).to(self.device)
                 source = self.inputs.source_at(sweep, value)[0]
                 for indices in upcoming:
                     self._prefetcher.send(_place(source, indices), partial(source.load, indices))
                 break
-            except torch.cuda.OutOfMemoryError as error:
-                self._halve_batches(min(self._batch_size, len(chunk)), str(error))
-                inputs = None
             except NotFiniteError as error:
                 fault, row = error.args
                 name = self.inputs.data.name(chunk[sum(len(p.features) for p in parts) + row])
@@ -305,6 +331,11 @@ class FeatureReader:
                     f"{fault.format(name)} at {place}. Check the model, preprocess and the "
                     "transform on that image, or leave it out."
                 ) from None
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                self._halve_batches(min(self._batch_size, len(chunk)), error)
+                inputs = None
         if (width := found.features.shape[-1]) != self.extractor.width:
             raise ValueError(
                 f"There are {width} features at {place}, but {self.extractor.width} for the "
@@ -318,12 +349,18 @@ class FeatureReader:
         for batch in source.batches(items, self._batch_size):
             yield source.model_inputs(batch, sweep, value)
 
-    def _halve_batches(self, size: int, cause: str) -> None:
-        if size == 1 or not self.extractor.decoder.has_rows:
-            raise MemoryError(
-                f"The GPU has too little free memory for {'one image' if size == 1 else 'a batch'}."
-                f' Free some, lower size=, or use device="cpu". torch says: {cause}'
-            ) from None
+    def _timed_pass(self, batch: Batch, points: Tensor | None) -> FeatureBatch:
+        """A model that mostly waits leaves the cores free, as a GPU does. No number rests on it."""
+        started, worked = monotonic(), thread_time()
+        found = self.extractor(batch, points)
+        if (seconds := monotonic() - started) > _LEAST_WAIT:
+            is_waiting = thread_time() - worked < _MOST_WORK * seconds
+            self.inputs.reads_ahead = self.extractor.runs_on_gpu or is_waiting
+        return found
+
+    def _halve_batches(self, size: int, error: Exception) -> None:
+        if size == 1:
+            raise out_of_memory("one image", error) from None
         self._batch_size = size // 2
         self._prefetcher.release()
 
@@ -369,7 +406,14 @@ class FeatureReader:
     def _model_key(self) -> str:
         """Stands for all that is known of what lies between a batch of inputs and its outputs."""
         code = None if self._is_known else (self._name, self.options.cache_key)
-        return digest(_VERSIONS, self.model.key, code, self.extractor.key, self.device.type)
+        return digest(
+            _VERSIONS,
+            self.model.key,
+            code,
+            self.extractor.key,
+            self.extractor.device.type,
+            self.device.type,
+        )
 
     def _sweep_key(self, sweep: Sweep) -> object:
         """Stands for all that lies between loaded items and the inputs, but for the value."""

@@ -13,7 +13,8 @@ from invwidgets.models.adapters import Model, model_name
 from invwidgets.notes import kind_of
 from invwidgets.options import StudyOptions, select
 from invwidgets.runtime.bars import progress_bar
-from invwidgets.runtime.devices import resolve_device, within_cores
+from invwidgets.runtime.devices import within_cores
+from invwidgets.runtime.placement import Placement
 from invwidgets.runtime.progress import never_cancelled
 from invwidgets.similarity.names import MEASURES
 from invwidgets.study import open_study, read_data, sample_size
@@ -63,7 +64,7 @@ def layerwise_inputs(
         count=count,
         sweep=sweep,
         measure=one_of("measure", measure, MEASURES),
-        device=resolve_device(options[0].device),
+        device=Placement(options[0].device).device,
     )
     return inputs, options
 

@@ -10,11 +10,10 @@ import torch
 from invwidgets.data.dataset import Dataset
 from invwidgets.features.cache import FeatureCache
 from invwidgets.features.spill import stack_rows
-from invwidgets.runtime.devices import or_on_cpu
 from invwidgets.runtime.limits import check_fits
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.inputs import as_rows, centered
+from invwidgets.similarity.inputs import as_rows, centered, device_for
 from invwidgets.similarity.pairwise import Representation
 from invwidgets.similarity.tiles import Matrix
 from invwidgets.study import Study
@@ -141,6 +140,4 @@ def response_rows(given: Any, count: int) -> dict[str, Any]:
 
 
 def _represented(features: Matrix, inputs: LayerwiseInputs) -> Representation:
-    return or_on_cpu(
-        lambda device: Representation(Centered(features, device), inputs.measure), inputs.device
-    )
+    return Representation(Centered(features, device_for(inputs.device, features)), inputs.measure)

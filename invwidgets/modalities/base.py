@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from copy import copy
-from functools import partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -17,9 +16,10 @@ from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.preprocessing import Preprocessing
 from invwidgets.notes import Note
 from invwidgets.options import StudyOptions
-from invwidgets.runtime.devices import or_on_cpu, refuse_if_demanded
+from invwidgets.runtime.devices import is_out_of_memory
 from invwidgets.runtime.hashing import content_digest, digest
 from invwidgets.runtime.locks import lock_for
+from invwidgets.similarity.tiles import spans
 from invwidgets.transforms.conditions import Condition, condition_at, conditions_of
 from invwidgets.transforms.sweep import Sweep, Untransformed, is_built_in
 from invwidgets.validation import Array
@@ -52,13 +52,13 @@ class Modality(ABC):
         dtype: The type of floats for a model without weights; None leaves them as they are.
         decoded_bytes: How much memory an item takes once it is read; 0 if it is there already.
         notes: What was chosen on the user's behalf.
-        on_cpu: The user's functions that have failed on the GPU, and so stay on the CPU, in words.
+        reads_ahead: Whether threads decode the next items while the model runs.
     """
 
     shape: tuple[int, ...]
     preprocessing: Preprocessing | None = None
     dtype: torch.dtype | None = None
-    decoded_bytes = 0
+    decoded_bytes, reads_ahead = 0, False
     has_one_shape = True  # if not, `batches` may part a few items, too
     _rounding = 0.0  # by which a transform may move an item that it does not change
 
@@ -67,7 +67,7 @@ class Modality(ABC):
     ) -> None:
         self.data, self.device = data, model.device
         self.user_preprocess = options.preprocess if callable(options.preprocess) else None
-        self._seen, self.on_cpu = model.seen, list[str]()
+        self._seen, self._placement = model.seen, model.placement
         self.notes = (*model.notes, *data.notes)
         self._first_read: dict[int, str] = {}
         self._layout, self._conditions = options.layout, dict[Condition, Self]()
@@ -151,7 +151,7 @@ class Modality(ABC):
 
     def batches(self, items: Batch, size: int) -> Iterator[Batch]:
         """Some loaded `items` in their order, in batches for the model of at most that `size`."""
-        return (items[start : start + size] for start in range(0, len(items), size))
+        return (items[span] for span in spans(len(items), size))
 
     def readable(
         self, order: Array, count: int, on_item: Callable[[int], None] = lambda _: None
@@ -213,10 +213,20 @@ class Modality(ABC):
 
     def transformed(self, batch: Batch, sweep: Sweep, value: float | None) -> Batch:
         """The items at one `value` of `sweep`; None leaves them as they are."""
-        apply = partial(self._apply, batch, sweep, value)
-        if value is None or is_built_in(sweep):
-            return on_device(or_on_cpu(apply, self.device), self.device)
-        return self._where_it_runs(f"the transform {sweep.name!r}", apply)
+        device = self.device if value is None else self.place(sweep, batch)
+        with self._placement.selected():
+            return on_device(self._in_halves(batch, sweep, value, device), self.device)
+
+    def place(self, sweep: Sweep, batch: Batch) -> torch.device:
+        """Where `sweep` runs. A user's is tried once at all values, on two items of a `batch`."""
+        if is_built_in(sweep):
+            return self.device
+
+        def trial(device: torch.device) -> None:
+            for value in sweep.values.tolist():
+                self._apply(batch[:2], sweep, value, device)
+
+        return self._placement.by_trial(f"the transform {sweep.name!r}", trial, which=sweep)
 
     def model_inputs(self, batch: Batch, sweep: Sweep, value: float | None) -> Batch:
         """What the model gets for the items at one `value` of `sweep`."""
@@ -238,16 +248,26 @@ class Modality(ABC):
         before, after = (self.transformed(batch, sweep, at) for at in (first, second))
         return not are_close(before, after, 0, self._rounding)
 
+    def _in_halves(self, batch: Batch, sweep: Sweep, value: float | None, device: Any) -> Batch:
+        """What `_apply` gives. A batch for which a GPU has no room is halved."""
+        try:
+            return self._apply(batch, sweep, value, device)
+        except RuntimeError as error:
+            if not (is_out_of_memory(error) and isinstance(batch, Tensor) and len(batch) > 1):
+                raise
+        return torch.cat([self._in_halves(each, sweep, value, device) for each in batch.chunk(2)])
+
     def _loaded_digests(self, indices: Array) -> list[bytes]:
         """Hashes that are equal for one item in any form; none if only its stored bytes count."""
         return []
 
     def _preprocessed(self, items: Batch) -> Batch:
-        # On a GPU each try gets a copy, since one that fails may have changed its items.
-        is_tried = self.device.type == "cuda"
-        return self._where_it_runs(
-            "preprocess", lambda device: self._call_preprocess(on_device(items, device, is_tried))
-        )
+        def trial(device: torch.device) -> None:
+            self._call_preprocess(on_device(items[:2], device, copy=True))
+
+        device = self._placement.by_trial("preprocess", trial)
+        with self._placement.selected():
+            return on_device(self._call_preprocess(on_device(items, device)), self.device)
 
     def _call_preprocess(self, items: Batch) -> Batch:
         assert self.user_preprocess is not None
@@ -256,21 +276,6 @@ class Modality(ABC):
         if not isinstance(inputs, Tensor | type(items)):
             raise TypeError(f"preprocess returned {type(inputs).__name__}. Return a tensor.")
         return inputs
-
-    def _where_it_runs(self, part: str, run: Callable[[torch.device], Batch]) -> Batch:
-        """What a `part` of the user's gives on our device, or on the CPU once that has failed."""
-        cpu = torch.device("cpu")
-        if self.device == cpu or part in self.on_cpu:
-            return on_device(run(cpu), self.device)
-        try:
-            return run(self.device)
-        except torch.cuda.OutOfMemoryError:
-            raise  # The reader takes smaller batches.
-        except Exception as error:
-            result = run(cpu)  # If it fails here too, the GPU is not the cause.
-            refuse_if_demanded(self.device, part, error)
-            self.on_cpu.append(part)
-            return on_device(result, self.device)
 
 
 def on_device(batch: Batch, device: torch.device, copy: bool = False) -> Batch:

@@ -31,6 +31,7 @@ from invwidgets.validation import Array
 GRAY = "The images are gray."
 
 _BROKEN_IMAGES_NAMED = 5
+_AHEAD_STEP, _LEAST_AHEAD = 4, 32
 _LEAST_PADDING_NOTED = 0.005
 _LEAST_GAIN = 0.025  # Dividing by 255, and then by a usual deviation, gives less.
 _MOST_LIGHT = 16  # A transform may leave pixels unclipped, but not that far above white.
@@ -211,6 +212,10 @@ class ImageModality(Modality):
                 break
             try:
                 for each in sets:
+                    if self.reads_ahead and position % _AHEAD_STEP == 0:
+                        each.read_ahead(
+                            order[position:][: self._ahead(count - position)], self.frame
+                        )
                     each.read(order[position : position + 1], self.frame)
                 if masks is not None:
                     open_mask(masks[order[position]], self.data.name(order[position]))
@@ -250,7 +255,14 @@ class ImageModality(Modality):
     ) -> tuple[Preprocessing | None, Frame]:
         return _recipe_and_frame(self.data, model, options, whole)
 
+    def _ahead(self, wanted: int) -> int:
+        """How many images are decoded ahead, if so many are `wanted` now: about two chunks."""
+        chunk = self.chunk_size(int(np.prod(self.shape)))
+        return _AHEAD_STEP + min(2 * chunk, max(_AHEAD_STEP, 2 * wanted) + _LEAST_AHEAD)
+
     def _read(self, indices: Array) -> Batch:
+        if self.reads_ahead:
+            self.data.read_ahead(indices, self.frame)
         return as_pixels(self.data.read(indices, self.frame))
 
     def _apply(self, batch: Batch, sweep: Sweep, value: float | None, device: Any) -> Batch:

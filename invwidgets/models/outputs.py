@@ -1,6 +1,6 @@
 """From whatever a layer returns to an (n, d) matrix."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -102,6 +102,25 @@ def all_tensors(output: Any) -> list[Tensor]:
     """The tensors and arrays anywhere in `output`, in order."""
     leaves = pytree.tree_leaves(output)
     return [tensor_at(leaf, None) for leaf in leaves if _holds_numbers(leaf)]
+
+
+def joined_rows(outputs: Sequence[Any], counts: Sequence[int]) -> Any:
+    """One output for the items of several batches, which had that many each."""
+    pairs = list(zip(outputs, counts, strict=True))
+    if all(isinstance(each, list) and len(each) == count for each, count in pairs):
+        return [entry for each in outputs for entry in each]
+
+    def joined(*parts: Any) -> Any:
+        if parts[0] is None:
+            return None
+        if [getattr(each, "shape", ())[:1] for each in parts] != [(count,) for count in counts]:
+            raise MemoryError(
+                "The GPU has too little free memory for a batch, and smaller ones cannot be "
+                'joined, since not all outputs have a row for each image. Use device="cpu".'
+            )
+        return torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+
+    return pytree.tree_map(joined, *outputs)
 
 
 def find_axes(

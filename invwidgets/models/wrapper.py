@@ -16,25 +16,35 @@ HEADLESS_ATTRIBUTE = "repaired_embedding"  # if it has this one, it is an embedd
 
 
 class FixedBatch(nn.Module):
-    """Runs an export that takes only batches of one `size` on batches of any."""
+    """Runs an export on any batch, though it takes only one `size`, or those from `least` to it."""
 
-    def __init__(self, exported: nn.Module, size: int) -> None:
+    least: int | None = None
+
+    def __init__(self, exported: nn.Module, size: int, least: int | None = None) -> None:
         super().__init__()
-        self.exported, self.size = exported, size
+        self.exported, self.size, self.least = exported, size, least
 
     def forward(self, inputs: Tensor) -> Any:
         count = len(inputs)
-        rows = torch.arange(count + -count % self.size, device=inputs.device).clamp_(max=count - 1)
+        padding = max(0, (self.least or self.size) - (count % self.size or self.size))
+        rows = torch.arange(count + padding, device=inputs.device).clamp_(max=count - 1)
         outputs = [self.exported(inputs[batch]) for batch in rows.split(self.size)]
         return pytree.tree_map(lambda *parts: torch.cat(parts)[:count], *outputs)
 
 
 def move(module: nn.Module, device: torch.device) -> nn.Module:
-    """Move our own copy of a model, with the tensors that it holds as plain attributes."""
+    """Move our own copy of a model with its plain tensors, unless a `device_map` has placed it."""
+    if is_dispatched(module):
+        return module
     for part in module.to(device).modules():
         tensors = {name: each for name, each in vars(part).items() if isinstance(each, Tensor)}
         vars(part).update({name: each.to(device) for name, each in tensors.items()})
     return module
+
+
+def is_dispatched(module: nn.Module) -> bool:
+    """Whether accelerate's hooks take the parts of `module` to their devices."""
+    return any("_hf_hook" in vars(part) for part in module.modules())
 
 
 def unwrapped(module: Any) -> Any:

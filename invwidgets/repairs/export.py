@@ -153,7 +153,7 @@ def with_head(data: RepairData, head: LinearHead | None, in_place: bool) -> tupl
 def _wrapped(reader: FeatureReader, model: nn.Module, head: nn.Linear | nn.Identity) -> WithNewHead:
     """`model`, with a `head` on the features that the `reader` takes."""
     extractor, options = reader.extractor, reader.options
-    head, inward = head.to("cpu" if extractor.runs_on_cpu else reader.device), options.layer is None
+    head, inward = head.to(extractor.device), options.layer is None
     name = extractor.head_layer.module if extractor.head_layer else None
     layer = name if inward else check_layer_name(options.layer, model)
     wrapped = WithNewHead(model, layer, options.pool, head, inward, extractor.axes)

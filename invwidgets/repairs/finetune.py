@@ -4,14 +4,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from invwidgets.features.placing import HALF
 from invwidgets.features.reader import FeatureReader
 from invwidgets.models.outputs import main_tensor
+from invwidgets.models.wrapper import move
+from invwidgets.runtime.devices import computing_in, is_out_of_memory, out_of_memory
+from invwidgets.runtime.placement import with_room_for
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.transforms.sweep import Sweep
 from invwidgets.validation import Array, real, whole
@@ -70,6 +74,24 @@ def fine_tune(
     The model stays in evaluation mode, so batch norms keep their statistics and nothing is dropped
     out. Half of each batch has the other border.
     """
+    weight, precision = next(model.parameters()), training.reader.options.precision
+    if weight.dtype in HALF and weight.dtype != getattr(torch, precision):
+        raise ValueError(
+            f"This model runs only in {weight.dtype}, in which small steps of training vanish. "
+            "Fine-tune one with weights of float32."
+        )
+    # Training holds gradients and Adam's two means beside the weights, all in float32.
+    home, size = weight.device, 16 * sum(each.numel() for each in model.parameters())
+    move(model, with_room_for(size, home))
+    yield from _train(
+        model.float() if weight.dtype in HALF else model, training, options, check_cancelled
+    )
+    move(model, home)
+
+
+def _train(
+    model: nn.Module, training: Training, options: FineTuneOptions, check_cancelled: CancelCheck
+) -> Iterator[tuple[int, int]]:
     schedule, indices, reader = training.schedule, training.indices, training.reader
     epochs, rate = (
         options.epochs or schedule.epochs,
@@ -78,6 +100,14 @@ def fine_tune(
     parameters = [parameter for parameter in model.parameters() if parameter.is_floating_point()]
     frozen = [not parameter.requires_grad for parameter in parameters]
     optimizer = torch.optim.Adam([parameter.requires_grad_() for parameter in parameters])
+    device, precision = parameters[0].device, reader.options.precision
+    # Small gradients would vanish in float16.
+    scaler = torch.amp.GradScaler(device.type, enabled=precision == "float16")
+
+    def loss_of(*arguments: Any) -> Tensor:
+        with computing_in(precision, device), reader.model.placement.selected():
+            return training.loss(model, *arguments)
+
     batches = math.ceil(len(indices) / schedule.batch_size)
     steps, done, size = epochs * batches, 0, schedule.batch_size
     random = np.random.default_rng(reader.options.seed)
@@ -93,14 +123,17 @@ def fine_tune(
                 inputs = [torch.cat(inputs)]
             by_kind = zip(*(training.targets(*pair) for pair in pairs), strict=True)
             targets = [torch.cat(each).to(inputs[0].device) for each in by_kind]
-            loss, size = _in_pieces(partial(_backward, model, training.loss, inputs, targets), size)
+            loss, size = _in_pieces(
+                partial(_backward, model, loss_of, scaler, inputs, targets), size
+            )
             if not loss.isfinite():
                 raise ValueError("Fine-tuning diverged. Call it with a lower learning_rate.")
             done += 1
             # Up over the first tenth of the steps, and then down to zero.
             warm_up, decay = min(10 * done / steps, 1), 1 - (done - 1) / steps
             optimizer.param_groups[0]["lr"] = rate * warm_up * decay
-            optimizer.step()
+            scaler.step(optimizer)
+            scaler.update()
             yield done, steps
     optimizer.zero_grad()
     for parameter, was_frozen in zip(parameters, frozen, strict=True):
@@ -112,18 +145,18 @@ def _in_pieces(run: Callable[[int], Tensor], size: int) -> tuple[Tensor, int]:
     while True:
         try:
             return run(size), size
-        except torch.cuda.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             if size == 1:
-                raise MemoryError(
-                    "The GPU has too little free memory to fine-tune on one image. "
-                    'Use device="cpu".'
-                ) from None
+                raise out_of_memory("fine-tuning on one image", error) from None
             size //= 2
 
 
 def _backward(
     model: nn.Module,
     loss_of: Callable[..., Tensor],
+    scaler: torch.amp.GradScaler,
     inputs: list[Tensor],
     targets: list[Tensor],
     size: int,
@@ -134,9 +167,9 @@ def _backward(
     for piece in (piece for each in inputs for piece in each.split(size)):
         rows, start = slice(start, start + len(piece)), start + len(piece)
         with torch.enable_grad():
-            loss = loss_of(model, piece, *(each[rows] for each in targets))
+            loss = loss_of(piece, *(each[rows] for each in targets))
             loss = loss * (len(piece) / len(targets[0]))
-            loss.backward()
+            scaler.scale(loss).backward()
         losses.append(loss.detach())
     return torch.stack(losses).sum()
 
@@ -169,7 +202,9 @@ def scores_of(
         for chunk in np.split(indices, range(size, len(indices), size)):
             check_cancelled()
             for inputs in _inputs(model, reader, chunk, sweep, value):
-                parts.append(main_tensor(model(inputs))[0].reshape(len(inputs), -1).float())
+                parts.append(
+                    main_tensor(model(inputs))[0].reshape(len(inputs), -1).float().to(reader.device)
+                )
         return torch.cat(parts)
 
     return _in_pieces(run, reader.chunk_size)[0]

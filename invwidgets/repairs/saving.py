@@ -15,6 +15,7 @@ from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.models.detectors import WithThreshold
 from invwidgets.models.outputs import main_tensor
 from invwidgets.models.wrapper import move
+from invwidgets.runtime.devices import within_cores
 from invwidgets.validation import Array
 
 FORMAT, VERSION = "invwidgets repair", 1
@@ -76,7 +77,8 @@ def file_content(model: nn.Module, shipment: Shipment, suffix: str) -> bytes:
     for tensor in (*private.parameters(), *private.buffers()):
         # torch.export cannot save a tensor that is transposed, or a part of a larger one.
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
-    with warnings.catch_warnings():
+    # torch.export puts back the flags that it finds, so other work must not restore them meanwhile.
+    with warnings.catch_warnings(), within_cores():
         warnings.simplefilter("ignore", FutureWarning)  # torch trips its own deprecations.
         content, loaded = writers[suffix](private, shipment)
     with torch.no_grad():
@@ -108,6 +110,9 @@ def _exported(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
     try:
         any_batch = [{0: torch.export.Dim.AUTO}]
         program = torch.export.export(model, (example,), dynamic_shapes=any_batch, strict=False)
+        for node in program.graph.nodes:  # Each cast would assert that its tensor is the CPU's.
+            if "_assert_tensor_metadata" in str(node.target):
+                node.kwargs = {key: each for key, each in node.kwargs.items() if key != "device"}
         torch.export.save(program, file, extra_files={"invwidgets.json": shipment.description})
         loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
         loaded(shipment.inputs[:1].clone())

@@ -14,22 +14,26 @@ from invwidgets.runtime.limits import core_limit
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CHOICES = 'Use device="auto", "cpu", "cuda" or "cuda:N".'
+CPU = torch.device("cpu")
+
+_CHOICES = 'Use device="auto", "cpu", "cuda", "cuda:N" or "mps".'
+# TorchScript, cuBLAS, cuDNN, MPS and onnxruntime each say it in their own way.
+_NO_MEMORY = ("out of memory", "_ALLOC_FAILED", "Failed to allocate memory")
 
 
 def resolve_device(device: object) -> torch.device:
     """The device that `device` names; "auto" is CUDA where there is one that works.
 
-    Only a GPU that was asked for by name gets an index, by which `is_demanded` knows it.
+    A CUDA GPU gets its index, so that it is the same one on every thread.
     """
     if device == "auto":
         works = torch.cuda.is_available() and not gpu_fault(torch.device("cuda"))
-        return torch.device("cuda" if works else "cpu")
+        return torch.device("cuda", torch.cuda.current_device()) if works else CPU
     try:
         chosen = torch.device(str(device))
     except RuntimeError:
         raise ValueError(f"Unknown device {device!r}. {_CHOICES}") from None
-    if chosen.type not in ("cpu", "cuda"):
+    if chosen.type not in ("cpu", "cuda", "mps"):
         raise ValueError(f"The device {device!r} is not supported. {_CHOICES}")
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise ValueError(
@@ -37,16 +41,13 @@ def resolve_device(device: object) -> torch.device:
             f'{torch.cuda.device_count() or "no"} CUDA GPU. Use device="auto" or "cpu", or '
             "install a CUDA build of torch on a machine with a GPU."
         )
-    if chosen.type == "cpu":
-        return chosen
+    if chosen.type == "mps" and not torch.backends.mps.is_available():
+        raise ValueError('device="mps" was asked for, but torch finds no GPU of a Mac. Use "auto".')
+    if chosen.type != "cuda":
+        return torch.device(chosen.type)
     if fault := gpu_fault(chosen):
         raise ValueError(f'{fault} Use device="cpu", or install a build of torch for this card.')
-    return chosen if is_demanded(chosen) else torch.device("cuda", torch.cuda.current_device())
-
-
-def is_demanded(device: torch.device) -> bool:
-    """Whether a device from `resolve_device` is a GPU that the user asked for by name."""
-    return device.type == "cuda" and device.index is not None
+    return torch.device("cuda", torch.cuda.current_device()) if chosen.index is None else chosen
 
 
 def gpu_fault(device: torch.device) -> str:
@@ -71,27 +72,15 @@ def why_chosen(device: object) -> str:
     return "torch finds no GPU." if torch.version.cuda else "This build of torch has no CUDA."
 
 
-def refuse_if_demanded(device: torch.device, part: str, error: Exception) -> None:
-    """After a `part` of the user's has failed on the GPU: raise, if that `device` was demanded."""
-    if is_demanded(device):
-        raise ValueError(
-            f"{part[0].upper()}{part[1:]} fails on the GPU, though not on the CPU. "
-            f'Use device="auto", which keeps it there. The error: {error}'
-        ) from error
-
-
-def or_on_cpu(compute: Callable[[torch.device], R], device: torch.device) -> R:
-    """`compute(device)`, or the same on the CPU if a GPU runs out of memory."""
-    with suppress(torch.cuda.OutOfMemoryError):
-        return compute(device)
-    return compute(torch.device("cpu"))
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an `error` says that a GPU's memory has run out."""
+    return not isinstance(error, MemoryError) and any(each in str(error) for each in _NO_MEMORY)
 
 
 def free_bytes(device: torch.device) -> int:
     """What a GPU can still give us, counting what torch holds in reserve."""
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    index = torch.cuda.current_device() if device.index is None else device.index
-    return torch.cuda.mem_get_info(index)[0] + unused
+    return torch.cuda.mem_get_info(device.index)[0] + unused
 
 
 @contextmanager
@@ -107,7 +96,20 @@ def within_cores() -> Iterator[None]:
         if granted < threads:
             restore.callback(torch.set_num_threads, threads)
             torch.set_num_threads(max(1, round(granted)))
-        yield
+        try:
+            yield
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise out_of_memory("this work", error) from None
+            raise
+
+
+def out_of_memory(what: str, error: Exception) -> MemoryError:
+    """The error for when a GPU has no room for `what`, and no batch is left to halve."""
+    return MemoryError(
+        f"The GPU has too little free memory for {what}. Free some, lower size=, or use "
+        f'device="cpu". torch says: {str(error).strip().splitlines()[-1]}'
+    )
 
 
 class _ExactFloat32:
@@ -133,19 +135,23 @@ class _ExactFloat32:
                 self._restore.close()
 
     def _switch_off(self) -> None:
+        """From torch 2.9 there are newer flags too. If those alone change, torch.export raises."""
         cudnn: Any = torch.backends.cudnn
-        if hasattr(cudnn, "conv"):  # From torch 2.9, each kind of operation has its own precision.
-            for operations in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
-                if operations.fp32_precision == "tf32":
-                    self._restore.callback(_allow_tensor_float_32, operations)
-                    operations.fp32_precision = "ieee"
-            return
-        self._restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-        self._restore.callback(
-            torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+        with suppress(RuntimeError):  # Each getter raises if the user has set a newer flag.
+            if cudnn.allow_tf32:
+                self._restore.callback(setattr, cudnn, "allow_tf32", True)
+                cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                self._restore.callback(torch.set_float32_matmul_precision, precision)
+                torch.set_float32_matmul_precision("highest")
+        newer = (
+            (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn) if hasattr(cudnn, "conv") else ()
         )
-        cudnn.allow_tf32 = False
-        torch.set_float32_matmul_precision("highest")
+        for operations in newer:
+            if operations.fp32_precision == "tf32":
+                self._restore.callback(_allow_tensor_float_32, operations)
+                operations.fp32_precision = "ieee"
 
 
 def _allow_tensor_float_32(operations: Any) -> None:

@@ -256,6 +256,8 @@ class AuditRun(Run[AuditFindings]):
         limits = {}
         for row in (row for row in rows if not row.summary.inapplicable):
             with self._working_on(row):
+                for each in self._references:
+                    each.items.reader.place(row.sweep)
                 row.has_own_reference = has_own_reference(row.sweep, reference.items.reader)
                 limits[row] = self._limits(row)
         tests = sum(own.own_tests for own in limits.values())

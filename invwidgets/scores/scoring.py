@@ -361,6 +361,8 @@ class Scoring:
         wanted = [step for step in steps if self._changing[step]]
         for span in self._items.spans(count, min([self.reference.done, *self._done[wanted]])):
             self.reference.fill(span[-1] + 1)
+            new = [step for step in wanted if np.isnan(self.values(SCORE, step, span)).all()]
+            self._items.prepare(span, self._sweep, new)
             for step in wanted:
                 self._fill_step(step, span)
                 self._done[step] = max(self._done[step], span[-1] + 1)

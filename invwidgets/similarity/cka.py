@@ -8,7 +8,7 @@ from torch import Tensor
 
 from invwidgets.runtime.limits import check_fits
 from invwidgets.similarity.hsic import Centered, alignment, feature_form, gram_form
-from invwidgets.similarity.inputs import centered_pair, falls_back_to_cpu
+from invwidgets.similarity.inputs import centered_pair
 from invwidgets.similarity.tiles import ALL
 from invwidgets.validation import Array, known_keywords, one_of, real
 
@@ -17,7 +17,6 @@ MOST_FEATURES = 4096
 
 
 @known_keywords
-@falls_back_to_cpu
 def cka(
     x: Any, y: Any, kernel: str = "linear", debiased: bool = False, threshold: float = 1.0
 ) -> float:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from invwidgets.similarity.cka import check_defined, check_kernel, is_tall, whole_kernel
 from invwidgets.similarity.hsic import Centered, alignment
-from invwidgets.similarity.inputs import centered_pair, falls_back_to_cpu
+from invwidgets.similarity.inputs import centered_pair
 from invwidgets.similarity.tiles import spans
 from invwidgets.validation import Array, confidence_level, known_keywords, whole
 
@@ -22,7 +22,6 @@ _TILE_ELEMENTS = 2**21
 
 
 @known_keywords
-@falls_back_to_cpu
 def cka_interval(
     x: Any, y: Any, kernel: str = "linear", threshold: float = 1.0, *, confidence: float = 0.95
 ) -> tuple[float, float]:
@@ -43,7 +42,6 @@ def cka_interval(
 
 
 @known_keywords
-@falls_back_to_cpu
 def cka_test(
     x: Any,
     y: Any,

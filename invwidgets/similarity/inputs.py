@@ -1,34 +1,21 @@
 """Checks what users pass to a measure, without copying it."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from invwidgets.runtime.placement import with_room_for
 from invwidgets.similarity.hsic import Centered
 from invwidgets.similarity.tiles import Matrix, spans
 from invwidgets.validation import Array, numeric
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def falls_back_to_cpu(measure: Callable[P, R]) -> Callable[P, R]:
-    """Let a `measure` start again with copies of its tensors on the CPU if a GPU is too small."""
-
-    @wraps(measure)
-    def measured(*args: P.args, **kwargs: P.kwargs) -> R:
-        with suppress(torch.cuda.OutOfMemoryError):
-            return measure(*args, **kwargs)
-        args, kwargs = pytree.tree_map_only(Tensor, Tensor.cpu, (args, kwargs))
-        return measure(*args, **kwargs)
-
-    return measured
+def device_for(wanted: torch.device, *sides: Matrix) -> torch.device:
+    """Where to compare some `sides`: on the `wanted` device, if their products fit there."""
+    sizes = (3 * each.count * each.width + 6 * min(each.count, each.width) ** 2 for each in sides)
+    return with_room_for(8 * sum(sizes), wanted)
 
 
 def centered_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:
@@ -56,7 +43,7 @@ def as_pair(x: Any, y: Any, least: int) -> tuple[Centered, Centered]:
     if labelled and not x.index.equals(y.index) and set(x.index) == set(y.index):
         raise ValueError("x and y have the same rows in another order. Pass y.loc[x.index].")
     gpus = [each.device for each in (left, right) if isinstance(each, Tensor) and each.is_cuda]
-    device = gpus[0] if gpus else torch.device("cpu")
+    device = device_for(gpus[0], Matrix(left), Matrix(right)) if gpus else torch.device("cpu")
     return centered("x", left, device), centered("y", right, device)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from invwidgets.notes import Note
 from invwidgets.runtime.limits import check_fits
 from invwidgets.similarity.hsic import Centered
-from invwidgets.similarity.inputs import centered_pair, falls_back_to_cpu
+from invwidgets.similarity.inputs import centered_pair
 from invwidgets.similarity.names import MEASURES
 from invwidgets.similarity.tiles import ALL
 from invwidgets.validation import known_keywords, real
@@ -117,7 +117,6 @@ def _must_overlap(measure: str, x: Directions, y: Directions) -> bool:
     return measure != "procrustes" and x.basis.shape[1] + y.basis.shape[1] >= len(x.basis)
 
 
-@falls_back_to_cpu
 def _of_inputs(measure: str, x: Any, y: Any, variance: float = VARIANCE) -> float:
     left, right = (directions(side, measure, variance) for side in centered_pair(x, y, 2))
     if needed := rows_needed(measure, left, right):

@@ -12,12 +12,10 @@ from scipy import sparse
 from invwidgets.data.labels import check_two_classes, encode_labels
 from invwidgets.options import check_l1_ratio, check_lambdas
 from invwidgets.runtime.devices import (
-    is_demanded,
     map_on_cores,
-    or_on_cpu,
-    resolve_device,
     within_cores,
 )
+from invwidgets.runtime.placement import Placement, with_room_for
 from invwidgets.sparse import solver_cpu, solver_torch
 from invwidgets.sparse.moments import Moments, check_width
 from invwidgets.sparse.path import SparsePath
@@ -72,7 +70,7 @@ def sparse_path(
         device: "auto", "cpu" or "cuda".
     """
     l1_ratio, lambdas = check_l1_ratio(l1_ratio), check_lambdas(lambdas)
-    target = resolve_device(device)
+    placement = Placement(device)
     array = numeric("features", features)
     if array.ndim != 2:
         raise ValueError(f"features must have shape (n, d), not {array.shape}. Reshape them.")
@@ -81,17 +79,15 @@ def sparse_path(
     dtype = np.float32 if array.dtype == np.float32 else np.float64
     tensor = torch.from_numpy(np.require(array, dtype, ["C", "W", "E"]))
     classes = len(encoded.classes)
-
-    def fit_on(device: torch.device) -> SparsePath:
-        moments = Moments.of(tensor.to(device), encoded.codes, classes)
+    width = array.shape[1]
+    with within_cores():
+        target = placement.by_size(8 * (2 * array.size + 8 * width**2))
+        moments = Moments.of(tensor.to(target), encoded.codes, classes)
         if not moments.mean.isfinite().all():
             finite("features", array)
         grid = lambda_grid(moments, l1_ratio, lambdas)
-        on_gpu = fits_on_gpu(device, array.shape[1], classes * len(grid))
-        return fit_path(moments if on_gpu else moments.cpu(), grid, l1_ratio)
-
-    with within_cores():
-        path = or_on_cpu(fit_on, target)
+        on_gpu = fits_on_gpu(target, width, classes * len(grid), placement.demands_cuda)
+        path = fit_path(moments if on_gpu else moments.cpu(), grid, l1_ratio)
     if not path.converged.all():
         warnings.warn(NOT_CONVERGED, RuntimeWarning, stacklevel=3)
     return path
@@ -133,17 +129,17 @@ def _as_path(
     return SparsePath(lambdas, np.ascontiguousarray(bias), converged, rows)
 
 
-def fits_on_gpu(device: torch.device, width: int, problems: int) -> bool:
-    """Whether to fit on `device`: if it was demanded, or if it should be faster than the cores.
+def fits_on_gpu(device: torch.device, width: int, problems: int, is_demanded: bool) -> bool:
+    """Whether to fit on `device`: if it has room, and is demanded or should beat the cores.
 
     `problems` is how many sparse layers of one class there are in one batch.
     """
-    if device.type != "cuda":
-        return False
     on_cores = problems * width * _CPU_SECONDS_PER_WEIGHT / torch.get_num_threads()
     active = min(width, _USUAL_ACTIVE_SET)
+    if with_room_for(8 * problems * (8 * width + 3 * active**2), device).type != "cuda":
+        return False
     operations = _USUAL_ROUNDS * (2 * width**2 + 2 * active**3) * problems
-    return is_demanded(device) or _GPU_START_SECONDS + operations / _GPU_OPERATIONS < on_cores
+    return is_demanded or _GPU_START_SECONDS + operations / _GPU_OPERATIONS < on_cores
 
 
 @kernel

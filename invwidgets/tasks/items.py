@@ -138,6 +138,12 @@ class ScoredItems:
             self.keep_reference(indices, batch)  # Features are kept by the task that scores them.
         return self.scored_part(batch)
 
+    def prepare(self, rows: Array, sweep: Sweep, steps: list[int]) -> None:
+        """Say that the `outputs` of some `rows` are about to be asked for at those `steps`."""
+        if steps[1:]:
+            values = sweep.values[steps].tolist()
+            self.reader.prepare(self.index_of(rows), sweep, values, self.before_read)
+
     def scored_part(self, batch: FeatureBatch) -> Any:
         """What the task scores of a `batch`."""
         scores_features = self.reader.extractor.decoder.scores_features

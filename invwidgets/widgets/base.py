@@ -19,6 +19,7 @@ from invwidgets.widgets.tasks import LatestTask, Run, Worker
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _NOT_RUN = "An invwidgets widget. Run this cell to see it."
 
 
@@ -202,7 +203,9 @@ class BaseWidget(ipw.VBox):
         if self._closed:
             print("This widget is closed.")
             return
-        display(self._repr_mimebundle_(), raw=True)
+        # It is written out, since ipywidgets 7, which Colab has, gives it in another way than 8.
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        display({"text/plain": repr(self), _WIDGET_VIEW: view}, raw=True)
         if host.kernel():
             self._before_picture()
             self._fallback.display(self.model_id, next(_grids_in(self), None))

@@ -46,9 +46,9 @@ class ModelPicker:
 
     def load(self, text: str) -> None:
         """Start to load the model of that name."""
-        from invwidgets.models.adapters import adapt
+        from invwidgets.models.adapters.modules import NamedModel
         from invwidgets.models.libraries import library
-        from invwidgets.runtime.devices import resolve_device
+        from invwidgets.runtime.placement import Placement
 
         self.task, self._name = self.task or self._new_task(self._draw), text.strip()
         self._say(f"Loading {self._name}. A first download may take minutes…", "iw-loading")
@@ -60,8 +60,10 @@ class ModelPicker:
             self.task.fail(error)
             return
 
+        placement = Placement(self._device)
+
         def work(_: Run) -> Iterator[Any]:
-            yield adapt(name, resolve_device(self._device))
+            yield NamedModel(name, placement)
 
         self.task.start(work)
 

@@ -4,7 +4,6 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 
 import invwidgets as iw
 from invwidgets.analysis.array_source import ArraySource
@@ -13,6 +12,7 @@ from invwidgets.data.labels import encode_labels
 from invwidgets.data.sampling import arrange
 from invwidgets.options import FitOptions
 from invwidgets.result import Result
+from invwidgets.runtime.placement import Placement
 from tests.helpers import assert_same, coarse_pixels, drifting, of_features, quietly, small_net
 
 
@@ -20,9 +20,9 @@ from tests.helpers import assert_same, coarse_pixels, drifting, of_features, qui
 def test_snapshots_only_ever_add_cells(width):
     features, labels, values = drifting(steps=11, d=width)
     encoded = encode_labels(labels, len(labels))
-    sample, cpu = arrange(encoded, 240, None, 0.25, 0), torch.device("cpu")
+    sample, cpu = arrange(encoded, 240, None, 0.25, 0), Placement("cpu")
     source = ArraySource(
-        features, encoded, values, reference=5, predictions=None, sample=sample, device=cpu
+        features, encoded, values, reference=5, predictions=None, sample=sample, placement=cpu
     )
     analysis = Analysis(source, FitOptions())
     snapshots = [analysis.snapshot() for _ in analysis.steps()]

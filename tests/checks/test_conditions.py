@@ -131,7 +131,7 @@ def test_a_segmenter_takes_each_conditions_own_masks_or_refuses():
     wrong = full_check(segmenter, (IMAGES, masks), iw.conditions({"mirror": (MIRRORED, masks)}))
     assert wrong.drop[1] > 0.1
     for data in ((IMAGES, masks), IMAGES):
-        with pytest.raises(ValueError, match="needs masks for both"):
+        with pytest.raises(ValueError, match="both need masks"):
             full_check(segmenter, data, REAL, task="segmentation")
 
 

@@ -72,7 +72,9 @@ def test_masks_and_a_score_come_from_files(capsys, fashion):
     arguments = ["check", "own.py:model", "images", "--masks", "masks", "--no-stop-early", *QUICK]
     assert main([*arguments, "--transform", "brightness", "--range", "0.4", "1"]) == 1
     assert capsys.readouterr().out.startswith("outside: The class 1 loses 100 points at 0.4×")
-    assert main([*arguments, "--score", "own.py:same", "--max-drop", "0.5"]) == 0
+    own = [*arguments, "--score", "own.py:same", "--max-drop", "0.5"]
+    assert main(own) == 2 and "rotation moves things away" in capsys.readouterr().err
+    assert main([*own, "--transform", "brightness"]) == 0
     assert capsys.readouterr().out.startswith("within: Scores 100 %")
 
 

@@ -182,7 +182,8 @@ def test_the_scores_are_the_same(task, form, root, client, tmp_path, monkeypatch
 
 
 def test_every_task_is_in_the_table():
-    assert set(iw.tasks.NAMES) <= {expected(task).task for task in TASKS}
+    tested_apart = {"detection"}  # Its data has other forms, which tests/detection goes through.
+    assert set(iw.tasks.NAMES) - tested_apart <= {expected(task).task for task in TASKS}
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -12,12 +12,13 @@ from torch import nn
 
 import invwidgets as iw
 from invwidgets.analysis import stages
-from invwidgets.cli import main
+from invwidgets.cli import doctor, main, speed_test
 from invwidgets.features.spill import SpillStore
 from invwidgets.sparse import fit
 from invwidgets.surveys import worker
 from invwidgets.transforms.builtin import SWEEPS
-from tests.engine.models import Centered, Discs, discs, things
+from tests.detection.scenes import detector, scenes
+from tests.engine.models import IMAGES, LEVELS, TAGS, Centered, Discs, discs, gauge, tagger, things
 from tests.helpers import (
     assert_same,
     blobs,
@@ -106,7 +107,7 @@ def test_measures_of_tensors_on_the_gpu(measure, gpu):
     there = torch.tensor(x, device="cuda")
     assert measure(there, y) == pytest.approx(measure(x, y))
     if gpu:
-        gpu.lacks_memory = lambda name, tensor: True
+        gpu.free_bytes, gpu.lacks_memory = 2**12, lambda name, tensor: True
         assert measure(there, y) == pytest.approx(measure(x, y))
 
 
@@ -120,9 +121,8 @@ def test_the_depth_profile(fashion, gpu, measure):
     expected = profile("cpu")
     np.testing.assert_allclose(profile("cuda"), expected, atol=1e-4)
     if gpu:
-        gpu.lacks_memory = lambda name, tensor: (
-            tensor.dtype == torch.float64 and tensor.numel() > 1000
-        )
+        gpu.free_bytes = 2**15
+        gpu.lacks_memory = lambda _, each: each.dtype == torch.float64 and each.numel() > 4000
         np.testing.assert_allclose(profile("cuda"), expected, atol=1e-4)
 
 
@@ -183,7 +183,7 @@ def test_what_works_on_the_cpu_works_under_auto(exported, fashion, kind):
     np.testing.assert_allclose(auto.cka(), cpu.cka(), atol=1e-3)
     check = iw.check(model, data, **options)
     for said in (str(auto), check.description):
-        assert (f"Device: cuda, but the CPU for {part}." if part else "Device: cuda.") in said
+        assert (f"Device: cuda:0, but the CPU for {part}." if part else "Device: cuda:0.") in said
     if part:
         with pytest.raises(ValueError, match=f"(?i){part} fails on the GPU"):
             iw.check(model, data, **options, device="cuda")
@@ -223,7 +223,7 @@ def test_the_cpu_fits_on_a_thread_unless_the_gpu_is_asked_for_or_faster(fashion,
     fits.clear()
     assert_same(quietly(small_net(), fashion, device="cuda"), auto, 1e-6)
     assert 3 in fits and all(each == 3 or each[0] for each in fits)
-    assert not fit.fits_on_gpu(torch.device("cuda"), 2048, 31 * 10 * 20)
+    assert not fit.fits_on_gpu(torch.device("cuda"), 2048, 31 * 10 * 20, False)
 
 
 def test_the_batched_solver_seldom_waits_for_the_device(pretended):
@@ -232,22 +232,31 @@ def test_the_batched_solver_seldom_waits_for_the_device(pretended):
     assert pretended.calls["baddbmm"] > 100 and pretended.waits < 40
 
 
-@pytest.mark.parametrize(
-    "operation", ["grid_sample", "conv2d", "std_mean", "baddbmm", "linalg_cholesky"]
-)
-def test_running_out_of_memory_anywhere_changes_no_number(fashion, pretended, operation):
-    is_batched, hit = operation in ("grid_sample", "conv2d"), []
+@pytest.mark.parametrize("operation", ["grid_sample", "conv2d"])
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, RuntimeError])  # TorchScript's is plain.
+def test_batches_are_halved_when_memory_runs_out(fashion, pretended, operation, error):
+    hit = []
 
     def lacks_memory(name, tensor):
         image_axis = 1 if operation == "grid_sample" else 0  # It takes images as channels.
-        hit.append(name == operation and (not is_batched or tensor.shape[image_axis] > 40))
+        hit.append(name == operation and tensor.shape[image_axis] > 40)
         return hit[-1]
 
     expected = quietly(small_net(), fashion, device="cpu")
-    pretended.lacks_memory = lacks_memory
-    found = quietly(small_net(), fashion, device="cuda")
+    pretended.lacks_memory, pretended.error = lacks_memory, error
+    assert_same(quietly(small_net(), fashion, device="cuda"), expected, 1e-4)
+    assert any(hit)
+
+
+def test_fits_that_would_not_have_room_are_the_cpus_from_the_start(fashion, pretended):
+    expected = quietly(small_net(), fashion, device="cpu")
+    pretended.lacks_memory = lambda name, _: name == "baddbmm"
+    with pytest.raises(MemoryError, match='use device="cpu"'):
+        quietly(small_net(), fashion, device="cuda")
+    pretended.free_bytes, pretended.lacks_memory = 2**19, lambda name, _: name == "std_mean"
+    found = quietly(small_net(), fashion)
     assert_same(found, expected, 1e-4)
-    assert any(hit) and ("ran out of memory" in str(found.notes)) != is_batched
+    assert "too little free memory for the layers" in str(found.notes)
 
 
 @pytest.mark.parametrize("task", ["retrieval", "segmentation"])
@@ -291,6 +300,7 @@ def segmenter(images):
     [
         {},
         {"task": "embedding"},
+        {"task": "retrieval"},
         {"task": "verification"},
         {"task": "segmentation"},
         {"score": lambda outputs, _, targets: outputs.argmax(1) == targets},
@@ -308,8 +318,40 @@ def test_the_check_uses_the_device(fashion, gpu, options):
         for d in ("cpu", "auto")
     )
     np.testing.assert_allclose(auto.drop, cpu.drop, atol=0.01)
-    assert auto.description.endswith("Device: cuda.")
+    assert auto.description.endswith("Device: cuda:0.")
     assert gpu is None or gpu.calls["grid_sample"]
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression", "detection"])
+def test_the_other_tasks_score_there_as_on_the_cpu(task):
+    def boxes(images):
+        found = detector(images.cpu())
+        return [{key: each.to(images.device) for key, each in one.items()} for one in found]
+
+    model, data, kind = {
+        "multilabel": (tagger, (IMAGES, TAGS), task),
+        "regression": (gauge, (IMAGES, LEVELS), iw.tasks.Regression(0.05)),
+        "detection": (boxes, scenes(30), task),
+    }[task]
+    options = {"task": kind, "stop_early": False, "progress": False}
+    cpu, auto = (
+        iw.check(model, data, iw.rotation(steps=3), device=d, **options) for d in ("cpu", "auto")
+    )
+    np.testing.assert_allclose(auto.mean_scores, cpu.mean_scores, atol=0.01)
+    assert auto.description.endswith("Device: cuda:0.")
+
+
+def test_the_doctors_benchmark_times_an_audit_an_analysis_and_the_solvers(capsys, monkeypatch):
+    resnet = speed_test.untrained_resnet()
+    assert sum(each.numel() for each in resnet.parameters()) == 23_508_032 + 2049 * 10
+    small = nn.Sequential(nn.AvgPool2d(56), nn.Flatten(), nn.Linear(48, 10))
+    monkeypatch.setattr(speed_test, "untrained_resnet", lambda: small)
+    monkeypatch.setattr(speed_test, "solver_features", lambda *_: blobs())
+    monkeypatch.setitem(doctor._TIMED, "cuda", (60, 3))
+    assert main(["doctor", "--benchmark"]) == 0
+    audit, analysis, solvers = capsys.readouterr().out.splitlines()[-3:]
+    assert audit.startswith("Audit") and "180 passes on cuda" in analysis
+    assert " s on cuda, and " in solvers
 
 
 def test_the_audit_uses_the_device():
@@ -317,7 +359,7 @@ def test_the_audit_uses_the_device():
         iw.audit("no-augmentation", samples=40, stop_early=False, device=d, progress=False)
         for d in ("cpu", "auto")
     )
-    assert auto.description.endswith("Device: cuda.")
+    assert auto.description.endswith("Device: cuda:0.")
     for name in ("rotation", "blur", "noise", "jpeg"):
         np.testing.assert_allclose(auto[name].drop, cpu[name].drop, atol=0.03)
 
@@ -354,7 +396,7 @@ def test_the_doctor_holds_the_device_against_the_cpu(gpu, capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert all(
         part in printed
-        for part in (f"torch {metadata.version('torch')}", "Device: cuda.", "Cache: /", "agrees")
+        for part in (f"torch {metadata.version('torch')}", "Device: cuda:0.", "Cache: /", "agrees")
     )
     sample = nn.functional.grid_sample
     monkeypatch.setattr(

@@ -34,7 +34,7 @@ def test_every_view_has_help_and_can_be_sent_and_drawn():
     model = stored_view(findings)
     cards = analysis_cards([model], ViewOptions(), VIEWS)
     assert [card.name for card in cards] == [
-        each for each in VIEWS if each not in ("hubs", "notes")
+        each for each in VIEWS if each not in ("causes", "hubs", "notes")
     ]
     search = findings_of(quietly(Centered(), things(), iw.brightness(0.5, 1, 2), task="retrieval"))
     cards += analysis_cards([stored_view(search)], ViewOptions(), ["hubs", "notes"])

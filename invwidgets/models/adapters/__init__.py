@@ -28,13 +28,15 @@ _ADAPTERS = (
 )
 
 
-def adapt(model: Model, device: torch.device) -> Adapter:
-    """Make `model` ready to run on `device`, without changing the user's own.
+def adapt(model: Model, device: str | torch.device) -> Adapter:
+    """Make `model` ready to run under the option `device`, without changing the user's own.
 
     Call it on the thread that the user's request came on. It reads the user's live model, and
     loading one imports its library.
     """
-    return model if _is_adapter(model) else _adapter_for(model)(model, device)
+    from invwidgets.runtime.placement import Placement
+
+    return model if _is_adapter(model) else _adapter_for(model)(model, Placement(device))
 
 
 def model_name(model: Model) -> str:

@@ -16,6 +16,7 @@ from invwidgets.models.detectors import is_ultralytics
 from invwidgets.models.preprocessing import OutputNames, Preprocessing
 from invwidgets.runtime.hashing import content_digest, function_key
 from invwidgets.runtime.locks import lock_for
+from invwidgets.runtime.placement import Placement
 from invwidgets.validation import Array
 
 
@@ -26,6 +27,7 @@ class Adapter(ABC):
         call: Takes a batch, and returns tensors in any container. If it is a torch module, its
             layers can be tapped.
         device: Where its images are transformed, and its features go.
+        input_device: Where it takes its inputs, once it has been placed.
         module: The module that `call` is, or is a method of.
         modules: All modules that it is known to run.
         borrowed: Those of them that are the user's own, and are in evaluation mode only for a pass.
@@ -39,6 +41,7 @@ class Adapter(ABC):
         output_names: The classes of its head.
         stated_classes: The classes of a head that replaced its own, if they are not the old head's.
         runs_in_torch: If not, neither `precision=` nor a repair can reach it.
+        has_own_gpu: Whether another library than torch is known to run it on a GPU.
         notes: Say which weights were taken.
         notes_on_plain_images: What to beware of if it gets images from 0 to 1.
     """
@@ -47,7 +50,8 @@ class Adapter(ABC):
     module: nn.Module | None = None
     modules: tuple[nn.Module, ...] = ()
     borrowed: tuple[nn.Module, ...] = ()
-    is_known = size_is_assumed = runs_in_torch = False
+    is_known = size_is_assumed = runs_in_torch = has_own_gpu = False
+    input_device: torch.device | None = None
     size: tuple[int, int] | None = None
     channels: int | None = None
     has_head: bool | None = None
@@ -57,8 +61,8 @@ class Adapter(ABC):
     notes: tuple[str, ...] = ()
     notes_on_plain_images: tuple[str, ...] = ()
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        self.name, self.device = self.name_of(model), device
+    def __init__(self, model: Any, placement: Placement) -> None:
+        self.name, self.placement, self.device = self.name_of(model), placement, placement.device
 
     @staticmethod
     @abstractmethod
@@ -122,7 +126,7 @@ class Adapter(ABC):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """For a forward pass: evaluation mode, no gradients, and no other thread in the model."""
-        with lock_for(self.call), torch.no_grad():
+        with lock_for(self.call), torch.no_grad(), self.placement.selected():
             modes = {part: part.training for each in self.borrowed for part in each.modules()}
             try:
                 for module in self.borrowed:

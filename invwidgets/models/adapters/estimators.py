@@ -13,6 +13,7 @@ from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.layers import Decision
 from invwidgets.models.preprocessing import OutputNames
 from invwidgets.runtime.hashing import content_digest
+from invwidgets.runtime.placement import Placement
 
 
 class EstimatorModel(Adapter):
@@ -23,8 +24,8 @@ class EstimatorModel(Adapter):
         "The estimator gets each image as one row, channels first, from 0 to 1.",
     )
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        super().__init__(model, device)
+    def __init__(self, model: Any, placement: Placement) -> None:
+        super().__init__(model, placement)
         self.call = self.module = Estimator(model)
         self.output_names = self.call.output_names
 

@@ -17,6 +17,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from invwidgets.models.adapters.base import Adapter
 from invwidgets.models.layers import submodules
 from invwidgets.models.names import library_of
+from invwidgets.runtime.placement import Placement
 from invwidgets.validation import takes_arguments
 
 # A module is looked for this many references away from a function, among so many items of each.
@@ -28,8 +29,8 @@ class FunctionModel(Adapter):
 
     runs_in_torch = True
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        super().__init__(model, device)
+    def __init__(self, model: Any, placement: Placement) -> None:
+        super().__init__(model, placement)
         if not takes_arguments(model, 1):
             raise TypeError(
                 f"{self.name} must take a batch as its one argument. If it builds the model, call "

@@ -35,14 +35,14 @@ from invwidgets.models.wrapper import (
     HEADLESS_ATTRIBUTE,
     PREPROCESSING_ATTRIBUTE,
     FixedBatch,
-    move,
     unwrapped,
 )
-from invwidgets.runtime.devices import refuse_if_demanded
 from invwidgets.runtime.hashing import digest, file_digest
+from invwidgets.runtime.placement import Placement
 
 # On a module that we built from a name or a file to load a checkpoint into: their `source_key`.
 SOURCE_ATTRIBUTE = "invwidgets_source"
+_ANY_BATCH = 2**20  # No batch of ours is larger.
 
 
 class TorchModel(Adapter):
@@ -50,15 +50,15 @@ class TorchModel(Adapter):
 
     runs_in_torch = True
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        super().__init__(model, device)
+    def __init__(self, model: Any, placement: Placement) -> None:
+        super().__init__(model, placement)
         if isinstance(model, torch.export.ExportedProgram):
             model = model.module()
         module: Any = model.__self__ if isinstance(model, MethodType) else unwrapped(model)
         private = _private_copy(module)
         if private is not None and library_of(private) == "transformers":
             cast(Any, library("transformers")).drop_untrained_pooler(private)
-        self._take(module if private is None else _on_device_if_it_fits(private, device), model)
+        self._take(module if private is None else private, model)
         self.borrowed = (module,) if private is None else ()
         self._source = vars(module).get(SOURCE_ATTRIBUTE, "")
         self.is_known = bool(self._source)
@@ -124,9 +124,9 @@ class NamedModel(TorchModel):
 
     is_named = True
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        Adapter.__init__(self, model, device)
-        self._take(_on_device_if_it_fits(self.load(model), device), model)
+    def __init__(self, model: Any, placement: Placement) -> None:
+        Adapter.__init__(self, model, placement)
+        self._take(self.load(model), model)
         self._source, self.is_known = self.source_key(model), True
 
     @staticmethod
@@ -190,14 +190,6 @@ class ExportedModel(NamedModel):
         )
 
 
-def _on_device_if_it_fits(module: nn.Module, device: torch.device) -> nn.Module:
-    try:
-        return move(module, device)
-    except torch.cuda.OutOfMemoryError as error:
-        refuse_if_demanded(device, "the model", error)
-        return move(module, torch.device("cpu"))
-
-
 def _private_copy(module: nn.Module) -> nn.Module | None:
     """A copy in evaluation mode; None if it cannot be copied."""
     try:
@@ -211,6 +203,8 @@ def _private_copy(module: nn.Module) -> nn.Module | None:
     except Exception:  # Locks, open files and non-leaf tensors each fail in their own way.
         return None
     for parent in list(private.modules()):
+        for name in ("to", "cuda"):  # accelerate binds these to the original.
+            vars(parent).pop(name, None)
         for name, child in parent.named_children():
             if hasattr(child, "_orig_mod"):
                 setattr(parent, name, child._orig_mod)
@@ -224,6 +218,11 @@ def _image_function(module: Any) -> Callable[[Tensor], Any]:
         return getattr(module, "get_image_features", module)
     if isinstance(module, torch.fx.GraphModule):
         example = next(iter(module.graph.find_nodes(op="placeholder"))).meta.get("val")
-        if isinstance(example, Tensor) and isinstance(example.shape[0], int):
-            return FixedBatch(module, example.shape[0])
+        batch = example.shape[0] if isinstance(example, Tensor) else None
+        if isinstance(batch, int):
+            return FixedBatch(module, batch)
+        shapes = getattr(getattr(batch, "node", None), "shape_env", None)
+        sizes = None if shapes is None else shapes.bound_sympy(cast(Any, batch).node.expr)
+        if sizes is not None and (sizes.upper < _ANY_BATCH or sizes.lower > 2):
+            return FixedBatch(module, int(min(sizes.upper, _ANY_BATCH)), int(sizes.lower))
     return module

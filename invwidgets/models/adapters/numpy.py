@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from invwidgets.models.adapters.base import Adapter
+from invwidgets.runtime.placement import Placement
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def from_numpy(predict: Callable[[Any], Any]) -> NumpyFunction:
 class NumpyModel(Adapter):
     """What `from_numpy` returns."""
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        super().__init__(model, device)
+    def __init__(self, model: Any, placement: Placement) -> None:
+        super().__init__(model, placement)
         self.call = model
 
     @staticmethod

@@ -16,17 +16,20 @@ from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.models.detectors import KEYS
 from invwidgets.runtime.hashing import bytes_digest, digest
 from invwidgets.runtime.limits import core_limit
+from invwidgets.runtime.placement import Placement
 from invwidgets.validation import Array
 
+_CUDA = "CUDAExecutionProvider"
 _FLOATS = {"float": "float32", "double": "float64"}  # ONNX's other types are named as NumPy's
 
 
 class OnnxModel(Adapter):
     """It gets its inputs in the size, layout, type and batches that it declares."""
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        super().__init__(model, device)
-        self._session = _open(Path(model)) if _is_path(model) else model
+    def __init__(self, model: Any, placement: Placement) -> None:
+        super().__init__(model, placement)
+        self._session = _open(Path(model), self.device) if _is_path(model) else model
+        self.has_own_gpu = _CUDA in self._session.get_providers()
         self._source = self.source_key(model)
         self.is_known, self.call = bool(self._source), NumpyFunction(self._predict)
         inputs = self._session.get_inputs()
@@ -67,7 +70,7 @@ class OnnxModel(Adapter):
 
     @cached_property
     def key(self) -> str:
-        return digest(self._source, sys.modules["onnxruntime"].__version__)
+        return digest(self._source, sys.modules["onnxruntime"].__version__, self.has_own_gpu)
 
     @cached_property
     def seen(self) -> Array:
@@ -144,7 +147,7 @@ def _has_channels_last(first: int | None, second: int | None, third: int | None)
     return first == second != third
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path, device: torch.device) -> Any:
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
     try:
@@ -155,7 +158,10 @@ def _open(path: Path) -> Any:
     settings.intra_op_num_threads = max(1, round(min(torch.get_num_threads(), core_limit())))
     # Its idle threads would take the cores from the transforms between two passes.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device.type == "cuda" and _CUDA in onnxruntime.get_available_providers():
+        providers.insert(0, (_CUDA, {"device_id": device.index, "use_tf32": 0}))
     try:
-        return onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(path, settings, providers)
     except Exception as error:  # Its errors share no base class.
         raise ValueError(f"onnxruntime cannot open {path}. Export it again. {error}") from error

@@ -59,7 +59,7 @@ def load(name: str, outputs: int | None) -> nn.Module:
             f"hf:{name} does not take images alone. Pass a function that returns its image "
             "features, such as model.get_image_features."
         )
-    return model
+    return model.float()  # From version 5 on, it keeps the type that was stored.
 
 
 def has_head(model: Any) -> bool | None:
