@@ -58,7 +58,8 @@ def pins() -> str:
 
         project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
         wanted = project["dependencies"] + project["optional-dependencies"]["lab"]
-        return "\n".join(re.sub(r"(\[.*\])?>=([^,]+).*", r"==\2", each) for each in wanted)
+        lowest = (re.sub(r"(\[.*\])?>=([^,]+).*", r"==\2", each) for each in wanted)
+        return "\n".join({each.partition("==")[0]: each for each in lowest}.values())
     return "" if VARIANT == "newest" else (ROOT / f"constraints{SUFFIX}.txt").read_text("utf-8")
 
 

@@ -12,10 +12,12 @@ const KERNEL_PATIENCE_MS = 2000;
 
 function render({ model, el: parent }: { model: Model; el: HTMLElement }): void {
   const button = el("button", "jupyter-button iw-steady-button");
-  button.append(el("i", "fa fa-download"), "Download");
+  const icon = el("i");
+  button.append(icon, "Download");
   let awaited = "";
 
   function show(): void {
+    icon.className = awaited ? "fa fa-spinner fa-spin" : "fa fa-download";
     button.title = model.get("refusal");
     button.disabled = Boolean(awaited || model.get("refusal"));
   }
@@ -33,7 +35,8 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }): void 
   button.addEventListener("click", ({ detail }) => {
     if (detail > 1) return;
     const click = `${Math.random()}`;
-    [awaited, button.disabled] = [click, true];
+    awaited = click;
+    show();
     if (model.get("text")) setTimeout(() => finish(click, model.get("text")), KERNEL_PATIENCE_MS);
     model.send({ click });
   });

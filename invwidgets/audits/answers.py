@@ -215,7 +215,10 @@ def _compared_sentences(
         if each.row.name == "untransformed" and each.comparison:
             outcome = each.comparison.outcome
             clause = f", which is {outcome}" * (outcome in ("worse", "better"))
-            sentences.insert(1, f"The difference is {each.comparison.gain_in_words}{clause}.")
+            gain, images = each.comparison.gain_in_words, each.comparison.images
+            is_part = images < np.isfinite(findings.reference).sum()
+            start_of = f"On the first {images:,}, the" if is_part else "The"
+            sentences.insert(1, f"{start_of} difference is {gain}{clause}.")
     compared = [(each, each.comparison) for each in _transforms(answers) if each.comparison]
     for each in (each for each in answers if each.row.findings and each.status == "outside"):
         assert each.row.findings is not None

@@ -58,7 +58,10 @@ def run(options: argparse.Namespace) -> int:
         from invwidgets.cli import speed_test
 
         count, steps = _TIMED[device.type]
-        model, plain = speed_test.untrained_resnet(), {"size": 224, "preprocess": "none"}
+        model, plain = (
+            speed_test.untrained_resnet(),
+            {"size": speed_test.SIDE, "preprocess": "none"},
+        )
         for line in speed_test.against_passes(model, device, count, steps, **plain):
             say(line)
         say(speed_test.solvers(torch.device("cpu") if device.type == "mps" else device, 2000, 2048))

@@ -16,7 +16,7 @@ from invwidgets.runtime.devices import computing_in
 from invwidgets.runtime.randomness import PrivateGenerator
 from invwidgets.validation import Array
 
-_SIDE = 224
+SIDE = 224
 
 
 class _Bottleneck(nn.Module):
@@ -106,7 +106,7 @@ def _fastest_passes(model: nn.Module, device: torch.device) -> tuple[Callable[[i
     for layout in (torch.contiguous_format, torch.channels_last):
         laid_out = copy.deepcopy(model).to(device, memory_format=layout)  # type: ignore[call-overload]
         for size in sizes:
-            batch = torch.full((size, 3, _SIDE, _SIDE), 0.5, device=device)
+            batch = torch.full((size, 3, SIDE, SIDE), 0.5, device=device)
             work = partial(_forward, laid_out, batch.contiguous(memory_format=layout))
             laps = (timed(partial(work, max(sizes)), device)[0] for _ in range(2))
             trials[min(laps)] = work, size

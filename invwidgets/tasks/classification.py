@@ -201,7 +201,8 @@ class ClassScorer(Scorer):
         shares = np.bincount(self.head.codes, scores[0].numpy(), len(self.answer_names))
         best = np.argsort(-shares, kind="stable")[: min(_CLASSES_SHOWN, len(self.head.codes))]
         bars = [
-            (f"{'✓ ' * (at == truth)}{self.answer_names[at]}", shares[at]) for at in best.tolist()
+            (f"{'✓ ' * (at == truth and self.has_targets)}{self.answer_names[at]}", shares[at])
+            for at in best.tolist()
         ]
         answer = int(self.answers(np.array([row]), at)[0])
         caption = self.answer_names[answer] + f", not {self.answer_names[truth]}" * (

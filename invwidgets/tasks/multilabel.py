@@ -197,7 +197,11 @@ class _MultiLabelScorer(Scorer):
             np.argsort(-(shares + truth))[:_CLASSES_SHOWN].tolist(),
         )
         bars = [
-            (f"{'✓ ' * bool(truth[at])}{self.class_names[at]}", float(shares[at])) for at in best
+            (
+                f"{'✓ ' * bool(truth[at] and self.has_targets)}{self.class_names[at]}",
+                float(shares[at]),
+            )
+            for at in best
         ]
         picture = self.items.picture(row, at, side)
         return Shown(

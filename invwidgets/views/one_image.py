@@ -47,7 +47,7 @@ def image_cards(name: str, axis: Axis, step: int, models: Sequence[Answers]) -> 
                 )
             ],
             columns=[each.model * (len(pictured) > 1) for each, _ in pictured],
-            legend=sorted({entry for each in now for entry in each.picture.legend}),
+            legend=list(dict.fromkeys(entry for each in now for entry in each.picture.legend)),
             span=1.3 * len(pictured),
         )
     ]

@@ -26,6 +26,7 @@ from invwidgets.widgets.base import CardWidget
 from invwidgets.widgets.inputs import styled
 from invwidgets.widgets.tasks import LatestTask, Run
 from invwidgets.widgets.uploader import Uploader
+from invwidgets.wording import listed
 
 _LISTED, _KEPT_IMAGES = 100, 8
 _REST_SECONDS = 0.3  # after the chosen value, so that the next move of a drag finds the cores free
@@ -236,7 +237,9 @@ class OneImage(CardWidget):
 
     def _uploaded(self, sets: Sequence[ImageSet]) -> None:
         value_range = getattr(self._setting and self._setting.data, "value_range", None)
-        self._uploads.insert(0, replace(sets[0], value_range=value_range))
+        photos = replace(sets[0], value_range=value_range)
+        photos.read(np.zeros(1, np.int64), photos.natural_frame(None, None))  # It may be broken.
+        self._uploads.insert(0, photos)
         self._update(data=self._uploads[0], index=0)
 
     def _complain(self, message: str) -> None:
@@ -254,13 +257,13 @@ def _index_of(data: Dataset, name: str) -> int:
     names, number = list(data.names or ()), name.removeprefix(f"{data.noun} ")
     if name in names:
         return names.index(name)
-    ending = (
-        at
-        for at, each in enumerate(names)
-        if name in (each.rpartition("/")[2], each.rpartition("/")[2].rpartition(".")[0])
-    )
-    if (found := next(ending, None)) is not None:
-        return found
+    endings = [each.rpartition("/")[2] for each in names]
+    found = [at for at, each in enumerate(endings) if name in (each, each.rpartition(".")[0])]
+    if found[1:]:
+        some = listed([names[at] for at in found[:3]])
+        raise ValueError(f"{len(found)} files are called {name!r}, such as {some}. Type one whole.")
+    if found:
+        return found[0]
     if number.isdecimal() and int(number) < len(data):
         return int(number)
     hint = suggest(name, names) if names else f"They are numbered from 0 to {len(data) - 1:,}."

@@ -5,7 +5,7 @@ traitlets' own types raise neither, and refuse NumPy's numbers.
 
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import traitlets
@@ -24,7 +24,15 @@ class TraitValueError(ValueError, traitlets.TraitError):
     """A trait was given a value that it does not allow."""
 
 
-class Trait(traitlets.TraitType[T, Any]):
+if TYPE_CHECKING:
+    _TraitType = traitlets.TraitType
+else:  # In traitlets 5.7, which Colab has, it takes no type arguments.
+
+    class _TraitType(traitlets.TraitType):
+        __class_getitem__ = classmethod(lambda cls, _: cls)
+
+
+class Trait(_TraitType[T, Any]):
     """A trait of one of our widgets, whose values pass through `convert(name, value)`.
 
     What depends on the widget's other traits is checked after that, by a `traitlets.validate`.

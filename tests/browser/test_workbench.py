@@ -94,7 +94,6 @@ def test_from_the_audit_to_a_downloaded_repair_that_is_proven(notebook, task):
     expect(shown(notebook, "answer")).to_contain_text("mine (repaired) against", timeout=PATIENCE)
     arrives(notebook, "What breaks it", "answer")
     expect(shown(notebook, "transform").locator(".iw-badge")).to_contain_text("better")
-    page.locator(".iw-workbench .iw-model select").first.select_option(label="mine")
     press(notebook, "What cures it")
     file, content = downloaded(notebook)
     if task == "detection":

@@ -92,6 +92,9 @@ def test_an_uploaded_photo_is_held_to_its_own_answer_and_a_wrong_name_is_said(op
     upload(panel, "mine.png", png(fashion[0][3]))
     assert card_of(panel, "image")["title"] == "mine.png"
     assert "against its untransformed answer" in card_of(panel, "score")["subtitle"]
+    assert "✓" not in str(card_of(panel, "answer 0")["bars"])
+    upload(panel, "bad.png", b"no picture")
+    assert "The upload failed. bad.png" in grid_of(panel).status["message"]
     panel._choose("find", "nothing.jpg")
     assert "has no image 'nothing.jpg'" in grid_of(panel).status["message"]
     assert card_of(panel, "image")["title"] == "mine.png"
@@ -161,8 +164,17 @@ def test_a_repair_comes_back_as_an_audit_against_its_original(opened, fashion, t
     np.testing.assert_allclose(proof.mean_scores, repair.after.accuracy, atol=1e-6)
     before = proof._findings.table.baseline.mean(1)
     assert before.min() < proof.mean_scores.min()
-    widget.model = "mine"
-    assert widget._bench is original and widget.data != "images that the repair has not seen"
+    comparison, unseen = widget.model, widget.data
+    widget.step = "cure"
+    assert (widget._bench, widget.model, widget.data != unseen) == (original, "mine", True)
+    widget.model = comparison
+    assert (widget.step, widget.data, widget.wait().passes > 0) == ("audit", unseen, True)
+
+
+def test_too_few_images_for_a_repair_are_said_before_any_work(opened, fashion):
+    widget = opened("no-augmentation", fashion, [TURN], samples=59, **NOW)
+    widget.step = "cure"
+    assert "at least 60 images" in widget._bench._notice.value and not widget._bench.cures.repairs
 
 
 def test_a_model_is_added_by_its_name_and_both_audits_stay(opened, fashion):

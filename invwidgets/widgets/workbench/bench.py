@@ -10,7 +10,7 @@ import ipywidgets as ipw
 from invwidgets.audits.answers import RowAnswer
 from invwidgets.options import FitOptions
 from invwidgets.repairs.arguments import inputs_of_audit
-from invwidgets.repairs.inputs import RepairInputs, RepairSource
+from invwidgets.repairs.inputs import FEWEST_HELD_OUT, RepairInputs, RepairSource
 from invwidgets.runtime.progress import CancelCheck
 from invwidgets.scores.audit import AuditRun
 from invwidgets.transforms.sweep import Sweep, axis_of
@@ -105,6 +105,11 @@ class Bench:
         if self.audit.status.outcome is None:
             raise ValueError(self.audit.status.message or _WAITING)
         if step == "cure":
+            if (count := self._run.studies[0].count) < 2 * FEWEST_HELD_OUT:
+                raise ValueError(
+                    f"A repair takes at least {2 * FEWEST_HELD_OUT} images, half to fit it and "
+                    f"half to judge it, and there are {count}. Upload more."
+                )
             sweeps = self._sweeps(joint=True)
             broken = [each.row.name for each in self._rows() if each.status == "outside"]
             self.cures.offer(

@@ -44,6 +44,7 @@ class Workbench(CardWidget):
         self._models = {study.name: self._given}
         self._datasets: dict[str, Dataset] = {study.data.origin: study.data}
         self._own_data: dict[str, str] = {}  # the only images of a comparison with a repair
+        self._originals: dict[str, str] = {}  # and the model that holds that repair
         self._compared: dict[object, str] = {}
         self._benches: dict[tuple[str, str], Bench] = {}
         self._bench: Bench | None = None
@@ -101,6 +102,12 @@ class Workbench(CardWidget):
     def _changed(self, change: Any) -> None:
         if change.name == "max_drop" and self._bench:
             self._bench.audit.max_drop = change.new
+        elif self.step == "cure" and self.model in self._originals:  # Its repair is the original's.
+            if change.name == "step":
+                self.model = self._originals[self.model]
+            else:
+                with self.hold_trait_notifications():
+                    self.step, self.data = "audit", self._data_for(change)
         elif change.name == "model" and self.data != (data := self._data_for(change)):
             self.data = data
         elif change.name != "transform":
@@ -186,14 +193,15 @@ class Workbench(CardWidget):
         self.model = name
 
     def _compare(self, proof: Proof) -> None:
-        """Audit a repair against its original, on the images that it has not seen."""
+        """Audit a repair against its original, on all the images that it has not seen."""
         if proof not in self._compared:
             repaired = unused_name(f"{proof.original} (repaired)", self._compared.values())
             self._compared[proof], name = repaired, f"{repaired} against {proof.original}"
             suite = {each.name: each for each in (*proof.sweeps, *self._first.suite)}
             suite |= {each.name: each for each in proof.sweeps}
             model, original, images, options = proof.make()
-            asked, names = self._first.asked, (repaired, proof.original)
+            asked, names = replace(self._first.asked, stop_early=False), (repaired, proof.original)
+            self._originals[name] = self.model
             self._models[name] = lambda data: AuditRun(
                 model, data, list(suite.values()), original, options, asked, names
             )
