@@ -67,19 +67,27 @@ def overlap() -> None:
     with tempfile.TemporaryDirectory() as folder:
         photos = write_photos(Path(folder), 24, 4000, grain=12)
         for file in list(photos.rglob("*.JPG")):
-            for number in range(15):
+            for number in range(7):
                 file.with_stem(f"{file.stem}-{number}").write_bytes(file.read_bytes())
 
         def check(wait: float) -> int:
             def model(images: Tensor) -> Tensor:
                 time.sleep(wait * len(images))
-                return images[:, :, ::28, ::28].flatten(1)
+                return images[:, 0, 0, :4]
 
-            options = {"task": "embedding", "stop_early": False, "cache": False, "progress": False}
+            options = {
+                "task": "classification",
+                "preprocess": "none",
+                "stop_early": False,
+                "cache": False,
+                "progress": False,
+            }
             sweep = iw.brightness(values=[0.6, 0.8, 1])
-            return iw.check(model, photos, sweep, size=224, max_slice_drop=1, **options).passes  # type: ignore[arg-type]
+            files = sorted(photos.rglob("*.JPG"))
+            return iw.check(model, files, sweep, size=224, **options).passes  # type: ignore[arg-type]
 
-        passes, decoding = check(0), seconds(partial(check, 0))
+        check(0)
+        decoding, passes = speed_test.timed(partial(check, 0), torch.device("cpu"))
         for share in (0.5, 1, 2):
             whole = seconds(partial(check, share * decoding / passes))
             print(

@@ -149,12 +149,12 @@ def test_showing_a_widget_does_not_round_what_it_was_given(notebook):
     )
     notebook.finished()
     readout = notebook.page.locator(".iw-range .widget-readout")
-    expect(readout).to_have_text("−7.5 - 2.25")
+    expect(readout).to_have_text("−7.5 to 2.25")
     expect(notebook.page.locator(".iw-noise .widget-readout")).to_have_text("0.333")
     assert notebook.value("[odd.range, play.noise, play.stretch]") == [[-7.5, 2.25], 0.333, 1.27]
     notebook.run("odd.range = (-3.3, 99.9)")
-    expect(readout).to_have_text("−3.3 - 99.9")
+    expect(readout).to_have_text("−3.3 to 99.9")
     assert notebook.value("odd.wait().values[[0, -1]].tolist()") == [-3.3, 99.9]
     notebook.run("odd.range = (-3, 9)")
-    expect(readout).to_have_text("−3 - 9")
+    expect(readout).to_have_text("−3 to 9")
     assert notebook.value("odd.wait().values[[0, -1]].tolist()") == [-3, 9]

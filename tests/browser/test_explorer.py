@@ -246,15 +246,14 @@ def test_the_first_screen_of_a_laptop_holds_the_answer_and_the_three_pictures(no
 def test_another_transform_shows_its_real_range_and_a_selected_cell_stays(notebook):
     page = notebook.page
     for transform, ends in (
-        ("brightness", "0.7 - 1.3"),
-        ("blur", "0 - 3"),
-        ("rotation", "−15 - 15"),
+        ("brightness", "0.7 to 1.3"),
+        ("blur", "0 to 3"),
+        ("rotation", "−15 to 15"),
     ):
         page.locator(".iw-transform select").select_option(label=transform)
         expect(page.locator(".iw-answer")).to_contain_text(f"under {transform}")
         notebook.finished()
-        shown = page.locator(".iw-range .widget-readout").inner_text().replace("\u2009", " ")
-        assert " ".join(shown.split()) == ends
+        expect(page.locator(".iw-range .widget-readout")).to_have_text(ends)
         page.mouse.click(*spot(notebook, "matrix", 1, 4))
         page.locator(".iw-range [role=slider]").first.click()
         page.wait_for_timeout(300)

@@ -8,6 +8,8 @@ import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 
+import invwidgets as iw
+
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
 # What the text says, tried in the notebook's own kernel after its last cell.
@@ -30,6 +32,9 @@ assert 30 < early.scalars()["images"] < 70 and answer_1_1.drop.max() < 0.01
 rows = live.wait().table().set_index("transform")
 assert rows.label["rotation"] == "within" and rows["drop"]["translation"] > 0.2
 assert (rows.label == "not applicable").sum() == 2 and len(tiles) == 1600
+shirts = blurred.slices().iloc[0]
+assert (blurred.label, shirts.slice) == ("outside", "Shirt") and shirts["drop"] > 0.3
+assert 0.04 < blurred.drop[1] < 0.07
 assert np.allclose(answer_1_2, (1, 1.2))
 assert color_audit["white_balance"].drop[0] > 0.05 and color_audit["rotation"].label == "within"
 """,
@@ -97,6 +102,9 @@ assert "right answers" in examples._grid.cards[0]["header"]
 assert examples._download.text.count('"answer"') == 24
 """,
     "06": """
+import re
+accuracy = lambda preview: float(re.search(r"Right on ([\\d.]+)", str(preview))[1])
+assert accuracy(wrong) < accuracy(right) - 10
 assert before.label == "outside" and 0.2 < before.drop.max() < 0.3
 assert 0.35 < result.diagnosis.new_head / result.diagnosis.lost < 0.7
 off = iw.repair(result, model, photos, off=4)
@@ -119,13 +127,15 @@ WRONG = {
     "1.2": {
         "(0.9, 1.2)": "still open",
         "[0.8, 1.2]": "not shown to hold",
-        "(1.1, 1.2)": "wider",
+        "(1.1, 1.2)": "untransformed tiles",
+        "(1, 1.1)": "A box above yours",
         "1.2": "two numbers",
     },
     "2.1": {
         "matrix[0, 10]": "−15° with −5°",
         "matrix[15, 24]": "0° with 9°",
         "matrix[15, 5]": "−10° with 0°",
+        "matrix[15, 15]": "on the diagonal",
         "round(matrix[15, 25], 2)": "unrounded",
         "matrix[15]": "one number",
     },
@@ -269,19 +279,48 @@ for number in range(200):
 size = 8"""
 
 
+OWN_TASK = f"""
+import sys; sys.path.append({str(Path(__file__).parents[2])!r})
+from tests.engine.models import *
+size, sweep = None, iw.brightness(0.5, 1, 3)
+"""
+OWN_MODELS = {
+    "color": f'{OWN_MODEL}\nsetup, cure, sweep = {{}}, "refit", iw.rotation(-15, 15, steps=3)',
+    "retrieval": OWN_TASK
+    + 'model, photos, setup, cure = Centered(), things(), {"task": "retrieval"}, "adapt"',
+    "segmentation": OWN_TASK
+    + 'model, photos, setup, cure = Discs(), discs(), {"task": "segmentation"}, "refit"',
+}
+
+
 @pytest.mark.slow
-def test_the_last_notebook_takes_a_color_model_and_photos_of_another_size(tmp_path):
+@pytest.mark.parametrize("own", OWN_MODELS)
+def test_the_last_notebook_takes_ones_own_model_of_any_task(tmp_path, own):
     notebook = nbformat.read(NOTEBOOKS[-1], 4)
     (first,) = (cell for cell in notebook.cells if "lessons.stand_ins()" in cell.source)
-    first.source = first.source.replace(
-        "model, photos = lessons.stand_ins()\nsize = None", OWN_MODEL
-    )
-    assert OWN_MODEL in first.source
+    first.source = first.source.partition("model, photos =")[0] + OWN_MODELS[own]
     kept = [(c, said) for c, said in with_answers(notebook.cells) if "✕" not in (said or "")]
     notebook.cells = [*(cell for cell, _ in kept), new_code_cell("repairer.wait()")]
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     solutions = [cell for cell, said in kept if said == "✓ Right"]
     assert [printed(cell).strip() for cell in solutions] == ["✓ Right."] * 2
+
+
+def test_every_entry_of_a_menu_is_explained():
+    gallery, explorer = iw.gallery(), iw.explore(samples=50, lambdas=2, state={"steps": 2})
+    menus = [
+        [
+            *gallery._inputs.widgets["matrix"]._options_labels,
+            "share lost in transfer",
+            "associativity",
+        ],
+        explorer._controls.inputs.widgets["transform"]._options_labels,
+    ]
+    for path, entries in zip(NOTEBOOKS[1:3], menus, strict=True):
+        text = path.read_text("utf-8").replace("*", "").lower()
+        assert [each for each in entries if each.lower() not in text] == []
+    gallery.close()
+    explorer.close()
 
 
 # The field's words. A notebook puts each in italics where it explains it.

@@ -50,8 +50,12 @@ def test_two_widgets_share_one_file():
             study.answer("variant")
     table = iw.load_ratings(".").table()
     assert (len(table), table.rater.nunique(), table.model.nunique()) == (6, 1, 3)
-    with pytest.raises(ValueError, match="Every model"):
-        both[0].answer("variant")
+    both[0].back()
+    with pytest.raises(ValueError, match="final"):
+        both[0].answer("invariant")
+    assert both[0]._buttons["back"].disabled and set(iw.load_ratings(".").table().answer) == {
+        "variant"
+    }
 
 
 @pytest.mark.parametrize("condition", ["examples", "evidence"])
@@ -149,7 +153,7 @@ def test_each_widgets_download_has_all_answers_and_the_raters_name():
 
 
 @pytest.mark.parametrize(
-    ("name", "button"), [("ann", "_merge"), ("ann", "_resume"), (None, "_resume")]
+    ("name", "button"), [("ann", "_merge"), ("ann", "_ask_and_resume"), (None, "_ask_and_resume")]
 )
 def test_a_rater_goes_on_from_their_download(name, button):
     early = download(rate("Ann", 0, stop=5))
@@ -183,7 +187,7 @@ def test_a_name_typed_otherwise_or_changed_keeps_the_rater():
     rate("Ann Lee", 0, stop=3)
     assert "3 of 12" in repr(iw.rating_study(" ann  LEE", "evidence", count=12))
     renamed = iw.rating_study("Annie", "evidence", count=12)
-    question, button = renamed._offer.children
+    question, button, _ = renamed._offer.children
     assert "ratings-Ann-Lee.json" in question.value and renamed._offer.layout.display is None
     button.click()
     renamed.answer("variant")
@@ -203,9 +207,8 @@ def test_other_people_stay_other_people():
     collector._merge(dict(enumerate(files)))
     assert collector.ratings.table().rater.nunique() == 2
     ann, bob = rate("Ann", 0, stop=2), rate("Bob", 1, stop=2)
-    with pytest.raises(ValueError, match="different people"):
-        ann._resume(download(bob))
-    assert len(ann.ratings) == 2
+    ann._ask_and_resume(download(bob))
+    assert "the answers of 'Bob'" in ann._doubt.value and len(ann.ratings) == 2
 
 
 def test_a_file_without_a_name_does_not_stop_the_collector():
@@ -233,15 +236,38 @@ def test_merging_ones_own_unfinished_file_gives_nothing_away():
     assert " of 3" in shown(collector)
 
 
-def test_a_refused_resume_names_the_cure_that_keeps_one_rater():
-    early = download(rate("Ann Lee", 0, stop=3))
+@pytest.mark.parametrize("neighbor", [None, "Ann", "Bob"])
+def test_resume_asks_before_it_joins_two_raters_and_loses_no_answer(neighbor):
+    theirs = download(rate(neighbor, 0))
     after_a_restart()
-    study = rate("Ann", 1, stop=2)
-    with pytest.raises(ValueError, match="take the file's name"):
-        study._resume(early)
-    study._rename("Ann Lee")
-    study._resume(early)
-    assert raters(early, download(study)) == 1
+    study = rate("Ann", 1)
+    mine = study.ratings.table().answer.tolist()
+    study._ask_and_resume(theirs)
+    assert study._offer.layout.display is None and study.ratings.table().answer.tolist() == mine
+    study._not_mine.click()
+    assert study._offer.layout.display == "none" and raters(theirs, download(study)) == 2
+    study._ask_and_resume(theirs)
+    study._mine.click()
+    assert raters(theirs, download(study)) == 1
+    (backup,) = Path().glob("*.backup")
+    kept = iw.load_ratings(backup).table()
+    assert (len(kept), kept.rater.nunique()) == (24, 2)
+
+
+def test_a_second_person_who_types_their_name_gets_rounds_of_their_own():
+    first, second = (iw.rating_study(None, condition, count=3) for condition in CONDITIONS)
+    first._choose("name", "Ann")
+    first.answer("variant")
+    second._choose("name", "Bob")
+    assert "0 of 3" in repr(first) and "ratings-Bob.json" in repr(second)
+    first.answer("invariant")
+    table = iw.load_ratings(".").table()
+    assert dict(zip(table.name, table.answer, strict=True)) == {
+        "Ann": "variant",
+        "Bob": "invariant",
+    }
+    first._choose("name", "ann")
+    assert "1 of 3 rated, saved in ratings.json" in repr(first)
 
 
 def test_the_labels_stay_hidden_until_both_rounds_are_finished():

@@ -16,6 +16,7 @@ import invwidgets as iw
 from invwidgets.data import fashion as fashion_mnist
 from invwidgets.models.families import FAMILIES
 from invwidgets.models.names import Recipe
+from invwidgets.workshop.gallery.model_grid import short_names
 from invwidgets.workshop.gallery.table import column_titles
 from invwidgets.workshop.zoo import training
 from invwidgets.workshop.zoo.catalog import RECIPES_FILE, zoo_entries
@@ -166,3 +167,23 @@ def test_the_gallery_shows_every_filter_in_words_and_can_remove_each():
 def test_users_columns_keep_their_meaning_and_stay_apart():
     titles = column_titles(["width", "worst_accuracy", "drop_rate", "a_b", "a b"])
     assert list(titles.values()) == ["width", "accuracy at worst", "drop rate", "a_b", "a b"]
+
+
+def test_tiles_show_the_part_of_long_names_that_differs():
+    names = [f"epoch={at}-step={30 * at}-val_loss={max(0, 11 - at):.2f}.ckpt" for at in (9, 12, 13)]
+    assert short_names(names) == ["epoch=9", "epoch=12", "epoch=13"]
+    runs = [f"runs/lr={rate}/seed={seed}/best.pt" for rate in (0.1, 0.2) for seed in (0, 1)]
+    assert short_names(runs)[:2] == ["lr=0.1-seed=0", "lr=0.1-seed=1"]
+    assert short_names(["resnet-20", "vgg-16"]) == ["resnet-20", "vgg-16"]
+
+
+def test_a_filter_closes_a_model_that_it_leaves_out_and_no_name_is_printed_twice():
+    gallery = iw.gallery(selected="rotation-178", sort="name")
+    assert set(gallery._models.listing["captions"]) == {""}
+    gallery.filters = {"transform": "rotation"}
+    assert gallery.selected == "rotation-178"
+    gallery.filters = {"transform": "scaling"}
+    assert gallery.selected == gallery.shown[0] and gallery.selected.startswith("scaling")
+    gallery.filters = {"accuracy": (0, 0.001)}
+    assert (gallery.selected, gallery._grid.cards) == (None, [])
+    gallery.close()

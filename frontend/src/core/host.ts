@@ -62,6 +62,12 @@ function answerOnce(event: Event): void {
   else question.dataset.answered = question.className;
 }
 
+/** ipywidgets joins a range's ends by a hyphen, which reads as a minus. Ours is another sign. */
+function spellRange(readout: Element): void {
+  if (readout.textContent?.includes("-"))
+    readout.textContent = readout.textContent.replace("-", " to ");
+}
+
 /** Listens to clicks on a widget's controls, and gives the sliders' handles their names. */
 function adoptControls(explorer: Element): void {
   explorer.addEventListener("click", revealTabs);
@@ -73,6 +79,12 @@ function adoptControls(explorer: Element): void {
     for (const handle of input.querySelectorAll("[role=slider]")) {
       handle.setAttribute("aria-label", name);
     }
+  }
+  for (const readout of explorer.querySelectorAll<HTMLElement>(".iw-range .widget-readout")) {
+    if (readout.dataset.spelled) continue;
+    readout.dataset.spelled = "yes";
+    spellRange(readout);
+    new MutationObserver(() => spellRange(readout)).observe(readout, { childList: true });
   }
 }
 

@@ -322,6 +322,7 @@ export interface ModelListing {
 /** What the browser is sent. */
 export interface ModelGridTraits {
   names: string[];
+  short_names: string[];
   verdicts: string[];
   sprite: Sprite;
   listing: ModelListing;

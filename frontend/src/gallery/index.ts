@@ -19,7 +19,10 @@ function render({ model, el: parent }: { model: Model; el: HTMLElement }) {
     const evidence = parent.closest(".iw-explorer")?.querySelector(".iw-flow .iw-card");
     if (reveal) evidence?.scrollIntoView({ block: "nearest", behavior: "smooth" });
   };
-  const [tiles, scatter] = [new Tiles(names, verdicts, pick), new Scatter(names, verdicts, pick)];
+  const [tiles, scatter] = [
+    new Tiles(names, model.get("short_names"), verdicts, pick),
+    new Scatter(names, verdicts, pick),
+  ];
   const select = (number: number) => {
     tiles.select(number);
     scatter.select(number);

@@ -21,12 +21,17 @@ export class Tiles {
   private selected = -1;
   private url = "";
 
-  constructor(names: string[], verdicts: string[], pick: (model: number, reveal: boolean) => void) {
+  constructor(
+    names: string[],
+    shortNames: string[],
+    verdicts: string[],
+    pick: (model: number, reveal: boolean) => void,
+  ) {
     const prefix = `iw-${Math.random().toString(36).slice(2)}`;
     this.tiles = names.map((name, model) => {
       const [picture, caption, verdict] = [el("div"), el("span"), verdicts[model] ?? ""];
       const sign = el("b", "", SIGNS[verdict] ?? "");
-      const label = el("span", "iw-tile-name", el("bdi", "", name));
+      const label = el("span", "iw-tile-name", el("bdi", "", shortNames[model] ?? name));
       const root = el("div", `iw-tile iw-${verdict}`, picture, label, sign, caption);
       Object.assign(root, { id: `${prefix}-${model}`, title: `${name}: ${verdict}` });
       root.setAttribute("role", "option");

@@ -136,12 +136,7 @@ class Controls:
 
     def _show_range(self, transform: str, span: tuple[float, float]) -> None:
         sweep = self._workspace.sweeps[transform]
-        # The readout joins the two captions with a hyphen, so each has a thin space to either side.
-        stops = [
-            (f"\u2009{caption}\u2009", stop)
-            for caption, stop in captioned(self._workspace.stops(transform, span))
-        ]
-        self.inputs.show("range", span, stops)
+        self.inputs.show("range", span, captioned(self._workspace.stops(transform, span)))
         title = f"range ({sweep.unit.strip()})" if sweep.unit else "range"
         self.inputs.widgets["range"].description = title
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypedDict
@@ -20,6 +21,7 @@ from invwidgets.views.scales import Scale
 
 # All tiles together have at most this many pixels, so that one message carries them.
 _PIXELS, _SIDES = 700_000, (7, 31)
+_TILE_LETTERS = 14
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,7 @@ class ModelGridTraits(TypedDict):
     """What the browser is sent."""
 
     names: list[str]
+    short_names: list[str]
     verdicts: list[str]
     sprite: Sprite
     listing: ModelListing
@@ -77,6 +80,7 @@ class ModelGrid(anywidget.AnyWidget):
     _css = bundle("card_grid.css")
 
     names = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    short_names = traitlets.List(traitlets.Unicode()).tag(sync=True)
     verdicts = traitlets.List(traitlets.Unicode()).tag(sync=True)
     sprite = traitlets.Dict().tag(sync=True)
     listing = traitlets.Dict().tag(sync=True)
@@ -85,7 +89,7 @@ class ModelGrid(anywidget.AnyWidget):
     def __init__(
         self, names: list[str], verdicts: list[str], on_pick: Callable[[int], None]
     ) -> None:
-        super().__init__(names=names, verdicts=verdicts)
+        super().__init__(names=names, short_names=short_names(names), verdicts=verdicts)
 
         def receive(_: object, message: ModelMessage, __: object) -> None:
             on_pick(message["model"])
@@ -94,6 +98,19 @@ class ModelGrid(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         return "<invwidgets views: the gallery's tiles>"
+
+
+def short_names(names: list[str]) -> list[str]:
+    """For a tile: if `names` are long, the fewest of their parts that tell them apart."""
+    if len(names) < 2 or max(map(len, names)) <= _TILE_LETTERS:
+        return names
+    parts = [re.split(r"[-/ ,]+|\.(?=[A-Za-z]\w*$)", name) for name in names]
+    shared = set.intersection(*map(set, parts))
+    own = [[part for part in each if part not in shared] or each for each in parts]
+    for count in range(1, max(map(len, own)) + 1):
+        if len({*(short := ["-".join(each[:count]) for each in own])}) == len(names):
+            return short
+    return names
 
 
 def matrix_tiles(records: list[Record], kind: str) -> Array:

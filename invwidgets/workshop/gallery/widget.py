@@ -112,6 +112,8 @@ class Gallery(CardWidget):
         return self._table.order(self.filters, self.sort, self.descending)
 
     def _draw(self, changed: str) -> None:
+        if changed == "filters" and self.selected not in (None, *(shown := self.shown)):
+            self.selected = next(iter(shown), None)
         for trait in self._inputs.widgets:
             self._inputs.show(trait, getattr(self, trait))
         self._filters.show(self.filters)
@@ -141,7 +143,7 @@ class Gallery(CardWidget):
         return ModelListing(
             order=order.tolist(),
             sort=table.titles[self.sort],
-            captions=table.texts(self.sort),
+            captions=[""] * len(self._names) if self.sort == "name" else table.texts(self.sort),
             axes=(axis(self.x, 0), axis(self.y, 1)),
         )
 

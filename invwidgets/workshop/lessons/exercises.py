@@ -4,7 +4,7 @@ A function may raise on an answer of the wrong kind. The learner then hears whic
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,8 +43,11 @@ def _range_that_holds(answer: Any, audit: Any) -> str | None:
     lowest, highest = audit["white_balance"].safe_range
     if low < lowest - 1e-9 or high > highest + 1e-9:
         return "This takes in a box that is not shown to hold. One that is still open may break."
-    if low > lowest + 1e-9 or high < highest - 1e-9:
+    if low > 1 + 1e-9 or high < 1 - 1e-9:
         return "The range is wider. It also takes in the untransformed tiles, at 1×."
+    if low > lowest + 1e-9 or high < highest - 1e-9:
+        side = "above" if high < highest - 1e-9 else "below"
+        return f"That is safe, but the range is wider. A box {side} yours is shown to hold too."
     return None
 
 
@@ -56,6 +59,10 @@ def _cell_of_the_matrix(answer: float, result: Result) -> str | None:
     ]
     if [0, 10] in pairs:
         return None
+    if pairs and all(first == second for first, second in pairs):
+        return (
+            "That cell is on the diagonal, where an angle meets itself. Find 10° among the values."
+        )
     if pairs:
         first, second = (f"{angle:g}°".replace("-", "−") for angle in pairs[0])
         return f"That cell compares {first} with {second}. Positions are not angles: 0 is −15°."
@@ -168,13 +175,19 @@ def _fine_tuned(answer: Repair, result: Result) -> str | None:
     if answer.action != "fine_tune":
         return "This repair changes the head at most. Which action changes the whole network?"
     is_same_sweep = len(answer.before.accuracy) == len(result.values)
-    if not is_same_sweep or answer.classes != tuple(result.classes):
+    is_classifier = result._findings.classifies
+    if not is_same_sweep or (is_classifier and answer.classes != tuple(result.classes)):
         return "This repair is of another analysis. Pass result, model and photos."
     return None
 
 
 def _check_of_the_file(
-    answer: ModelCheck, file: str, photos: Any, sweep: Sweep, size: int | None
+    answer: ModelCheck,
+    file: str,
+    photos: Any,
+    sweep: Sweep,
+    size: int | None,
+    setup: Mapping[str, Any] | None = None,
 ) -> str | None:
     scores, name = answer.scores, answer._findings.model
     if not Path(file).exists():
@@ -185,7 +198,9 @@ def _check_of_the_file(
         return "This check stopped early, and so lacks the worst angle. Pass stop_early=False."
     with warnings.catch_warnings(action="ignore"):  # The learner has just seen its warning.
         loaded = torch.export.load(file).module()
-        own = check(loaded, photos, sweep, size=size, stop_early=False, progress=False)
+        own = check(
+            loaded, photos, sweep, size=size, stop_early=False, progress=False, **setup or {}
+        )
     if name != own._findings.model:
         return "This is a check of another model than the one in the file. Load that first."
     if not np.array_equal(scores, own.scores):

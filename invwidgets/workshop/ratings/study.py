@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from invwidgets.validation import Array, whole
+from invwidgets.wording import listed
 from invwidgets.workshop.ratings.rating_set import (
     CONDITIONS,
     Owner,
@@ -47,7 +48,9 @@ class Study:
         names, self._seed = list(rated_models()), whole("seed", seed, 0)
         drawn = np.random.default_rng(seed).permutation(names)
         self._models = drawn[: whole("count", count, 1, len(names))]
-        self.path = Path(_default_path(name) if path is None else path).expanduser().resolve()
+        self.path = (
+            Path(_default_path(name, Path()) if path is None else path).expanduser().resolve()
+        )
         self.owner, self.ratings = Owner(uuid.uuid4().hex[:12], name or ""), RatingSet([])
         self.reload()
         if name is not None and plain_name(self.owner.name) != plain_name(name):
@@ -86,6 +89,11 @@ class Study:
         """Whether this rater has begun, and still has questions in any of the `conditions`."""
         return bool(self.own_answers) and any(map(self.open_questions, conditions))
 
+    @property
+    def is_final(self) -> bool:
+        """Whether this rater has finished both rounds, and so may have seen their score."""
+        return not any(map(self.open_questions, CONDITIONS))
+
     def holds_only_an_unfinished_file(self) -> bool:
         """Whether all answers are one other rater's, who has a round to go. It may be this one."""
         raters = {rating.rater for rating in self.ratings}
@@ -108,6 +116,8 @@ class Study:
     def answer(self, condition: str, model: str, answer: str) -> None:
         """Save this rater's answer on `model`, in place of any earlier one."""
         self.reload()
+        if self.is_final:
+            raise ValueError("Both rounds are done and scored, so the answers are final.")
         now = max([time.time(), *(rating.time + 1e-3 for rating in self.ratings)])
         rater, name = self.owner
         rating = Rating(
@@ -115,13 +125,41 @@ class Study:
         )
         self._save(merged(self.ratings, RatingSet([rating])), self.owner)
 
-    def rename(self, name: str) -> None:
-        """Put another name on this rater's answers. They stay the same rater."""
+    def under_name(self, name: str) -> "Study":
+        """The study of whoever types `name`: this one, unless it has answers under another name."""
         self.reload()
+        is_other = plain_name(self.owner.name) not in ("", plain_name(name))
+        if is_other and self.own_answers:
+            if not name.strip():
+                raise ValueError(f"These are the answers of {self.owner.name!r}. Type a name.")
+            path = _default_path(name, self.path.parent)
+            return Study(name.strip(), len(self._models), self._seed, path)
         self._save(self.ratings, self.owner._replace(name=name.strip()))
+        return self
+
+    def doubt_about(self, files: Mapping[str, RatingsFile]) -> str:
+        """A question for someone who resumes from `files` that may be another's; else empty."""
+        self.reload()
+        owners = {
+            self.ratings.person(f.owner.rater): f.owner.name for f in files.values() if f.owner
+        }
+        names = {plain_name(name) for name in (self.owner.name, *owners.values())} - {""}
+        answering = owners.keys() | ({self.rater} if self.own_answers else set())
+        if len(answering) < 2 and len(names) < 2:
+            return ""
+        whose = listed(
+            sorted({repr(name) if name else "a nameless rater" for name in owners.values()})
+        )
+        return (
+            f"{listed(list(files))} holds the answers of {whose}. If those are yours, they join "
+            f"your {len(self.own_answers)} here, and of two on one model the later counts."
+        )
 
     def resume(self, files: Mapping[str, RatingsFile]) -> None:
-        """Take `files`, by their names, as this person's own, and go on from them."""
+        """Take `files`, by their names, as this person's own, and go on from them.
+
+        If that replaces any answer, all are first kept apart in a backup beside the file.
+        """
         self.reload()
         owners = []
         for name, file in files.items():
@@ -132,13 +170,8 @@ class Study:
         ids = {rater, *(owner.rater for owner in owners)}
         apart = merged(self.ratings, *(file.ratings for file in files.values()))
         ratings = merged(apart, RatingSet([], [ids]))
-        names = {r.name for r in apart if ratings.person(r.rater) == ratings.person(rater)}
-        if len(ratings) < len(apart) and len({plain_name(name) for name in names if name}) > 1:
-            raise ValueError(
-                f"{' and '.join(map(repr, sorted(names)))} have answered the same questions, so "
-                "they may be different people. If you are both, take the file's name as yours, "
-                "and resume again, one file at a time. Use Merge only for someone else's file."
-            )
+        if len(ratings) < len(apart):
+            write_ratings(self.path.with_suffix(f".{time.time_ns()}.backup"), apart, self.owner)
         self._save(ratings, Owner(owners[0].rater, self.owner.name or owners[0].name))
 
     def merge(self, files: Mapping[str, RatingsFile]) -> None:
@@ -195,11 +228,11 @@ def file_name(name: str) -> str:
     return re.sub(r"\W+", "-", f"ratings {name}").strip("-")[:60] + ".json"
 
 
-def _default_path(name: str | None) -> Path:
-    """This rater's file in the working folder, also if the name was typed a little otherwise."""
-    usual = Path(file_name(name or ""))
+def _default_path(name: str | None, folder: Path) -> Path:
+    """This rater's file in a `folder`, also if the name was typed a little otherwise."""
+    usual = folder / file_name(name or "")
     if name and not usual.exists():
-        for path, file in _files_in(Path()):
+        for path, file in _files_in(folder):
             if file.owner and plain_name(file.owner.name) == plain_name(name):
                 return path
     return usual

@@ -46,7 +46,7 @@ class RatingStudy(CardWidget):
     def __init__(self, study: Study, condition: str, asks_name: bool) -> None:
         super().__init__(None)
         self._study, self._position, self.condition = study, 0, condition
-        self._draws, self._earlier = 0, study.earlier_file()
+        self._draws, self._offered = 0, dict[str, RatingsFile]()
         conditions = [(title, name) for name, title in CONDITION_TITLES.items()]
         field = ipw.Text(
             continuous_update=False, disabled=not asks_name, placeholder="Type it here"
@@ -63,12 +63,17 @@ class RatingStudy(CardWidget):
         self._results = ipw.ToggleButton(description="Results", icon="bar-chart")
         self._results.observe(lambda _: self._draw(), "value")
         self._download = Download(self._file_content)
-        resume = self._upload("Resume", "Go on from a file of your own", self._resume)
+        resume = self._upload("Resume", "Go on from a file of your own", self._ask_and_resume)
         merge = self._upload("Merge", "Add other people's files", self._merge)
         files = styled(ipw.Box([self._results, self._download, resume, merge]), "iw-toolbar")
         top = self._inputs.row("name", "condition")
         top.children += (styled(files, "iw-inline"),)
-        self._offer = styled(ipw.Box(self._offer_of_earlier_file()), "iw-toolbar", "iw-offer")
+        self._doubt = styled(ipw.Label(), "iw-wrapping")
+        self._mine = self._button("They are mine", "", lambda: self._resume(self._offered))
+        self._not_mine = self._button("They are someone else's", "", self._decline)
+        answers = [self._doubt, self._mine, self._not_mine]
+        self._offer = styled(ipw.Box(answers), "iw-toolbar", "iw-offer")
+        self._offer_earlier_file()
         self._question = styled(ipw.Label(), "iw-question")
         self._status = styled(ipw.Label(), "iw-status", "iw-wrapping")
         self._bar = ipw.IntProgress()
@@ -94,16 +99,16 @@ class RatingStudy(CardWidget):
     def answer(self, answer: str) -> None:
         """Judge the model on show "invariant" or "variant", as its buttons do."""
         questions = self._study.questions(self.condition)
-        if self._position == len(questions):
+        if self._position == len(questions) and not self._study.is_final:
             raise ValueError("Every model has its answer. Call back() to change one.")
-        self._study.answer(
-            self.condition, questions[self._position], one_of("answer", answer, ANSWERS)
-        )
+        model = questions[min(self._position, len(questions) - 1)]
+        self._study.answer(self.condition, model, one_of("answer", answer, ANSWERS))
+        self._offered = {}
         self._file_changed()
 
     def back(self) -> None:
-        """Show the model before this one again."""
-        self._position = max(0, self._position - 1)
+        """Show the model before this one again, unless both rounds are done."""
+        self._position = max(0, self._position - (not self._study.is_final))
         self._draw()
 
     def __repr__(self) -> str:
@@ -127,13 +132,23 @@ class RatingStudy(CardWidget):
         upload.observe(lambda _: self._showing_errors(receive), "value")
         return styled(upload, "iw-file-choice", f"iw-{title.lower()}-file")
 
-    def _offer_of_earlier_file(self) -> list[ipw.Widget]:
-        """A question and a button, for someone who has only changed their name."""
-        if self._earlier is None:
-            return []
-        name, file = self._earlier
-        question = ipw.Label(f"{name} holds answers already. Did you give them under another name?")
-        return [question, self._button("They are mine", "", partial(self._resume, {name: file}))]
+    def _offer_earlier_file(self) -> None:
+        """For someone who has only changed their name."""
+        earlier = None if self._study.ratings else self._study.earlier_file()
+        self._offered = dict([earlier] if earlier else [])
+        if earlier:
+            self._doubt.value = f"{earlier[0]} holds answers. Did you give them under another name?"
+
+    def _ask_and_resume(self, files: dict[str, RatingsFile]) -> None:
+        if doubt := self._study.doubt_about(files):
+            self._offered, self._doubt.value = files, doubt
+            self._draw()
+        else:
+            self._resume(files)
+
+    def _decline(self) -> None:
+        self._offered = {}
+        self._draw()
 
     def _showing_errors(self, action: Callable[[], None]) -> None:
         try:
@@ -148,18 +163,26 @@ class RatingStudy(CardWidget):
             super()._choose(name, value)
 
     def _rename(self, name: str) -> None:
-        self._study.rename(name)
         for widget in self._widgets_on_file():
-            widget._study.reload()
-            widget._show_rater()
+            study, widget._study = widget._study, widget._study.under_name(name)
+            if widget._study is study:
+                widget._show_rater()
+            else:
+                widget._offer_earlier_file()
+                widget._go_on()
 
     def _resume(self, files: dict[str, RatingsFile]) -> None:
+        if not files:  # The second half of a double click.
+            return
         self._study.resume(files)
+        for widget in self._widgets_on_file():
+            widget._offered = {}
         self._results.value = False
         self._file_changed()
 
     def _merge(self, files: dict[str, RatingsFile]) -> None:
         self._study.merge(files)
+        self._offered = {}
         self._results.value = len(self._study.ratings) > len(self._study.own_answers)
         self._file_changed()
 
@@ -198,13 +221,12 @@ class RatingStudy(CardWidget):
         self._grid.show(cards, "done", error_message)
         self._inputs.show("condition", self.condition)
         self._show_rater()
-        self._offer.layout.display = None if self._earlier and not study.ratings else "none"
+        self._offer.layout.display = None if self._offered else "none"
         self._status.value = f"{done} of {len(questions)} rated, saved in {study.path.name}"
         self._bar.value = round(100 * done / len(questions))
         for name, button in self._buttons.items():
-            button.disabled = (
-                self._position == 0 or self._results.value if name == "back" else not asking
-            )
+            is_stuck = self._position == 0 or self._results.value or study.is_final
+            button.disabled = is_stuck if name == "back" else not asking
         # The browser lets one click through for each class, which reaches it after the cards.
         self._draws += 1
         with self._question.hold_sync():
