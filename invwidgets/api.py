@@ -42,6 +42,10 @@ def analyze(
 ) -> Result:
     """Score a model at every value of a sweep, and find out what its features do there.
 
+    >>> result = iw.analyze("no-augmentation", sweep=iw.rotation(steps=3), samples=400)
+    >>> result.matrix().shape
+    (3, 3)
+
     Args:
         model: A torch module, a function of a batch, a fitted scikit-learn estimator, an ONNX
             session, a .onnx, .pt2 or TorchScript file, a built-in name, or "timm:NAME",
@@ -104,6 +108,10 @@ def analyze_features(
 ) -> Result:
     """`analyze`, for features that are already computed. By default it takes all images.
 
+    >>> features, labels = np.random.default_rng(0).normal(size=(90, 8)), np.arange(90) % 3
+    >>> iw.analyze_features([features, features + 1], labels, [0, 1]).cka().shape
+    (2, 2)
+
     Args:
         features: (τ, n, d), the features of n images at τ values of a transform.
         labels: (n,).
@@ -152,7 +160,13 @@ def analyze_features(
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read the `Result` or the audit that its `save` wrote. `explore(result)` opens a result."""
+    """Read the `Result` or the audit that its `save` wrote. `explore(result)` opens a result.
+
+    >>> result = iw.analyze("no-augmentation", sweep=iw.rotation(steps=3), samples=400)
+    >>> result.save("result.iw")
+    >>> iw.load("result.iw").values.tolist()
+    [-15.0, 0.0, 15.0]
+    """
     from invwidgets.analysis.storage import load_findings
     from invwidgets.audits.result import Audit
     from invwidgets.audits.storage import FORMAT, load_audit

@@ -25,6 +25,10 @@ def assert_within(
     """Raise AssertionError unless `check`, with its `options`, says "within". Returns the check.
 
     Inconclusive fails too.
+
+    >>> tilt = iw.rotation(-5, 5, steps=3)
+    >>> iw.testing.assert_within("full-rotation", None, tilt, max_drop=0.05).label
+    'within'
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
     answer = check(model, data, sweep, max_drop, confidence, **{"progress": False, **options})
@@ -46,6 +50,11 @@ def assert_invariant(
 
     `model` may be a finished `Result`. Otherwise it is analyzed, with the `options` of `analyze`.
     Returns the result.
+
+    >>> tilt = iw.rotation(-5, 5, steps=3)
+    >>> result = iw.testing.assert_invariant("full-rotation", None, tilt, max_drop=0.05)
+    >>> result.check(0.05).label
+    'within'
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
     max_drop, confidence = check_max_drop(max_drop), confidence_level(confidence)

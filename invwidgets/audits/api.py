@@ -52,6 +52,10 @@ def audit(
     The overall label keeps the error rates of one check. A transform that raises is reported in
     its row, and the others go on.
 
+    >>> audit = iw.audit("full-rotation", sweeps=[iw.translation(steps=3)], max_drop=0.03)
+    >>> audit["translation"].label
+    'outside'
+
     Args:
         model, data, time_limit, name: As in `check`.
         sweeps: A list, or a dict from names to sweeps. None is `camera()`.

@@ -43,6 +43,9 @@ def check(
 
     It fits nothing, and stops as soon as its label is settled.
 
+    >>> iw.check("no-augmentation", sweep=iw.rotation(-15, 15, steps=3)).label
+    'outside'
+
     Args:
         model: A torch module, a function of a batch, a fitted scikit-learn estimator, an ONNX
             session, a .onnx, .pt2 or TorchScript file, a built-in name, or "timm:NAME",

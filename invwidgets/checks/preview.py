@@ -127,6 +127,9 @@ def preview(model: Model, data: Any = None, **options: Unpack[StudyKeywords]) ->
     It tests the setup as a check does, but lists what is wrong in `problems`, and does not stop.
     Only a model or data that cannot be opened raises an error.
 
+    >>> iw.preview("no-augmentation").problems
+    []
+
     Args:
         model, data: As in `check`.
     """

@@ -13,6 +13,7 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, partial
 from time import monotonic, thread_time
@@ -97,9 +98,10 @@ class FeatureReader:
         self.trial_indices = self._probed[:2]
         self._trial = trial = inputs.trial_inputs(self.trial_indices, trial_sweep)
         self.place(trial_sweep)
-        self.extractor = Extractor(
-            model, inputs, trial, task, options, layers=layers, with_features=with_features
-        )
+        with self._noting_waits():
+            self.extractor = Extractor(
+                model, inputs, trial, task, options, layers=layers, with_features=with_features
+            )
 
         # The size of an object is unknown, so it counts as a large image.
         values = trial[0].numel() if isinstance(trial, Tensor) else _BATCH_VALUES // 16
@@ -115,7 +117,7 @@ class FeatureReader:
             alike = self._batch_size if inputs.has_one_shape else 1
             self.chunk_size = self._batch_size = min(self.chunk_size, alike)
         self.release_device_memory()
-        inputs.reads_ahead, self._ready = self.extractor.runs_on_gpu, dict[Hashable, FeatureBatch]()
+        self._ready: dict[Hashable, FeatureBatch] = {}
         self._seconds, self._tokens = 0.0, defaultdict[Sweep, uuid.UUID](uuid.uuid4)
         self._item_digests: dict[bytes, str] = {}
         self._probes: dict[Sweep, dict[float | None, str]] = {}
@@ -318,7 +320,8 @@ class FeatureReader:
                     check_cancelled()
                     done = sum(len(part.features) for part in parts)
                     own = None if points is None else points[done : done + len(batch)]
-                    parts.append(self._timed_pass(batch, own))
+                    with self._noting_waits():
+                        parts.append(self.extractor(batch, own))
                 found = FeatureBatch.joined(parts).to(self.device)
                 source = self.inputs.source_at(sweep, value)[0]
                 for indices in upcoming:
@@ -349,14 +352,15 @@ class FeatureReader:
         for batch in source.batches(items, self._batch_size):
             yield source.model_inputs(batch, sweep, value)
 
-    def _timed_pass(self, batch: Batch, points: Tensor | None) -> FeatureBatch:
+    @contextmanager
+    def _noting_waits(self) -> Iterator[None]:
         """A model that mostly waits leaves the cores free, as a GPU does. No number rests on it."""
         started, worked = monotonic(), thread_time()
-        found = self.extractor(batch, points)
-        if (seconds := monotonic() - started) > _LEAST_WAIT:
-            is_waiting = thread_time() - worked < _MOST_WORK * seconds
-            self.inputs.reads_ahead = self.extractor.runs_on_gpu or is_waiting
-        return found
+        yield
+        if self.extractor.runs_on_gpu:
+            self.inputs.reads_ahead = True
+        elif (seconds := monotonic() - started) > _LEAST_WAIT:
+            self.inputs.reads_ahead = thread_time() - worked < _MOST_WORK * seconds
 
     def _halve_batches(self, size: int, error: Exception) -> None:
         if size == 1:

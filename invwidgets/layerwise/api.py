@@ -84,6 +84,9 @@ def depth_profile(
 
     Nothing is scored, so the options of a task have no effect.
 
+    >>> iw.depth_profile("no-augmentation", sweep=iw.blur(steps=2), samples=100).matrix.shape
+    (5, 2)
+
     Args:
         layers: Names from `named_modules()`. None takes the model's blocks.
         measure: "cka", which is debiased, "svcca", "pwcca" or "procrustes".
@@ -111,6 +114,10 @@ def compare_models(
     """Every layer of one model against every layer of another, at each value of a sweep.
 
     `preprocess`, `size` and `cache_key` may be a list of two, one for each side.
+
+    >>> pair = "no-augmentation", "full-rotation"
+    >>> iw.compare_models(*pair, sweep=iw.rotation(steps=3), samples=100).matrix.shape
+    (3, 5, 5)
 
     Args:
         first: A model; or responses with a row for each image of `data`, as a matrix or a dict

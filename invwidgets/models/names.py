@@ -50,7 +50,11 @@ RECIPES = {
 
 
 def builtin_models() -> list[str]:
-    """The names that `model` accepts without a download."""
+    """The names that `model` accepts without a download.
+
+    >>> iw.builtin_models()[0]
+    'no-augmentation'
+    """
     return [*RECIPES, RAW_PIXELS]
 
 

@@ -62,6 +62,10 @@ def repair(
 ) -> Repair:
     """Make a more invariant copy of the model that `result` tested. The original is untouched.
 
+    >>> result = iw.analyze("no-augmentation", sweep=iw.rotation(steps=3), samples=400)
+    >>> iw.repair(result, "no-augmentation", action="refit", suite=[]).action
+    'refit'
+
     Args:
         result: What `analyze` returned; or an audit, and then it repairs what breaks the model.
         model, data: Those of that call. The task is taken from it, and from a result also the
@@ -141,6 +145,10 @@ def rank_features(
     `cost` is a feature's part in the accuracy that is lost, on average over the sweep; all add up
     to that loss. `serves` is the class for which it has the largest weight. At an inner layer, or
     without a head, both are those of the untransformed images' densest sparse layer.
+
+    >>> result = iw.analyze("no-augmentation", sweep=iw.rotation(steps=3), samples=400)
+    >>> len(iw.rank_features(result, "no-augmentation"))
+    128
     """
     import pandas as pd
 

@@ -22,6 +22,10 @@ def cka(
 ) -> float:
     """How alike two representations are, up to rotation, shift and overall scale; 1 is the same.
 
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 5))
+    >>> round(iw.cka(x, 3 * x + 1), 6)
+    1.0
+
     Args:
         x: (n, d) features: an array, a tensor on any device or a data frame. A vector is one
             feature, and the further axes of feature maps are flattened.

@@ -28,6 +28,11 @@ def cka_interval(
     """An interval around the debiased CKA, for the value that endless images would give.
 
     The rows must be independent draws. The other arguments are those of `cka`.
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 5))
+    >>> low, high = iw.cka_interval(x, x + y)
+    >>> low < iw.cka(x, x + y, debiased=True) < high
+    True
     """
     check_kernel(kernel, threshold)
     level, pair = confidence_level(confidence), centered_pair(x, y, 10)
@@ -55,6 +60,10 @@ def cka_test(
 
     It is the share of shuffles of y's rows, the given order included, whose debiased CKA is at
     least that of the given order. So it is never below 1 / (permutations + 1).
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 5))
+    >>> iw.cka_test(x, x + y, permutations=99)
+    0.01
     """
     check_kernel(kernel, threshold)
     random = np.random.default_rng(whole("seed", seed, 0))

@@ -44,6 +44,9 @@ def check_similarity(
 
     It gets float64 arrays of shape (n, d) and (n, e): fixed waves, and draws from `seed`. An
     exception fails the property at hand, and the others are still tried.
+
+    >>> bool(iw.testing.check_similarity(iw.cka))
+    True
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function (x, y) -> number, not {fn!r}.")

@@ -22,6 +22,11 @@ class StreamingCKA:
     With the linear kernel and at most 4,096 features a side it is exact: it gives what `cka`
     gives on all rows, however they are batched. Otherwise it averages unbiased HSIC over the
     batches, as Nguyen, Raghu and Kornblith do; shuffle the rows then, and leave `debiased` on.
+
+    >>> x, stream = np.random.default_rng(0).normal(size=(200, 5)), iw.StreamingCKA()
+    >>> for batch in np.split(x, 4): stream.update(batch, 2 * batch)
+    >>> round(stream.value(), 6)
+    1.0
     """
 
     @known_keywords

@@ -32,6 +32,10 @@ def svcca(x: Any, y: Any, variance: float = VARIANCE) -> float:
     """The mean canonical correlation between the directions that hold `variance` of each side.
 
     x and y are as in `cka`. Too few rows give a warning, or an error if they decide the answer.
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 5))
+    >>> round(iw.svcca(x, 3 * x + 1), 6)
+    1.0
     """
     if not 0 < real("variance", variance) <= 1:
         raise ValueError(f"variance is a share above 0 and at most 1, not {variance:g}. Try 0.99.")
@@ -44,6 +48,10 @@ def pwcca(x: Any, y: Any) -> float:
 
     The weights come from the side of lower rank, and from x if the ranks are equal. x and y are
     as in `cka`. Too few rows give a warning, or an error if they decide the answer.
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 5))
+    >>> round(iw.pwcca(x, 3 * x + 1), 6)
+    1.0
     """
     return _of_inputs("pwcca", x, y)
 
@@ -53,6 +61,10 @@ def procrustes(x: Any, y: Any) -> float:
     """The cosine between the centered x and y after the best rotation; 1 is the same.
 
     x and y are as in `cka`. At unit norm, the squared distance that remains is 2 − 2 · this.
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 5))
+    >>> round(iw.procrustes(x, x[:, ::-1]), 6)
+    1.0
     """
     return _of_inputs("procrustes", x, y)
 

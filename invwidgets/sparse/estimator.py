@@ -22,6 +22,10 @@ _WARM_STARTS = 10
 class SparseLinearClassifier(ClassifierMixin, BaseEstimator):
     """One sparse layer: the elastic net on one-hot labels, solved exactly.
 
+    >>> features, labels = np.random.default_rng(0).normal(size=(90, 8)), np.arange(90) % 3
+    >>> iw.SparseLinearClassifier().fit(features, labels).coef_.shape
+    (3, 8)
+
     Args:
         alpha: λ, the strength of the penalty.
         l1_ratio: Above 0 and at most 1.

@@ -62,6 +62,10 @@ def sparse_path(
     Each minimizes ‖Y − ZWᵀ − b‖² / 2n + λ (α‖W‖₁ + (1 − α)‖W‖² / 2), as scikit-learn's
     `enet_path` does. A sparse layer that did not converge raises a RuntimeWarning.
 
+    >>> features, labels = np.random.default_rng(0).normal(size=(90, 8)), np.arange(90) % 3
+    >>> iw.sparse_path(features, labels, lambdas=5).weights.shape
+    (5, 3, 8)
+
     Args:
         features: Z, of shape (n, d). They are used as given, without scaling.
         labels: (n,) whole numbers or strings.

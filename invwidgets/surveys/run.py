@@ -47,6 +47,10 @@ def survey(
     folder keeps its earlier result, and those of models that this run leaves out. With code of your
     own, results are reused only under a `cache_key`.
 
+    >>> models, turn = ["no-augmentation", "untrained"], iw.rotation(steps=2)
+    >>> iw.survey(models, sweep=turn, samples=100, workers=1, folder="survey").failures
+    {}
+
     Args:
         models: A list, a dict from names to models, or a folder of files. Each is what `analyze`
             takes, "FILE.py:NAME", an exported file, or with `architecture` a file of weights.

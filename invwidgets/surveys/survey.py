@@ -193,7 +193,11 @@ def record_files(folder: Path) -> list[Path]:
 
 
 def load_survey(path: str | os.PathLike[str] | None = None) -> Survey:
-    """Read a survey's folder or a file that `Survey.save` wrote. None is the repository."""
+    """Read a survey's folder or a file that `Survey.save` wrote. None is the repository.
+
+    >>> len(iw.load_survey().names)
+    600
+    """
     source = SHIPPED_FILE if path is None else Path(path).expanduser()
     if not source.is_dir():
         return Survey(read_records(source)[0])

@@ -132,7 +132,11 @@ def rotation(
     fill: float = 0.0,
     interpolation: str = "bilinear",
 ) -> Sweep:
-    """Turn images about their center, in degrees; positive is counter-clockwise."""
+    """Turn images about their center, in degrees; positive is counter-clockwise.
+
+    >>> iw.rotation(-10, 10, steps=3).values.tolist()
+    [-10.0, 0.0, 10.0]
+    """
     operation = Operation("rotation", border=border, fill=fill, interpolation=interpolation)
     return operation.over(low, high, steps, values)
 
@@ -141,7 +145,11 @@ def rotation(
 def brightness(
     low: float = 0.7, high: float = 1.3, steps: int = 31, *, values: Any = None
 ) -> Sweep:
-    """Multiply pixels by a factor, clipping at white."""
+    """Multiply pixels by a factor, clipping at white.
+
+    >>> iw.brightness(0.5, 1.5, steps=3).values.tolist()
+    [0.5, 1.0, 1.5]
+    """
     return Operation("brightness").over(low, high, steps, values)
 
 
@@ -156,7 +164,11 @@ def scaling(
     fill: float = 0.0,
     interpolation: str = "bilinear",
 ) -> Sweep:
-    """Magnify images about their center by a factor, keeping the frame."""
+    """Magnify images about their center by a factor, keeping the frame.
+
+    >>> iw.scaling(0.8, 1.2, steps=3).values.tolist()
+    [0.8, 1.0, 1.2]
+    """
     operation = Operation("scaling", border=border, fill=fill, interpolation=interpolation)
     return operation.over(low, high, steps, values)
 
@@ -175,7 +187,11 @@ def translation(
     fill: float = 0.0,
     interpolation: str = "bilinear",
 ) -> Sweep:
-    """Shift images right (`axis="x"`) or down ("y"), in percent of their width or height."""
+    """Shift images right (`axis="x"`) or down ("y"), in percent of their width or height.
+
+    >>> iw.translation(-5, 5, steps=3).values.tolist()
+    [-5.0, 0.0, 5.0]
+    """
     operation = Operation(
         "translation", axis=axis, border=border, fill=fill, interpolation=interpolation
     )
@@ -196,7 +212,11 @@ def shear(
     fill: float = 0.0,
     interpolation: str = "bilinear",
 ) -> Sweep:
-    """Slant images, in degrees: the top to the right (`axis="x"`), or the left side down ("y")."""
+    """Slant images, in degrees: the top to the right (`axis="x"`), or the left side down ("y").
+
+    >>> iw.shear(-10, 10, steps=3).values.tolist()
+    [-10.0, 0.0, 10.0]
+    """
     operation = Operation("shear", axis=axis, border=border, fill=fill, interpolation=interpolation)
     return operation.over(low, high, steps, values)
 
@@ -215,7 +235,11 @@ def perspective(
     fill: float = 0.0,
     interpolation: str = "bilinear",
 ) -> Sweep:
-    """Tilt images in depth, in degrees: the top recedes (`axis="x"`), or the left side ("y")."""
+    """Tilt images in depth, in degrees: the top recedes (`axis="x"`), or the left side ("y").
+
+    >>> iw.perspective(-10, 10, steps=3).values.tolist()
+    [-10.0, 0.0, 10.0]
+    """
     operation = Operation(
         "perspective", axis=axis, border=border, fill=fill, interpolation=interpolation
     )
@@ -224,19 +248,31 @@ def perspective(
 
 @_built_in(unit="×", identity=1.0, limits=_POSITIVE, track=(0, 2, 0.05))
 def contrast(low: float = 0.5, high: float = 1.5, steps: int = 21, *, values: Any = None) -> Sweep:
-    """Stretch each image about its mean gray by a factor."""
+    """Stretch each image about its mean gray by a factor.
+
+    >>> iw.contrast(0.5, 1.5, steps=3).values.tolist()
+    [0.5, 1.0, 1.5]
+    """
     return Operation("contrast").over(low, high, steps, values)
 
 
 @_built_in(unit="°", identity=0.0, limits=_ANY, track=(-180, 180, 5), channels=(3,))
 def hue(low: float = -30, high: float = 30, steps: int = 21, *, values: Any = None) -> Sweep:
-    """Turn the hue of every pixel, in degrees."""
+    """Turn the hue of every pixel, in degrees.
+
+    >>> iw.hue(-20, 20, steps=3).values.tolist()
+    [-20.0, 0.0, 20.0]
+    """
     return Operation("hue").over(low, high, steps, values)
 
 
 @_built_in(unit=" px", identity=0.0, limits=(0, 100), track=(0, 8, 0.1))
 def blur(low: float = 0, high: float = 3, steps: int = 16, *, values: Any = None) -> Sweep:
-    """A Gaussian blur; the value is its standard deviation in pixels."""
+    """A Gaussian blur; the value is its standard deviation in pixels.
+
+    >>> iw.blur(0, 2, steps=3).values.tolist()
+    [0.0, 1.0, 2.0]
+    """
     return Operation("blur").over(low, high, steps, values)
 
 
@@ -244,7 +280,11 @@ def blur(low: float = 0, high: float = 3, steps: int = 16, *, values: Any = None
 def noise(
     low: float = 0, high: float = 0.2, steps: int = 21, *, values: Any = None, seed: int = 0
 ) -> Sweep:
-    """Add Gaussian noise; the value is its standard deviation, with white at 1."""
+    """Add Gaussian noise; the value is its standard deviation, with white at 1.
+
+    >>> iw.noise(0, 0.1, steps=3).values.tolist()
+    [0.0, 0.05, 0.1]
+    """
     return Operation("noise", seed=seed).over(low, high, steps, values)
 
 
@@ -252,7 +292,11 @@ def noise(
     unit="", identity=None, limits=(1, 100), track=(1, 100, 1), integer=True, channels=(1, 3)
 )
 def jpeg(low: float = 10, high: float = 100, steps: int = 19, *, values: Any = None) -> Sweep:
-    """Save images at a JPEG quality, and read them back. The reference is not compressed."""
+    """Save images at a JPEG quality, and read them back. The reference is not compressed.
+
+    >>> iw.jpeg(30, 90, steps=3).values.tolist()
+    [30, 60, 90]
+    """
     return Operation("jpeg").over(low, high, steps, values)
 
 
@@ -269,7 +313,11 @@ def jpeg(low: float = 10, high: float = 100, steps: int = 19, *, values: Any = N
 def flip(
     low: float = 0, high: float = 1, steps: int = 2, *, values: Any = None, axis: str = "x"
 ) -> Sweep:
-    """At the value 1, mirror images left to right (`axis="x"`), or top to bottom ("y")."""
+    """At the value 1, mirror images left to right (`axis="x"`), or top to bottom ("y").
+
+    >>> iw.flip(axis="y").values.tolist()
+    [0, 1]
+    """
     return Operation("flip", axis=axis).over(low, high, steps, values)
 
 
@@ -277,13 +325,21 @@ def flip(
 def motion_blur(
     low: float = 0, high: float = 10, steps: int = 11, *, values: Any = None, axis: str = "x"
 ) -> Sweep:
-    """Smear images sideways (`axis="x"`) or vertically ("y"), over a distance in pixels."""
+    """Smear images sideways (`axis="x"`) or vertically ("y"), over a distance in pixels.
+
+    >>> iw.motion_blur(0, 6, steps=3).values.tolist()
+    [0.0, 3.0, 6.0]
+    """
     return Operation("motion_blur", axis=axis).over(low, high, steps, values)
 
 
 @_built_in(unit="×", identity=1.0, limits=(0.01, 1), track=(0.05, 1, 0.05))
 def resolution(low: float = 0.25, high: float = 1, steps: int = 16, *, values: Any = None) -> Sweep:
-    """Shrink images by a factor, and enlarge them again to their size."""
+    """Shrink images by a factor, and enlarge them again to their size.
+
+    >>> iw.resolution(0.5, 1, steps=3).values.tolist()
+    [0.5, 0.75, 1.0]
+    """
     return Operation("resolution").over(low, high, steps, values)
 
 
@@ -291,13 +347,21 @@ def resolution(low: float = 0.25, high: float = 1, steps: int = 16, *, values: A
 def white_balance(
     low: float = 0.8, high: float = 1.2, steps: int = 21, *, values: Any = None
 ) -> Sweep:
-    """Multiply red by a factor, and divide blue by it. Above 1 is warmer."""
+    """Multiply red by a factor, and divide blue by it. Above 1 is warmer.
+
+    >>> iw.white_balance(0.9, 1.1, steps=3).values.tolist()
+    [0.9, 1.0, 1.1]
+    """
     return Operation("white_balance").over(low, high, steps, values)
 
 
 @_built_in(unit="", identity=1.0, limits=(0.01, 100), track=(0.2, 3, 0.05))
 def gamma(low: float = 0.5, high: float = 1.5, steps: int = 21, *, values: Any = None) -> Sweep:
-    """Raise pixels to a power. Above 1 is darker."""
+    """Raise pixels to a power. Above 1 is darker.
+
+    >>> iw.gamma(0.5, 1.5, steps=3).values.tolist()
+    [0.5, 1.0, 1.5]
+    """
     return Operation("gamma").over(low, high, steps, values)
 
 
@@ -305,7 +369,11 @@ def gamma(low: float = 0.5, high: float = 1.5, steps: int = 21, *, values: Any =
 def occlusion(
     low: float = 0, high: float = 25, steps: int = 11, *, values: Any = None, seed: int = 0
 ) -> Sweep:
-    """Cover that percentage of each image with a gray patch, at a place of its own."""
+    """Cover that percentage of each image with a gray patch, at a place of its own.
+
+    >>> iw.occlusion(0, 20, steps=3).values.tolist()
+    [0.0, 10.0, 20.0]
+    """
     return Operation("occlusion", seed=seed).over(low, high, steps, values)
 
 
@@ -315,6 +383,9 @@ def camera() -> list[Sweep]:
 
     The geometric ones sample bicubically and mirror their borders, so that a model is blamed as
     little as possible for blur and for black corners.
+
+    >>> [sweep.name for sweep in iw.camera()[:2]]
+    ['rotation', 'scaling']
     """
     sampling: dict[str, Any] = {"interpolation": "bicubic", "border": "reflect"}
     degrees_or_percent = [-10, -5, -2, 0, 2, 5, 10]

@@ -46,6 +46,11 @@ def conditions(photos: Mapping[str, Any], name: str = "conditions") -> Sweep:
 
     Its value 0 is the data that is tested, and the conditions count from 1.
 
+    >>> day = np.random.default_rng(0).random((20, 28, 28))
+    >>> real = iw.conditions({"night": day / 2})
+    >>> iw.check("no-augmentation", day, real).values.tolist()
+    [0, 1]
+
     Args:
         photos: Each condition's name, and its images in any form that `data` takes. Files are
             matched by their names without the suffix, and arrays by position. For a segmenter,

@@ -26,6 +26,10 @@ _OFF_THE_GRID = -1
 class Sweep:
     """A transform and the values at which to apply it.
 
+    >>> haze = iw.Sweep(lambda x, value: x + value * (1 - x), [0, 0.5], "haze", identity=0)
+    >>> iw.check("no-augmentation", sweep=haze).label
+    'outside'
+
     Args:
         fn: `fn(images, value) -> images`. Images are float32 tensors in [0, 1], of shape
             (n, channels, height, width). With layout="raw" they are the items as given, as a

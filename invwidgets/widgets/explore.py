@@ -40,6 +40,11 @@ def explore(
 ) -> Explorer | Viewer:
     """Open the explorer.
 
+    >>> explorer = iw.explore(sweep=iw.rotation(steps=3), samples=200)
+    >>> explorer.model = "full-rotation"
+    >>> explorer.wait().settings["model"]
+    'full-rotation'
+
     Args:
         model: One model, a list, or a dict from names to models; None offers the built-in ones.
             A `Result` opens in the same views, with no model to run.

@@ -200,7 +200,11 @@ def explore_pair(
     background: bool | None = None,
     **options: Any,
 ) -> Pair:
-    """`compare_models` as a widget. A side that is None offers the built-in models."""
+    """`compare_models` as a widget. A side that is None offers the built-in models.
+
+    >>> iw.explore_pair(sweep=iw.rotation(steps=3), samples=100).wait().matrix.shape
+    (3, 5, 5)
+    """
     return Pair(
         (first, second),
         data,

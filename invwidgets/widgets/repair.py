@@ -455,7 +455,14 @@ def explore_repair(
     background: bool | None = None,
     **options: Any,
 ) -> Repairer:
-    """`repair` as a widget, with before and after side by side. `wait()` returns the repair."""
+    """`repair` as a widget, with before and after side by side. `wait()` returns the repair.
+
+    >>> result = iw.analyze("no-augmentation", sweep=iw.rotation(steps=3), samples=400)
+    >>> repairer = iw.explore_repair(result, "no-augmentation", suite=[])
+    >>> repairer.choose("refit")
+    >>> repairer.wait().action
+    'refit'
+    """
     return Repairer(
         RepairSource.of(repair_inputs(result, model, data, sweep, **options)), None, background
     )

@@ -30,6 +30,10 @@ def from_numpy(predict: Callable[[Any], Any]) -> NumpyFunction:
     `predict` gets float32 images (n, channels, height, width) from 0 to 1, after any `preprocess`.
     It returns an array with a row for each image, or a tuple or dict of those. For a model that
     takes its channels last, pass `lambda x: model.predict(x.transpose(0, 2, 3, 1))`.
+
+    >>> pixels = iw.from_numpy(lambda images: images.reshape(len(images), -1))
+    >>> iw.check(pixels, None, iw.blur(steps=2), task="embedding", samples=50).task
+    'embedding'
     """
     if not callable(predict):
         raise TypeError(f"predict must be a function of a NumPy array, not {predict!r}.")

@@ -243,6 +243,10 @@ def explore_audit(
     """Open the workbench: a live `audit`, one image with a slider, the explorer and the repair.
 
     `background` is as in `explore`.
+
+    >>> bench = iw.explore_audit(sweeps=[iw.rotation(steps=3)], samples=200)
+    >>> bench.wait().label
+    'outside'
     """
     if "time_limit" in options:
         raise TypeError("The widget has Cancel and Resume in place of time_limit=. Leave it out.")

@@ -91,5 +91,9 @@ class Playground(CardWidget):
 
 @takes_options(point_clouds)
 def playground(**start: Any) -> Playground:
-    """Sliders that change a point cloud, with CKA live. `start` is as in `point_clouds`."""
+    """Sliders that change a point cloud, with CKA live. `start` is as in `point_clouds`.
+
+    >>> round(iw.playground(rotate=30).wait().plain, 6)
+    1.0
+    """
     return Playground(start)

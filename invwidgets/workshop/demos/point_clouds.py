@@ -76,6 +76,9 @@ def point_clouds(
 ) -> Clouds:
     """A spiral of 60 points with a spread of 1, a changed copy, and how alike the two are.
 
+    >>> round(iw.point_clouds(rotate=30).plain, 6)
+    1.0
+
     Args:
         rotate: Degrees, counter-clockwise.
         scale: A factor for all dimensions.

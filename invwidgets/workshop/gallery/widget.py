@@ -178,6 +178,9 @@ def gallery(
 ) -> Gallery:
     """Browse many models as small matrices. A click on one opens its evidence.
 
+    >>> len(iw.gallery(filters={"transform": "rotation"}).shown)
+    200
+
     Args:
         survey: A `Survey`, or its folder or file. None is the repository's 600 CNNs.
         filters: For columns of the survey's table, a text or (low, high).

@@ -142,7 +142,12 @@ def _computed_label(rating: Rating) -> str:
 
 
 def load_ratings(*paths: str | os.PathLike[str]) -> Ratings:
-    """Merge the files that rating studies saved. A folder stands for its files ratings*.json."""
+    """Merge the files that rating studies saved. A folder stands for its files ratings*.json.
+
+    >>> iw.rating_study("Ada", count=3).answer("variant")
+    >>> iw.load_ratings("ratings-Ada.json").table().answer.tolist()
+    ['variant']
+    """
     files = []
     for path in (Path(each).expanduser() for each in paths):
         files += sorted(path.glob("ratings*.json")) if path.is_dir() else [path]

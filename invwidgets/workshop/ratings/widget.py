@@ -275,6 +275,11 @@ def rating_study(
 ) -> RatingStudy:
     """Judge models of the repository by eye, with their metadata hidden.
 
+    >>> study = iw.rating_study("Ada", count=3)
+    >>> study.answer("variant")
+    >>> len(study.ratings)
+    1
+
     Args:
         rater: Your name, which goes into the file. With None, you type it in the widget.
         condition: "examples" shows five random images; "evidence" the invariance matrix, the

@@ -108,6 +108,8 @@ def _warped(images: Tensor, degrees: Tensor, zoom: Tensor) -> Tensor:
 def repository_model(name: str, folder: str | os.PathLike[str] | None = None) -> torch.nn.Module:
     """Train the model called `name` again, which takes some seconds on one core.
 
+    >>> model = iw.repository_model("rotation-126")  # doctest: +SKIP
+
     Args:
         name: One of `load_survey().names`.
         folder: Holds Fashion-MNIST's IDX files. None takes those of Debian's
