@@ -4,6 +4,7 @@ python3 dev.py lab [ARGS]     open the first notebook; ARGS go to JupyterLab
 python3 dev.py test [ARGS]    obtain a browser and run the tests; ARGS go to pytest
 python3 dev.py quick [ARGS]   run only the quick tests, which need no browser
 python3 dev.py check          run the linters and type checkers; this one needs Node
+python3 dev.py manual         build the manual as a site, in build/site
 python3 dev.py benchmark [NAMES]   compare with the peers, in .venv-benchmarks
 python3 dev.py binder         build binder/ without Docker, and run every notebook in it
 python3 dev.py gpu            run the CUDA tests and the GPU benchmark, in .venv-benchmarks
@@ -144,6 +145,11 @@ def gpu(arguments: list[str]) -> None:
     benchmark(["gpu"])
 
 
+def manual(arguments: list[str]) -> None:
+    build("dev")
+    run(BIN / "python", "-m", "scripts.manual", *arguments)
+
+
 def check(arguments: list[str]) -> None:
     npm = shutil.which("npm") or sys.exit("The front end's checks need Node.js 20 or later.")
     build("dev")
@@ -156,7 +162,9 @@ def check(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (lab, test, quick, check, benchmark, binder, gpu)}
+    tasks = {
+        task.__name__: task for task in (lab, test, quick, check, manual, benchmark, binder, gpu)
+    }
     task, *rest = sys.argv[1 + bool(VARIANT) :] or [""]
     if task not in tasks:
         sys.exit(__doc__)

@@ -7,10 +7,13 @@ Names after FOLDER choose some of the widgets.
 """
 
 import argparse
+import io
 import itertools
 import tempfile
 from pathlib import Path
 from typing import Literal
+
+from PIL import Image
 
 import invwidgets as iw
 from scripts.lab import PATIENCE, Lab, Notebook, running_lab
@@ -63,7 +66,7 @@ def photograph(notebook: Notebook, path: Path, width: int, last_view: str = "ver
     notebook.resize(width, 4000)
     page.wait_for_timeout(300)
     whole, last = (
-        page.locator(".iw-explorer").bounding_box(),
+        page.locator(".iw-explorer").first.bounding_box(),
         notebook.view(last_view).bounding_box(),
     )
     assert whole is not None and last is not None
@@ -121,6 +124,37 @@ def readme_pictures(notebook: Notebook) -> None:
     notebook.view("transforms").wait_for(timeout=PATIENCE)
     notebook.run("w.wait()")
     photograph(notebook, DOCS / "audit.png", 1400, "transforms")
+    animate(notebook, DOCS / "workbench.gif")
+
+
+def animate(notebook: Notebook, path: Path) -> None:
+    """The way through the workbench that is on show."""
+    page, frames, seconds = notebook.page, list[Image.Image](), list[float]()
+    notebook.resize(1180, 3000)
+
+    def frame(lasts: float) -> None:
+        notebook.run("pass")
+        page.wait_for_timeout(700)
+        page.locator(".iw-views[data-state=working]:visible").first.wait_for(
+            state="detached", timeout=PATIENCE
+        )
+        box = page.locator(".iw-workbench").bounding_box()
+        assert box is not None
+        box["height"] = 580
+        frames.append(Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB"))
+        seconds.append(lasts)
+
+    frame(2.5)
+    notebook.run("w.transform, w.step = 'rotation', 'image'")
+    for angle in (0, 2, 4, 6, 8, 10):
+        notebook.run(f"w._bench._image._choose('value', {angle})")
+        frame(1.5 if angle in (0, 10) else 0.3)
+    notebook.run("w.step = 'why'; w._bench._explorer.wait()")
+    frame(2.5)
+    notebook.run("w.step = 'cure'; w._bench.cures.start(); w._bench.cures.shown.wait()")
+    frame(2.5)
+    durations = [1000 * each for each in seconds]
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
 
 
 def main() -> None:

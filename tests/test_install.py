@@ -24,6 +24,12 @@ for explorer.model in iw.builtin_models():
     explorer.wait()
 assert "iw-views" in explorer.view("cka")._esm
 explorer.wait().to_html("report.html")
+bench = iw.explore_audit(sweeps=[iw.rotation(steps=3)], samples=200)
+assert bench.wait().label == "outside"
+for bench.step in "image", "why", "cure":
+    assert not bench._bench._notice.value
+bench._bench._image.wait()
+bench.close()
 """
 
 pytestmark = [

@@ -26,6 +26,7 @@ from invwidgets.scores.sequential import complete_evidence
 from invwidgets.scores.table import ScoreTable
 from invwidgets.tasks import Classification
 from invwidgets.tasks.base import Scorer
+from invwidgets.tasks.class_mapping import Head
 from invwidgets.tasks.classification import ClassScorer, NoHeadError
 from invwidgets.tasks.items import ScoredItems, SweepStep
 from invwidgets.tasks.segmentation import SegmentationScorer
@@ -92,7 +93,7 @@ class ModelSource:
         if self._scoring:
             self._scoring.fill([], len(self._items))
         self._classifier = scorer if isinstance(scorer, ClassScorer) else None
-        self.head = self._classifier.head if self._classifier else None
+        self.head: Head | None = self._classifier.head if self._classifier else None
         self.labelled, self.device = study.data.labels is not None, reader.device
         self.placement = study.model.placement
         names, self._first_output, label_notes = model.info.class_names, 0, tuple[str, ...]()

@@ -28,7 +28,7 @@ def run(options: argparse.Namespace, rest: list[str]) -> int:
     """Copy the notebooks that the folder lacks, and open the first."""
     if importlib.util.find_spec("jupyterlab") is None:
         raise ValueError(
-            'JupyterLab is not installed. Run: pip install jupyterlab "ipykernel>=7.1"'
+            'JupyterLab is not installed. Run: pip install jupyterlab "ipykernel!=7.0.*"'
         )
     # A wheel carries the notebooks inside the package, and a checkout beside it.
     root = next(folder for folder in (_PACKAGE, _PACKAGE.parent) if (folder / "notebooks").is_dir())

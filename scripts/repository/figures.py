@@ -1,4 +1,4 @@
-"""The tables of docs/verdict.md that come from the zoo alone."""
+"""The tables of benchmarks/README.md that come from the zoo alone."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""The tables of docs/repair.md."""
+"""The tables of benchmarks/README.md."""
 
 import time
 from dataclasses import replace

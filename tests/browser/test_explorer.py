@@ -238,7 +238,7 @@ def test_the_first_screen_of_a_laptop_holds_the_answer_and_the_three_pictures(no
     notebook.page.get_by_role("button", name="Fit a new head").dblclick()
     expect(notebook.view("outcome")).to_be_in_viewport(ratio=0.9)
     expect(notebook.view("outcome")).to_have_count(1)
-    notebook.run("ex._repairer[1].close()")
+    notebook.run("for each in ex._repairers.values(): each.close()")
     notebook.resize(1400, 1800)
     notebook.page.locator(".jp-Cell").first.evaluate("cell => cell.scrollIntoView()")
 

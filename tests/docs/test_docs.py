@@ -1,13 +1,17 @@
 """The examples of the README and the manual run, and their links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from ipywidgets import Widget
@@ -17,9 +21,11 @@ from invwidgets.cli import main
 from invwidgets.lessons import save_photos
 from invwidgets.models.builtin import load_builtin
 from invwidgets.transforms.builtin import SWEEPS
+from scripts import manual
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "benchmarks/README.md")]
+PAGES += sorted((ROOT / "docs").rglob("*.md"))
 
 
 def all_blocks(page, language):
@@ -77,7 +83,8 @@ def readers_files(photos, tmp_path, monkeypatch):
 def namespace(page, request, tmp_path, monkeypatch):
     """What the examples of `page` start with. A how-to page gets nothing, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    return {} if page.parent.name == "how-to" else request.getfixturevalue("readers_files")
+    stands_alone = page.parent.name == "how-to" and page.name != "surveys.md"
+    return {} if stands_alone else request.getfixturevalue("readers_files")
 
 
 @pytest.mark.slow
@@ -180,23 +187,38 @@ def test_the_only_examples_left_out_are_those_that_test_backbones_runs(language)
     assert left_out == all_blocks(ROOT / "docs" / "your-model.md", language)[:1]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_links_lead_somewhere(page):
-    text = page.read_text("utf-8")
-    assert set(re.findall(r"^```(\w+)", text, re.MULTILINE)) <= {"python", "sh", "text", "diff"}
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-        file = page.parent / (target or page.name)
-        assert file.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+def test_every_block_of_code_is_of_a_kind_that_is_run_or_needs_no_run():
+    kinds = {
+        kind for page in PAGES for kind in re.findall(r"(?m)^```(\w+)", page.read_text("utf-8"))
+    }
+    assert kinds <= {"python", "pycon", "sh", "text", "diff"}
 
 
-def test_the_api_page_names_everything_public_and_nothing_else():
+@pytest.mark.slow
+def test_the_site_builds_with_a_search_and_no_broken_link(tmp_path):
+    manual.build_site(tmp_path)
+    assert "max_slice_drop" in (tmp_path / "site/search/search_index.json").read_text("utf-8")
+
+
+def test_the_api_page_is_fresh_and_names_everything_public():
     page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    named = set(re.findall(r"`iw\.(\w+)", page))
-    assert "\n## Result\n" in page
-    assert named | {"Result"} == set(iw.__all__)
+    assert page == manual.reference(), "Run: python3 dev.py manual"
+    assert {*re.findall(r"### iw\.(\w+)", page), "Result"} == set(iw.__all__)
+
+
+PUBLIC = [name for name in iw.__all__ if name not in ("tasks", "testing", "Result", "Survey")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*PUBLIC, *(f"testing.{each}" for each in iw.testing.__all__)])
+def test_each_docstring_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = inspect.getdoc(attrgetter(name)(iw)), {"iw": iw, "np": np}
+    test = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    try:
+        assert test.examples and not doctest.DocTestRunner().run(test).failed
+    finally:
+        Widget.close_all()
 
 
 def test_the_table_of_transforms_has_every_built_in_one():
