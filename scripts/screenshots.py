@@ -140,15 +140,16 @@ def animate(notebook: Notebook, path: Path) -> None:
         )
         box = page.locator(".iw-workbench").bounding_box()
         assert box is not None
-        box["height"] = 580
+        box["height"] = 720
         frames.append(Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB"))
         seconds.append(lasts)
 
     frame(2.5)
     notebook.run("w.transform, w.step = 'rotation', 'image'")
-    for angle in (0, 2, 4, 6, 8, 10):
-        notebook.run(f"w._bench._image._choose('value', {angle})")
-        frame(1.5 if angle in (0, 10) else 0.3)
+    failing = notebook.value("w._bench._image._request.value")
+    for fifths in range(6):
+        notebook.run(f"w._bench._image._choose('value', {failing * fifths / 5})")
+        frame(1.5 if fifths in (0, 5) else 0.3)
     notebook.run("w.step = 'why'; w._bench._explorer.wait()")
     frame(2.5)
     notebook.run("w.step = 'cure'; w._bench.cures.start(); w._bench.cures.shown.wait()")

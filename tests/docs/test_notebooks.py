@@ -32,7 +32,7 @@ assert 30 < early.scalars()["images"] < 70 and answer_1_1.drop.max() < 0.01
 rows = live.wait().table().set_index("transform")
 assert rows.label["rotation"] == "within" and rows["drop"]["translation"] > 0.2
 assert (rows.label == "not applicable").sum() == 2 and len(tiles) == 1600
-shirts = blurred.slices().iloc[0]
+shirts = blurred.slices.iloc[0]
 assert (blurred.label, shirts.slice) == ("outside", "Shirt") and shirts["drop"] > 0.3
 assert 0.04 < blurred.drop[1] < 0.07
 assert np.allclose(answer_1_2, (1, 1.2))

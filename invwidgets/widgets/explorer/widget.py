@@ -413,6 +413,7 @@ class Explorer(ExplorerState):
         request, findings = outcomes[0].request, outcomes[0].findings
         is_enough = diagnosis_of(findings).advice != "retrain"
         action = findings.task_kind.cure if is_enough else "switch_off"
+        self._repairers = {key: each for key, each in self._repairers.items() if each.comm}
         if request not in self._repairers or not self._hosts_repairs:
             try:
                 assert self._make_repairer is not None
