@@ -55,9 +55,9 @@ class Placement:
         if (part, which) not in self._placed:
             with self.selected():
                 error = _error_of(trial, wanted)
-                if error and _error_of(trial, CPU):
-                    return CPU  # The GPU is not the cause, and the work itself will say what is.
-            if error and may_refuse and not self.is_auto:
+                # If it fails on the CPU too, the work itself will say why.
+                is_the_gpus = error and not _error_of(trial, CPU)
+            if is_the_gpus and may_refuse and not self.is_auto:
                 raise ValueError(
                     f"{part[0].upper()}{part[1:]} fails on the GPU, though not on the CPU. "
                     f'Use device="auto", which keeps it there. The error: {error}'

@@ -206,7 +206,7 @@ def _layers(scene: Scene, model: ModelView, common: Common) -> Card:
         class_names=findings.info.class_names,
         edges=picture.edges.tolist(),
         row_names=[
-            f"λ = {_short(value)}: {_short(count, 2)} features a class"
+            f"λ = {_short(value)}: {_short(count, 2)} feature{'s' * (count != 1)} a class"
             for value, count in zip(lambdas, per_class, strict=True)
         ],
         row=scene.row,

@@ -184,7 +184,8 @@ def test_the_worked_examples_are_whole(tmp_path):
 @pytest.mark.parametrize("language", ["python", "sh"])
 def test_the_only_examples_left_out_are_those_that_test_backbones_runs(language):
     left_out = [b for page in PAGES for b in all_blocks(page, language) if "timm" in b]
-    assert left_out == all_blocks(ROOT / "docs" / "your-model.md", language)[:1]
+    section = (ROOT / "docs" / "your-model.md").read_text("utf-8").partition("## Checkpoints")[2]
+    assert left_out == [section.split(f"```{language}\n")[1].split("```")[0]]
 
 
 def test_every_block_of_code_is_of_a_kind_that_is_run_or_needs_no_run():

@@ -162,6 +162,7 @@ def test_the_manuals_job_from_a_notebook_and_from_the_command_line(timm, tmp_pat
     torch.save(model.state_dict(), tmp_path / "finetuned.pt")
 
     manual = (request.config.rootpath / "docs" / "your-model.md").read_text("utf-8")
+    manual = manual.partition("## Checkpoints")[2]
     code, command = (manual.split(f"```{kind}\n")[1].split("```")[0] for kind in ("python", "sh"))
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
