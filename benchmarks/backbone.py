@@ -42,8 +42,12 @@ def extraction() -> None:
 
 
 def whole() -> None:
-    """On the CPU, 240 images at 7 values."""
-    for line in speed_test.against_passes(inputs.resnet(), torch.device("cpu"), 240, 7):
+    """On the CPU, 60 images at 3 values."""
+    _against_passes(torch.device("cpu"), 60, 3)
+
+
+def _against_passes(device: torch.device, count: int, steps: int) -> None:
+    for line in speed_test.against_passes(device, count, steps):
         print(line, flush=True)
 
 
@@ -52,9 +56,7 @@ def on_gpu() -> None:
     if not torch.cuda.is_available():
         print("ResNet-50 and the solvers on a GPU: not run, as there is none")
         return
-    device, model = torch.device("cuda"), speed_test.untrained_resnet()
-    for line in speed_test.against_passes(model, device, 2000, 31, size=224, preprocess="none"):
-        print(line, flush=True)
+    _against_passes(device := torch.device("cuda"), 2000, 31)
     for width in (128, 2048):
         features, labels = speed_test.solver_features(2000, width)
         lambdas = iw.sparse_path(features, labels, device="cpu").lambdas

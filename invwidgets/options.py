@@ -73,7 +73,8 @@ class StudyOptions:
             each image (n,), a function of a file's path, or a list or dict of those.
         max_slice_drop: The loss that is allowed in any one slice. None is `max_drop` and 0.1 more.
             With 1, no slice decides.
-        samples: How many images to take. None takes 2,000, or 500 of large images.
+        samples: How many images to take. None takes 2,000, or 500 of large images. A check adds
+            more for a slice that has few.
         seed: Fixes which images are taken.
         precision: "bfloat16" or "float16" runs the model under autocast, which moves the numbers.
         device: "auto", "cpu", "cuda", "cuda:N", or a Mac's "mps".

@@ -71,7 +71,7 @@ _SHARED = {*inspect.signature(StudyOptions).parameters, *inspect.signature(FitOp
 def reference() -> str:
     """The text of docs/api.md."""
     parts = [_OPENING, _entries(inspect.getdoc(StudyOptions) or "", set())]
-    parts += ["An analysis also takes these.", _entries(inspect.getdoc(FitOptions) or "", set())]
+    parts += ["An analysis also takes these.", _entries(inspect.getdoc(FitOptions) or "", {"seed"})]
     for title, names in _GROUPS.items():
         parts.append(f"## {title}")
         for name in names.split():

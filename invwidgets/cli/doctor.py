@@ -57,12 +57,7 @@ def run(options: argparse.Namespace) -> int:
     if options.benchmark:
         from invwidgets.cli import speed_test
 
-        count, steps = _TIMED[device.type]
-        model, plain = (
-            speed_test.untrained_resnet(),
-            {"size": speed_test.SIDE, "preprocess": "none"},
-        )
-        for line in speed_test.against_passes(model, device, count, steps, **plain):
+        for line in speed_test.against_passes(device, *_TIMED[device.type]):
             say(line)
         say(speed_test.solvers(torch.device("cpu") if device.type == "mps" else device, 2000, 2048))
     return 0 if agrees else 1

@@ -16,7 +16,7 @@ from invwidgets.runtime.devices import computing_in
 from invwidgets.runtime.randomness import PrivateGenerator
 from invwidgets.validation import Array
 
-SIDE = 224
+_SIDE = 224
 
 
 class _Bottleneck(nn.Module):
@@ -48,12 +48,11 @@ def untrained_resnet() -> nn.Module:
         return nn.Sequential(*parts, *head).eval()
 
 
-def against_passes(
-    model: nn.Module, device: torch.device, count: int, steps: int, **options: Any
-) -> Iterator[str]:
+def against_passes(device: torch.device, count: int, steps: int) -> Iterator[str]:
     """A line for an audit and one for an analysis of `count` images, at about `steps` values."""
-    pixels, labels = read_sample()
+    model, (pixels, labels) = untrained_resnet(), read_sample()
     data, (forward, size) = (pixels[:count], labels[:count]), _fastest_passes(model, device)
+    options: dict[str, Any] = {"size": _SIDE, "preprocess": "none"}
     options |= {"device": device, "cache": False, "progress": False}
     iw.analyze("untrained", samples=100, device=device, progress=False)  # It compiles the solver.
     suite = [make(steps=max(2, steps // 3)) for make in (iw.rotation, iw.brightness, iw.blur)]
@@ -106,7 +105,7 @@ def _fastest_passes(model: nn.Module, device: torch.device) -> tuple[Callable[[i
     for layout in (torch.contiguous_format, torch.channels_last):
         laid_out = copy.deepcopy(model).to(device, memory_format=layout)  # type: ignore[call-overload]
         for size in sizes:
-            batch = torch.full((size, 3, SIDE, SIDE), 0.5, device=device)
+            batch = torch.full((size, 3, _SIDE, _SIDE), 0.5, device=device)
             work = partial(_forward, laid_out, batch.contiguous(memory_format=layout))
             laps = (timed(partial(work, max(sizes)), device)[0] for _ in range(2))
             trials[min(laps)] = work, size

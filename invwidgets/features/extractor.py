@@ -41,6 +41,7 @@ from invwidgets.models.outputs import (
     picked,
     pooled,
 )
+from invwidgets.models.wrapper import FixedBatch
 from invwidgets.options import StudyOptions
 from invwidgets.runtime.devices import CPU, computing_in, is_out_of_memory
 from invwidgets.runtime.hashing import digest
@@ -167,6 +168,11 @@ class Extractor:
         self.depends_on_batch = bool(self.notes)
         if self._dtype in HALF and (own := str(self._dtype)[6:]) != options.precision:
             self.notes += (f"The model runs in {own}, since its weights cannot be converted.",)
+        if with_features and not self._taken and _is_sealed(model.module):
+            self.notes += (
+                "TorchScript and exports show no layers, so the features are the model's output, "
+                "on which a new head can do little. Its original module shows more.",
+            )
         self._is_fused = self._try_fusion(trial)
         if options.precision != self._precision:
             self._precision = options.precision
@@ -406,6 +412,10 @@ class Extractor:
             return _LayerFeatures(values, field, self.decoder.pooling)
         values, pooling = pooled(tensor, self._pool, axes)
         return _LayerFeatures(values.detach(), field, pooling)
+
+
+def _is_sealed(module: nn.Module | None) -> bool:
+    return isinstance(module, torch.jit.ScriptModule | torch.fx.GraphModule | FixedBatch)
 
 
 def first_non_finite_row(features: Tensor) -> int | None:

@@ -19,7 +19,7 @@ from invwidgets.models.wrapper import move
 from invwidgets.repairs.cards import before_and_after
 from invwidgets.repairs.gains import Gain, gain_sentences, label_of
 from invwidgets.repairs.plans import Plan, PlanScore, Search
-from invwidgets.repairs.saving import Shipment, file_content
+from invwidgets.repairs.saving import Shipment, file_content, weight_shapes
 from invwidgets.repairs.sweeps import steps_of
 from invwidgets.runtime.files import atomic_write, check_writable
 from invwidgets.validation import Array
@@ -219,7 +219,7 @@ def _shipment(search: Search, classes: tuple[str, ...], seen: Array) -> Shipment
         return Shipment(inputs=inputs, preprocessing="", classes=classes, seen=seen)
     inputs, shapes = inputs.cpu(), None
     if isinstance(original, nn.Module):
-        shapes = {name: value.shape for name, value in original.state_dict().items()}
+        shapes = weight_shapes(original)
         dtypes = (each.dtype for each in original.parameters() if inputs.is_floating_point())
         inputs = inputs.to(next(dtypes, inputs.dtype))
     return Shipment(

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from invwidgets.models.checkpoints import SEEN_ATTRIBUTE
 from invwidgets.models.detectors import WithThreshold
 from invwidgets.models.outputs import main_tensor
-from invwidgets.models.wrapper import move
+from invwidgets.models.wrapper import FixedBatch, move
 from invwidgets.runtime.devices import within_cores
 from invwidgets.validation import Array
 
@@ -118,6 +118,11 @@ def _exported(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
         loaded(shipment.inputs[:1].clone())
         loaded(shipment.inputs.clone())
     except Exception as error:  # torch.export has many kinds of its own.
+        if any(isinstance(each, torch.jit.ScriptModule | FixedBatch) for each in model.modules()):
+            raise ValueError(
+                "A repair of TorchScript, or of an export with a limited batch, cannot be saved. "
+                "Repair the module that it was made from."
+            ) from error
         raise ValueError(
             "torch.export cannot trace this model for any batch size. Save its weights to a "
             f".safetensors file, or use torch.save(repair.model, path). torch says: {error}"
@@ -155,9 +160,16 @@ def _onnx(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
     return content, lambda batch: torch.from_numpy(session.run(None, {"images": batch.numpy()})[0])
 
 
+def weight_shapes(model: nn.Module) -> dict[str, torch.Size]:
+    """By name. A quantized layer also stores things that are no tensors."""
+    return {name: e.shape for name, e in model.state_dict().items() if isinstance(e, Tensor)}
+
+
 def _weights(model: _Scores, shipment: Shipment) -> tuple[bytes, Any]:
     state = model.model.state_dict()
-    if {name: value.shape for name, value in state.items()} != shipment.weight_shapes:
+    if not all(isinstance(each, Tensor) for each in state.values()):
+        raise ValueError("Quantized layers do not fit into such a file. Use torch.save instead.")
+    if weight_shapes(model.model) != shipment.weight_shapes:
         raise ValueError(
             "This repair has a last layer that the original architecture lacks, so that could not "
             "load its weights. Save it to a .pt2 file."

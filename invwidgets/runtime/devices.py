@@ -35,11 +35,12 @@ def resolve_device(device: object) -> torch.device:
         raise ValueError(f"Unknown device {device!r}. {_CHOICES}") from None
     if chosen.type not in ("cpu", "cuda", "mps"):
         raise ValueError(f"The device {device!r} is not supported. {_CHOICES}")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+    if chosen.type == "cuda" and 0 < (count := torch.cuda.device_count()) <= (chosen.index or 0):
+        raise ValueError(f'There is no {chosen}. The last GPU is "cuda:{count - 1}".')
+    if chosen.type == "cuda" and not torch.cuda.device_count():
         raise ValueError(
-            f'device="{device}" was asked for, but torch finds '
-            f'{torch.cuda.device_count() or "no"} CUDA GPU. Use device="auto" or "cpu", or '
-            "install a CUDA build of torch on a machine with a GPU."
+            f'device="{device}" was asked for, but torch finds no CUDA GPU. Use device="auto" or '
+            '"cpu", or install a CUDA build of torch on a machine with a GPU.'
         )
     if chosen.type == "mps" and not torch.backends.mps.is_available():
         raise ValueError('device="mps" was asked for, but torch finds no GPU of a Mac. Use "auto".')

@@ -60,7 +60,7 @@ class Placement:
             if is_the_gpus and may_refuse and not self.is_auto:
                 raise ValueError(
                     f"{part[0].upper()}{part[1:]} fails on the GPU, though not on the CPU. "
-                    f'Use device="auto", which keeps it there. The error: {error}'
+                    f'Use device="auto", which runs it on the CPU. The error: {error}'
                 ) from error
             self._placed[part, which] = CPU if error else wanted
         return self._placed[part, which]

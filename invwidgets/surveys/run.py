@@ -47,7 +47,7 @@ def survey(
     folder keeps its earlier result, and those of models that this run leaves out. With code of your
     own, results are reused only under a `cache_key`.
 
-    >>> models, turn = ["no-augmentation", "untrained"], iw.rotation(steps=2)
+    >>> models, turn = ["no-augmentation"], iw.rotation(steps=2)
     >>> iw.survey(models, sweep=turn, samples=100, workers=1, folder="survey").failures
     {}
 

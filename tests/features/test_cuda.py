@@ -345,7 +345,7 @@ def test_the_doctors_benchmark_times_an_audit_an_analysis_and_the_solvers(capsys
     resnet = speed_test.untrained_resnet()
     assert sum(each.numel() for each in resnet.parameters()) == 23_508_032 + 2049 * 10
     small = nn.Sequential(nn.Conv2d(3, 3, 7, 7), nn.Flatten(), nn.Linear(48, 10))
-    monkeypatch.setattr(speed_test, "SIDE", 28)
+    monkeypatch.setattr(speed_test, "_SIDE", 28)
     monkeypatch.setattr(speed_test, "untrained_resnet", lambda: small)
     monkeypatch.setattr(speed_test, "solver_features", lambda *_: blobs())
     monkeypatch.setitem(doctor._TIMED, "cuda", (60, 3))

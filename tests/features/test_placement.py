@@ -11,6 +11,7 @@ from torch.ao import quantization
 
 import invwidgets as iw
 from invwidgets.data.images import ImageSet
+from invwidgets.models.builtin import load_builtin
 from invwidgets.runtime.devices import within_cores
 from scripts.photos import write_photos
 from tests.detection.scenes import NAMES, detector, scenes
@@ -165,6 +166,22 @@ def test_an_export_may_bound_its_batch(sizes, tmp_path):
         np.testing.assert_array_equal(found, iw.check(net, None, TURN, **options).scores)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_quantized_and_traced_models_are_repaired_or_say_what_to_pass(fashion, tmp_path):
+    net, options = (
+        load_builtin("no-augmentation"),
+        {"action": "refit", "suite": [], "progress": False},
+    )
+    int8 = quantization.quantize_dynamic(net, {nn.Linear})
+    repair = iw.repair(quietly(int8, fashion, TURN, lambdas=2), int8, fashion, **options)
+    assert repair.model(torch.rand(2, 1, 28, 28)).shape == (2, 10)
+    traced = torch.jit.trace(net, torch.rand(2, 1, 28, 28))
+    result = quietly(traced, fashion, TURN, lambdas=2)
+    assert "show no layers" in str(result.notes)
+    with pytest.raises(ValueError, match="Repair the module that it was made from"):
+        iw.repair(result, traced, fashion, **options).save(tmp_path / "traced.pt2")
+
+
 def test_a_saved_repair_names_no_device(fashion, tmp_path):
     result = quietly(model := small_net(), fashion, DIM, lambdas=2, layer="2")
     repair = iw.repair(result, model, fashion, action="refit", suite=[], progress=False)
@@ -243,11 +260,11 @@ def test_a_function_may_answer_on_a_macs_gpu():
 
 
 def test_a_gpu_takes_several_values_in_one_batch_and_the_cpu_never(fashion):
-    sizes, net = [], small_net().eval()
+    sizes, net = [], load_builtin("no-augmentation")
     net.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     options = FEW | {"task": "classification", "preprocess": "none", "max_slice_drop": 1}
     expected = iw.check(net, fashion, TURN, **options)
-    assert max(sizes) <= 40
+    assert max(sizes) <= 40 and len(np.unique(expected.scores, axis=0)) > 3
     with pretend_gpu() as gpu:
         found = iw.check(net, fashion, TURN, **options)
         assert max(sizes) >= 4 * 32

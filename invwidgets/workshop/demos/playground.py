@@ -91,7 +91,7 @@ class Playground(CardWidget):
 
 @takes_options(point_clouds)
 def playground(**start: Any) -> Playground:
-    """Sliders that change a point cloud, with CKA live. `start` is as in `point_clouds`.
+    """Sliders that change a point cloud, with CKA live. They start at the values given.
 
     >>> round(iw.playground(rotate=30).wait().plain, 6)
     1.0
