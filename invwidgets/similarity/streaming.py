@@ -24,7 +24,8 @@ class StreamingCKA:
     batches, as Nguyen, Raghu and Kornblith do; shuffle the rows then, and leave `debiased` on.
 
     >>> x, stream = np.random.default_rng(0).normal(size=(200, 5)), iw.StreamingCKA()
-    >>> for batch in np.split(x, 4): stream.update(batch, 2 * batch)
+    >>> for batch in np.split(x, 4):
+    ...     stream.update(batch, 2 * batch)
     >>> round(stream.value(), 6)
     1.0
     """
