@@ -51,7 +51,7 @@ def test_a_loss_on_untransformed_images_counts_under_any_sweep():
 
     found = audit(worse, sweeps=[nudge(2, [0.5, 1])], baseline=OLD)
     assert labels_of(found) == {"untransformed": "outside", "c": "within"}
-    assert "The difference is −24 (−40 to −9.1), which is worse." in found.reason
+    assert "On the first 96, the difference is −24 (−40 to −9.1), which is worse." in found.reason
 
 
 def test_two_equally_good_models_get_a_bound_and_a_number_of_images():
