@@ -187,6 +187,8 @@ class ScoredItems:
         )
         if are_numbers and len({np.shape(each) for each in found}) == 1:
             stacked = np.stack(found)
+            if stacked.ndim == 1 and stacked.dtype == np.uint8:  # As an index, it would be a mask.
+                return torch.from_numpy(stacked.astype(np.int64))
             if stacked.dtype.kind in "biuf":
                 return torch.from_numpy(stacked)
         return found

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
+from invwidgets.wording import percent
 from scripts.lab import PATIENCE
 from tests.browser.actions import drag
 
@@ -53,7 +54,7 @@ def shown(notebook, view):
 
 def arrives(notebook, tab, view):
     """That tab is the chosen one, and it is on the screen together with a `view`."""
-    expect(notebook.page.locator(".iw-tab.iw-chosen")).to_have_text(tab)
+    expect(notebook.page.locator(".iw-tab.iw-chosen")).to_have_text([tab])
     rested(notebook)
     expect(shown(notebook, view)).to_be_in_viewport(timeout=PATIENCE)
     expect(notebook.page.locator(".iw-tabs")).to_be_in_viewport()
@@ -149,3 +150,22 @@ def test_a_model_by_its_name_and_a_photo_from_the_disk(notebook, fashion, tmp_pa
     chooser.value.set_files(tmp_path / "<b>mine.png")
     expect(shown(notebook, "image").locator(".iw-title")).to_have_text("<b>mine.png")
     expect(shown(notebook, "answer 0")).to_contain_text("full-rotation")
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["top_k=3", "score=lambda y, _, t: y.softmax(1)[range(len(t)), t]", "baseline='all-three'"],
+    ids=["top_k", "score", "baseline"],
+)
+def test_why_asks_the_audits_question(notebook, question):
+    turn = "[iw.rotation(values=[0, 40])], samples=200, max_slice_drop=1, stop_early=False"
+    notebook.show(f"import invwidgets as iw\nw = iw.explore_audit(sweeps={turn}, {question})\nw")
+    notebook.page.locator('.iw-range-row[data-name="rotation"]').click(timeout=PATIENCE)
+    score = notebook.value("w.wait().reference_score")
+    press(notebook, "Why?")
+    notebook.finished()
+    said = "In the audit, against all-three" if "baseline" in question else percent(score)
+    expect(notebook.page.locator(".iw-dashboard")).to_contain_text(said)
+    assert notebook.value("w._bench._explorer.wait().behavior.reference_accuracy") == pytest.approx(
+        score
+    )

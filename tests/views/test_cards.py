@@ -17,6 +17,7 @@ from invwidgets.views.scales import round_ticks
 from invwidgets.views.scene import ViewOptions
 from scripts import protocol
 from scripts.palettes import color_tables
+from tests.detection.scenes import detector, scenes
 from tests.engine.models import Centered, things
 from tests.helpers import quietly
 
@@ -38,6 +39,8 @@ def test_every_view_has_help_and_can_be_sent_and_drawn():
     ]
     search = findings_of(quietly(Centered(), things(), iw.brightness(0.5, 1, 2), task="retrieval"))
     cards += analysis_cards([stored_view(search)], ViewOptions(), ["hubs", "notes"])
+    boxes = findings_of(quietly(detector, scenes(60), iw.brightness(0.4, 1, 2)))
+    cards += analysis_cards([stored_view(boxes)], ViewOptions(), ["causes"])
     assert all(card.help.endswith(".") for card in cards)
     assert len(json.loads(json.dumps(to_json(cards), allow_nan=False))) == len(VIEWS)
     assert [axes.get_title() for axes in mpl.draw(cards).axes] == [card.title for card in cards]
