@@ -1,12 +1,12 @@
 """The rows of a detector's sparse layers and CKA: true boxes, each followed through the sweep."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from invwidgets.analysis.part_rows import PartRows
 from invwidgets.data.sampling import Sample
 from invwidgets.tasks.box_matching import COUNTED, iou
 from invwidgets.tasks.box_scorer import DetectionScorer
@@ -19,15 +19,13 @@ _ROWS, _FEWEST_BOXES, _MOST_BOXES = 12_000, 4, 64  # in all, and of one image
 _TRIES, _MOST_OVERLAP = 8, 0.05  # for a box of background
 
 
-class BoxRows:
+class BoxRows(PartRows):
     """The objects that stay in view at all `values` of the sweep.
 
     A sparse layer needs two classes, so objects of a single one get boxes of background beside
     them. In real conditions an image counts if it has the same classes in the same order.
 
     Attributes:
-        rows: For each box its image, with that image's group and sides, and its class.
-        names: Those of the classes that have boxes.
         note: A sentence on these rows.
     """
 
@@ -54,29 +52,17 @@ class BoxRows:
             random = np.random.default_rng([seed, 4, row]).permutation(len(own))[:count].tolist()
             self._boxes[:, row, : len(random)] = boxes[:, random]
             codes[row, : len(random)] = own[random]
-        self._is_taken = codes >= 0
-        classes, codes = np.unique(codes[self._is_taken], return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError(
-                "Too few objects stay in view over the sweep for a sparse layer to be fitted. "
-                "Narrow the range, or use check()."
-            )
-        self.names = tuple(names[each] for each in classes)
-        images = sample.part(np.nonzero(self._is_taken)[0])
-        self.rows = replace(images, codes=codes, class_sizes=np.bincount(codes))
+        complaint = "Too few objects stay in view over the sweep for a sparse layer to be fitted."
+        super().__init__(sample, codes, names, complaint)
         whose = "true boxes" if scorer.has_targets else "untransformed detections, which stand in"
         self.note = (
-            f"The sparse layers and CKA take {len(codes):,} boxes, up to {count} of an image: the "
-            f"{whose}{', and as many of background' * bool(classes[-1] == len(names) - 1)}."
+            f"The sparse layers and CKA take {len(self.rows):,} boxes, up to {count} of an image: "
+            f"the {whose}{', and as many of background' * bool(codes.max() == len(names) - 1)}."
         )
 
     def points(self, value: float | None) -> Tensor:
         """Where the boxes lie at one `value`, (n, boxes, 4), as a reader takes that."""
         return torch.from_numpy(2 * self._boxes[self._values.index(value)] - 1)
-
-    def taken(self, features: Tensor) -> Tensor:
-        """The rows (r, d) among the `features` (n, boxes, d) of those boxes."""
-        return features.flatten(0, 1)[np.flatnonzero(self._is_taken)]
 
     def _objects(self, row: int) -> tuple[Array, Array]:
         """One image's boxes (slots, k, 4) in shares of its sides, and their classes."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +29,6 @@ from invwidgets.sparse.fit import NOT_CONVERGED
 from invwidgets.sparse.moments import varying_features
 from invwidgets.validation import Array
 
-T = TypeVar("T")
-
 # Sparse layers fitted on two halves of the images count as noisy past this cosine divergence.
 _NOISY_VARIABILITY = 0.25
 _NO_OPS_NAMED = 8
@@ -52,7 +50,19 @@ class Analysis:
         self._options, self._info = options, source.info
         if source.placement.by_size(_bytes_at_once(source)) != source.device:
             source = OnCpu(source)
-        self._start(source, check_cancelled)
+        self._source = source
+        reference = source.read(self._info.reference, check_cancelled)
+        self._unfinished: SlotFeatures | None = reference  # read, but not yet taken in
+        self._finished: list[int] = []
+        self._no_op = np.zeros(len(self._info.values), bool)
+        self._reading_notes = dict[str, None]()
+        self._constant = int((~varying_features(reference.features)).sum())
+        self._store = SpillStore()
+        self._fitter = PathFitter(source, options, reference.features)
+        self._paths = PathStage(source, self._fitter, reference.features, check_cancelled)
+        self._predictions = PredictionStage(source) if source.classifies else None
+        self._probes, self._cure = ProbeStage(source), CureStage(source)
+        self._similarity = SimilarityStage(source, options, self._store)
 
     @property
     def done(self) -> int:
@@ -67,21 +77,6 @@ class Analysis:
                 self._add(slot, check_cancelled)
                 if slot < steps:
                     yield self.done
-
-    def _start(self, source: Source, check_cancelled: CancelCheck) -> None:
-        self._source, options = source, self._options
-        reference = source.read(self._info.reference, check_cancelled)
-        self._unfinished: SlotFeatures | None = reference  # read, but not yet taken in
-        self._finished: list[int] = []
-        self._no_op = np.zeros(len(self._info.values), bool)
-        self._reading_notes = dict[str, None]()
-        self._constant = int((~varying_features(reference.features)).sum())
-        self._store = SpillStore()
-        self._fitter = PathFitter(source, options, reference.features)
-        self._paths = PathStage(source, self._fitter, reference.features, check_cancelled)
-        self._predictions = PredictionStage(source) if source.classifies else None
-        self._probes, self._cure = ProbeStage(source), CureStage(source)
-        self._similarity = SimilarityStage(source, options, self._store)
 
     def snapshot(self, check_cancelled: CancelCheck = never_cancelled) -> Findings:
         """All that the five stages know so far, with the verdict once the sweep is complete."""

@@ -1,12 +1,12 @@
 """The rows of a segmenter's sparse layers and CKA: pixels, each followed through the sweep."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from invwidgets.analysis.part_rows import PartRows
 from invwidgets.data.sampling import Sample
 from invwidgets.tasks.items import SweepStep
 from invwidgets.tasks.label_maps import UNSCORED
@@ -19,14 +19,12 @@ from invwidgets.validation import Array
 _ROWS, _FEWEST_PIXELS, _MOST_PIXELS = 6000, 4, 48  # in all, and of one image
 
 
-class PixelRows:
+class PixelRows(PartRows):
     """A few pixels of each image, spread evenly over its classes so that small ones have rows too.
 
     They stay in view at all `values` of the sweep. In real conditions they keep their class.
 
     Attributes:
-        rows: For each pixel its image, with that image's group and sides, and its class.
-        names: Those of the classes that have pixels.
         note: A sentence on these rows.
     """
 
@@ -47,17 +45,12 @@ class PixelRows:
                 codes[row] = np.pad(
                     labels[taken], (0, count - len(taken)), constant_values=UNSCORED
                 )
-        self._is_taken = codes >= 0
-        classes, codes = np.unique(codes[self._is_taken], return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError(
-                "The pixels that stay in view over the sweep have fewer than two classes, so no "
-                "sparse layer can be fitted. Narrow the range, or use check()."
-            )
         names = ["no class"] * scorer.maps.overlapping + list(scorer.class_names)
-        self.names = tuple(names[each] for each in classes)
-        images = sample.part(np.nonzero(self._is_taken)[0])
-        self.rows = replace(images, codes=codes, class_sizes=np.bincount(codes))
+        complaint = (
+            "The pixels that stay in view over the sweep have fewer than two classes, so no "
+            "sparse layer can be fitted."
+        )
+        super().__init__(sample, codes, names, complaint)
         whose = "its mask" if scorer.has_targets else "its untransformed answer, which stands in"
         self.note = (
             f"The sparse layers and CKA take {count} pixels of each image, spread over the classes "
@@ -69,10 +62,6 @@ class PixelRows:
         window = self._frame.window()
         size = [part.stop - part.start for part in window[::-1]]
         return torch.from_numpy((2 * self._followed(self._pixels, value) + 1) / size - 1).float()
-
-    def taken(self, features: Tensor) -> Tensor:
-        """The rows (r, d) among the `features` (n, pixels, d) at those points."""
-        return features.flatten(0, 1)[np.flatnonzero(self._is_taken)]
 
     def _followed(self, pixels: Array, value: float | None) -> Array:
         """The column and row (…, 2) in the model's view that some of its `pixels` move to."""
