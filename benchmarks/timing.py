@@ -12,16 +12,14 @@ from unittest.mock import patch
 
 import torch
 
+from invwidgets.cli.speed_test import timed
+
 T = TypeVar("T")
 
 
 def seconds(work: Callable[[], object]) -> float:
     """How long one call takes."""
-    started = time.perf_counter()
-    work()
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
+    return timed(work, torch.device("cuda" if torch.cuda.is_initialized() else "cpu"))[0]
 
 
 def race(*works: Callable[[], object], laps: int) -> list[float]:
@@ -69,7 +67,7 @@ def where_time_goes(
     """How long `work` takes, and in words the share of each of some methods, by owner and name."""
     spent = dict.fromkeys(parts, 0.0)
 
-    def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def counted(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             started = time.perf_counter()
             returned = function(*arguments, **keywords)
@@ -80,7 +78,7 @@ def where_time_goes(
 
     with ExitStack() as patches:
         for part, (owner, name) in parts.items():
-            patches.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+            patches.enter_context(patch.object(owner, name, counted(part, getattr(owner, name))))
         total = seconds(work)
     spent["and the rest"] = total - sum(spent.values())
     return total, ", ".join(f"{part} {each / total:.1%}" for part, each in spent.items())

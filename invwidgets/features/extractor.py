@@ -299,9 +299,7 @@ class Extractor:
     def _sent(self, inputs: Batch) -> Batch:
         """`inputs` as the model needs them. They count as passes."""
         self.passes += len(inputs)
-        if not isinstance(inputs, Tensor):
-            return inputs
-        return inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
+        return _cast(inputs, self._device, self._dtype)
 
     @contextmanager
     def _first_passes(self) -> Iterator[None]:
@@ -310,10 +308,8 @@ class Extractor:
             yield
 
     def _try_on(self, trial: Batch, device: torch.device) -> None:
-        weight, inputs = first_weight(self._model.module), _copied(trial)
-        if isinstance(inputs, Tensor):
-            dtype = self._dtype if weight is None else weight.dtype
-            inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
+        weight = first_weight(self._model.module)
+        inputs = _cast(_copied(trial), device, self._dtype if weight is None else weight.dtype)
         with self._first_passes():
             self._call(inputs)
 
@@ -437,6 +433,12 @@ def _first_row_with_nan(output: Any, count: int) -> int | None:
             if len(places := tensor.isnan().nonzero()):
                 return int(places[0, 0]) if not has_items and tensor.shape[:1] == (count,) else row
     return None
+
+
+def _cast(batch: Batch, device: torch.device, dtype: torch.dtype) -> Batch:
+    if not isinstance(batch, Tensor):
+        return batch
+    return batch.to(device, dtype if batch.is_floating_point() else None)
 
 
 def _copied(batch: Batch) -> Batch:
