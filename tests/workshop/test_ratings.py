@@ -270,6 +270,18 @@ def test_a_second_person_who_types_their_name_gets_rounds_of_their_own():
     assert "1 of 3 rated, saved in ratings.json" in repr(first)
 
 
+@pytest.mark.parametrize(("button", "people"), [("_mine", 1), ("_not_mine", 2)])
+def test_a_name_typed_after_nameless_answers_takes_them_only_on_request(button, people):
+    study = rate(None, 0, stop=3)
+    study._choose("name", "Bob")
+    assert "0 of 12" in repr(study) and "ratings.json" in study._doubt.value
+    getattr(study, button).click()
+    study.answer("variant")
+    table = iw.load_ratings(".").table()
+    assert (len(table), table.rater.nunique()) == (4, people)
+    assert (table.name == "Bob").sum() == (4 if people == 1 else 1)
+
+
 def test_the_labels_stay_hidden_until_both_rounds_are_finished():
     other = download(rate("other", 0, count=3))
     first, second = (iw.rating_study("me", condition, count=3) for condition in CONDITIONS)

@@ -126,10 +126,9 @@ class Study:
         self._save(merged(self.ratings, RatingSet([rating])), self.owner)
 
     def under_name(self, name: str) -> "Study":
-        """The study of whoever types `name`: this one, unless it has answers under another name."""
+        """The study of whoever types `name`: this one, unless it has answers without that name."""
         self.reload()
-        is_other = plain_name(self.owner.name) not in ("", plain_name(name))
-        if is_other and self.own_answers:
+        if self.own_answers and plain_name(self.owner.name) != plain_name(name):
             if not name.strip():
                 raise ValueError(f"These are the answers of {self.owner.name!r}. Type a name.")
             path = _default_path(name, self.path.parent)

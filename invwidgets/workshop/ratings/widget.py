@@ -133,11 +133,13 @@ class RatingStudy(CardWidget):
         return styled(upload, "iw-file-choice", f"iw-{title.lower()}-file")
 
     def _offer_earlier_file(self) -> None:
-        """For someone who has only changed their name."""
+        """For someone who has only changed their name, or has typed it late."""
         earlier = None if self._study.ratings else self._study.earlier_file()
         self._offered = dict([earlier] if earlier else [])
         if earlier:
-            self._doubt.value = f"{earlier[0]} holds answers. Did you give them under another name?"
+            self._doubt.value = (
+                f"{earlier[0]} holds answers that lack your name. Did you give them?"
+            )
 
     def _ask_and_resume(self, files: dict[str, RatingsFile]) -> None:
         if doubt := self._study.doubt_about(files):
