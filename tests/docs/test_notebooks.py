@@ -290,6 +290,9 @@ OWN_MODELS = {
     + 'model, photos, setup, cure = Centered(), things(), {"task": "retrieval"}, "adapt"',
     "segmentation": OWN_TASK
     + 'model, photos, setup, cure = Discs(), discs(), {"task": "segmentation"}, "refit"',
+    "detection": OWN_TASK
+    + "from tests.detection.scenes import *\n"
+    + 'model, photos, setup, cure = detector, scenes(160), {"task": "detection"}, "threshold"',
 }
 
 
@@ -300,10 +303,14 @@ def test_the_last_notebook_takes_ones_own_model_of_any_task(tmp_path, own):
     (first,) = (cell for cell in notebook.cells if "lessons.stand_ins()" in cell.source)
     first.source = first.source.partition("model, photos =")[0] + OWN_MODELS[own]
     kept = [(c, said) for c, said in with_answers(notebook.cells) if "✕" not in (said or "")]
+    if own == "detection":  # A plain function cannot be fine-tuned.
+        kept = [(cell, said) for cell, said in kept if '"fine_tune"' not in cell.source]
     notebook.cells = [*(cell for cell, _ in kept), new_code_cell("repairer.wait()")]
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     solutions = [cell for cell, said in kept if said == "✓ Right"]
-    assert [printed(cell).strip() for cell in solutions] == ["✓ Right."] * 2
+    assert [printed(cell).strip() for cell in solutions] == ["✓ Right."] * (
+        2 - (own == "detection")
+    )
 
 
 def test_every_entry_of_a_menu_is_explained():

@@ -188,6 +188,7 @@ def _check_of_the_file(
     sweep: Sweep,
     size: int | None,
     setup: Mapping[str, Any] | None = None,
+    loaded: Any = None,
 ) -> str | None:
     scores, name = answer.scores, answer._findings.model
     if not Path(file).exists():
@@ -197,7 +198,8 @@ def _check_of_the_file(
     if np.isnan(scores).any():
         return "This check stopped early, and so lacks the worst angle. Pass stop_early=False."
     with warnings.catch_warnings(action="ignore"):  # The learner has just seen its warning.
-        loaded = torch.export.load(file).module()
+        if file.endswith(".pt2"):  # A detector's file holds only a threshold.
+            loaded = torch.export.load(file).module()
         own = check(
             loaded, photos, sweep, size=size, stop_early=False, progress=False, **setup or {}
         )
