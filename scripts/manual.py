@@ -12,16 +12,26 @@ from pathlib import Path
 from typing import Any
 
 import invwidgets as iw
+from invwidgets import lessons
 from invwidgets.analysis.diagnosis import Diagnosis
 from invwidgets.audits.result import Audit
 from invwidgets.checks.preview import Preview
 from invwidgets.checks.result import ModelCheck
+from invwidgets.layerwise.comparisons import Comparison, DepthProfile
 from invwidgets.metrics.behavior import Behavior
 from invwidgets.metrics.verdict import Verdict
-from invwidgets.options import FitOptions, StudyOptions
+from invwidgets.options import CheckOptions, FitOptions, StudyOptions
 from invwidgets.repairs.result import Repair
 from invwidgets.scores.answer import Check
+from invwidgets.sparse.path import SparsePath
 from invwidgets.transforms.builtin import SWEEPS
+from invwidgets.widgets.base import BaseWidget
+from invwidgets.widgets.explorer.widget import Explorer
+from invwidgets.widgets.pair import Pair
+from invwidgets.widgets.repair import Repairer
+from invwidgets.widgets.traits import Trait
+from invwidgets.widgets.workbench.widget import Workbench
+from invwidgets.workshop.demos.point_clouds import Clouds
 from invwidgets.workshop.ratings.ratings import Ratings
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +63,7 @@ _GROUPS = {
     "Sparse layers": "sparse_path SparseLinearClassifier",
     "Many models": "survey load_survey Survey load_ratings",
 }
+LESSONS = ("stand_ins", "check")
 _ANSWERS = (
     Preview,
     Check,
@@ -63,19 +74,36 @@ _ANSWERS = (
     Diagnosis,
     Verdict,
     Repair,
+    DepthProfile,
+    Comparison,
+    Clouds,
+    SparsePath,
     Ratings,
+    Workbench,
+    Explorer,
+    Repairer,
+    Pair,
 )
-_SHARED = {*inspect.signature(StudyOptions).parameters, *inspect.signature(FitOptions).parameters}
+_OPTIONS = {
+    StudyOptions: "",
+    CheckOptions: "A check and an audit also take these.",
+    FitOptions: "An analysis also takes these.",
+}
 
 
 def reference() -> str:
     """The text of docs/api.md."""
-    parts = [_OPENING, _entries(inspect.getdoc(StudyOptions) or "", set())]
-    parts += ["An analysis also takes these.", _entries(inspect.getdoc(FitOptions) or "", {"seed"})]
+    parts, listed = [_OPENING], set[str]()
+    for options, opening in _OPTIONS.items():
+        parts += [opening, _entries(inspect.getdoc(options) or "", listed)]
+        listed |= inspect.signature(options).parameters.keys()
     for title, names in _GROUPS.items():
         parts.append(f"## {title}")
         for name in names.split():
             parts += _described(f"iw.{name}", attrgetter(name)(iw))
+    parts.append("## Lessons\n\nThese need `from invwidgets import lessons`.")
+    for name in LESSONS:
+        parts += _described(f"lessons.{name}", getattr(lessons, name))
     parts.append("## What the calls return")
     for kind in _ANSWERS:
         parts += _described(kind.__name__, kind)
@@ -83,24 +111,34 @@ def reference() -> str:
 
 
 def _described(name: str, thing: Any) -> Iterator[str]:
-    text, yields_answer = inspect.getdoc(thing) or "", thing in (*_ANSWERS, iw.Survey)
-    takes_options = "cache_key" in inspect.signature(thing).parameters
-    shared = _SHARED if takes_options else set()
+    text, shared = inspect.getdoc(thing) or "", _options_of(thing)
     yield f"### {name}"
-    if not yields_answer:
+    if thing not in (*_ANSWERS, iw.Survey):
         yield f"`{name}({_arguments(thing, shared)})`"
-    prose = re.split(r"\n(?:Args|Attributes):", text)[0]
-    yield re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", prose)
+    yield re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", _prose(text))
     yield _entries(text, shared)
     if inspect.isclass(thing) and not name.startswith("iw.tasks."):
         yield "\n".join(_members(thing))
+
+
+def _options_of(thing: Any) -> set[str]:
+    """Those of its keywords that the section on options describes."""
+    parameters = inspect.signature(thing).parameters
+    keywords = {name for name, each in parameters.items() if each.kind == each.KEYWORD_ONLY}
+    groups = (inspect.signature(options).parameters.keys() for options in _OPTIONS)
+    taken = (group for group in groups if group <= parameters.keys() and "cache_key" in parameters)
+    return keywords & set().union(*taken)
+
+
+def _prose(text: str) -> str:
+    return re.split(r"\n(?:Args|Attributes):", text)[0]
 
 
 def _arguments(thing: Any, shared: set[str]) -> str:
     kept = [
         each.replace(annotation=each.empty)
         for name, each in inspect.signature(thing).parameters.items()
-        if name != "self" and not (name in shared and each.kind == each.KEYWORD_ONLY)
+        if name not in ("self", *shared)
     ]
     return str(inspect.Signature(kept))[1:-1] + ", **options" * bool(shared)
 
@@ -115,14 +153,23 @@ def _entries(text: str, left_out: set[str]) -> str:
 
 
 def _members(kind: type) -> Iterator[str]:
-    for name, member in vars(kind).items():
+    """Its traits, and then its methods and properties. A widget's include those of our bases."""
+    bases = kind.__mro__ if issubclass(kind, BaseWidget) else [kind]
+    members = {
+        name: inspect.getattr_static(kind, name)
+        for base in bases
+        if base.__module__.startswith("invwidgets")
+        for name in vars(base)
+        if name[0] != "_" and not name.endswith("_request")  # scikit-learn adds those.
+    }
+    yield from (f"- `{name}`: {it.help}" for name, it in members.items() if isinstance(it, Trait))
+    for name, member in members.items():
         is_call = inspect.isroutine(found := getattr(kind, name, None)) and callable(found)
-        if name[0] != "_" and (is_call or isinstance(member, property | cached_property)):
-            text = re.split(r"\n(?:Args|Attributes):", inspect.getdoc(found) or "")[0]
+        if is_call or isinstance(member, property | cached_property):
+            text = inspect.getdoc(found) or ""
             call = f"({_arguments(found, set())})" if is_call else ""
-            yield f"- `{name}{call}`: {' '.join(text.split())}"
-            if entries := _entries(inspect.getdoc(found) or "", set()):
-                yield "\n".join(f"    {line}" for line in entries.splitlines())
+            yield f"- `{name}{call}`: {' '.join(_prose(text).split())}"
+            yield from (f"    {line}" for line in _entries(text, set()).splitlines())
 
 
 def build_site(folder: Path) -> None:

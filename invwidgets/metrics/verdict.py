@@ -1,4 +1,4 @@
-"""The verdict: two probes' losses, as a probability. docs/verdict.md has the evidence."""
+"""The verdict: two probes' losses, as a probability. docs/verdict.md has the formula."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -108,9 +108,7 @@ class Repair:
         A ".pt2" file loads by `torch.export.load(path).module()`, without invwidgets and for any
         batch size, and a ".onnx" file in onnxruntime. A ".safetensors" file holds weights for the
         original architecture. A detector takes the last, or ".json" for a new threshold.
-
-        Returns:
-            A sentence on the inputs that the file expects.
+        It returns a sentence on the inputs that the file expects.
         """
         check_writable(path)
         content = file_content(self.model, self._shipment, Path(path).suffix.lower())

@@ -2,7 +2,7 @@
 
 Each value is tested only at fixed numbers of images, its *looks*, and each look spends a fixed part
 of the risk. So the order of the work, which follows the data, cannot raise the error rates.
-docs/check.md has the argument.
+docs/method.md has the argument.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

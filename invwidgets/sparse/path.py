@@ -14,7 +14,6 @@ class SparsePath:
 
     Attributes:
         lambdas: (k,), falling.
-        weights: (k, classes, d). Classes are in the sorted order of their labels.
         bias: (k, classes).
         converged: (k,), whether each sparse layer meets the optimality conditions.
     """

@@ -35,7 +35,7 @@ _DEFAULT_MODELS = ("no-augmentation", "full-rotation")
 
 
 class Pair(CardWidget):
-    """Make one with `explore_pair`. Traits: `first`, `second`, `transform`, `value`, `measure`."""
+    """Two models' layers against each other. Make one with `explore_pair`."""
 
     first = Trait(text, help="The name of the side along the rows.")
     second = Trait(text, help="The name of the side along the columns.")

@@ -10,6 +10,7 @@ import sys
 from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,11 +18,12 @@ import torch
 from ipywidgets import Widget
 
 import invwidgets as iw
+from invwidgets import lessons
 from invwidgets.cli import main
-from invwidgets.lessons import save_photos
 from invwidgets.models.builtin import load_builtin
 from invwidgets.transforms.builtin import SWEEPS
 from scripts import manual
+from tests.workshop import test_zoo
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "benchmarks/README.md")]
@@ -54,7 +56,7 @@ OTHER_COMMANDS = [words for page in PAGES for words in commands(page) if words[0
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
-    save_photos(folder)
+    lessons.save_photos(folder)
     shutil.move(folder / "T-shirt or top", folder / "T-shirt-top")
     return folder
 
@@ -207,25 +209,32 @@ def test_the_api_page_is_fresh_and_names_everything_public():
     assert {*re.findall(r"### iw\.(\w+)", page), "Result"} == set(iw.__all__)
 
 
-PUBLIC = [name for name in iw.__all__ if name not in ("tasks", "testing", "Result", "Survey")]
+PUBLIC = [f"iw.{n}" for n in iw.__all__ if n not in ("tasks", "testing", "Result", "Survey")]
+PUBLIC += [f"iw.testing.{name}" for name in iw.testing.__all__]
+PUBLIC += [f"lessons.{name}" for name in manual.LESSONS]
+served = test_zoo.served  # It stands in for the download of `repository_model`.
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*PUBLIC, *(f"testing.{each}" for each in iw.testing.__all__)])
-def test_each_docstring_has_an_example_that_runs(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", PUBLIC)
+def test_each_docstring_has_an_example_that_runs(name, tmp_path, monkeypatch, request):
+    if name == "iw.repository_model":
+        request.getfixturevalue("served")
     monkeypatch.chdir(tmp_path)
-    text, names = inspect.getdoc(attrgetter(name)(iw)), {"iw": iw, "np": np}
+    names = {"iw": iw, "np": np, "lessons": lessons}
+    text = inspect.getdoc(attrgetter(name)(SimpleNamespace(**names)))
     test = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
     try:
-        assert test.examples and not doctest.DocTestRunner().run(test).failed
+        failed, attempted = doctest.DocTestRunner().run(test)
+        assert attempted and not failed
     finally:
         Widget.close_all()
 
 
-def test_the_table_of_transforms_has_every_built_in_one():
+def test_the_list_of_transforms_has_every_built_in_one():
     page = (ROOT / "docs" / "your-model.md").read_text("utf-8")
-    first_cells = re.findall(r"^\| (`.*?) \|", page.split("## Transforms")[1], re.MULTILINE)
-    assert set(SWEEPS) <= set(re.findall(r"\w+", " ".join(first_cells)))
+    listed = page.split("## Transforms")[1].partition("Each takes")[0]
+    assert set(SWEEPS) == set(re.findall(r"`(\w+)`", listed))
 
 
 def test_the_readme_leads_to_every_page():

@@ -48,7 +48,9 @@ class ExplorerState(ResultWidget):
         name_in(BORDERS), "fill", help="What shows where a built-in transform moves the image."
     )
     interpolation = Trait(
-        name_in(INTERPOLATIONS), "bilinear", help="How such a transform samples the image."
+        name_in(INTERPOLATIONS),
+        "bilinear",
+        help="How a built-in transform samples the moved image.",
     )
 
     def __init__(

@@ -54,8 +54,10 @@ class ResultWidget(BaseWidget):
     A subclass puts its controls above `_new_grid(VIEWS)`, and calls `_show_views`.
     """
 
-    divergence = Trait[str](_name_or_function, help="A name. A function becomes its own name.")
-    sparsity = Trait(integer, help="The λ row, from 0 for the sparsest.")
+    divergence = Trait[str](
+        _name_or_function, help="How the matrix compares two paths: a name, or a function."
+    )
+    sparsity = Trait(integer, help="The layer that transfer uses, from 0 for the sparsest.")
     class_name = Trait(
         optional(lambda _, label: str(label)),
         help="The class whose weights and images are shown; None for all.",
@@ -72,7 +74,7 @@ class ResultWidget(BaseWidget):
     max_drop = Trait(
         lambda _, value: check_max_drop(value),
         0.01,
-        help="The loss of accuracy that the check allows.",
+        help="The loss that the check allows.",
     )
     _window = Trait(interval, (0.0, 1.0), help="The part of the features that the layers show.")
 

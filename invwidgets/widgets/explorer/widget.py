@@ -53,9 +53,7 @@ _NO_PART_IN_THE_PICTURE = {"background", "cache", "depth", "device", "hide"}
 class Explorer(ExplorerState):
     """Controls and linked views. Make one with `explore`.
 
-    Its traits can be set, observed and linked: `model`, `pinned`, `layer`, `pinned_layer`, `data`,
-    `samples`, `l1_ratio`, `transform`, `range`, `steps`, `border`, `interpolation`, `divergence`,
-    `sparsity`, `class_name`, `cell`, `max_drop`, `fixed_scale`, `measure`, `depth` and `feature`.
+    Each control is a trait, which can be set, observed and linked. A bad value changes nothing.
     """
 
     _opens_images = True

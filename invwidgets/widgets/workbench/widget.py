@@ -28,9 +28,11 @@ from invwidgets.wording import unused_name
 
 
 class Workbench(CardWidget):
-    """Make one with `explore_audit`. Traits: `step`, `model`, `data`, `max_drop`, `transform`."""
+    """The steps from an audit to a repair. Make one with `explore_audit`."""
 
-    step = Trait(name_in(STEPS), "audit", help='"input", "audit", "image", "why" or "cure".')
+    step = Trait(
+        name_in(STEPS), "audit", help='The tab: "input", "audit", "image", "why" or "cure".'
+    )
     model = Trait(text, help="The name of the model, or of a repair against its original.")
     data = Trait(text, help="The name of the images: those given, or an upload.")
     max_drop = Trait(lambda _, value: check_max_drop(value), help="The loss that is allowed.")
@@ -242,7 +244,7 @@ def explore_audit(
 ) -> Workbench:
     """Open the workbench: a live `audit`, one image with a slider, the explorer and the repair.
 
-    `background` is as in `explore`.
+    The arguments are those of `audit` but `time_limit`. `background` is as in `explore`.
 
     >>> bench = iw.explore_audit(sweeps=[iw.rotation(steps=3)], samples=200)
     >>> bench.wait().label

@@ -19,7 +19,11 @@ def grade(exercise: str, answer: Any, *given: Any) -> None:
 
 
 def check(answer: Any, is_right: Callable[[Any], Any], hint: str) -> None:
-    """Say whether an exercise of your own is solved, and give the `hint` if it is not."""
+    """Say whether an exercise of your own is solved, and give the `hint` if it is not.
+
+    >>> lessons.check(6 * 9, lambda answer: answer == 42, "Multiply 6 by 7.")
+    ✕ Not yet. Multiply 6 by 7.
+    """
     _report(answer, lambda: None if is_right(answer) else hint, hint)
 
 

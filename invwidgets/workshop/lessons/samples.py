@@ -96,6 +96,10 @@ def stand_ins() -> tuple[nn.Module, Path]:
     """A small network, and a folder of 2,000 other images than it was trained on.
 
     The folder is a temporary one, which is removed when Python ends.
+
+    >>> model, photos = lessons.stand_ins()
+    >>> iw.preview(model, photos).problems
+    []
     """
     photos = _temporary_folder()
     images, labels = save_photos(photos)

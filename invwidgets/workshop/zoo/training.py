@@ -108,7 +108,8 @@ def _warped(images: Tensor, degrees: Tensor, zoom: Tensor) -> Tensor:
 def repository_model(name: str, folder: str | os.PathLike[str] | None = None) -> torch.nn.Module:
     """Train the model called `name` again, which takes some seconds on one core.
 
-    >>> model = iw.repository_model("rotation-126")  # doctest: +SKIP
+    >>> iw.repository_model("rotation-000").head.out_features
+    10
 
     Args:
         name: One of `load_survey().names`.
