@@ -67,15 +67,20 @@ class FineTuneOptions:
 
 
 def fine_tune(
-    model: nn.Module, training: Training, options: FineTuneOptions, check_cancelled: CancelCheck
+    model: nn.Module,
+    training: Training,
+    options: FineTuneOptions,
+    precision: str,
+    check_cancelled: CancelCheck,
 ) -> Iterator[tuple[int, int]]:
     """Train `model` in place, yielding the steps done and their number.
 
     The model stays in evaluation mode, so batch norms keep their statistics and nothing is dropped
-    out. Half of each batch has the other border.
+    out. Half of each batch has the other border. The passes run in `precision`, and the weights
+    stay in float32.
     """
-    weight, precision = next(model.parameters()), training.reader.options.precision
-    if weight.dtype in HALF and weight.dtype != getattr(torch, precision):
+    weight = next(model.parameters())
+    if weight.dtype in HALF:
         raise ValueError(
             f"This model runs only in {weight.dtype}, in which small steps of training vanish. "
             "Fine-tune one with weights of float32."
@@ -83,14 +88,16 @@ def fine_tune(
     # Training holds gradients and Adam's two means beside the weights, all in float32.
     home, size = weight.device, 16 * sum(each.numel() for each in model.parameters())
     move(model, with_room_for(size, home))
-    yield from _train(
-        model.float() if weight.dtype in HALF else model, training, options, check_cancelled
-    )
+    yield from _train(model, training, options, precision, check_cancelled)
     move(model, home)
 
 
 def _train(
-    model: nn.Module, training: Training, options: FineTuneOptions, check_cancelled: CancelCheck
+    model: nn.Module,
+    training: Training,
+    options: FineTuneOptions,
+    precision: str,
+    check_cancelled: CancelCheck,
 ) -> Iterator[tuple[int, int]]:
     schedule, indices, reader = training.schedule, training.indices, training.reader
     epochs, rate = (
@@ -100,7 +107,7 @@ def _train(
     parameters = [parameter for parameter in model.parameters() if parameter.is_floating_point()]
     frozen = [not parameter.requires_grad for parameter in parameters]
     optimizer = torch.optim.Adam([parameter.requires_grad_() for parameter in parameters])
-    device, precision = parameters[0].device, reader.options.precision
+    device = parameters[0].device
     # Small gradients would vanish in float16.
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "float16")
 

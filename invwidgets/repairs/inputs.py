@@ -43,6 +43,7 @@ class RepairInputs:
     original_device: torch.device  # where the user keeps theirs
     sweeps: tuple[Sweep, ...]  # those to repair for
     cache: FeatureCache
+    precision: str  # of fine-tuning; all else is in float32, as the repaired model is
     test: Dataset | None = None  # the user's images to report on
     must_match: bool = False  # whether the sweep was given as the result's own
     suite: tuple[Sweep, ...] | None = None  # those to report the costs under; None is the default
@@ -73,7 +74,7 @@ class RepairInputs:
             options = _for_a_new_head(findings, options)
         # Broken images are skipped, since a repair reads some that the analysis never did.
         data = replace(data, skip_broken=True)
-        options = replace(options, samples=None, precision="float32")
+        precision, options = options.precision, replace(options, samples=None, precision="float32")
         study = open_study(model, data, options, findings.info.model, findings.settings["holdout"])
         if findings.classifies and options.task == "auto":  # It may have had a stand-in.
             study = replace(study, task=Classification(options.top_k))
@@ -97,6 +98,7 @@ class RepairInputs:
             original_device=next((each.device for each in parameters), torch.device("cpu")),
             sweeps=sweeps,
             cache=cache,
+            precision=precision,
             expected=(findings.answers.images, findings.table) if findings.answers else None,
         )
 

@@ -187,7 +187,7 @@ class RepairSearch(Search):
         self.check_can_fine_tune()
         model, codes = self._module(Plan() if self.data.head else Plan("refit"))
         training = of_a_classifier(model, codes, self.data, check_cancelled)
-        yield from fine_tune(model, training, options, check_cancelled)
+        yield from fine_tune(model, training, options, self.inputs.precision, check_cancelled)
         answers = self.test.of_model(model, codes, check_cancelled)
         self.fine_tuned.append(FineTuned(model, codes, answers))
 

@@ -175,7 +175,7 @@ class TaskSearch(Search):
         else:
             training = of_an_embedding(self._training, self._training_steps)
             trained = with_map(self.reader, model, None)
-        yield from fine_tune(trained, training, options, check_cancelled)
+        yield from fine_tune(trained, training, options, self.inputs.precision, check_cancelled)
         self.fine_tuned.append(self._judged(Candidate(model)))
 
     def recommend(

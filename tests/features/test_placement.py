@@ -142,7 +142,11 @@ def test_training_in_half_precision_keeps_its_weights_in_float32(fashion, precis
     model, data = small_net().eval().to(getattr(torch, precision)), [e[:200] for e in fashion]
     result = quietly(model, data, DIM, lambdas=2, precision=precision)
     options = {"epochs": 2, "learning_rate": 1e-6, "suite": [], "progress": False}
-    weight = iw.repair(result, model, data, action="fine_tune", **options).model[0].weight
+    kinds = {False: set(), True: set()}  # of the outputs, by whether they are trained on
+    model[0].register_forward_hook(lambda _, __, out: kinds[out.requires_grad].add(out.dtype))
+    tuned = iw.repair(result, model, data, action="fine_tune", precision=precision, **options)
+    weight = tuned.model[0].weight
+    assert kinds == {False: {torch.float32}, True: {getattr(torch, precision)}}
     assert weight.dtype == torch.float32 and (weight != model[0].weight).float().mean() > 0.9
 
 
