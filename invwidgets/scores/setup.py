@@ -176,8 +176,8 @@ class _Contest:
 
     def target_problem(self) -> str:
         """What the task finds wrong with the reading of the targets."""
-        data, task = self._study.data, self._study.task
-        if not self.has_targets or (data.targets is None and task.target_kind == "class"):
+        task = self._study.task
+        if not (self.has_targets and task.tests_targets):
             return ""
         items = self._items({}, self._counts[-1])
         return task.scorer(items).target_problem(items.spans())

@@ -50,6 +50,7 @@ class Task(ABC):
     takes_head_classes: ClassVar[bool] = False
     # Whether a few items' untransformed scores say how well the model is set up.
     tests_setup: ClassVar[bool] = True
+    tests_targets: ClassVar[bool] = False  # whether its scorer can find a `target_problem`
     # The repair that keeps the network as it is, and that a diagnosis tries; empty if it has none.
     cure: ClassVar[Literal["refit", "adapt", "threshold", ""]] = ""
     has_hubs: ClassVar[bool] = False  # whether a miss lands on an image of a gallery

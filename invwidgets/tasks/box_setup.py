@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invwidgets.data.boxes import from_centers
-from invwidgets.tasks.box_matching import iou
+from invwidgets.tasks.box_matching import iou, neighbors
 from invwidgets.validation import Array
 
 _FEWEST_HITS, _TIMES, _IOU = 5, 2, 0.5
@@ -70,6 +70,6 @@ def check_reading(sightings: Sequence[Sighting]) -> None:
 
 
 def _hits(each: Sighting, objects: Array) -> int:
-    objects = objects[(objects[:, 2:] > objects[:, :2]).all(1)]
-    overlaps = iou(each.cropped(objects)[:, None], each.found)
-    return int((overlaps.max(1, initial=0) >= _IOU).sum())
+    objects = each.cropped(objects[(objects[:, 2:] > objects[:, :2]).all(1)])
+    at, of = neighbors(objects, each.found)
+    return len(np.unique(at[iou(objects[at], each.found[of]) >= _IOU]))

@@ -39,7 +39,7 @@ class MultiLabel(Task):
         output: The index, key or function that picks the scores from what the model returns.
     """
 
-    target_kind = "classes"
+    target_kind, tests_targets = "classes", True
     takes_head_classes = True
 
     threshold: float = 0.5

@@ -60,7 +60,7 @@ class Segmentation(Task):
         output: The index, key or function that picks the maps from what the model returns.
     """
 
-    cure = "refit"
+    cure, tests_targets = "refit", True
 
     ignore: int = WHITE
     class_names: Sequence[str] | None = None

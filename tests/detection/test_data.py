@@ -254,6 +254,12 @@ def test_boxes_in_another_convention_stop_the_check(tmp_path, change, cause):
         full(detector, rewritten(tmp_path, change), DIM)
 
 
+def test_the_test_of_conventions_takes_no_passes_of_its_own():
+    pictures, targets = scenes(40)
+    annotated, bare = (full(detector, data, DIM).passes for data in [(pictures, targets), pictures])
+    assert annotated == bare
+
+
 @pytest.mark.parametrize("orientation", [2, 3, 5, 6, 8])
 def test_boxes_on_the_stored_pixels_of_some_turned_photos_stop_the_check(tmp_path, orientation):
     pictures, targets = scenes(40)
