@@ -14,13 +14,14 @@ def built_in() -> None:
     iw.explore_audit("untrained", samples=40, cache=False, background=False).close()
     started = perf_counter()
     widget, settled = iw.explore_audit(MODEL, cache=False), list[float]()
+    grid = widget._bench.audit._grid  # type: ignore[union-attr]
 
     def note_a_settled_row(_: object) -> None:
-        rows = (row for card in widget._grid.cards for row in card.get("rows", ()))
+        rows = (row for card in grid.cards for row in card.get("rows", ()))
         if any(row["badge"]["text"] in ("within", "outside") for row in rows):
             settled.append(perf_counter() - started)
 
-    widget._grid.observe(note_a_settled_row, "cards")
+    grid.observe(note_a_settled_row, "cards")
     widget.wait()
     live = perf_counter() - started
     widget.close()
