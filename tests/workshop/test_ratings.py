@@ -143,6 +143,7 @@ def test_each_widgets_download_has_all_answers_and_the_raters_name():
     upper, lower = (iw.rating_study(None, condition, count=2) for condition in CONDITIONS)
     upper.answer("variant")
     lower._inputs.widgets["name"].value = "Zoë K."
+    lower._mine.click()
     lower.answer("invariant")
     for text in (upper._download.text, upper._file_content()):
         answers = json.loads(text)["answers"]
