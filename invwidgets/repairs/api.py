@@ -85,7 +85,8 @@ def repair(
         merge: "magnitude", the default, or "max".
         off: Features to hold at their means: a list, or a count of the costliest.
         refit: Whether to fit the head anew without them.
-        epochs, learning_rate: Of fine-tuning. None suits them to the model's size.
+        epochs, learning_rate: Of fine-tuning. None takes 40 epochs for a small classifier and 3
+            for a large one, 20 or 6 for an embedding, and some hundred steps for the others.
         progress: Whether to show a progress bar.
     """
     if one_of("action", action, ("auto", *ACTIONS)) == "auto" and off is not None:

@@ -148,12 +148,12 @@ def _broken(audit: AuditFindings) -> list[Sweep]:
     if not rows:
         raise ValueError(
             "No transform of the audit is shown to break the model. To repair for some all the "
-            "same, pass them as a list of sweeps."
+            "same, pass them as sweep=[…]."
         )
     if not all(row.operation for row, _ in rows):
         raise ValueError(
-            f"The model breaks under {listed([row.name for row, _ in rows])}, and the audit does "
-            "not hold all of these sweeps. Pass them as a list."
+            f"The model breaks under {listed([row.name for row, _ in rows])}, and an audit does "
+            "not hold joint sweeps or your own. Pass them all as a list, in sweep=[…]."
         )
     return [
         Sweep(

@@ -185,9 +185,11 @@ def summarize(search: Search, plan: Plan, tried: list[PlanScore] | None) -> str:
     ]
     gains = search.gains(plan)
     if after.accuracy.min() <= worst:
-        sentences.append("It does not help.")
+        sentences.append("These images show no gain.")
     elif gains[0].low <= 0:
         sentences.append("These images are too few to show whether it helps.")
+    elif after.accuracy.min() - worst <= after.reference_accuracy - untransformed:
+        sentences.append("It gains as much untransformed, so it is better, but no steadier.")
     return " ".join([*sentences, *gain_sentences(gains, score), *search.notes])
 
 
@@ -236,6 +238,6 @@ def _preprocessing_in_words(reader: FeatureReader, inputs: torch.Tensor) -> str:
     steps += [] if modality.user_preprocess is None else [f"passed through {whose}"]
     shape = shape if modality.has_one_shape else f"n, {inputs.shape[1]}, height, width"
     return (
-        f"The model takes {str(inputs.dtype).removeprefix('torch.')} batches of shape ({shape}): "
-        f"{', '.join(steps)}. None of that is in the file."
+        f"The model takes {str(inputs.dtype).removeprefix('torch.')} batches of shape ({shape}), "
+        f"made from {', '.join(steps)}. None of that is in the file."
     )

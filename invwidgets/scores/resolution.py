@@ -49,7 +49,8 @@ def resolution_of(findings: list[CheckFindings]) -> Resolution | None:
     if _shown(whole) <= limit / _ROOM:
         return None
     shown = _rough(_shown(whole))
-    sentence = f"{images:,} images can show a limit of about {shown} points, not {100 * limit:g}."
+    sample = f"{images:,} images in so few groups" if new_groups(most) else f"{images:,} images"
+    sentence = f"{sample} can show a limit of about {shown} points, not {100 * limit:g}."
     if found.available < 1.2 * images or new_groups(most):
         return Resolution(sentence, 0)
 

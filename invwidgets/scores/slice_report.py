@@ -191,8 +191,8 @@ def coverage_sentence(evidence: Evidence) -> str:
         lacking = int(slices.untried[limits.tested].max())
         return (
             f"The sample has too few images of {counted(lacking, 'slice')}, of which the data has "
-            f"more. Within takes {FEWEST_IMAGES} of each: raise samples=, or use a check, "
-            "which adds them."
+            f"more. Each needs {FEWEST_IMAGES} before the answer can be within: raise samples=, or "
+            "use a check, which adds them."
         )
     images, total = slices.drops.images[limits.tested], len(slices.names)
     is_small = images.max(0) < FEWEST_IMAGES

@@ -34,7 +34,7 @@ def split_in_words(losses: Mapping[str, float]) -> str:
     if not sum(losses.values()) > _VISIBLE:
         return ""
     ranked = sorted(losses, key=losses.__getitem__, reverse=True)
-    costs = [f"{name} {points(losses[name])}" for name in ranked if losses[name] >= _VISIBLE]
-    gains = [f"{name} {points(-losses[name])}" for name in ranked if losses[name] <= -_VISIBLE]
-    back = f" Some come back from rarer {listed(gains)}." if gains else ""
+    costs = [f"{name} ({points(losses[name])})" for name in ranked if losses[name] >= _VISIBLE]
+    gains = [f"{name} ({points(-losses[name])})" for name in ranked if losses[name] <= -_VISIBLE]
+    back = f" Points come back from fewer {listed(gains)}." if gains else ""
     return f"The points go to {listed(costs)}.{back}" if costs else ""

@@ -261,8 +261,8 @@ def check_sweep(sweep: object, joint: bool = False) -> Sweep:
         )
     if axis_of(sweep).factors and not joint:
         raise ValueError(
-            f"{sweep.name} is a joint sweep, which only check() and audit() take. Give one of its "
-            "factors."
+            f"{sweep.name} is a joint sweep, which only check(), audit() and the list of a "
+            "repair's sweeps take. Give one of its factors."
         )
     return sweep
 

@@ -266,7 +266,5 @@ def test_nothing_to_lose_is_said_right_after_the_score(fashion, model, limit, ca
 
 
 def test_grouped_images_ask_for_new_subjects():
-    assert (
-        "more images of new subjects would"
-        in audit(MIXED, sweeps=SUITE[:1], groups=np.arange(COUNT) // 20).reason
-    )
+    reason = audit(MIXED, sweeps=SUITE[:1], groups=np.arange(COUNT) // 20).reason
+    assert "more images of new subjects would" in reason and "in so few groups can show" in reason

@@ -62,12 +62,24 @@ def test_a_single_class_without_layers_or_annotations_is_analyzed(data):
     assert result.check().label == "outside" and result.diagnosis.advice == "threshold"
 
 
+def test_a_gain_that_is_as_large_untransformed_is_not_called_steadiness(data):
+    def with_a_sure_ghost(found, image):
+        found = with_ghost(found, image)
+        return found | {"scores": torch.where(found["scores"] == 0.2, 0.6, 0.9)}
+
+    model, sweep = changed(with_a_sure_ghost), iw.brightness(values=[0.9, 1])
+    options = {"head_classes": NAMES, "preprocess": "none", **QUIET}
+    repair = iw.repair(iw.analyze(model, data, sweep, **options), model, data, suite=[], **options)
+    assert repair.threshold > 0.6 and "better, but no steadier" in repair.summary
+
+
 def test_a_threshold_is_chosen_and_reported_on_different_images(data, result, tmp_path):
     model = Network()
     repair = iw.repair(result, model, data, head_classes=NAMES, suite=[], **QUIET)
     assert (repair.action, repair.threshold) == ("threshold", 0.25)
     assert not np.isin(repair.indices, result.indices[~result.held_out]).any()
     assert "threshold of 0.25 in place of 0.5" in repair.summary
+    assert "no steadier" not in repair.summary
     new = scenes(40, seed=5)
     by_hand = full(model, new, DIM, task=iw.tasks.Detection(min_confidence=0.25))
     np.testing.assert_array_equal(in_order(full(repair.model, new, DIM)), in_order(by_hand))
