@@ -435,7 +435,7 @@ def _first_row_with_nan(output: Any, count: int) -> int | None:
     return None
 
 
-def _cast(batch: Batch, device: torch.device, dtype: torch.dtype) -> Batch:
+def _cast(batch: Batch, device: torch.device, dtype: torch.dtype | None) -> Batch:
     if not isinstance(batch, Tensor):
         return batch
     return batch.to(device, dtype if batch.is_floating_point() else None)
