@@ -5,6 +5,7 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [docs/site.css]
 plugins: [search]
 markdown_extensions:
   - toc: { permalink: true }
